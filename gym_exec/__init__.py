@@ -1,0 +1,29 @@
+"""Gymnasium environments for order execution. Importing this package registers their ids."""
+
+from typing import TYPE_CHECKING
+
+import gymnasium
+
+from gym_exec._lazy import lazy_exports
+from gym_exec.errors import GymExecError
+
+if TYPE_CHECKING:
+    from gym_exec.vec.factory import make_sb3_env
+
+__version__ = "0.1.0"
+__all__ = [
+    "GymExecError",
+    "make_sb3_env",
+]
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "make_sb3_env": ".vec.factory",
+    },
+)
+
+gymnasium.register(
+    "ExecOrder-v0",
+    entry_point="gym_exec.execution.env:ExecOrderEnv",
+    vector_entry_point="gym_exec.execution.vector_env:ExecOrderVectorEnv",
+)

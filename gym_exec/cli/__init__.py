@@ -1,0 +1,23 @@
+"""The ``gym-exec`` command. Commands import what they need when they run, so that ``--help`` answers at once."""
+
+import sys
+
+import typer
+
+from gym_exec.errors import GymExecError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def _root() -> None:
+    """Train and evaluate order-execution policies."""
+
+
+def main() -> None:
+    """Run the command line. A deliberate error becomes one message and exit status 2."""
+    try:
+        app()
+    except GymExecError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,31 @@
+"""The errors that every part shares. Each is also the built-in exception that a caller would expect."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class GymExecError(Exception):
+    """Base of every error that the package raises on purpose."""
+
+
+class ArgumentError(GymExecError, ValueError):
+    """An argument, option or action is not one that can be used."""
+
+
+class DataError(GymExecError, ValueError):
+    """A file or table cannot be read, or cannot serve the job asked of it."""
+
+
+class UsageError(GymExecError, RuntimeError):
+    """A call came at the wrong time, such as ``step`` before ``reset``."""
+
+
+class MissingExtraError(GymExecError, ImportError):
+    """An optional dependency is not installed."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence for an error message: the nearest known name, or else all of them."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(name, names, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(names)}."

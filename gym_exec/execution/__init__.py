@@ -1,0 +1,1 @@
+"""The fill kernel, ExecOrder-v0, baselines and evaluation."""

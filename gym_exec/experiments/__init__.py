@@ -1,0 +1,1 @@
+"""Run configuration, training, run folders and reports."""

@@ -1,0 +1,1 @@
+"""Bars and orders: readers, trading hours, dense arrays, the synthetic market and samplers."""
