@@ -1,0 +1,123 @@
+"""What a user can say about their files that the files do not say themselves."""
+
+import codecs
+import dataclasses
+import math
+import zoneinfo
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from gym_exec.errors import ArgumentError, suggest
+
+COLUMN_NAMES = (
+    *("instrument", "datetime", "date", "time", "open", "high", "low", "close", "volume", "vwap", "turnover"),
+    *("bid", "ask", "side", "amount", "start", "end", "split", "quantity", "price", "order_id", "ratio"),
+)
+_CHOICES: dict[str, tuple[object, ...]] = {
+    "bar_label": ("auto", "start", "end"),
+    "on_bad_rows": ("raise", "drop"),
+    "trust_pickles": (False, True),
+    "dayfirst": (None, False, True),
+    "decimal": (None, ".", ","),
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReadHints:
+    """The keyword hints of ``read_bars``. Each takes a plain JSON value."""
+
+    timezone: str | None = None
+    """The zone of naive stamps. The readers leave stamps as written; the env applies it."""
+    bar_label: str = "auto"
+    """Whether a stamp marks a bar's ``"start"`` or ``"end"``. The env applies it."""
+    on_bad_rows: str = "raise"
+    """``"drop"`` leaves bad bars out and counts them."""
+    trust_pickles: bool = False
+    """Load pickles that need more than the pandas, NumPy and datetime types on the allow-list."""
+    extra_columns: Sequence[str] = ()
+    """Further numeric columns to keep."""
+    columns: Mapping[str, str | int] | None = dataclasses.field(default=None, hash=False)
+    """Our name for a column to the file's name for it, or to its position from 0."""
+    instrument: str | None = None
+    """The name for rows that have no instrument column, in place of the one in the path."""
+    dayfirst: bool | None = None
+    """Whether 01/02/2024 is 1 February."""
+    decimal: str | None = None
+    """The decimal mark, ``"."`` or ``","``."""
+    encoding: str | None = None
+    """The text encoding, if not UTF-8, UTF-16, GB18030 or Windows-1252."""
+    price_scale: float | None = None
+    """What prices were multiplied by before they were written: 10000 where 1234500 means 123.45."""
+    volume_unit: float | None = None
+    """Shares per unit of the volume column: 100 where volume is in lots of 100."""
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            value = getattr(self, name)
+            if not any(type(value) is type(choice) and value == choice for choice in choices):
+                raise ArgumentError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+        for name in ("price_scale", "volume_unit"):
+            value = getattr(self, name)
+            is_number = isinstance(value, int | float) and not isinstance(value, bool)
+            if value is not None and not (is_number and 0 < value < math.inf):
+                raise ArgumentError(f"{name} must be a positive number, not {value!r}.")
+        if self.instrument is not None and not (isinstance(self.instrument, str) and self.instrument.strip()):
+            raise ArgumentError(f'instrument must be a name in quotes, such as "000001", not {self.instrument!r}.')
+        _check_timezone(self.timezone)
+        _check_encoding(self.encoding)
+        object.__setattr__(self, "extra_columns", _checked_extras(self.extra_columns))
+        object.__setattr__(self, "columns", _checked_columns(self.columns))
+
+    @classmethod
+    def from_kwargs(cls, **hints: Any) -> Self:
+        """Like the constructor, but an unknown name gets the nearest known one."""
+        known = [field.name for field in dataclasses.fields(cls)]
+        for name in hints:
+            if name not in known:
+                raise ArgumentError(f"Unknown hint {name!r}. {suggest(name, known)}")
+        return cls(**hints)
+
+
+def _check_timezone(name: object) -> None:
+    if name is None:
+        return
+    if not isinstance(name, str):
+        raise ArgumentError(f'timezone must be a name such as "America/New_York", not {name!r}.')
+    try:
+        zoneinfo.ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        advice = suggest(name, zoneinfo.available_timezones())
+        advice = advice if advice.startswith("Did") else 'Use a name such as "America/New_York" or "UTC".'
+        raise ArgumentError(f"Unknown timezone {name!r}. {advice}") from None
+
+
+def _check_encoding(name: Any) -> None:
+    try:
+        if name is not None:
+            "".encode(codecs.lookup(name).name)  # also refuses codecs that are not for text, such as "hex"
+    except (LookupError, TypeError):
+        raise ArgumentError(f'Unknown encoding {name!r}. Use a name such as "utf-8" or "shift_jis".') from None
+
+
+def _checked_extras(names: object) -> tuple[str, ...]:
+    names = [names] if isinstance(names, str) else () if names is None else names
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise ArgumentError(f"extra_columns must be a list of column names, not {names!r}.")
+    for name in names:
+        if name in ("instrument", "datetime", "file", "line", "utc_offset_s"):
+            raise ArgumentError(f"extra_columns cannot hold {name!r}, a name that the reader uses. Rename the column.")
+    return tuple(dict.fromkeys(names))
+
+
+def _checked_columns(columns: object) -> dict[str, str | int] | None:
+    if columns is None:
+        return None
+    if not isinstance(columns, Mapping):
+        raise ArgumentError(f'columns must map our names to yours, such as {{"close": "Last"}}, not {columns!r}.')
+    for ours, theirs in columns.items():
+        if ours not in COLUMN_NAMES:
+            advice = suggest(str(ours), COLUMN_NAMES)
+            raise ArgumentError(f"columns maps our names to yours, and {ours!r} is not one of ours. {advice}")
+        if not (isinstance(theirs, str) or (type(theirs) is int and theirs >= 0)):
+            raise ArgumentError(f"columns[{ours!r}] must be a column's name or its position from 0, not {theirs!r}.")
+    return dict(columns)
