@@ -27,3 +27,8 @@ gymnasium.register(
     entry_point="gym_exec.execution.env:ExecOrderEnv",
     vector_entry_point="gym_exec.execution.vector_env:ExecOrderVectorEnv",
 )
+gymnasium.register(
+    "ExternalSim-v0",
+    entry_point="gym_exec.sim.env:ExternalSimEnv",
+    vector_entry_point="gym_exec.sim.vector_env:ExternalSimVectorEnv",
+)

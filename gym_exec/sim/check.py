@@ -1,0 +1,180 @@
+"""A conformance test for simulators: what ``gym-exec sim check`` runs."""
+
+import hashlib
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Literal
+
+import numpy as np
+
+from gym_exec.sim.link import Link
+from gym_exec.sim.process import describe_status
+from gym_exec.sim.protocol import MAX_AGENTS, STEP, Array, Field
+from gym_exec.sim.segment import AUTORESET, BUSY_NS, Segment
+from gym_exec.sim.settings import Settings, count
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Literal["ok", "note", "FAIL"]
+    topic: str
+    detail: str
+
+
+@dataclass
+class _Rollout:
+    """Seeded random play. Each digest covers all that one step returned."""
+
+    digests: list[bytes] = field(default_factory=list)
+    problems: dict[str, str] = field(default_factory=dict)
+    episodes: int = 0
+    simulator_ns: list[int] = field(default_factory=list)
+    link_ns: list[int] = field(default_factory=list)
+
+
+def check_simulator(settings: Settings, *, n_agents: int, n_steps: int) -> Iterator[Finding]:
+    """Findings, each as soon as it is known. A failure of the link itself is raised."""
+    count("The number of steps", n_steps, 10**7)
+    with closing(Link(settings, count("The number of agents", n_agents, MAX_AGENTS))) as link:
+        yield Finding("ok", "handshake", f"{link.n_agents} agent(s), masks {'on' if link.has_masks else 'off'}")
+        yield Finding("ok", "observation space", str(link.observations.space))
+        yield Finding("ok", "action space", str(link.actions.space))
+        yield Finding("ok", "info keys", ", ".join(link.info_keys) or "none")
+
+        first = _play(link, n_steps, seed=0)
+        for topic, fine in _TOPICS.items():
+            if topic != "masks" or link.has_masks:
+                yield Finding("FAIL", topic, first.problems[topic]) if topic in first.problems else _ok(topic, fine)
+        if first.episodes:
+            yield _ok("episodes", f"{first.episodes} ended in {n_steps} steps")
+        else:
+            yield Finding("note", "episodes", f"none ended in {n_steps} steps, so autoreset is untested; raise --steps")
+
+        other = _play(link, min(n_steps, 100), seed=1 << 20)
+        if other.digests == first.digests[: len(other.digests)]:
+            yield Finding("note", "other seeds", "give the same trajectory; that is right only if nothing is random")
+        else:
+            yield _ok("other seeds", "give other trajectories")
+        replay = _play(link, n_steps, seed=0)
+        yield _compare("same seed", first, replay, "A seeded reset must clear all state and seed all randomness.")
+        if first.episodes and first.digests == replay.digests:
+            advice = "Resetting within a step must give what a reset in the next turn gives."
+            yield _compare("autoreset", first, _play(link, n_steps, seed=0, autoreset=True), advice)
+        if link.n_agents > 1:
+            yield _check_partial_reset(link)
+    if settings.command:
+        yield _check_exit(link.exit_status)
+    yield Finding("ok", "simulator time", _describe_times(replay.simulator_ns))
+    yield Finding("ok", "link time", _describe_times(replay.link_ns))
+
+
+_TOPICS = {
+    "observations": "finite and inside their space",
+    "rewards": "finite",
+    "masks": "always allow a choice",
+}
+
+
+def _ok(topic: str, detail: str) -> Finding:
+    return Finding("ok", topic, detail)
+
+
+def _play(link: Link, n_steps: int, *, seed: int, autoreset: bool = False) -> _Rollout:
+    rollout, n = _Rollout(), link.n_agents
+    rng = np.random.default_rng(0)  # The same actions under every seed, so that only the simulator's part differs.
+    link.memory().control[AUTORESET] = autoreset
+    link.start_reset(range(seed, seed + n), b"", np.ones(n, bool))
+    memory = link.finish()
+    _inspect(link, memory, rollout, "after the first reset")
+    for step in range(1, n_steps + 1):
+        _draw_actions(link, memory, rng)
+        memory.todo.fill(STEP)
+        started = time.perf_counter_ns()
+        link.start()
+        link.finish()
+        elapsed = time.perf_counter_ns() - started
+        rollout.simulator_ns.append(min(int(memory.control[BUSY_NS]), elapsed))
+        rollout.link_ns.append(elapsed - rollout.simulator_ns[-1])
+
+        ended = (memory.terminated | memory.truncated) != 0
+        _inspect(link, memory, rollout, f"on step {step}", ended)
+        rollout.episodes += int(ended.sum())
+        last = memory.final_observation + memory.final_info if autoreset else memory.observation + memory.info
+        parts = [memory.reward.copy(), memory.terminated != 0, memory.truncated != 0, *(a[ended] for a in last)]
+        if ended.any() and not autoreset:
+            link.start_reset([None] * n, b"", ended)
+            _inspect(link, link.finish(), rollout, f"on the reset after step {step}")
+        parts += [*memory.observation, *memory.info, memory.mask]
+        rollout.digests.append(hashlib.sha256(b"".join(part.tobytes() for part in parts)).digest())
+    return rollout
+
+
+def _mask_groups(fields: list[Field], mask: Array) -> list[Array]:
+    """The mask split into the flags of each discrete element."""
+    sizes = np.concatenate([np.ravel(field.high.astype(int) - field.low.astype(int) + 1) for field in fields])
+    return np.split(mask != 0, np.cumsum(sizes)[:-1], axis=1)
+
+
+def _draw_actions(link: Link, memory: Segment, rng: np.random.Generator) -> None:
+    groups = iter(_mask_groups(link.actions.fields, memory.mask) if link.has_masks else ())
+    for leaf, target in zip(link.actions.fields, memory.action, strict=True):
+        low, high = leaf.low, leaf.high
+        if link.has_masks:
+            picks = [((1 + rng.random(flags.shape)) * flags).argmax(axis=1) for flags in islice(groups, low.size)]
+            target[:] = low + np.stack(picks, axis=1).reshape(target.shape)
+        elif low.dtype.kind == "f":
+            centre = np.clip(0.0, low.astype(float), high.astype(float))
+            low, high = np.where(low < -1e30, centre - 1, low), np.where(high > 1e30, centre + 1, high)
+            target[:] = rng.uniform(low, high, target.shape)
+        else:
+            target[:] = rng.integers(low, high, target.shape, low.dtype, endpoint=True)
+
+
+def _inspect(link: Link, memory: Segment, rollout: _Rollout, when: str, ended: Array | None = None) -> None:
+    """Record the first problem of each kind."""
+    for leaf, values in zip(link.observations.fields, memory.observation, strict=True):
+        outside = ~((values >= leaf.low) & (values <= leaf.high) & np.isfinite(values))
+        if outside.any():
+            agent, *where = np.argwhere(outside)[0].tolist()
+            index = tuple(where)
+            rollout.problems.setdefault(
+                "observations",
+                f"{leaf.label}{where or ''} of agent {agent} is {values[agent][index]} {when}; "
+                f"it must be finite and from {leaf.low[index]} to {leaf.high[index]}",
+            )
+    for agent in np.flatnonzero(~np.isfinite(memory.reward))[:1]:
+        rollout.problems.setdefault("rewards", f"the reward of agent {agent} is {memory.reward[agent]} {when}")
+    if link.has_masks:
+        stuck = np.any([~flags.any(axis=1) for flags in _mask_groups(link.actions.fields, memory.mask)], axis=0)
+        for agent in np.flatnonzero(stuck if ended is None else stuck & ~ended)[:1]:
+            rollout.problems.setdefault("masks", f"the mask of agent {agent} allows no choice {when}")
+
+
+def _compare(topic: str, expected: _Rollout, found: _Rollout, advice: str) -> Finding:
+    for step, (one, other) in enumerate(zip(expected.digests, found.digests, strict=True), start=1):
+        if one != other:
+            return Finding("FAIL", topic, f"the trajectory differs from step {step}. {advice}")
+    return _ok(topic, "gives the same trajectory, bit for bit")
+
+
+def _check_partial_reset(link: Link) -> Finding:
+    before = [array[1:].tobytes() for array in link.memory().observation]
+    link.start_reset([1] * link.n_agents, b"", np.arange(link.n_agents) == 0)
+    if before == [array[1:].tobytes() for array in link.finish().observation]:
+        return _ok("partial reset", "leaves the other agents alone")
+    return Finding("note", "partial reset", "changed other agents' observations; right only if they share a world")
+
+
+def _check_exit(status: int | None) -> Finding:
+    if status == 0:
+        return _ok("exit", "status 0 when the link closed")
+    what = "it stayed, and had to be killed" if status is None else f"it {describe_status(status)}"
+    return Finding("FAIL", "exit", f"{what}. When the link closes, a simulator must exit with status 0.")
+
+
+def _describe_times(samples_ns: list[int]) -> str:
+    median, tail = np.percentile(samples_ns, [50, 99]) / 1e3
+    return f"{median:,.1f} us a step (median), {tail:,.1f} us (99th percentile)"

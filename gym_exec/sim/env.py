@@ -1,0 +1,117 @@
+"""``ExternalSim-v0``: one agent of a simulator in another process, as a Gymnasium env."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.utils import EzPickle
+
+from gym_exec.errors import ArgumentError, UsageError
+from gym_exec.sim.inputs import ActionCheck, check_seed, encode_options
+from gym_exec.sim.link import Link
+from gym_exec.sim.protocol import STEP, Array
+from gym_exec.sim.settings import Settings, Word
+
+
+class ExternalSimEnv(gym.Env[Any, Any], EzPickle):
+    """A simulator in any language, stepped in lock-step over shared memory.
+
+    ## Spaces, rewards and episode end
+
+    All are the simulator's. It declares its spaces when it connects. ``info`` holds the floats that it declares,
+    less those that are NaN on that step. The options of ``reset`` reach it as JSON.
+
+    With no arguments the simulator is ``gym_exec.sim.liquidation``, which needs no compiler.
+
+    ## Arguments
+
+    - ``command``: the program to launch and its arguments, as a list. It never goes through a shell.
+    - ``address``: where to listen. With no ``command``, wait there for a simulator that you start; ``"auto"`` picks
+      an address and prints it.
+    - ``timeout_s``: how long a step or a reset may go without an answer or a ping.
+    - ``connect_timeout_s``: the same for the simulator's start. ``None`` means ``timeout_s``.
+    - ``max_busy_s``: how long pings may keep one wait going.
+    - ``cwd``, ``environ``: the launched simulator's folder, and additions to its environment variables.
+    - ``quiet``: hide its output. Errors quote the end of its stderr either way.
+
+    ## Failures
+
+    Each is a ``gym_exec.sim.SimulatorError`` and closes the env. ``gym_exec.wrappers.AutoRestart`` relaunches it.
+    """
+
+    metadata: dict[str, Any] = {"render_modes": []}  # noqa: RUF012
+
+    def __init__(
+        self,
+        command: Sequence[Word] | str | os.PathLike[str] | None = None,
+        *,
+        address: str | None = None,
+        timeout_s: float = 60.0,
+        connect_timeout_s: float | None = None,
+        max_busy_s: float = 3600.0,
+        cwd: str | os.PathLike[str] | None = None,
+        environ: Mapping[str, str] | None = None,
+        quiet: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        kwargs |= {"command": command, "address": address, "cwd": cwd, "environ": environ, "quiet": quiet}
+        kwargs |= {"timeout_s": timeout_s, "connect_timeout_s": connect_timeout_s, "max_busy_s": max_busy_s}
+        EzPickle.__init__(self, **kwargs)
+        link = self._link = Link(Settings(**kwargs), wanted_agents=1)
+        if link.n_agents != 1:
+            link.close()
+            raise ArgumentError(
+                f"The simulator has {link.n_agents} agents, and gym.make takes one. "
+                f"Use gym.make_vec('ExternalSim-v0', {link.n_agents}, ...) or gym_exec.make_sb3_env."
+            )
+        self.observation_space = link.observations.space
+        self.action_space = link.actions.space
+        self._checks = [ActionCheck(field, batch=()) for field in link.actions.fields]
+        self._was_reset = False
+
+    @property
+    def pid(self) -> int | None:
+        """The process id of a launched simulator."""
+        return self._link.pid
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        check_seed(seed)
+        super().reset(seed=None if seed is None else int(seed))
+        link = self._link
+        link.start_reset([seed], encode_options(options), np.ones(1, bool))
+        memory = link.finish()
+        self._was_reset = True
+        return link.observations.copy_row(memory.observation, 0), info_row(link.info_keys, memory.info, 0)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        link = self._link
+        memory = link.memory()
+        if not self._was_reset:
+            raise UsageError("step came before reset. Call reset first.")
+        for index, leaf in enumerate(link.actions.leaves(action)):
+            memory.action[index][0] = self._checks[index](leaf)
+        memory.todo[0] = STEP
+        link.start()
+        link.finish()
+        return (
+            link.observations.copy_row(memory.observation, 0),
+            memory.reward.item(),
+            memory.terminated.item() != 0,
+            memory.truncated.item() != 0,
+            info_row(link.info_keys, memory.info, 0) if memory.info else {},
+        )
+
+    def action_masks(self) -> Array:
+        """Which discrete choices are allowed now, as ``MaskablePPO`` wants them."""
+        mask: Array = self._link.action_masks()[0]
+        return mask
+
+    def close(self) -> None:
+        self._link.close()
+
+
+def info_row(keys: Sequence[str], columns: Sequence[Array], agent: int) -> dict[str, Any]:
+    """One agent's info. NaN stands for a key that has no value on this step."""
+    return {key: value for key, column in zip(keys, columns, strict=True) if (value := column.item(agent)) == value}

@@ -1,0 +1,222 @@
+"""The trainer's end of the link to one simulator."""
+
+import os
+import shlex
+import sys
+import time
+import weakref
+from collections.abc import Sequence
+from contextlib import closing
+from typing import NoReturn
+
+import numpy as np
+
+from gym_exec.errors import UsageError
+from gym_exec.sim import protocol
+from gym_exec.sim.address import Address, Listener
+from gym_exec.sim.errors import (
+    ProtocolError,
+    SimulatorError,
+    SimulatorExited,
+    SimulatorFailed,
+    SimulatorNeverConnected,
+    SimulatorStalled,
+)
+from gym_exec.sim.process import Process, describe_status
+from gym_exec.sim.protocol import ENTROPY_SEED, RESET, SKIP, TURNS, UNSEEDED, USER_SEED, Array, Role
+from gym_exec.sim.segment import OPTIONS_SIZE, Segment, create_file, path_to, segment_size
+from gym_exec.sim.settings import Settings
+from gym_exec.sim.spaces import Structure
+from gym_exec.sim.stream import SLICE_S, Closed, Overdue, Silent, Stream
+
+_GRACE_S = 2.0
+_FAULTS = (Closed, Silent, Overdue, ProtocolError, SimulatorFailed)
+
+
+class _Resources:
+    """Kept apart from the link, so that they are also released when a link is dropped without ``close``."""
+
+    def __init__(self) -> None:
+        self.stream: Stream | None = None
+        self.process: Process | None = None
+        self._owner = os.getpid()
+
+    def release(self, grace_s: float = _GRACE_S) -> int | None:
+        stream, process, self.stream, self.process = self.stream, self.process, None, None
+        if stream:
+            stream.close()
+        return process.stop(grace_s) if process and os.getpid() == self._owner else None
+
+
+class Link:
+    """Launches or awaits a simulator, shakes hands with it, and then takes turns with it.
+
+    A turn is: fill in ``memory()``, ``start()``, and read what ``finish()`` returns.
+    """
+
+    def __init__(self, settings: Settings, wanted_agents: int) -> None:
+        self._settings = settings
+        self._resources = _Resources()
+        self._finalizer = weakref.finalize(self, self._resources.release)
+        self._segment: Segment | None = None
+        self._ended: tuple[type[Exception], str] = (UsageError, "The env is closed. Make a new one.")
+        self._turn = 0
+        self._waiting = False
+        self.pid: int | None = None
+        self.exit_status: int | None = None
+        try:
+            greeting = self._connect()
+            try:
+                self._shake_hands(greeting, wanted_agents)
+            except _FAULTS as fault:
+                self._fail(fault, "during the handshake", "connect_timeout_s")
+        except BaseException:
+            self._resources.release(0.0)
+            raise
+        self.fresh: Array = np.ones(self.n_agents, bool)
+
+    def _connect(self) -> bytes:
+        settings, process = self._settings, None
+        with closing(Listener(settings.address or Address.fresh())) as listener:
+            address = listener.address.text
+            if settings.command:
+                self._name = f"The simulator ({shlex.join(settings.command)})"
+                process = self._resources.process = Process(settings.command, listener.address, settings)
+                self.pid = process.pid
+            else:
+                self._name = "The simulator"
+                if not (settings.quiet and settings.address):
+                    setting = f"{protocol.ADDRESS_VARIABLE}={shlex.quote(address)}"
+                    print(f"Waiting for a simulator. Start it with {setting}", file=sys.stderr, flush=True)
+            deadline = time.monotonic() + settings.connect_timeout_s
+            last_looks = 2  # A simulator may connect, say why it fails and end between two looks.
+            while not (caller := listener.poll(SLICE_S if last_looks == 2 else 0)):
+                if process and not process.is_alive():
+                    if last_looks == 0:
+                        self._fail(Closed(), "before it connected", "connect_timeout_s")
+                    last_looks -= 1
+                elif time.monotonic() > deadline:
+                    self._give_up(
+                        SimulatorNeverConnected,
+                        f"never connected within {settings.connect_timeout_s:g} s. It must connect to the address in "
+                        f"its variable {protocol.ADDRESS_VARIABLE}. If it is slow to start, raise connect_timeout_s.",
+                    )
+            self._stream = self._resources.stream = Stream(caller[0], process.is_alive if process else lambda: True)
+        if process:
+            process.mark_connected()
+        return caller[1]
+
+    def _shake_hands(self, greeting: bytes, wanted_agents: int) -> None:
+        stream, timeout_s, max_busy_s = self._stream, self._settings.connect_timeout_s, self._settings.max_busy_s
+        magic, version, _ = protocol.GREETING.unpack(greeting)
+        if magic != protocol.MAGIC:
+            raise ProtocolError(f"its greeting starts with {magic!r}, not {protocol.MAGIC!r}")
+        if version != protocol.VERSION:
+            raise ProtocolError(
+                f"it speaks version {version} and this gym_exec speaks version {protocol.VERSION}; "
+                "rebuild it with the header in the folder that `gym-exec sim include` prints"
+            )
+        stream.send_message(protocol.AGENTS, protocol.U32.pack(wanted_agents), timeout_s)
+        stream.expect(protocol.DECLARATION, timeout_s, max_busy_s)
+        declaration = protocol.parse_declaration(stream.read_body(protocol.MAX_DECLARATION_BYTES, timeout_s))
+        size = segment_size(declaration)
+        self.n_agents, self.has_masks = declaration.n_agents, declaration.mask_size > 0
+        self.observations = Structure(declaration.of(Role.OBSERVATION), Role.OBSERVATION)
+        self.actions = Structure(declaration.of(Role.ACTION), Role.ACTION)
+        self.info_keys = tuple(field.name for field in declaration.of(Role.INFO))
+        with create_file(size) as file:
+            segment = Segment(declaration, file.fileno())
+            segment.mask[:] = 1
+            body = protocol.U64.pack(size) + path_to(file).encode()
+            stream.send_message(protocol.MEMORY, body, timeout_s, file.fileno())
+            stream.expect(protocol.READY, timeout_s, max_busy_s)
+        self._segment = segment
+
+    @property
+    def is_open(self) -> bool:
+        return self._segment is not None
+
+    def memory(self) -> Segment:
+        """The shared memory, once it is the trainer's turn to use it."""
+        if self._waiting:  # Ctrl-C, or another simulator's failure, cut the last turn short.
+            self.finish()
+        if self._segment is None:
+            raise self._ended[0](self._ended[1])
+        return self._segment
+
+    def start(self) -> None:
+        self._waiting = True
+        self._stream.wake(TURNS[self._turn])
+
+    def finish(self) -> Segment:
+        if self._waiting:
+            try:
+                self._stream.expect(TURNS[self._turn], self._settings.timeout_s, self._settings.max_busy_s)
+            except _FAULTS as fault:
+                resetting = self._segment is not None and protocol.STEP not in self._segment.todo
+                self._fail(fault, "during a reset" if resetting else "during a step", "timeout_s")
+            self._turn, self._waiting = (self._turn + 1) % len(TURNS), False
+        return self._segment or self.memory()
+
+    def start_reset(self, seeds: Sequence[int | None], options: bytes, chosen: Array) -> None:
+        """Start a turn that resets the ``chosen`` agents and leaves the others alone."""
+        memory = self.memory()
+        memory.todo[:] = np.where(chosen, RESET, SKIP)
+        for agent in np.flatnonzero(chosen).tolist():
+            if (seed := seeds[agent]) is not None:
+                memory.seeded[agent], memory.seed[agent] = USER_SEED, seed
+            elif self.fresh[agent]:
+                memory.seeded[agent], memory.seed[agent] = ENTROPY_SEED, int.from_bytes(os.urandom(8))
+            else:
+                memory.seeded[agent] = UNSEEDED
+        self.fresh &= ~chosen
+        memory.options[: len(options) + 1] = np.frombuffer(options + b"\0", np.uint8)
+        memory.control[OPTIONS_SIZE] = len(options)
+        self.start()
+
+    def action_masks(self) -> Array:
+        """A row of flags for each agent; every choice is allowed where the simulator declares no masks."""
+        if self.has_masks:
+            return self.memory().mask.astype(bool)
+        if not (choices := protocol.count_choices(self.actions.fields)):
+            raise UsageError(f"Only discrete actions have masks, and the action space is {self.actions.space}.")
+        return np.ones((self.n_agents, choices), bool)
+
+    def _fail(self, fault: Exception, when: str, timeout_name: str) -> NoReturn:
+        if isinstance(fault, Silent):
+            self._give_up(
+                SimulatorStalled,
+                f"stalled {when}: no answer and no ping for {getattr(self._settings, timeout_name):g} s. "
+                f"If it was only busy, raise {timeout_name} or have it ping.",
+            )
+        if isinstance(fault, Overdue):
+            self._give_up(
+                SimulatorStalled,
+                f"stalled {when}: it pinged for over {self._settings.max_busy_s:g} s without answering. "
+                "If it needs that long, raise max_busy_s.",
+            )
+        if isinstance(fault, ProtocolError):
+            self._stream.send_error(f"the simulator broke the protocol: {fault}")
+            self._give_up(ProtocolError, f"broke the protocol {when}: {fault}.")
+        if isinstance(fault, SimulatorFailed):
+            self._give_up(SimulatorFailed, f"reported an error {when}: {fault}", _GRACE_S)
+        process = self._resources.process
+        # Its status is read before our side closes, or a simulator that then left politely would look like the cause.
+        status = process.wait(1.0) if process else None
+        how = "exited, or closed its connection," if status is None else describe_status(status)
+        self._give_up(SimulatorExited, f"{how} {when}.")
+
+    def _give_up(self, kind: type[SimulatorError], what: str, grace_s: float = 0.0) -> NoReturn:
+        process = self._resources.process
+        self.close(grace_s)
+        message = f"{self._name} {what}"
+        if process and process.stderr_tail and process.stderr_tail not in message:
+            message += f"\nThe end of its stderr:\n{process.stderr_tail}"
+        self._ended = (kind, message)
+        raise kind(message) from None
+
+    def close(self, grace_s: float = _GRACE_S) -> None:
+        """Close the link, which asks the simulator to leave; a launched one that stays is killed."""
+        self._segment, self._waiting = None, False
+        if self._finalizer.detach():
+            self.exit_status = self._resources.release(grace_s)

@@ -1,0 +1,71 @@
+"""The arguments that every face of ``ExternalSim-v0`` shares, checked once."""
+
+import inspect
+import math
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+from gym_exec.errors import ArgumentError, suggest
+from gym_exec.sim.address import Address
+
+Word = str | os.PathLike[str] | int | float
+
+
+class Settings:
+    """See ``ExternalSimEnv`` for the meaning of each argument."""
+
+    def __init__(
+        self,
+        *,
+        command: Sequence[Word] | str | os.PathLike[str] | None = None,
+        address: str | None = None,
+        timeout_s: float = 60.0,
+        connect_timeout_s: float | None = None,
+        max_busy_s: float = 3600.0,
+        cwd: str | os.PathLike[str] | None = None,
+        environ: Mapping[str, str] | None = None,
+        quiet: bool = False,
+        render_mode: str | None = None,
+        **unknown: Any,
+    ) -> None:
+        del render_mode  # Libraries pass it to every env; a simulator draws its own window, if it has one.
+        for name in unknown:
+            known = set(inspect.signature(Settings).parameters) - {"unknown"}
+            raise ArgumentError(f"ExternalSim-v0 has no argument {name!r}. {suggest(name, known)}")
+        if command is None and address is None:
+            command = [sys.executable, "-m", "gym_exec.sim.liquidation"]
+        self.command = None if command is None else _words(command)
+        self.address = None if address in (None, "auto") else Address.parse(str(address))
+        self.timeout_s = seconds("timeout_s", timeout_s)
+        self.connect_timeout_s = seconds(
+            "connect_timeout_s", timeout_s if connect_timeout_s is None else connect_timeout_s
+        )
+        self.max_busy_s = seconds("max_busy_s", max_busy_s)
+        self.cwd = cwd
+        self.environ = {name: str(value) for name, value in (environ or {}).items()}
+        self.quiet = quiet
+
+
+def _words(command: Any) -> list[str]:
+    if isinstance(command, (str, os.PathLike)):
+        command = [command]
+    if not (
+        isinstance(command, Sequence) and command and all(isinstance(w, (str, os.PathLike, Real)) for w in command)
+    ):
+        raise ArgumentError(f"command is {command!r}. Pass a program and its arguments, as in ['./sim', '--fast'].")
+    return [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in command]
+
+
+def seconds(name: str, value: Any) -> float:
+    if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        raise ArgumentError(f"{name} is {value!r}. Pass a finite number of seconds above 0.")
+    return min(float(value), 1e6)  # Sockets count their timeouts in 32 bits of milliseconds.
+
+
+def count(name: str, value: Any, most: int) -> int:
+    if not (isinstance(value, Integral) and 1 <= int(value) <= most):
+        raise ArgumentError(f"{name} is {value!r}. Pass a whole number from 1 to {most}.")
+    return int(value)

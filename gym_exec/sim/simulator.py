@@ -1,0 +1,179 @@
+"""The simulator's end of the link in Python: the counterpart of gym_exec_sim.h."""
+
+import json
+import os
+
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from gym_exec.errors import ArgumentError, GymExecError, UsageError
+from gym_exec.sim import protocol
+from gym_exec.sim.address import Address
+from gym_exec.sim.errors import ProtocolError, SimulatorError, SimulatorFailed
+from gym_exec.sim.protocol import RESET, STEP, TURNS, UNSEEDED, Array, Declaration, Role, within
+from gym_exec.sim.segment import AUTORESET, BUSY_NS, OPTIONS_SIZE, Segment, segment_size
+from gym_exec.sim.settings import count, seconds
+from gym_exec.sim.spaces import Structure, fields_of
+from gym_exec.sim.stream import SLICE_S, Closed, Overdue, Silent, Stream
+
+_IDLE_SLICE_S = 1.0
+
+
+class Simulator:
+    """Connects to a trainer and serves it. An exception that leaves the ``with`` block is sent to the trainer::
+
+        with Simulator() as sim:
+            sim.start(observation_space, action_space)
+            for stepping, resetting in sim.turns():
+                ...
+
+    After ``start``, these are views of the shared memory, with a row for each agent. To read: ``action``, ``seed``
+    and ``seeded``. To write in place: ``observation``, ``reward``, ``terminated``, ``truncated``, ``mask`` and the
+    values of ``info``. ``action`` and ``observation`` are nested as their spaces are. ``options`` holds the options
+    of the current reset, or None.
+    """
+
+    def __init__(
+        self, address: str | None = None, *, connect_timeout_s: float = 60.0, idle_timeout_s: float = 604_800.0
+    ) -> None:
+        text = address or os.environ.get(protocol.ADDRESS_VARIABLE)
+        if not text:
+            raise UsageError(
+                f"{protocol.ADDRESS_VARIABLE} is not set. Pass this program as the command of ExternalSim-v0, "
+                "or set the variable to the address that the trainer waits at."
+            )
+        self._timeout_s = seconds("connect_timeout_s", connect_timeout_s)
+        self._idle_timeout_s = seconds("idle_timeout_s", idle_timeout_s)
+        self._segment: Segment | None = None
+        self.options: dict[str, Any] | None = None
+        self._connect(Address.parse(text))
+
+    def _connect(self, address: Address) -> None:
+        deadline = time.monotonic() + self._timeout_s
+        while True:
+            sock = address.open_socket()
+            sock.settimeout(self._timeout_s)
+            if sock.connect_ex(address.target) == 0 and address.admits(sock):
+                break
+            sock.close()
+            if time.monotonic() > deadline:
+                raise SimulatorError(f"No trainer of this user listened at {address.text} for {self._timeout_s:g} s.")
+            time.sleep(SLICE_S)
+        self._stream = Stream(sock, slice_s=min(_IDLE_SLICE_S, self._timeout_s, self._idle_timeout_s))
+        with self._handshake():
+            self._stream.send(protocol.GREETING.pack(protocol.MAGIC, protocol.VERSION, address.token), self._timeout_s)
+            self._stream.expect(protocol.AGENTS, self._timeout_s)
+            wanted = int.from_bytes(self._stream.read_body(4, self._timeout_s), "little")
+            self.n_agents = within(wanted, 1, protocol.MAX_AGENTS, "the number of agents asked for")
+
+    @contextmanager
+    def _handshake(self) -> Iterator[None]:
+        try:
+            yield
+        except (Closed, Silent, Overdue, SimulatorFailed, ProtocolError) as fault:
+            self._stream.close()
+            reason = str(fault) or ("it hung up" if isinstance(fault, Closed) else "it did not answer in time")
+            raise SimulatorError(f"The handshake with the trainer failed: {reason}.") from None
+
+    def start(
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        *,
+        n_agents: int | None = None,
+        info_keys: Sequence[str] = (),
+        masks: bool = False,
+    ) -> None:
+        """Declare the spaces and map the memory. ``n_agents`` is by default what the trainer asked for."""
+        if n_agents is not None:
+            self.n_agents = count("n_agents", n_agents, protocol.MAX_AGENTS)
+        observations, actions = fields_of(observation_space, Role.OBSERVATION), fields_of(action_space, Role.ACTION)
+        number = spaces.Box(-np.inf, np.inf, (), np.float64)
+        infos = [field for key in info_keys for field in fields_of(number, Role.INFO, (key,))]
+        mask_size = protocol.count_choices(actions) if masks else 0
+        if masks and not mask_size:
+            raise ArgumentError(f"Only discrete actions have masks, and the action space is {action_space}.")
+        declaration = Declaration(self.n_agents, mask_size, observations + actions + infos)
+        with self._handshake():
+            self._stream.send_message(protocol.DECLARATION, protocol.encode_declaration(declaration), self._timeout_s)
+            memory = self._segment = self._map(declaration)
+            self._stream.wake(protocol.READY)
+        self.observation = Structure(observations, Role.OBSERVATION).nest(memory.observation)
+        self.action = Structure(actions, Role.ACTION).nest(memory.action)
+        self.info = dict(zip(info_keys, memory.info, strict=True))
+        self.reward, self.terminated, self.truncated = memory.reward, memory.terminated, memory.truncated
+        self.mask, self.seed, self.seeded = memory.mask, memory.seed, memory.seeded
+
+    def _map(self, declaration: Declaration) -> Segment:
+        with self._stream.catching_descriptors() as descriptors:
+            self._stream.expect(protocol.MEMORY, self._timeout_s)
+            body = self._stream.read_body(protocol.MAX_TEXT_BYTES, self._timeout_s)
+            size = segment_size(declaration)
+            within(int.from_bytes(body[:8], "little"), size, size, "the size of the shared memory")
+            if not descriptors:
+                # Windows lets a temporary file be opened only as one.
+                descriptors.append(os.open(body[8:], os.O_RDWR | getattr(os, "O_TEMPORARY", 0)))
+            within(os.fstat(descriptors[0]).st_size, size, size, "the size of the shared file")
+            return Segment(declaration, descriptors[0])
+
+    def turns(self) -> Iterator[tuple[Array, Array]]:
+        """Yield the indices of the agents to step and of those to reset, until the trainer closes the link."""
+        memory = self._segment
+        if memory is None:
+            raise UsageError("turns came before start. Declare the spaces first.")
+        turn = 0
+        while self._await(TURNS[turn]):
+            started_ns = time.perf_counter_ns()
+            size = within(int(memory.control[OPTIONS_SIZE]), 0, protocol.MAX_TEXT_BYTES - 1, "the size of the options")
+            stepping, resetting = (memory.todo == STEP).nonzero()[0], (memory.todo == RESET).nonzero()[0]
+            self.options = json.loads(memory.options[:size].tobytes()) if size and len(resetting) else None
+            for array in (memory.reward, memory.terminated, memory.truncated):
+                array.fill(0)
+            yield stepping, resetting
+            if memory.control[AUTORESET]:
+                yield from self._autoreset(memory, stepping)
+            memory.control[BUSY_NS] = time.perf_counter_ns() - started_ns
+            self._stream.wake(TURNS[turn])
+            turn = (turn + 1) % len(TURNS)
+
+    def _autoreset(self, memory: Segment, stepped: Array) -> Iterator[tuple[Array, Array]]:
+        ended = stepped[(memory.terminated | memory.truncated)[stepped] != 0]
+        if len(ended):
+            pairs = zip(memory.observation + memory.info, memory.final_observation + memory.final_info, strict=True)
+            for current, final in pairs:
+                final[ended] = current[ended]
+            outcome = memory.reward.copy(), memory.terminated.copy(), memory.truncated.copy()
+            memory.seeded[ended], self.options = UNSEEDED, None
+            yield ended[:0], ended
+            memory.reward[:], memory.terminated[:], memory.truncated[:] = outcome
+
+    def _await(self, byte: bytes) -> bool:
+        try:
+            self._stream.expect(byte, self._idle_timeout_s)
+        except Closed:
+            return False
+        except (Silent, Overdue):
+            raise SimulatorError(f"The trainer was idle for {self._idle_timeout_s:g} s (idle_timeout_s).") from None
+        return True
+
+    def ping(self) -> None:
+        """Renew the trainer's deadline during long work."""
+        self._stream.wake(protocol.PING)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if isinstance(error, Exception):
+            deliberate = isinstance(error, GymExecError)
+            self._stream.send_error(str(error) if deliberate else "".join(traceback.format_exception(error)))
+        self._stream.close()

@@ -1,0 +1,126 @@
+"""Gymnasium spaces as flat lists of fields and back, and the same for their values."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from gym_exec.errors import ArgumentError
+from gym_exec.sim.errors import ProtocolError
+from gym_exec.sim.protocol import DTYPES, MAX_NAME_BYTES, NEST, POSITION, Array, Field, Kind, Role
+
+
+def fields_of(space: spaces.Space[Any], role: Role, path: tuple[str, ...] = ()) -> list[Field]:
+    """The leaves of ``space``, each named by its path."""
+    name = NEST.join(path)
+    if len(name.encode()) > MAX_NAME_BYTES:
+        raise ArgumentError(f"The keys {path} are longer than {MAX_NAME_BYTES} bytes together. Shorten them.")
+    if isinstance(space, spaces.Dict) and space.spaces:
+        for key in space.spaces:
+            if not (isinstance(key, str) and key and key.isprintable()):
+                raise ArgumentError(f"The key {key!r} of a Dict space cannot cross the link. Use printable text.")
+        return [field for key, child in space.spaces.items() for field in fields_of(child, role, (*path, key))]
+    if isinstance(space, spaces.Tuple) and space.spaces:
+        return [f for i, child in enumerate(space.spaces) for f in fields_of(child, role, (*path, f"{POSITION}{i}"))]
+
+    bounds: tuple[Any, Any]
+    if isinstance(space, spaces.Box) and space.dtype in DTYPES and space.low.size:
+        kind, bounds = Kind.BOX, (space.low, space.high)
+    elif isinstance(space, spaces.Discrete):
+        kind, bounds = Kind.DISCRETE, (space.start, space.start + (space.n - 1))
+    elif isinstance(space, spaces.MultiDiscrete):
+        kind, bounds = Kind.MULTI_DISCRETE, (space.start, space.start + (space.nvec - 1))
+    elif isinstance(space, spaces.MultiBinary):
+        kind, bounds = Kind.MULTI_BINARY, (np.zeros(space.shape), np.ones(space.shape))
+    else:
+        raise ArgumentError(
+            f"The {role.name.lower()} space {space} cannot cross the link. "
+            "Use Box, Discrete, MultiDiscrete or MultiBinary, alone or in a Dict or Tuple; none may be empty."
+        )
+    return [Field(role, kind, name, np.asarray(bounds[0], space.dtype), np.asarray(bounds[1], space.dtype))]
+
+
+def _leaf_space(field: Field) -> spaces.Space[Any]:
+    low, high = field.low, field.high
+    if field.kind == Kind.BOX:
+        return spaces.Box(low, high, dtype=low.dtype.type)
+    if field.kind == Kind.MULTI_BINARY:
+        return spaces.MultiBinary(low.size if low.ndim == 1 else low.shape)
+    if field.kind == Kind.MULTI_DISCRETE:
+        return spaces.MultiDiscrete(high - low + 1, dtype=low.dtype.type, start=low)
+    dtype: dict[str, Any] = {} if low.dtype == np.int64 else {"dtype": low.dtype}  # Older Gymnasiums have no dtype.
+    return spaces.Discrete(int(high) - int(low) + 1, start=int(low), **dtype)
+
+
+class Structure:
+    """How the fields of one role nest into a space."""
+
+    def __init__(self, fields: list[Field], role: Role) -> None:
+        if not fields:
+            raise ProtocolError(f"no {role.name.lower()} is declared")
+        self.fields = fields
+        self._paths = [field.name.split(NEST) if field.name else [] for field in fields]
+        self._tree = self._grow(list(range(len(fields))), depth=0)
+        self._keys = [[int(k[1:]) if k.startswith(POSITION) else k for k in path] for path in self._paths]
+        self.is_flat = isinstance(self._tree, int)
+        self.space = self._space(self._tree)
+
+    def _grow(self, members: list[int], depth: int) -> Any:
+        """Nested dicts and tuples whose leaves are indices into ``fields``."""
+        first = self.fields[members[0]]
+        if len(members) == 1 and len(self._paths[members[0]]) == depth:
+            return members[0]
+        groups: dict[str, list[int]] = {}
+        for member in members:
+            path = self._paths[member]
+            if len(path) == depth or not path[depth]:
+                raise ProtocolError(f"{self.fields[member].label} has an empty name; each part of a Dict needs one")
+            groups.setdefault(path[depth], []).append(member)
+        children = {key: self._grow(group, depth + 1) for key, group in groups.items()}
+        if not any(key.startswith(POSITION) for key in children):
+            return children
+        if list(children) != [f"{POSITION}{i}" for i in range(len(children))]:
+            raise ProtocolError(f"the Tuple that holds {first.label} is not numbered 0, 1, 2 and so on")
+        return tuple(children.values())
+
+    def _space(self, node: Any) -> spaces.Space[Any]:
+        if isinstance(node, dict):
+            return spaces.Dict([(key, self._space(child)) for key, child in node.items()])  # A list keeps its order.
+        if isinstance(node, tuple):
+            return spaces.Tuple(self._space(child) for child in node)
+        return _leaf_space(self.fields[node])
+
+    def nest(self, leaves: Sequence[Any]) -> Any:
+        """One value for each field, arranged as the space is."""
+        return leaves[0] if self.is_flat else _fill(self._tree, leaves)
+
+    def copy_row(self, arrays: Sequence[Array], agent: int) -> Any:
+        """One agent's value, sharing no memory with ``arrays``."""
+        return self.nest([array[agent].copy() if array.ndim > 1 else array[agent] for array in arrays])
+
+    def leaves(self, value: Any) -> list[Any]:
+        """The inverse of ``nest``."""
+        if self.is_flat:
+            return [value]
+        found = []
+        for field, keys in zip(self.fields, self._keys, strict=True):
+            leaf = value
+            for key in keys:
+                if not (isinstance(leaf, Mapping) and key in leaf if isinstance(key, str) else _has_item(leaf, key)):
+                    raise ArgumentError(f"{field.label} is missing. The space is {self.space}.")
+                leaf = leaf[key]
+            found.append(leaf)
+        return found
+
+
+def _has_item(sequence: Any, position: int) -> bool:
+    return isinstance(sequence, (tuple, list, np.ndarray)) and position < len(sequence)
+
+
+def _fill(node: Any, leaves: Sequence[Any]) -> Any:
+    if isinstance(node, dict):
+        return {key: _fill(child, leaves) for key, child in node.items()}
+    if isinstance(node, tuple):
+        return tuple(_fill(child, leaves) for child in node)
+    return leaves[node]

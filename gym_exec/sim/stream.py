@@ -1,0 +1,145 @@
+"""The stream between the two sides: framed messages, and waits that end."""
+
+import os
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from gym_exec.sim.errors import ProtocolError, SimulatorFailed
+from gym_exec.sim.protocol import ERROR, MAX_TEXT_BYTES, PING, U32, within
+
+# A death usually closes the stream and is seen at once. Where a child of the dead process still holds the stream
+# open, it is seen at the end of a slice.
+SLICE_S = 0.02
+
+
+class Closed(Exception):
+    """The other side is gone."""
+
+
+class Silent(Exception):
+    """Nothing came before the deadline."""
+
+
+class Overdue(Exception):
+    """Pings came, but no answer, for longer than pings may extend a wait."""
+
+
+class Stream:
+    def __init__(
+        self, sock: socket.socket, is_alive: Callable[[], bool] = lambda: True, slice_s: float = SLICE_S
+    ) -> None:
+        self._socket = sock
+        self._is_alive = is_alive
+        self._slice_s = slice_s
+        self._owner = os.getpid()
+        self._receive: Callable[[int], bytes] = sock.recv
+        sock.settimeout(self._slice_s)
+
+    def wake(self, byte: bytes) -> None:
+        # If the other side is gone or deaf, the next read says so, after any last words.
+        try:  # noqa: SIM105 - suppress() would cost as much as the call
+            self._socket.send(byte)
+        except OSError:
+            pass
+
+    def send(self, data: bytes, timeout_s: float, descriptor: int | None = None) -> None:
+        self._socket.settimeout(timeout_s)
+        try:
+            if sys.platform != "win32" and descriptor is not None and self._socket.family == socket.AF_UNIX:
+                data = data[socket.send_fds(self._socket, [data], [descriptor]) :]
+            self._socket.sendall(data)
+        except TimeoutError:
+            raise Silent from None
+        except OSError:
+            pass
+        finally:
+            self._socket.settimeout(self._slice_s)
+
+    def send_message(self, kind: bytes, body: bytes, timeout_s: float, descriptor: int | None = None) -> None:
+        self.send(kind + U32.pack(len(body)) + body, timeout_s, descriptor)
+
+    def send_error(self, message: str) -> None:
+        """Say why this side gives up. The end of a long message is kept, as that is where a traceback's cause is."""
+        with suppress(Silent, OSError):
+            self.send_message(ERROR, message.encode(errors="replace")[-MAX_TEXT_BYTES:], timeout_s=1.0)
+
+    def read(self, size: int, deadline: float) -> bytes:
+        whole = bytearray()
+        while len(whole) < size:
+            if whole and time.monotonic() > deadline:
+                raise Silent
+            whole += self._read_some(min(size - len(whole), 1 << 20), deadline)
+        return bytes(whole)
+
+    def _read_some(self, size: int, deadline: float) -> bytes:
+        while True:
+            try:
+                chunk = self._receive(size)
+            except TimeoutError:
+                alive = self._is_alive()
+                # What was said just before a death, or while this process was stopped, still counts.
+                if (not alive or time.monotonic() > deadline) and not self._has_data():
+                    raise (Silent if alive else Closed) from None
+            except OSError:
+                raise Closed from None
+            else:
+                if not chunk:
+                    raise Closed
+                return chunk
+
+    def _has_data(self) -> bool:
+        self._socket.settimeout(0)
+        try:
+            return bool(self._socket.recv(1, socket.MSG_PEEK))
+        except OSError:
+            return False
+        finally:
+            self._socket.settimeout(self._slice_s)
+
+    @contextmanager
+    def catching_descriptors(self) -> Iterator[list[int]]:
+        """Collect the descriptors that come with what is read inside the block; they are closed after it."""
+        caught: list[int] = []
+
+        def receive(size: int) -> bytes:
+            if sys.platform == "win32" or self._socket.family != socket.AF_UNIX:
+                return self._socket.recv(size)
+            data, descriptors, _, _ = socket.recv_fds(self._socket, size, 1)
+            caught.extend(descriptors)
+            return data
+
+        self._receive = receive
+        try:
+            yield caught
+        finally:
+            self._receive = self._socket.recv
+            for descriptor in caught:
+                os.close(descriptor)
+
+    def expect(self, wanted: bytes, timeout_s: float, max_busy_s: float = 0.0) -> None:
+        """Wait for the byte ``wanted``. Each ping renews ``timeout_s``, for up to ``max_busy_s`` in all."""
+        started = time.monotonic()
+        byte = self._read_some(1, started + timeout_s)
+        while byte != wanted:
+            if byte == ERROR:
+                raise SimulatorFailed(self.read_body(MAX_TEXT_BYTES, timeout_s).decode(errors="replace").strip())
+            if byte != PING:
+                raise ProtocolError(f"the byte {byte!r} came where {wanted!r} was due")
+            now = time.monotonic()
+            if now - started > max(max_busy_s, timeout_s):
+                raise Overdue
+            byte = self._read_some(1, now + timeout_s)
+
+    def read_body(self, limit: int, timeout_s: float) -> bytes:
+        deadline = time.monotonic() + timeout_s
+        (size,) = U32.unpack(self.read(U32.size, deadline))
+        return self.read(within(size, 0, limit, "the length of a message"), deadline)
+
+    def close(self) -> None:
+        if os.getpid() == self._owner:
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)  # A forked child may hold a copy, which close() would not end.
+        self._socket.close()
