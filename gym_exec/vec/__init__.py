@@ -1,1 +1,25 @@
 """Stable-Baselines3 ``VecEnv``s."""
+
+from typing import TYPE_CHECKING
+
+from gym_exec._lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from gym_exec.vec.resilient.check import EnvCheckError
+    from gym_exec.vec.resilient.health import Health
+    from gym_exec.vec.resilient.vec_env import ResilientVecEnv
+
+__all__ = [
+    "EnvCheckError",
+    "Health",
+    "ResilientVecEnv",
+]
+# Lazy, because worker processes import this package and must not load torch.
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "EnvCheckError": ".resilient.check",
+        "Health": ".resilient.health",
+        "ResilientVecEnv": ".resilient.vec_env",
+    },
+)

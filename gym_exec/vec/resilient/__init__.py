@@ -1,0 +1,8 @@
+"""``ResilientVecEnv``, in layers.
+
+- ``vec_env`` is the Stable-Baselines3 face, and the only module here that imports it.
+- ``supervisor`` holds the failure rules, ``pool`` the deadlines and ``check`` the start-up check.
+- ``protocol`` says what a transport must do. ``local`` is the one for this machine; ``launcher`` and ``worker`` are its
+  processes.
+- ``host`` runs a worker's envs, whatever the transport.
+"""

@@ -1,0 +1,122 @@
+"""The envs of one worker. A host does what it is told and reports; every decision is the supervisor's."""
+
+import pickle
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from gym_exec.errors import ArgumentError
+from gym_exec.vec.resilient.observations import ObservationTable, row_dtype
+from gym_exec.vec.resilient.protocol import EnvDescription, Fault, Reply, Request, dumps
+from gym_exec.vec.resilient.recipe import Recipe
+from gym_exec.wrappers._restart import EnvContext, require_finite, using_context
+
+
+class EnvHost:
+    """Answers requests for ``slots``.
+
+    A transport provides ``allocate``, for the memory that observations are written to, and ``announce``, which is told
+    each slot before its env runs and ``None`` at the end, so that a hang or a death can be traced to one env.
+    """
+
+    def __init__(self, slots: range, allocate: Callable[[int], Any], announce: Callable[[int | None], None]) -> None:
+        self._slots = slots
+        self._allocate = allocate
+        self._announce = announce
+        self._envs: dict[int, gym.Env[Any, Any]] = {}
+        self._contexts: dict[int, EnvContext] = {}
+        self._table: ObservationTable | None = None
+
+    def handle(self, request: Request) -> Reply:
+        run = getattr(self, f"_{request.command}")
+        results = []
+        for slot, argument in zip(request.slots, request.arguments, strict=True):
+            self._announce(slot)
+            try:
+                results.append(run(slot, argument))
+            except Exception as error:
+                results.append(Fault.from_error(error, slot, keep_error=request.command == "call"))
+        self._announce(None)
+        return Reply(results, None if self._table is None else self._table.rows)
+
+    def _build(self, slot: int, argument: tuple[Recipe, EnvContext, list[bytes]]) -> EnvDescription:
+        recipe, self._contexts[slot], setters = argument
+        with using_context(self._contexts[slot]):
+            env = self._envs[slot] = recipe.make()
+        for setter in setters:
+            pickle.loads(setter)(env)
+        if self._table is None:
+            self._table = ObservationTable(env.observation_space, len(self._slots), self._allocate)
+        elif self._table.dtype != row_dtype(env.observation_space):
+            raise ArgumentError(f"Its observation space, {env.observation_space}, differs from the other envs'.")
+        has_action_masks = env.has_wrapper_attr("action_masks")
+        return EnvDescription(env.observation_space, env.action_space, env.render_mode, has_action_masks)
+
+    def _reset(self, slot: int, argument: tuple[int | None, bytes | None]) -> dict[str, Any]:
+        seed, options = argument
+        extra = {} if options is None else {"options": pickle.loads(options)}
+        with using_context(self._contexts[slot]):
+            observation, info = self._envs[slot].reset(seed=seed, **extra)
+        require_finite(observation)
+        self._write(slot, observation)
+        return dict(info)
+
+    def _step(self, slot: int, action: Any) -> tuple[float, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self._envs[slot].step(action)
+        require_finite(observation, reward)
+        self._write(slot, observation)
+        return float(reward), bool(terminated), bool(truncated), dict(info)
+
+    def _trial_step(self, slot: int, _: None) -> object:
+        """Step with a random action, which must be an allowed one if the env has masks."""
+        env = self._envs[slot]
+        space = env.action_space
+        space.seed(0)
+        if not env.has_wrapper_attr("action_masks"):
+            return self._step(slot, space.sample())
+        if isinstance(space, gym.spaces.Discrete):
+            mask = np.asarray(env.get_wrapper_attr("action_masks")(), dtype=np.int8)
+            return self._step(slot, space.sample(mask.reshape(-1)))
+        return None  # Masks of other spaces have no agreed layout.
+
+    def _call(self, slot: int, function: bytes) -> bytes:
+        return dumps(pickle.loads(function)(self._envs[slot]))
+
+    def _close(self, slot: int, _: None) -> None:
+        with suppress(Exception):  # A broken env often cannot close either.
+            self._envs.pop(slot).close()
+
+    def _write(self, slot: int, observation: Any) -> None:
+        assert self._table is not None
+        self._table.write(slot - self._slots.start, observation)
+
+
+# What `"call"` runs. These live here so that unpickling them does not import Stable-Baselines3.
+
+
+def get_attribute(name: str, env: gym.Env[Any, Any]) -> Any:
+    return env.get_wrapper_attr(name)
+
+
+def has_attribute(name: str, env: gym.Env[Any, Any]) -> bool:
+    return env.has_wrapper_attr(name)
+
+
+def set_attribute(name: str, value: Any, env: gym.Env[Any, Any]) -> None:
+    env.set_wrapper_attr(name, value)
+
+
+def call_method(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], env: gym.Env[Any, Any]) -> Any:
+    return env.get_wrapper_attr(name)(*args, **kwargs)
+
+
+def is_wrapped(module: str, name: str, env: gym.Env[Any, Any]) -> bool:
+    """The wrapper goes by name: ``VecMonitor`` asks about ``Monitor``, and that class would bring torch with it."""
+    while isinstance(env, gym.Wrapper):
+        if any((cls.__module__, cls.__name__) == (module, name) for cls in type(env).__mro__):
+            return True
+        env = env.env
+    return False

@@ -1,0 +1,110 @@
+"""What passes between the supervisor and the workers, and the transport that carries it."""
+
+import pickle
+import traceback
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol, Self
+
+import cloudpickle
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_exec.wrappers._restart import NonFiniteError
+
+Cause = Literal["exception", "non_finite", "timeout", "death"]
+Command = Literal["build", "reset", "step", "trial_step", "call", "close"]
+Rows = NDArray[np.uint8]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A failure, as text: not every exception can be pickled. ``slot`` is ``None`` if no env was running."""
+
+    cause: Cause
+    slot: int | None
+    summary: str
+    traceback: str = ""
+    pickled_error: bytes | None = None
+
+    @classmethod
+    def from_error(cls, error: Exception, slot: int | None, *, keep_error: bool = False) -> Self:
+        try:
+            pickled = cloudpickle.dumps(error) if keep_error else None
+        except Exception:
+            pickled = None
+        cause: Cause = "non_finite" if isinstance(error, NonFiniteError) else "exception"
+        summary = f"{type(error).__name__}: {error}"
+        return cls(cause, slot, summary, "".join(traceback.format_exception(error)), pickled)
+
+    def headline(self, worker: int, command: Command) -> str:
+        place = f"Worker {worker}" if self.slot is None else f"The env in slot {self.slot} (worker {worker})"
+        return f"{place} failed in {command.removeprefix('trial_')}: {self.summary}"
+
+    def report(self, worker: int, command: Command) -> str:
+        return f"{self.headline(worker, command)}\n\n{self.traceback}".rstrip()
+
+
+class Request(NamedTuple):
+    """Run ``command`` on each of ``slots`` in turn, with its own item of ``arguments``."""
+
+    command: Command
+    slots: Sequence[int]
+    arguments: Any
+
+
+class Reply(NamedTuple):
+    """A result or a ``Fault`` for each slot asked, and the newest observation of every slot of the worker.
+
+    ``observations`` is valid until the worker's next request, and ``None`` until it has built an env.
+    """
+
+    results: list[Any]
+    observations: Rows | None
+
+
+class EnvDescription(NamedTuple):
+    """The result of ``"build"``."""
+
+    observation_space: gym.Space[Any]
+    action_space: gym.Space[Any]
+    render_mode: str | None
+    has_action_masks: bool
+
+
+class Transport(Protocol):
+    """Runs an ``EnvHost`` for each worker, somewhere. It has no failure rules, and no method may block for long."""
+
+    def start(self, worker: int, slots: range) -> None:
+        """Begin to start a worker. Requests may be sent at once; a failure to start shows in ``receive``."""
+
+    def send(self, worker: int, request: Request) -> None:
+        """Hand over a request. A worker has at most one at a time."""
+
+    def receive(self, workers: Collection[int], timeout_s: float) -> dict[int, Reply | Fault]:
+        """The replies and deaths among ``workers``. May return none, even before the time is up."""
+
+    def last_active(self, worker: int) -> float:
+        """The ``time.monotonic()`` of the last sign of life, such as moving on to the next env of a request."""
+
+    def interrupt(self, worker: int) -> tuple[int | None, str]:
+        """Find out where a hung worker is, before it is stopped: the slot and the stack, as far as known."""
+
+    def stop(self, worker: int) -> None:
+        """End a worker by force, with whatever it has started."""
+
+    def pid(self, worker: int) -> int | None:
+        """The process id of a started worker, once known."""
+
+    def close(self) -> None:
+        """Stop every worker and free everything."""
+
+
+def dumps(value: object) -> bytes:
+    """Pickle the fast way if that works, else by value, as a class from the trainer's script needs."""
+    try:
+        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        pickled: bytes = cloudpickle.dumps(value)
+        return pickled

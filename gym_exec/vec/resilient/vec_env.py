@@ -1,0 +1,253 @@
+"""A ``VecEnv`` that outlives its envs and its worker processes."""
+
+import os
+import pickle
+import warnings
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, TypeVar, get_args
+
+import cloudpickle
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
+
+from gym_exec.errors import ArgumentError, GymExecError, UsageError, suggest
+from gym_exec.vec.resilient import check, host
+from gym_exec.vec.resilient.health import Health
+from gym_exec.vec.resilient.local import LocalTransport
+from gym_exec.vec.resilient.observations import ObservationTable
+from gym_exec.vec.resilient.pool import WorkerPool
+from gym_exec.vec.resilient.protocol import Fault
+from gym_exec.vec.resilient.recipe import pack_recipes
+from gym_exec.vec.resilient.supervisor import OnFailure, Supervisor
+from gym_exec.wrappers._arguments import seconds, whole_number
+from gym_exec.wrappers._restart import EnvFailedError, cut_info
+
+_T = TypeVar("_T")
+
+
+class ResilientVecEnv(VecEnv):
+    """A drop-in for ``SubprocVecEnv`` that recovers from exceptions, NaN, hangs, segfaults and kills.
+
+    A slot that loses its env ends its episode as truncated, with a reward of 0 and ``info["restarted"]`` set, and does
+    so on every step for as long as it is empty. Train with ``FaultCallback``, which keeps these steps out of learning.
+
+    Args:
+        env_fns: One function for each env.
+        on_failure: What becomes of a failed worker: ``"restart"`` it, ``"ignore"`` it and go on without its envs, or
+            ``"raise"`` an ``EnvFailedError``.
+        restart_envs: Whether an env that raises or returns NaN is rebuilt alone, inside its worker. If not, its worker
+            has failed. ``None`` is true under ``"restart"`` only.
+        step_timeout_s: How long one env may take over a step, a reset or any other call before it counts as hung.
+        start_timeout_s: How long one env may take to be built, the start of its worker included.
+        n_workers: The number of processes. The default is one for each core, at least 2 and at most one for each env.
+            A worker steps its envs in turn, so envs that mostly wait should each have their own.
+        check_envs: Whether to build, reset and step a throwaway copy of each env first. One that fails every try raises
+            a ``ValueError``.
+        start_method: ``"forkserver"`` (the default) forks workers from a small helper process; ``"spawn"`` starts a new
+            interpreter for each. Neither imports the main script.
+    """
+
+    def __init__(
+        self,
+        env_fns: Iterable[Callable[[], gym.Env[Any, Any]]],
+        *,
+        on_failure: OnFailure = "restart",
+        restart_envs: bool | None = None,
+        step_timeout_s: float = 60.0,
+        start_timeout_s: float = 120.0,
+        n_workers: int | None = None,
+        check_envs: bool = True,
+        start_method: str | None = None,
+    ) -> None:
+        if on_failure not in get_args(OnFailure):
+            raise ArgumentError(f"on_failure cannot be {on_failure!r}. {suggest(str(on_failure), get_args(OnFailure))}")
+        recipes = pack_recipes(list(env_fns)) if isinstance(env_fns, Iterable) else []
+        if not recipes:
+            raise ArgumentError(f"env_fns must be a list with one function for each env; got {env_fns!r}.")
+        n_workers = max(2, _cores()) if n_workers is None else whole_number("n_workers", n_workers, least=1)
+        pool = WorkerPool(
+            LocalTransport(start_method or "forkserver"),
+            len(recipes),
+            min(n_workers, len(recipes)),
+            step_timeout_s=seconds("step_timeout_s", step_timeout_s),
+            start_timeout_s=seconds("start_timeout_s", start_timeout_s),
+        )
+        restart_envs = on_failure == "restart" if restart_envs is None else restart_envs
+        self._supervisor = Supervisor(pool, recipes, on_failure, restart_envs)
+        self._close = weakref.finalize(self, _close_if_owner, self._supervisor, os.getpid())
+        try:
+            if check_envs:
+                check.check_envs(pool, recipes)
+            self._supervisor.start()
+        except BaseException:
+            self.close()
+            raise
+        description = self._supervisor.description
+        self._shown = ObservationTable(description.observation_space, len(recipes))
+        self._last_infos: list[dict[str, Any]] = [{} for _ in recipes]
+        self._was_reset = False
+        self.waiting = False
+        super().__init__(len(recipes), description.observation_space, description.action_space)
+
+    @property
+    def health(self) -> Health:
+        """Healthy workers, restarts by cause and time lost. Reading it never waits, and works after ``close`` too."""
+        return self._supervisor.health()
+
+    @property
+    def closed(self) -> bool:
+        return not self._close.alive
+
+    def reset(self) -> VecEnvObs:
+        options = [_pack(options, "The options") if options else None for options in self._options]
+        self._supervised(self._supervisor.reset, self._seeds, options)
+        self._reset_seeds()
+        self._reset_options()
+        self._was_reset, self.waiting = True, False
+        return self._show(range(self.num_envs))
+
+    def step_async(self, actions: np.ndarray) -> None:
+        if not self._was_reset:
+            raise UsageError("Call reset() before step().")
+        if len(actions) != self.num_envs:
+            raise ArgumentError(f"step() needs one action for each of the {self.num_envs} envs; got {len(actions)}.")
+        self._supervised(self._supervisor.begin_step, actions)
+        self.waiting = True
+
+    def step_wait(self) -> VecEnvStepReturn:
+        if not self.waiting:
+            raise UsageError("Call step_async() before step_wait().")
+        steps = self._supervised(self._supervisor.finish_step)
+        self.waiting = False
+        rewards, infos, ended = [], [], []
+        for index in range(self.num_envs):
+            if index in steps:
+                reward, terminated, truncated, self._last_infos[index], final_observation = steps[index]
+                info = {"restarted": False, **self._last_infos[index]}
+            else:
+                reward, terminated, truncated, final_observation = 0.0, False, True, self._shown.read(index)
+                info = cut_info(self._last_infos[index])
+            info["TimeLimit.truncated"] = truncated and not terminated
+            if terminated or truncated:
+                info["terminal_observation"] = final_observation
+                ended.append(index)
+            rewards.append(reward)
+            infos.append(info)
+        dones = np.zeros(self.num_envs, dtype=bool)
+        if ended:
+            dones[ended] = True
+        return self._show(ended), np.array(rewards), dones, infos
+
+    def close(self) -> None:
+        """Close the envs and end the workers. Returns within seconds whatever they do."""
+        self._close()
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        """The attribute in each slot; ``None`` for an empty one."""
+        if attr_name == "render_mode":  # Every VecEnvWrapper requires the same one from all slots, even empty ones.
+            return [self._supervisor.description.render_mode for _ in self._slots(indices)]
+        return self._ask(partial(host.get_attribute, attr_name), indices)
+
+    def has_attr(self, attr_name: str) -> bool:
+        answers = self._ask(partial(host.has_attribute, attr_name), None)
+        return True in answers and False not in answers
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        """Set an attribute on the wrapper or env that has it, and again on every env that is rebuilt."""
+        slots = self._slots(indices)
+        setter = partial(host.set_attribute, attr_name, value)
+        self._ask(setter, slots)
+        pickled = _pack(setter, "The value")
+        for index in slots:
+            self._supervisor.slots[index].setters[attr_name] = pickled
+
+    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
+        """The method's result in each slot; ``None`` for an empty one. What the method raises is raised here."""
+        method = partial(host.call_method, method_name, args, kwargs)
+        if method_name != "action_masks" or not self._supervisor.description.has_action_masks:
+            return self._ask(method, indices)
+        # MaskablePPO asks before every step and needs a mask for every slot, so this is part of stepping.
+        masks = self._ask(method, None, vital=True)
+        known = [mask for mask in masks if mask is not None]
+        return [known[index % len(known)] if masks[index] is None else masks[index] for index in self._slots(indices)]
+
+    def env_is_wrapped(self, wrapper_class: type[Any], indices: VecEnvIndices = None) -> list[bool]:
+        answers = self._ask(partial(host.is_wrapped, wrapper_class.__module__, wrapper_class.__name__), None)
+        return [any(answers) if answers[index] is None else answers[index] for index in self._slots(indices)]
+
+    def get_images(self) -> Sequence[np.ndarray | None]:
+        if self.render_mode != "rgb_array":
+            warnings.warn(f"Images need render_mode='rgb_array', not {self.render_mode!r}.", stacklevel=2)
+            return [None] * self.num_envs
+        images = self.env_method("render")
+        blank = next((np.zeros_like(image) for image in images if image is not None), None)
+        return [blank if image is None else image for image in images]
+
+    def _supervised(self, method: Callable[..., _T], *args: Any, **kwargs: Any) -> _T:
+        if self.closed:
+            raise UsageError("This ResilientVecEnv is closed, by close() or by a failure that it raised.")
+        try:
+            return method(*args, **kwargs)
+        except GymExecError:
+            self.close()
+            raise
+
+    def _show(self, new_episodes: Iterable[int]) -> VecEnvObs:
+        slots = self._supervisor.slots
+        self._shown.rows[:] = self._supervisor.observations.rows
+        for index in new_episodes:
+            if slots[index].is_shown:
+                self.reset_infos[index] = slots[index].reset_info
+                self._last_infos[index] = {**self._last_infos[index], **slots[index].reset_info}
+            else:
+                # An empty slot mirrors a working one. A constant would skew VecNormalize's statistics.
+                working = [slot.index for slot in slots if slot.is_shown]
+                self._shown.rows[index] = self._shown.rows[working[index % len(working)]]
+        observations: VecEnvObs = self._shown.read()
+        return observations
+
+    def _slots(self, indices: VecEnvIndices) -> list[int]:
+        chosen = [int(indices)] if isinstance(indices, np.integer) else list(self._get_indices(indices))
+        if any(not -self.num_envs <= index < self.num_envs for index in chosen):
+            raise ArgumentError(f"There are {self.num_envs} envs, so the indices {chosen} are out of range.")
+        return [index % self.num_envs for index in chosen]
+
+    def _ask(self, function: Callable[..., Any], indices: VecEnvIndices, *, vital: bool = False) -> list[Any]:
+        slots = self._slots(indices)
+        answers = self._supervised(self._supervisor.call, _pack(function, "An argument"), slots, vital=vital)
+        results = []
+        for index in slots:
+            answer = answers.get(index)
+            if isinstance(answer, Fault):
+                raise _original_error(answer)
+            results.append(None if answer is None else pickle.loads(answer))
+        return results
+
+
+def _pack(value: object, what: str) -> bytes:
+    try:
+        pickled: bytes = cloudpickle.dumps(value)
+    except Exception as error:
+        raise ArgumentError(f"{what} cannot be sent to a worker: {error}") from error
+    return pickled
+
+
+def _original_error(fault: Fault) -> Exception:
+    try:
+        error: Exception = pickle.loads(fault.pickled_error or b"")
+    except Exception:
+        error = EnvFailedError(fault.summary)
+    error.add_note(f"Raised by the env in slot {fault.slot}:\n{fault.traceback}")
+    return error
+
+
+def _close_if_owner(supervisor: Supervisor, owner: int) -> None:
+    if os.getpid() == owner:  # A forked copy of the trainer must leave the workers alone when it exits.
+        supervisor.close()
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

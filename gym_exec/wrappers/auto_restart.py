@@ -1,0 +1,173 @@
+"""Replace an env that raises or returns NaN, inside the agent's own process."""
+
+import copy
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.utils import RecordConstructorArgs
+
+from gym_exec.errors import ArgumentError, UsageError
+from gym_exec.wrappers._arguments import finite_number, whole_number
+from gym_exec.wrappers._restart import (
+    MAX_FAILURES_IN_A_ROW,
+    EnvFailedError,
+    Lineage,
+    cut_info,
+    env_context,
+    logger,
+    require_env,
+    require_finite,
+    using_context,
+)
+
+EnvFn = Callable[[], gym.Env[Any, Any]]
+
+
+class AutoRestart(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
+    """Close and rebuild an env that raises or returns a non-finite result.
+
+    A failed ``step`` ends the episode as truncated, with the last good observation and ``info["restarted"]`` set.
+    That step never happened: keep it out of learning, or an agent whose rewards are costs learns to crash.
+    A failed ``reset`` or construction is tried again. Hangs and dead processes need ``ResilientVecEnv``.
+
+    Args:
+        env: An env from ``gym.make``, which is rebuilt from its spec, or a function that makes an env.
+        max_restarts: The number of restarts in all, after which ``EnvFailedError`` is raised from the original error.
+            ``None`` allows any number, but gives up after 12 failures in a row.
+        crash_reward: The reward of a cut step.
+        worker_index: What ``env_context()`` tells the env. Give each env of a Gymnasium vector env its own.
+    """
+
+    def __init__(
+        self,
+        env: gym.Env[Any, Any] | EnvFn,
+        *,
+        max_restarts: int | None = None,
+        crash_reward: float = 0.0,
+        worker_index: int | None = None,
+    ) -> None:
+        self._max_restarts = None if max_restarts is None else whole_number("max_restarts", max_restarts)
+        self._crash_reward = finite_number("crash_reward", crash_reward)
+        origin = env_context()
+        if worker_index is not None:
+            worker_index = whole_number("worker_index", worker_index)
+            origin = replace(origin, worker_index=worker_index, slot=worker_index)
+        RecordConstructorArgs.__init__(
+            self, max_restarts=self._max_restarts, crash_reward=self._crash_reward, worker_index=worker_index
+        )
+        self._make = _recipe(env)
+        self._lineage = Lineage(origin)
+        self._attributes: dict[str, Any] = {}
+        self._last_observation: Any = None
+        self._last_info: dict[str, Any] = {}
+        self._needs_reset = True
+        self._is_open = isinstance(env, gym.Env)
+        if isinstance(env, gym.Env):
+            self.env = env
+        else:
+            self._build()
+        gym.Wrapper.__init__(self, self.env)
+        # The first env's spaces stay, so that a seeded `action_space.sample()` goes on across restarts.
+        self.observation_space = self.env.observation_space
+        self.action_space = self.env.action_space
+
+    @property
+    def restarts(self) -> int:
+        """How often the env has been replaced."""
+        return self._lineage.restarts
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self._lineage.request_seed(seed)
+        self._needs_reset = True
+        while True:
+            self._build()
+            try:
+                with using_context(self._lineage.context):
+                    observation, info = self.env.reset(seed=self._lineage.seed, options=options)
+                require_finite(observation)
+            except Exception as error:
+                self._give_up_or_pause(error, "reset")
+                continue
+            self._lineage.reset_succeeded()
+            self._needs_reset = False
+            self._remember(observation, {**self._last_info, **info})
+            return observation, {**info, "restarted": False}
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        if self._needs_reset:
+            raise UsageError("Call reset() before step(): the env is new, or its episode was cut by a restart.")
+        try:
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            require_finite(observation, reward)
+        except Exception as error:
+            self._give_up_or_pause(error, "step")
+        else:
+            self._lineage.step_succeeded()
+            self._remember(observation, info)
+            return observation, reward, terminated, truncated, {"restarted": False, **info}
+        self._build()
+        return self._last_observation, self._crash_reward, False, True, cut_info(self._last_info)
+
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        """Set an attribute, and set it again on every env that replaces this one."""
+        if not hasattr(self, name) and self.env.has_wrapper_attr(name):
+            self._attributes[name] = value
+        return super().set_wrapper_attr(name, value, force=force)
+
+    def close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            self._needs_reset = True
+            self.env.close()
+
+    def _remember(self, observation: Any, info: dict[str, Any]) -> None:
+        # An env that reuses its buffer would overwrite the last good observation as it fails.
+        is_array = isinstance(observation, np.ndarray)
+        self._last_observation = observation.copy() if is_array else copy.deepcopy(observation)
+        self._last_info = dict(info)
+
+    def _build(self) -> None:
+        while not self._is_open:
+            try:
+                with using_context(self._lineage.context):
+                    self.env = require_env(self._make())
+                self._is_open = True
+                for name, value in self._attributes.items():
+                    self.env.set_wrapper_attr(name, value)
+            except Exception as error:
+                self._give_up_or_pause(error, "build")
+
+    def _give_up_or_pause(self, error: Exception, phase: str) -> None:
+        with suppress(Exception):  # A broken env often cannot close either.
+            self.close()
+        what = f"{type(error).__name__} in {phase}: {error}"
+        if self._max_restarts is None:
+            if self._lineage.failures_in_a_row + 1 >= MAX_FAILURES_IN_A_ROW:
+                raise EnvFailedError(f"The env failed {MAX_FAILURES_IN_A_ROW} times in a row. Last, {what}") from error
+        elif self.restarts >= self._max_restarts:
+            raise EnvFailedError(f"The env has used up max_restarts={self._max_restarts}. Last, {what}") from error
+        self._lineage.failed(phase)
+        logger.warning("Restarting the env (restart %d) after %s", self.restarts, what)
+        logger.debug("Its traceback:", exc_info=error)
+        time.sleep(self._lineage.backoff_s)
+
+
+def _recipe(env: gym.Env[Any, Any] | EnvFn) -> EnvFn:
+    advice = "Pass a function that makes the env instead: AutoRestart(lambda: ...)."
+    if not isinstance(env, gym.Env):
+        if not callable(env):
+            raise ArgumentError(f"AutoRestart needs an env or a function that makes one; got {env!r}.")
+        return env
+    spec = env.spec
+    if spec is None:
+        raise ArgumentError(f"{env} has no spec, so it cannot be rebuilt. {advice}")
+    for wrapper in spec.additional_wrappers:
+        if wrapper.kwargs is None:
+            raise ArgumentError(f"{wrapper.name} does not record its arguments, so it cannot be rebuilt. {advice}")
+    return partial(gym.make, spec)

@@ -1,0 +1,185 @@
+"""Make any env fail on a seeded schedule, to test what runs it."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.utils import RecordConstructorArgs
+
+from gym_exec.errors import ArgumentError, GymExecError, suggest
+from gym_exec.wrappers._arguments import chance, seconds, whole_number
+from gym_exec.wrappers._restart import EnvContext, derive_seed, env_context
+
+KINDS = ("raise", "stall", "hang", "kill", "segfault", "nan")
+_SCHEDULE_STREAM = 1
+
+
+class SimulatedCrash(GymExecError, RuntimeError):
+    """The fault that ``CrashInjection`` raises."""
+
+
+class CrashInjection(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
+    """Inject faults into ``step`` and ``reset``.
+
+    The schedule has its own random numbers. It depends on ``seed``, the env's slot and its restart count, so a run
+    replays exactly, while a rebuilt env does not repeat the faults of the one before it.
+
+    Args:
+        env: Any env.
+        p_step: The chance of a fault in each ``step``.
+        p_reset: The chance of a fault in each ``reset``.
+        after_steps: Fail once this many steps have succeeded, counted across episodes, and then count again. A pair
+            ``(low, high)`` draws the number anew each time, both ends included.
+        kind: ``"raise"`` (``SimulatedCrash``), ``"stall"`` (answer ``stall_s`` late), ``"hang"`` (never answer),
+            ``"kill"`` or ``"segfault"`` (end the process), or ``"nan"``. From a list, each fault draws one.
+        workers: The worker indices that fail. ``None`` is all of them.
+        seed: Seeds the schedule. ``None`` takes the seed of the first ``reset``, if that has one.
+        stall_s: The length of a stall.
+        start_delay_s: Makes construction take this long, on every worker.
+    """
+
+    def __init__(
+        self,
+        env: gym.Env[Any, Any],
+        *,
+        p_step: float = 0.0,
+        p_reset: float = 0.0,
+        after_steps: int | Sequence[int] | None = None,
+        kind: str | Sequence[str] = "raise",
+        workers: int | Iterable[int] | None = None,
+        seed: int | None = None,
+        stall_s: float = 1.0,
+        start_delay_s: float = 0.0,
+    ) -> None:
+        self._p_step = chance("p_step", p_step)
+        self._p_reset = chance("p_reset", p_reset)
+        self._step_range = _step_range(after_steps)
+        self._kinds = _kinds(kind)
+        self._workers = None if workers is None else [whole_number("workers", index) for index in _listed(workers)]
+        self._seed = None if seed is None else whole_number("seed", seed)
+        self._stall_s = seconds("stall_s", stall_s, allow_zero=True)
+        start_delay_s = seconds("start_delay_s", start_delay_s, allow_zero=True)
+        RecordConstructorArgs.__init__(
+            self,
+            p_step=self._p_step,
+            p_reset=self._p_reset,
+            after_steps=self._step_range,
+            kind=self._kinds,
+            workers=self._workers,
+            seed=self._seed,
+            stall_s=self._stall_s,
+            start_delay_s=start_delay_s,
+        )
+        gym.Wrapper.__init__(self, env)
+        self._context = EnvContext()
+        self._rng = np.random.default_rng()
+        self._has_schedule = False
+        self._is_chosen = False
+        self._steps_left: int | None = None
+        self._owes_nan_reward = False
+        time.sleep(start_delay_s)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        if not self._has_schedule:
+            self._start_schedule(seed)
+        poisoned = self._is_chosen and self._rng.random() < self._p_reset and self._inject("reset")
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._owes_nan_reward = poisoned  # An integer observation cannot hold the NaN, so the next reward has one too.
+        return (_with_nan(observation) if poisoned else observation), info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        if not self._has_schedule:
+            self._start_schedule(None)
+        poisoned = self._is_chosen and self._step_is_due() and self._inject("step")
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if poisoned or self._owes_nan_reward:
+            self._owes_nan_reward = False
+            return _with_nan(observation), float("nan"), terminated, truncated, info
+        return observation, reward, terminated, truncated, info
+
+    def _start_schedule(self, reset_seed: int | None) -> None:
+        # Not in __init__: an env that is handed to AutoRestart ready-made learns its context only at its first reset.
+        self._context = env_context()
+        seed = reset_seed if self._seed is None else self._seed
+        if seed is not None:
+            self._rng = np.random.default_rng(derive_seed(seed, self._context, stream=_SCHEDULE_STREAM))
+        self._is_chosen = self._workers is None or self._context.worker_index in self._workers
+        self._has_schedule = True
+        self._wind_up()
+
+    def _wind_up(self) -> None:
+        if self._step_range is not None:
+            low, high = self._step_range
+            self._steps_left = int(self._rng.integers(low, high, endpoint=True))
+
+    def _step_is_due(self) -> bool:
+        if self._steps_left == 0:
+            self._wind_up()
+            return True
+        if self._steps_left is not None:
+            self._steps_left -= 1
+        return self._rng.random() < self._p_step
+
+    def _inject(self, method: str) -> bool:
+        """Carry out one fault. If it returns at all, say whether the result must be NaN."""
+        kind = self._kinds[self._rng.integers(len(self._kinds))]
+        if kind == "raise":
+            raise SimulatedCrash(
+                f"Simulated env crash in {method} (worker {self._context.worker_index}, slot {self._context.slot}, "
+                f"restart {self._context.restart_count})"
+            )
+        if kind == "stall":
+            time.sleep(self._stall_s)
+        elif kind == "kill":
+            os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+        elif kind == "segfault":
+            _segfault()
+        while kind == "hang":
+            time.sleep(3600)
+        return kind == "nan"
+
+
+def _segfault() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A drill should not fill the disk with core dumps.
+    signal.raise_signal(signal.SIGSEGV)
+
+
+def _with_nan(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _with_nan(part) for key, part in value.items()}
+    if type(value) is tuple:
+        return tuple(_with_nan(part) for part in value)
+    if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+        return np.full_like(value, np.nan)
+    return value
+
+
+def _listed(value: object) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def _step_range(after_steps: object) -> list[int] | None:
+    if after_steps is None:
+        return None
+    if isinstance(after_steps, range) and after_steps and after_steps.step == 1:
+        after_steps = (after_steps[0], after_steps[-1])
+    ends = [whole_number("after_steps", end) for end in _listed(after_steps)]
+    if len(ends) not in (1, 2) or ends[0] > ends[-1]:
+        raise ArgumentError(f"after_steps must be a number or a pair (low, high); got {after_steps!r}.")
+    return [ends[0], ends[-1]]
+
+
+def _kinds(kind: object) -> list[str]:
+    kinds = _listed(kind)
+    for name in kinds or [kind]:
+        if name not in KINDS:
+            raise ArgumentError(f"There is no fault of the kind {name!r}. {suggest(str(name), KINDS)}")
+    return kinds
