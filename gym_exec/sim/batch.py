@@ -39,7 +39,6 @@ class Batch:
             self.close()
             raise
         self._checks = [ActionCheck(field, batch=(size,)) for field in self.actions.fields]
-        self._was_reset = False
 
     def _connect(self) -> Link:
         link = Link(self._settings, self._wanted)
@@ -63,20 +62,16 @@ class Batch:
         return link
 
     def reset(self, seeds: Sequence[int | None], options: dict[str, Any] | None, chosen: Array) -> None:
-        text = self.check_reset(seeds, options)
-        if not (self._was_reset or chosen.all()):
-            raise UsageError("The first reset must reset every env. Call it without reset_mask.")
-        for link, part in zip(self.links, self.slices, strict=True):
-            link.start_reset(seeds[part], text, chosen[part])
-        self.finish()
-        self._was_reset = True
-
-    def check_reset(self, seeds: Sequence[int | None], options: dict[str, Any] | None) -> bytes:
         if len(seeds) != self.size:
             raise ArgumentError(f"There are {len(seeds)} seeds for {self.size} envs. Pass one each, or one number.")
         for seed in seeds:
             check_seed(seed)
-        return encode_options(options)
+        text = encode_options(options)
+        if self._first.fresh.any() and not chosen.all():
+            raise UsageError("The first reset must reset every env. Call it without reset_mask.")
+        for link, part in zip(self.links, self.slices, strict=True):
+            link.start_reset(seeds[part], text, chosen[part])
+        self.finish()
 
     def check_actions(self, actions: Any) -> list[Array]:
         return [check(leaf) for check, leaf in zip(self._checks, self.actions.leaves(actions), strict=True)]

@@ -2,7 +2,6 @@
 
 import json
 import os
-
 import time
 import traceback
 from collections.abc import Iterator, Sequence

@@ -9,6 +9,7 @@ from gym_exec.errors import ArgumentError, suggest
 
 _ENTRY_POINTS = {
     "ExecOrder-v0": "gym_exec.vec.exec_order:ExecOrderVecEnv",
+    "ExternalSim-v0": "gym_exec.vec.external_sim:ExternalSimVecEnv",
 }
 
 
