@@ -1,0 +1,93 @@
+"""Dense days into a market: gathers them, then adds the forecast and the trailing figures."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_exec.market.forecast import Floats, VolumeForecaster
+from gym_exec.market.history import describe_history, detect_splits
+from gym_exec.market.market import date_text
+
+_SPLITS_NAMED = 20
+
+
+class ColumnSink(Protocol):
+    """Where the matrices go, one instrument's block at a time: memory or a store's files."""
+
+    def append(self, name: str, block: NDArray[Any]) -> None: ...
+
+    def block(self, name: str, index: int) -> NDArray[Any]: ...
+
+    def columns(self) -> dict[str, NDArray[Any]]: ...
+
+
+class MemorySink:
+    def __init__(self) -> None:
+        self._blocks: dict[str, list[NDArray[Any]]] = defaultdict(list)
+
+    def append(self, name: str, block: NDArray[Any]) -> None:
+        self._blocks[name].append(block)
+
+    def block(self, name: str, index: int) -> NDArray[Any]:
+        return self._blocks[name][index]
+
+    def columns(self) -> dict[str, NDArray[Any]]:
+        return {name: np.concatenate(self._blocks.pop(name)) for name in list(self._blocks)}
+
+
+class Assembler:
+    """Two passes, since an instrument's forecast draws on the earlier days of all the others."""
+
+    def __init__(self, sink: ColumnSink, n_bars: int, bar_seconds: int, *, detects_splits: bool) -> None:
+        self.instruments: list[str] = []
+        self.notes: list[str] = []
+        self._sink, self._bar_seconds, self._detects_splits = sink, bar_seconds, detects_splits
+        self._forecaster = VolumeForecaster(n_bars)
+        self._days: list[NDArray[np.void]] = []
+        self._announced_splits: list[Floats] = []
+
+    def add(self, instrument: str, days: NDArray[np.void], columns: Mapping[str, Floats], splits: Floats) -> None:
+        days["instrument"] = len(self.instruments)
+        self.instruments.append(instrument)
+        self._days.append(days)
+        self._announced_splits.append(splits)
+        self._forecaster.add(days, columns["volume"])
+        for name, block in columns.items():
+            self._sink.append(name, block)
+
+    def finish(self) -> NDArray[np.void]:
+        """Write the forecast to the sink and return every day's record."""
+        counts: Counter[str] = Counter()
+        splits = []
+        for index, (days, announced) in enumerate(zip(self._days, self._announced_splits, strict=True)):
+            close, volume = self._sink.block("close", index), self._sink.block("volume", index)
+            forecast = self._forecaster.forecast(days, volume)
+            self._sink.append("forecast", forecast)
+            detected = detect_splits(days, close, volume) if self._detects_splits else np.ones(len(days))
+            columns = {"close": close, "volume": volume, "forecast": forecast}
+            describe_history(days, columns, self._bar_seconds, announced, detected)
+            splits += [
+                f"{self.instruments[index]} on {date_text(days['date'][row])} (×{detected[row]:.4g})"
+                for row in np.flatnonzero(detected != 1)
+            ]
+            counts.update(_count_oddities(days, close, volume, forecast))
+        self.notes += [f"{count:,} {what}" for what, count in counts.items() if count]
+        if splits:
+            self.notes.append(
+                f"{len(splits)} price jumps taken for unadjusted splits (stock_splits= takes a table, or None): "
+                + ", ".join(splits[:_SPLITS_NAMED])
+            )
+        return np.concatenate(self._days)
+
+
+def _count_oddities(days: NDArray[np.void], close: Floats, volume: Floats, forecast: NDArray[Any]) -> dict[str, int]:
+    is_flat = (days["volume"] > 0) & (np.abs(close[:, -1] / days["prior_close"] - 1) > 0.04)
+    is_flat &= ((close == close[:, -1:]) | (volume == 0)).all(axis=1)
+    return {
+        "empty bars, given the last price and no volume": int(((volume == 0) & (forecast > 0)).sum()),
+        "instrument-days without any volume; no orders are drawn on them": int((days["volume"] == 0).sum()),
+        "instrument-days that look locked at a price limit; price_limit= blocks fills on them": int(is_flat.sum()),
+    }

@@ -1,0 +1,106 @@
+"""Qlib's feature folders: a wide row for each instrument and day, which holds all of that day and must be masked."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_exec.errors import ArgumentError, DataError
+from gym_exec.market import readers
+from gym_exec.market.market import Market, date_text
+
+_QLIB_FIELDS = 6
+
+
+@dataclass(frozen=True)
+class FeatureFolder:
+    path: Path
+    matrix: NDArray[np.float32]
+    index: NDArray[np.int64]  # for each of the market's rows, its row of the matrix, or -1
+    shape: tuple[int, int, int] | None  # days (today first), bars, fields
+
+    def rows(self, market: Market, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        index = self.index[rows]
+        if (index < 0).any():
+            day = market.days[rows[index.argmin()]]
+            raise DataError(
+                f"{self.path} has no features for {market.instruments[day['instrument']]} on {date_text(day['date'])}. "
+                "Add them, or leave out that day's order."
+            )
+        return index
+
+    def visible_from(self, n_bars: int) -> NDArray[np.int64] | None:
+        """For each column, how many of today's bars must have closed before it shows; None if that cannot be told."""
+        width = self.matrix.shape[1]
+        if self.shape is not None:
+            return _visible_from(width, n_bars, self.shape[2])
+        if width % n_bars:
+            return None
+        # It may be today alone, or today and any number of earlier days: hide what any of these would.
+        per_bar = width // n_bars
+        layouts = [_visible_from(width, n_bars, fields) for fields in range(1, per_bar + 1) if per_bar % fields == 0]
+        strictest: NDArray[np.int64] = np.max(layouts, axis=0)
+        return strictest
+
+
+def _visible_from(width: int, n_bars: int, fields: int) -> NDArray[np.int64]:
+    bars = np.arange(width) // fields
+    return np.where(bars < n_bars, bars + 1, 0)
+
+
+def as_list(features: Any) -> list[Any]:
+    return [] if features is None else list(features) if isinstance(features, list | tuple) else [features]
+
+
+def is_folder(feature: Any) -> bool:
+    """Otherwise it is the name of a column of the bars."""
+    return not isinstance(feature, str) or os.sep in feature or Path(feature).is_dir()
+
+
+def load_feature_folder(market: Market, feature: Any, hints: readers.ReadHints) -> FeatureFolder:
+    """``feature`` is a path, or ``{"path": ..., "shape": [days, bars, fields]}``."""
+    given = feature if isinstance(feature, Mapping) else {"path": feature}
+    if given.keys() - {"shape"} != {"path"} or not isinstance(given["path"], str | os.PathLike):
+        raise ArgumentError(
+            f"features holds {feature!r}. Give a column's name, a folder, or {{'path': ..., 'shape': [2, 240, 6]}}."
+        )
+    path = Path(given["path"]).expanduser()
+    index, blocks, count = np.full(len(market.days), -1), [], 0
+    for instrument, dates, matrix in readers.read_qlib_features(path, hints):
+        rows = market.find_rows([instrument] * len(dates), dates.astype(np.int64))
+        blocks.append(np.nan_to_num(matrix[rows >= 0], nan=0.0, posinf=0.0, neginf=0.0))
+        index[rows[rows >= 0]] = count + np.arange(len(blocks[-1]))
+        count += len(blocks[-1])
+    widths = sorted({block.shape[1] for block in blocks})
+    if len(widths) != 1:
+        raise DataError(f"{path}: every file must have the same number of features, but they have {widths}.")
+    return FeatureFolder(
+        path, np.concatenate(blocks), index, _shape(given.get("shape"), widths[0], market.n_bars, path)
+    )
+
+
+def _shape(given: Any, width: int, n_bars: int, path: Path) -> tuple[int, int, int] | None:
+    if given is None:
+        return (2, n_bars, _QLIB_FIELDS) if width == 2 * n_bars * _QLIB_FIELDS else None
+    is_sound = isinstance(given, list | tuple) and len(given) == 3 and all(isinstance(size, int) for size in given)
+    if not is_sound or given[1] != n_bars or np.prod(given) != width or min(given) < 1:
+        raise ArgumentError(
+            f"{path}: shape={given!r} must be [days, {n_bars}, fields], with a product of {width}, the row's width."
+        )
+    return given[0], given[1], given[2]
+
+
+def warn_of_unknown_layout(folder: FeatureFolder, n_bars: int) -> None:
+    width = folder.matrix.shape[1]
+    if folder.shape is None and width != n_bars:
+        remedy = "the previous day's row is shown" if width % n_bars else "all that could lie in the future is hidden"
+        warnings.warn(
+            f"{folder.path}: a row of {width} features does not say which bars it describes, so {remedy}. If it goes by "
+            f"day (today first), bar and field, pass features={{'path': ..., 'shape': [days, {n_bars}, fields]}}.",
+            stacklevel=2,
+        )

@@ -1,0 +1,66 @@
+"""What one instrument's earlier days say about each day: its usual volume and its volatility."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_exec.market.forecast import OWN_DAYS, Floats, trailing_sum
+
+DEFAULT_VOLATILITY = 0.02
+_RETURN_SECONDS = 900  # shorter returns mostly measure the bounce between bid and ask
+_SPLIT_RATIOS = np.array([2, 3, 4, 5, 6, 7, 8, 10, 15, 20, 25, 30, 40, 50, 100])
+_SPLIT_TOLERANCE = 0.08
+
+
+def detect_splits(days: NDArray[np.void], close: Floats, volume: Floats) -> Floats:
+    """New shares per old one on days whose first trade is a round multiple or fraction of the last close; else 1."""
+    jump = np.log(days["prior_close"] / _first_trade(close, volume))
+    misses = np.abs(np.abs(jump)[:, None] - np.log(_SPLIT_RATIOS))
+    ratio = _SPLIT_RATIOS[misses.argmin(axis=1)] ** np.sign(jump)
+    return np.where(misses.min(axis=1) < _SPLIT_TOLERANCE, ratio, 1.0)
+
+
+def describe_history(
+    days: NDArray[np.void],
+    columns: Mapping[str, Floats],
+    bar_seconds: int,
+    announced_splits: Floats,
+    detected_splits: Floats,
+) -> None:
+    """Fill in the trailing fields of ``days``. A split that was only detected counts from the day after it."""
+    volume, forecast = columns["volume"], columns["forecast"]
+    day_share = (days["close_bar"] - days["open_bar"]) / volume.shape[1]
+    share_count = np.cumprod(announced_splits * detected_splits)
+    usual_volume = _trailing_mean(days["volume"] / day_share / share_count, days["volume"] > 0, np.nan)
+    days["trailing_volume"] = usual_volume * share_count / detected_splits
+
+    variance = _realised_variance(columns["close"], volume, bar_seconds) / day_share
+    days["volatility"] = np.sqrt(_trailing_mean(variance, variance > 0, DEFAULT_VOLATILITY**2))
+
+    traded = (volume > 0) & (forecast > 0)
+    ratios = np.divide(volume, forecast * days["volume"][:, None], where=traded, out=np.ones_like(volume))
+    mean_log = np.log(ratios).sum(axis=1) / np.maximum(traded.sum(axis=1), 1)
+    days["typical_bar_ratio"] = np.exp(_trailing_mean(mean_log, days["volume"] > 0, 0.0))
+
+
+def _trailing_mean(values: Floats, counts: NDArray[np.bool_], default: float) -> Floats:
+    """The mean of the last counted days before each day, however long ago a suspension has left them."""
+    counted = np.append(values[counts], 0.0)
+    number = trailing_sum(np.ones_like(counted), OWN_DAYS)
+    means = np.where(number > 0, trailing_sum(counted, OWN_DAYS) / np.maximum(number, 1), default)
+    return means[np.cumsum(counts) - counts]
+
+
+def _first_trade(close: Floats, volume: Floats) -> Floats:
+    return close[np.arange(len(close)), (volume > 0).argmax(axis=1)]
+
+
+def _realised_variance(close: Floats, volume: Floats, bar_seconds: int) -> Floats:
+    """From the first trade to the close: an order bears no overnight risk, and splits and dividends drop out."""
+    stride = max(1, _RETURN_SECONDS // bar_seconds)
+    bars = np.arange(close.shape[1] - 1, -1, -stride)[::-1]
+    first_trade = _first_trade(close, volume)[:, None]
+    marks = np.where(bars >= (volume > 0).argmax(axis=1)[:, None], close[:, bars], first_trade)
+    variance: Floats = (np.diff(np.log(np.hstack([first_trade, marks])), axis=1) ** 2).sum(axis=1)
+    return variance

@@ -1,0 +1,32 @@
+"""The arguments that say how to turn a source of bars into a market."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from gym_exec.errors import ArgumentError
+from gym_exec.market.readers import ReadHints
+
+
+@dataclass(frozen=True)
+class MarketOptions:
+    calendar: str | None = None
+    hours: str | None = None
+    stock_splits: Any = "detect"  # or a table, or None
+    hints: ReadHints = field(default_factory=ReadHints)
+
+    def __post_init__(self) -> None:
+        if self.calendar is not None and not isinstance(self.calendar, str):
+            raise ArgumentError(f"calendar={self.calendar!r} must be an exchange code, such as 'XNYS'.")
+
+    @classmethod
+    def names(cls) -> set[str]:
+        return {member.name for owner in (cls, ReadHints) for member in fields(owner)} - {"hints"}
+
+    @classmethod
+    def from_kwargs(cls, **kwargs: Any) -> "MarketOptions":
+        own = {name: kwargs.pop(name) for name in ("calendar", "hours", "stock_splits") if name in kwargs}
+        return cls(**own, hints=ReadHints.from_kwargs(**kwargs))
+
+    @property
+    def detects_splits(self) -> bool:
+        return isinstance(self.stock_splits, str) and self.stock_splits == "detect"

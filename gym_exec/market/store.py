@@ -1,0 +1,170 @@
+"""The bar store: a market on disk, as raw arrays that processes map and share. ``docs/data.md`` has the format."""
+
+import json
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from gym_exec._atomic import atomic_path
+from gym_exec.errors import ArgumentError, DataError
+from gym_exec.market.build import MarketBuilder
+from gym_exec.market.market import DAY, Market
+from gym_exec.market.options import MarketOptions
+from gym_exec.market.readers import BarSource
+from gym_exec.market.spool import Spool
+
+FORMAT_VERSION = 1
+_MANIFEST = "bar-store.json"
+_DAYS = "days.bin"
+_REBUILD = "Copy the store again, or rebuild it with `gym-exec data build`."
+
+
+def is_store(path: Path) -> bool:
+    return (path / _MANIFEST).exists() or (path / _DAYS).exists()
+
+
+class _FileSink:
+    """Plain writes and reads, since pages that are written through a map would count as the builder's memory."""
+
+    def __init__(self, folder: Path) -> None:
+        self.layout: dict[str, dict[str, str]] = {}
+        self._folder = folder
+        self._offsets: dict[str, list[int]] = defaultdict(lambda: [0])
+        self._n_bars = 0
+
+    def append(self, name: str, block: NDArray[Any]) -> None:
+        # Files are numbered, because a user's column name need not be a safe file name.
+        entry = self.layout.setdefault(name, {"file": f"column-{len(self.layout)}.bin", "dtype": f"<f{block.itemsize}"})
+        with (self._folder / entry["file"]).open("ab") as file:
+            file.write(np.ascontiguousarray(block, entry["dtype"]).data)
+        self._offsets[name].append(self._offsets[name][-1] + block.size)
+        self._n_bars = block.shape[1]
+
+    def block(self, name: str, index: int) -> NDArray[Any]:
+        dtype = np.dtype(self.layout[name]["dtype"])
+        start, stop = self._offsets[name][index : index + 2]
+        cells = np.fromfile(
+            self._folder / self.layout[name]["file"], dtype, stop - start, offset=start * dtype.itemsize
+        )
+        return cells.reshape(-1, self._n_bars)
+
+    def columns(self) -> dict[str, NDArray[Any]]:
+        return {}
+
+
+def build_store(source: Any, out: Path, options: MarketOptions, *, progress: bool = False) -> Market:
+    """Write the store at ``out``, which appears whole or not at all."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise ArgumentError(f"{out} already exists. Choose another place for the store, or delete that one first.")
+    rows = BarSource(source, options.hints)
+    name = "the table of bars" if isinstance(source, pd.DataFrame) else str(source)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_path(out.absolute()) as folder:
+            folder.mkdir()
+            sink = _FileSink(folder)
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                market = MarketBuilder(rows, options, name).build(_spooled(rows, Path(scratch), progress), sink)
+            market.days.tofile(folder / _DAYS)
+            (folder / _MANIFEST).write_text(json.dumps(_manifest(market, sink, options), indent=1), encoding="utf-8")
+    except OSError as error:
+        raise DataError(f"The store {out} could not be written: {error}. Check its space and permissions.") from error
+    return open_store(out)
+
+
+def _spooled(rows: BarSource, scratch: Path, progress: bool) -> Callable[[], Iterator[pd.DataFrame]]:
+    def chunks() -> Iterator[pd.DataFrame]:
+        with tqdm(desc="reading", total=rows.bytes_total, unit="B", unit_scale=True, disable=not progress) as bar:
+            for chunk in rows.chunks():
+                bar.update(rows.bytes_read - bar.n)
+                yield chunk
+
+    spool = Spool(scratch, chunks())
+    passes = iter(["finding the hours", "writing"])
+
+    def groups() -> Iterator[pd.DataFrame]:
+        with tqdm(
+            desc=next(passes), total=rows.report.rows, unit=" rows", unit_scale=True, disable=not progress
+        ) as bar:
+            for group in spool.groups():
+                yield group
+                bar.update(len(group))
+
+    return groups
+
+
+def _manifest(market: Market, sink: _FileSink, options: MarketOptions) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "calendar": options.calendar,
+        "hours": options.hours,
+        "description": market.description,
+        "notes": market.notes,
+        "n_days": len(market.days),
+        "columns": sink.layout,
+        "bar_seconds": market.bar_seconds,
+        "bar_starts": market.bar_starts.tolist(),
+        "instruments": market.instruments,
+    }
+
+
+def open_store(path: Path, options: MarketOptions | None = None) -> Market:
+    try:
+        manifest = json.loads((path / _MANIFEST).read_text(encoding="utf-8"))
+        if manifest["format_version"] > FORMAT_VERSION:
+            raise DataError(
+                f"The store {path} has format version {manifest['format_version']}, and this gym_exec reads up to "
+                f"{FORMAT_VERSION}. Upgrade gym_exec."
+            )
+        shape = (manifest["n_days"], len(manifest["bar_starts"]))
+        columns = {
+            name: _map(
+                path / Path(entry["file"]).name, {"<f4": np.dtype("<f4"), "<f8": np.dtype("<f8")}[entry["dtype"]], shape
+            )
+            for name, entry in manifest["columns"].items()
+        }
+        market = Market(
+            tuple(manifest["instruments"]),
+            np.array(manifest["bar_starts"], dtype=np.int64),
+            int(manifest["bar_seconds"]),
+            _map(path / _DAYS, DAY, shape[:1]),
+            {name: columns[name] for name in ("close", "volume", "forecast", *columns)},
+            manifest["description"],
+            tuple(manifest["notes"]),
+            partial(open_store, path.absolute()),
+        )
+    except DataError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise DataError(f"The store {path} is damaged ({type(error).__name__}: {error}). {_REBUILD}") from error
+    _check_days(market, path)
+    for name in ("calendar", "hours"):
+        if getattr(options, name, None) not in (None, manifest.get(name)):
+            raise ArgumentError(
+                f"The store {path} was built with {name}={manifest.get(name)!r}, so {name}={getattr(options, name)!r} "
+                "cannot apply. Leave the argument out, or build the store again with it."
+            )
+    return market
+
+
+def _map(file: Path, dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    found, expected = file.stat().st_size, int(np.prod(shape)) * dtype.itemsize
+    if found != expected:
+        raise DataError(f"{file} has {found:,} bytes instead of {expected:,}: it is cut off or damaged. {_REBUILD}")
+    return np.asarray(np.memmap(file, dtype, "r", shape=shape))
+
+
+def _check_days(market: Market, path: Path) -> None:
+    """The kernel indexes by these without bounds checks."""
+    days = market.days
+    is_valid = (days["open_bar"] >= 0) & (days["open_bar"] < days["close_bar"]) & (days["close_bar"] <= market.n_bars)
+    if not (is_valid & (days["instrument"] >= 0) & (days["instrument"] < len(market.instruments))).all():
+        raise DataError(f"{path / _DAYS} is damaged: a day lies outside the grid. {_REBUILD}")

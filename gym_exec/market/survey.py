@@ -1,0 +1,62 @@
+"""A first look at the rows: how long a bar is, and at which times of day there is trading."""
+
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gym_exec.errors import DataError
+
+DAY_SECONDS = 86400
+_ENOUGH_DAYS = 500  # instrument-days sampled from each batch of rows
+
+
+class Survey:
+    """Statistics by second of the day, gathered over batches of rows that are sorted by instrument and time."""
+
+    def __init__(self) -> None:
+        self.presence = np.zeros(DAY_SECONDS)  # instrument-days with a row stamped then
+        self.activity = np.zeros(DAY_SECONDS)  # the same, but a row far below its day's busy bars counts for less
+        self.volume_share = np.zeros(DAY_SECONDS)
+        self.day_spans: Counter[tuple[int, int]] = Counter()  # first and last stamps of instrument-days
+        self.rows_by_date: Counter[int] = Counter()
+        self.has_volume = False
+        self._gaps: Counter[int] = Counter()
+
+    def add(self, instruments: NDArray[np.int64], seconds: NDArray[np.int64], volume: NDArray[np.float64]) -> None:
+        dates, clock = np.divmod(seconds, DAY_SECONDS)
+        same_instrument = np.diff(instruments) == 0
+        firsts = np.flatnonzero(np.append(True, ~same_instrument | (np.diff(dates) != 0)))
+        lengths = np.diff(firsts, append=len(seconds))
+        for date, length in zip(dates[firsts].tolist(), lengths.tolist(), strict=True):
+            self.rows_by_date[date] += length
+        self.day_spans.update(zip(clock[firsts].tolist(), clock[firsts + lengths - 1].tolist(), strict=True))
+        self._gaps.update(pd.Series(np.diff(seconds)[same_instrument]).value_counts().to_dict())  # type: ignore[arg-type]
+        self.has_volume |= bool((volume > 0).any())
+
+        stride = -(-len(firsts) // _ENOUGH_DAYS)
+        for first, length in zip(firsts[::stride], lengths[::stride], strict=True):
+            stamps, volumes = clock[first : first + length], volume[first : first + length]
+            self.presence[stamps] += stride
+            traded = np.sort(volumes[volumes > 0])
+            if len(traded):
+                self.activity[stamps] += stride * np.minimum(volumes / traded[len(traded) * 3 // 4], 1)
+                self.volume_share[stamps] += stride * volumes / traded.sum()
+
+    def bar_seconds(self, name: str) -> int:
+        """The shortest gap between stamps that is common."""
+        total = self._gaps.total()
+        common = [gap for gap, count in self._gaps.items() if count >= 0.02 * total]
+        if not total or min(common or self._gaps) >= DAY_SECONDS / 2:
+            raise DataError(
+                f"{name} holds at most one bar a day. An order is worked within a day, so it needs intraday bars, "
+                "such as one a minute."
+            )
+        # Stamps in the same second are ticks, unless they are the hour that repeats when clocks go back.
+        if not common or min(common) <= 0:
+            raise DataError(
+                f"{name}: the stamps are not evenly spaced, or are under a second apart. If the rows are trades, "
+                "resample them to bars first."
+            )
+        return min(common)
