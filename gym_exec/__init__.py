@@ -8,16 +8,19 @@ from gym_exec._lazy import lazy_exports
 from gym_exec.errors import GymExecError
 
 if TYPE_CHECKING:
+    from gym_exec.snapshots.runtime import load_snapshot
     from gym_exec.vec.factory import make_sb3_env
 
 __version__ = "0.1.0"
 __all__ = [
     "GymExecError",
+    "load_snapshot",
     "make_sb3_env",
 ]
 __getattr__ = lazy_exports(
     __name__,
     {
+        "load_snapshot": ".snapshots.runtime",
         "make_sb3_env": ".vec.factory",
     },
 )

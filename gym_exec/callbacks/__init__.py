@@ -5,14 +5,22 @@ from typing import TYPE_CHECKING
 from gym_exec._lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from gym_exec.callbacks.checkpoint import Checkpointed, resume
     from gym_exec.callbacks.fault import FaultCallback
+    from gym_exec.callbacks.snapshot import SnapshotCallback
 
 __all__ = [
+    "Checkpointed",
     "FaultCallback",
+    "SnapshotCallback",
+    "resume",
 ]
 __getattr__ = lazy_exports(
     __name__,
     {
+        "Checkpointed": ".checkpoint",
         "FaultCallback": ".fault",
+        "SnapshotCallback": ".snapshot",
+        "resume": ".checkpoint",
     },
 )

@@ -1,0 +1,189 @@
+"""Everything that training needs to go on after a crash, and the way back from it."""
+
+import os
+import pickle
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+import cloudpickle
+import gymnasium
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EventCallback
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeImage
+
+from gym_exec.callbacks.replay_state import replay_state, restore_replay_state
+from gym_exec.errors import ArgumentError
+from gym_exec.snapshots.convert import load_normalizer
+from gym_exec.snapshots.describe_env import env_layers
+from gym_exec.snapshots.errors import NotFoundError, SnapshotError, SnapshotWarning
+from gym_exec.snapshots.series import Series
+from gym_exec.snapshots.store import CHECKPOINT, Content, Json
+
+_MODEL, _STATE, _REPLAY = "model.zip", "state.pkl", "replay_buffer.pkl"
+
+
+@runtime_checkable
+class Checkpointed(Protocol):
+    """A callback or VecEnv wrapper with state of its own. Having these two methods is enough to take part."""
+
+    def checkpoint_state(self) -> Any:
+        """Anything that can be pickled."""
+
+    def restore_checkpoint_state(self, state: Any) -> None:
+        """Take back what ``checkpoint_state`` gave. ``resume`` calls this, so it comes before training starts."""
+
+
+def checkpoint_series(folder: Path) -> Series:
+    return Series(folder / "checkpoints", CHECKPOINT)
+
+
+def _each_callback(callback: object) -> Iterator[object]:
+    yield callback
+    if isinstance(callback, CallbackList | list | tuple):
+        for child in callback.callbacks if isinstance(callback, CallbackList) else callback:
+            yield from _each_callback(child)
+    elif isinstance(callback, EventCallback):
+        yield from _each_callback(callback.callback)
+        yield from _each_callback(getattr(callback, "callback_on_new_best", None))
+
+
+def _stateful_parts(env: VecEnv | None, callback: object) -> dict[str, Any]:
+    """By class name, numbered from the second of a class on."""
+    parts: dict[str, Any] = {}
+    seen: Counter[str] = Counter()
+    for part in [*env_layers(env), *_each_callback(callback)]:
+        # Asked of the class, because a VecEnv wrapper also answers for all that it wraps.
+        if issubclass(type(part), Checkpointed):
+            name = type(part).__name__
+            seen[name] += 1
+            parts[name if seen[name] == 1 else f"{name} {seen[name]}"] = part
+    return parts
+
+
+def _normalizers(env: VecEnv | None) -> dict[str, VecNormalize]:
+    """By file name, outermost first."""
+    found = [layer for layer in env_layers(env) if isinstance(layer, VecNormalize)]
+    return {f"vecnormalize{f'-{i + 1}' if i else ''}.pkl": layer for i, layer in enumerate(found)}
+
+
+def checkpoint_contents(model: BaseAlgorithm, callback: object) -> tuple[Json, dict[str, Content]]:
+    """The manifest's own fields and the files. ``callback`` is all that was passed to ``learn``."""
+    env = model.get_env()
+    parts = {name: part.checkpoint_state() for name, part in _stateful_parts(env, callback).items()}
+    files: dict[str, Content] = {
+        _MODEL: lambda handle: model.save(handle),  # type: ignore[arg-type]
+        _STATE: partial(cloudpickle.dump, {"algorithm": type(model), "parts": parts}),
+    }
+    normalizers = _normalizers(env)
+    files |= {name: partial(cloudpickle.dump, normalizer) for name, normalizer in normalizers.items()}
+    if (buffer := getattr(model, "replay_buffer", None)) is not None:
+        files[_REPLAY] = partial(cloudpickle.dump, replay_state(buffer))
+    fields = {
+        "n_envs": int(model.n_envs),
+        "wrappers": [type(layer).__name__ for layer in env_layers(env)[:-1] if type(layer) is not VecTransposeImage],
+        "normalizers": list(normalizers),
+    }
+    return fields, files
+
+
+def resume(
+    folder: str | os.PathLike[str],
+    env: VecEnv | gymnasium.Env[Any, Any],
+    *,
+    callback: BaseCallback | Sequence[BaseCallback] | None = None,
+    best: bool = False,
+    device: str = "auto",
+) -> BaseAlgorithm:
+    """The model of the newest checkpoint in ``folder``, ready to go on learning in ``env``.
+
+    Go on with ``model.learn(total - model.num_timesteps, callback, reset_num_timesteps=False)``: schedules then
+    continue where they were. A checkpoint holds pickles, so resume only from folders that you trust.
+
+    Args:
+        folder: The folder of a ``SnapshotCallback`` with ``checkpoint=True``, or one checkpoint in it.
+        env: A fresh env, wrapped as before. A ``VecNormalize`` gets its statistics back; if it was the outermost
+            wrapper and is left out, it is put back.
+        callback: The callbacks that will go to ``learn``. Those that are ``Checkpointed`` get their state back.
+        best: Take the checkpoint with the highest score, of those that were kept.
+        device: Where the model goes.
+
+    Raises:
+        FileNotFoundError: There is no checkpoint yet. This is also a ``SnapshotError``.
+    """
+    path, manifest = _find_sound(Path(folder).expanduser(), best)
+    if not isinstance(env, VecEnv):
+        env = BaseAlgorithm._wrap_env(env).unwrapped  # with a Monitor, as the algorithm would add
+    if _REPLAY in manifest["files"] and env.num_envs != manifest["n_envs"]:
+        raise ArgumentError(f"The replay buffer in {path} needs {manifest['n_envs']} envs, not {env.num_envs}.")
+    try:
+        state = _unpickle(path / _STATE)
+        env = _restore_normalizers(path, manifest, env)
+        model: BaseAlgorithm = state["algorithm"].load(path / _MODEL, env=env, device=device)
+    except (ImportError, AttributeError) as error:
+        raise SnapshotError(f"The checkpoint {path} needs code that cannot be found: {error}.") from error
+    except (ValueError, AssertionError) as error:  # how Stable-Baselines3 reports other spaces
+        raise ArgumentError(f"The checkpoint {path} does not fit this env. {error}") from error
+    if _REPLAY in manifest["files"]:
+        restore_replay_state(model.replay_buffer, _unpickle(path / _REPLAY))  # type: ignore[attr-defined]
+    if model.seed is not None:
+        # Loading seeds everything as at the start, which would play the run's first episodes again.
+        model.set_random_seed(int(np.random.default_rng([model.seed, model.num_timesteps]).integers(2**31)))
+    parts = _stateful_parts(model.get_env(), callback)
+    for name, saved in state["parts"].items():
+        if name in parts:
+            parts[name].restore_checkpoint_state(saved)
+        else:
+            message = f"The checkpoint {path} has state for {name}, which is neither in `env` nor in `callback`."
+            warnings.warn(message, SnapshotWarning, stacklevel=2)
+    return model
+
+
+def _unpickle(path: Path) -> Any:
+    with path.open("rb") as handle:
+        return pickle.load(handle)
+
+
+def _find_sound(folder: Path, best: bool) -> tuple[Path, Json]:
+    """The checkpoint asked for or, if the newest is damaged, the one before it."""
+    series = checkpoint_series(folder)
+    if (folder / CHECKPOINT.manifest_name).is_file():
+        candidates = [folder]
+    elif not (candidates := series.entries()):
+        raise NotFoundError(f"There is no checkpoint in {folder}. SnapshotCallback writes them with checkpoint=True.")
+    elif best:
+        candidates = [series.find(best=True)]
+    while True:
+        path = candidates.pop()
+        try:
+            manifest = CHECKPOINT.read_manifest(path)
+            CHECKPOINT.check_files(path, manifest)
+        except SnapshotError as error:
+            if not candidates:
+                raise
+            warnings.warn(f"{error} Trying {candidates[-1].name}.", SnapshotWarning, stacklevel=3)
+        else:
+            return path, manifest
+
+
+def _restore_normalizers(path: Path, manifest: Json, env: VecEnv) -> VecEnv:
+    names, fresh = manifest["normalizers"], _normalizers(env)
+    if not fresh and len(names) == 1 and manifest["wrappers"][0] == "VecNormalize":
+        normalizer = load_normalizer(path / names[0])
+        normalizer.set_venv(env)
+        return normalizer
+    if list(fresh) != names:
+        raise ValueError(f"Its VecEnv wrappers were, outermost first: {', '.join(manifest['wrappers']) or 'none'}.")
+    for name, normalizer in fresh.items():
+        saved = load_normalizer(path / name)
+        if saved.norm_obs != normalizer.norm_obs:
+            raise ValueError(f"Its VecNormalize had norm_obs={saved.norm_obs}.")
+        normalizer.ret_rms = saved.ret_rms
+        if saved.norm_obs:
+            normalizer.obs_rms, normalizer.norm_obs_keys = saved.obs_rms, saved.norm_obs_keys
+            normalizer.clip_obs, normalizer.epsilon = saved.clip_obs, saved.epsilon
+    return env

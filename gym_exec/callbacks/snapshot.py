@@ -1,0 +1,197 @@
+"""Write snapshots and checkpoints while a model trains."""
+
+import io
+import math
+import numbers
+import os
+import secrets
+import tempfile
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+
+from gym_exec.callbacks.checkpoint import checkpoint_contents, checkpoint_series
+from gym_exec.errors import ArgumentError, GymExecError, MissingExtraError
+from gym_exec.snapshots.codec import checked_metadata
+from gym_exec.snapshots.errors import ExportError, SnapshotWarning, WriteError
+from gym_exec.snapshots.export import Exporter, check_finite, describe_model
+from gym_exec.snapshots.series import Series
+from gym_exec.snapshots.store import SNAPSHOT, Json
+
+# The newest, and one to fall back on. Replay buffers make them too large to keep as many as snapshots.
+_CHECKPOINTS_KEPT = 2
+# Set on the model, whose attributes are saved with it, so that a resumed run knows its own earlier files.
+_RUN_ATTRIBUTE = "_gym_exec_run"
+
+
+def _count(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 1 <= float(value) < math.inf or value % 1:
+        raise ArgumentError(f"{name} must be a whole number, 1 or more; got {value!r}.")
+    return int(float(value))
+
+
+class SnapshotCallback(BaseCallback):
+    """Write a snapshot every ``every_steps`` timesteps, and one more when training ends.
+
+    A reader sees a whole snapshot or the one before it. A write that fails is reported by a ``SnapshotWarning``,
+    and training goes on.
+
+    Args:
+        folder: Where the snapshots go.
+        every_steps: Timesteps between snapshots, summed over all envs.
+        keep: How many of the newest snapshots stay. The best one stays too.
+        score: Gives the model's score at each snapshot; the highest is the best, and ``None`` is no score. The
+            default is the mean reward of the last training episodes.
+        onnx: Also write ``policy.onnx``. A custom or convolutional network gets one in any case.
+        checkpoint: Also write what ``gym_exec.callbacks.resume`` needs, under ``folder/checkpoints``.
+        metadata: Any JSON values, given back as ``Snapshot.metadata``.
+        on_unexportable: For a policy that cannot be exported, ``"raise"`` refuses when training starts, and
+            ``"warn"`` warns once and writes checkpoints only.
+
+    Attributes:
+        failed_writes: How many snapshots and checkpoints could not be written.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        every_steps: int,
+        keep: int = 5,
+        score: Callable[[BaseAlgorithm], float | None] | None = None,
+        onnx: bool = False,
+        checkpoint: bool = False,
+        metadata: Mapping[str, Any] | None = None,
+        on_unexportable: Literal["raise", "warn"] = "raise",
+    ) -> None:
+        super().__init__()
+        if score is not None and not callable(score):
+            raise ArgumentError(f"score must be a function of the model; got {score!r}.")
+        if on_unexportable not in ("raise", "warn"):
+            raise ArgumentError(f"on_unexportable must be 'raise' or 'warn'; got {on_unexportable!r}.")
+        if on_unexportable == "warn" and not checkpoint:
+            raise ArgumentError("on_unexportable='warn' needs checkpoint=True, or else nothing might be saved.")
+        self.failed_writes = 0
+        self._every_steps, self._keep = _count("every_steps", every_steps), _count("keep", keep)
+        self._score, self._onnx, self._on_unexportable = score, onnx, on_unexportable
+        self._metadata = checked_metadata(metadata)
+        self._snapshots = Series(Path(folder).expanduser().absolute(), SNAPSHOT)
+        self._checkpoints = checkpoint_series(self._snapshots.folder) if checkpoint else None
+        self._exporter: Exporter | None = None
+        self._warned = False
+
+    def _on_training_start(self) -> None:
+        self._exporter = self._make_exporter()
+        self._prepare(self._snapshots)
+        if self._checkpoints is not None:
+            self._prepare(self._checkpoints)
+            try:
+                self.model.save(io.BytesIO())
+            except Exception as error:  # pickling can raise anything
+                raise ExportError(f"No checkpoint can be written, since model.save() fails: {error}") from error
+        self._run = vars(self.model).setdefault(_RUN_ATTRIBUTE, secrets.token_hex(8))
+        self._schedule_next()
+        self._running_rewards = np.zeros(self.training_env.num_envs)
+        self._episode_rewards: deque[float] = deque(maxlen=self.model._stats_window_size)
+
+    def _make_exporter(self) -> Exporter | None:
+        try:
+            return Exporter(self.model, self.training_env, onnx=self._onnx, metadata=self._metadata)
+        except (ExportError, MissingExtraError) as error:
+            if self._on_unexportable == "raise":
+                raise
+            if not self._warned:
+                self._warned = True
+                warnings.warn(f"Writing checkpoints but no snapshots. {error}", SnapshotWarning, stacklevel=2)
+            return None
+
+    @staticmethod
+    def _prepare(series: Series) -> None:
+        try:
+            series.folder.mkdir(parents=True, exist_ok=True)
+            series.sweep()
+            tempfile.TemporaryFile(dir=series.folder).close()
+        except OSError as error:
+            raise WriteError(f"Cannot write to the folder {series.folder}: {error.strerror}.") from error
+
+    def _schedule_next(self) -> None:
+        self._next_timestep = (self.model.num_timesteps // self._every_steps + 1) * self._every_steps
+
+    def _on_step(self) -> bool:
+        if self._score is None and not self.model.ep_info_buffer:
+            self._count_rewards()
+        if self.num_timesteps >= self._next_timestep:
+            self._schedule_next()
+            self._save()
+        return True
+
+    def _on_training_end(self) -> None:
+        self._save()
+
+    def _count_rewards(self) -> None:
+        """Stand in for a Monitor: a VecEnv gets none unless the user adds it."""
+        if "rewards" not in self.locals or "dones" not in self.locals:
+            return
+        normalizer = self.model.get_vec_normalize_env()
+        self._running_rewards += self.locals["rewards"] if normalizer is None else normalizer.get_original_reward()
+        ended = np.flatnonzero(self.locals["dones"])
+        self._episode_rewards.extend(self._running_rewards[ended])
+        self._running_rewards[ended] = 0
+
+    def _current_score(self) -> float | None:
+        if self._score is None:
+            rewards = [episode["r"] for episode in self.model.ep_info_buffer or ()] or self._episode_rewards
+            score = float(np.mean(rewards)) if rewards else None
+        else:
+            score = self._score(self.model)
+        try:
+            return float(score) if score is not None and math.isfinite(score) else None
+        except TypeError as error:
+            raise ArgumentError(f"The score function must return one number or None; got {score!r}.") from error
+
+    def _save(self) -> None:
+        labels: Json = {"run": self._run, "score": None}
+        try:
+            labels["score"] = self._current_score()
+        finally:  # a fault in the user's score function ends training, but not before the work is saved
+            self._write(labels)
+
+    def _write(self, labels: Json) -> None:
+        # The checkpoint goes first, so that a run never resumes from before a snapshot that it has published.
+        if self._checkpoints is not None:
+            with self._reporting("checkpoint"):
+                check_finite(self.model, self.training_env)
+                fields, files = checkpoint_contents(self.model, self.locals.get("callback"))
+                self._checkpoints.append(describe_model(self.model) | fields | labels, files)
+                self._prune(self._checkpoints, _CHECKPOINTS_KEPT, keep_best=self._exporter is None)
+        if self._exporter is not None:
+            with self._reporting("snapshot"):
+                fields, exported = self._exporter.contents()
+                self._snapshots.append(fields | labels, exported)
+                self._prune(self._snapshots, self._keep, keep_best=True)
+        self.logger.record("snapshots/failed_writes", self.failed_writes)
+        if labels["score"] is not None:
+            self.logger.record("snapshots/score", labels["score"])
+
+    def _prune(self, series: Series, keep: int, *, keep_best: bool) -> None:
+        try:
+            series.prune(self._run, keep=keep, keep_best=keep_best)
+        except OSError as error:
+            warnings.warn(f"Cannot delete an old {series.format.noun}: {error}", SnapshotWarning, stacklevel=2)
+
+    @contextmanager
+    def _reporting(self, noun: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # whatever stopped this write, the next may work, and the model is still sound
+            self.failed_writes += 1
+            reason = error if isinstance(error, GymExecError) else f"{type(error).__name__}: {error}."
+            message = f"No {noun} at timestep {self.model.num_timesteps}. {reason} Earlier ones are intact."
+            warnings.warn(message, SnapshotWarning, stacklevel=2)

@@ -1,0 +1,30 @@
+"""Trained policies as checksummed files, and a runtime for them that needs neither torch nor the trainer."""
+
+from typing import TYPE_CHECKING
+
+from gym_exec._lazy import lazy_exports
+from gym_exec.snapshots.errors import ExportError, SnapshotError, SnapshotWarning
+
+if TYPE_CHECKING:
+    from gym_exec.snapshots.export import write_snapshot
+    from gym_exec.snapshots.follow import SnapshotFollower
+    from gym_exec.snapshots.runtime import Snapshot, load_snapshot
+
+__all__ = [
+    "ExportError",
+    "Snapshot",
+    "SnapshotError",
+    "SnapshotFollower",
+    "SnapshotWarning",
+    "load_snapshot",
+    "write_snapshot",
+]
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "Snapshot": ".runtime",
+        "SnapshotFollower": ".follow",
+        "load_snapshot": ".runtime",
+        "write_snapshot": ".export",
+    },
+)

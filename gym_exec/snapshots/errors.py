@@ -1,0 +1,23 @@
+"""What can go wrong with a snapshot or a checkpoint."""
+
+from gym_exec.errors import DataError, GymExecError
+
+
+class SnapshotError(DataError):
+    """A snapshot or checkpoint is damaged, altered or from a newer release."""
+
+
+class NotFoundError(SnapshotError, FileNotFoundError):
+    """There is no snapshot or checkpoint at the path."""
+
+
+class WriteError(GymExecError, OSError):
+    """A snapshot or checkpoint could not be stored."""
+
+
+class ExportError(GymExecError, ValueError):
+    """A policy cannot be turned into a snapshot that acts as it does."""
+
+
+class SnapshotWarning(UserWarning):
+    """Something was skipped, and training or prediction goes on."""

@@ -1,0 +1,185 @@
+"""Turn a Stable-Baselines3 model into a snapshot."""
+
+import os
+import platform
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+import safetensors.numpy
+import sb3_contrib
+import stable_baselines3
+import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+
+import gym_exec
+from gym_exec.errors import ArgumentError, GymExecError, MissingExtraError
+from gym_exec.snapshots.actor import find_actor
+from gym_exec.snapshots.arguments import Input
+from gym_exec.snapshots.codec import Array, checked_metadata, decode_space, split_tensors
+from gym_exec.snapshots.describe_env import describe_spec, env_attribute, env_layers
+from gym_exec.snapshots.describe_policy import NeedsOnnxError, describe_interface, describe_network
+from gym_exec.snapshots.engines import NumpyEngine, OnnxEngine
+from gym_exec.snapshots.errors import ExportError, SnapshotWarning
+from gym_exec.snapshots.onnx_export import export_onnx
+from gym_exec.snapshots.store import ONNX_FILE, SNAPSHOT, WEIGHTS_FILE, Json, is_plain_name
+from gym_exec.snapshots.verify import probe_observations, verify
+
+_RESERVED_NAMES = (SNAPSHOT.manifest_name, WEIGHTS_FILE, ONNX_FILE)
+
+
+def describe_model(model: BaseAlgorithm) -> Json:
+    """The fields that snapshots and checkpoints share."""
+    libraries = (gym_exec, stable_baselines3, sb3_contrib, gymnasium, torch, np)
+    versions = {"python": platform.python_version()} | {lib.__name__: str(lib.__version__) for lib in libraries}
+    return {"algorithm": type(model).__name__, "timestep": int(model.num_timesteps), "versions": versions}
+
+
+def check_finite(model: BaseAlgorithm, env: VecEnv | None) -> None:
+    """Refuse a model that has diverged, so that it never takes the place of a sound one."""
+    for layer in env_layers(env):
+        if isinstance(layer, VecNormalize) and layer.norm_obs:
+            moments = layer.obs_rms.values() if isinstance(layer.obs_rms, dict) else [layer.obs_rms]
+            if not all(np.isfinite(item.mean).all() and np.isfinite(item.var).all() for item in moments):
+                raise ExportError("VecNormalize's statistics hold NaN or infinity: the env gave such an observation.")
+    for name, parameter in model.policy.named_parameters():
+        if not parameter.isfinite().all():
+            raise ExportError(f"The policy's {name} holds NaN or infinity: training has diverged.")
+
+
+def was_normalized(model: BaseAlgorithm) -> bool:
+    """Whether a loaded model shows that it was trained under ``VecNormalize``. Only on-policy ones can."""
+    return isinstance(model, OnPolicyAlgorithm) and model._last_original_obs is not None
+
+
+@contextmanager
+def _undisturbed(policy: torch.nn.Module) -> Iterator[None]:
+    """Evaluation mode; afterwards training goes on exactly as it would have."""
+    modes = [(module, module.training) for module in policy.modules()]
+    policy.eval()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+class Exporter:
+    """Makes the contents of snapshots of one model. Its constructor makes the first, so a refusal comes at once."""
+
+    def __init__(self, model: BaseAlgorithm, env: VecEnv | None, *, onnx: bool, metadata: Json) -> None:
+        self._model, self._env, self._onnx = model, env, onnx
+        for owner in (model, model.policy):
+            self._heed(getattr(owner, "export_refusal", None))
+        self._heed(env_attribute(env, "export_refusal"))
+        spec = describe_spec(env)
+        if spec and any(wrapper["name"] == "NormalizeObservation" for wrapper in spec["wrappers"]):
+            warnings.warn(
+                "Snapshots do not hold the statistics of Gymnasium's NormalizeObservation, so they need observations "
+                "that it has already normalised. Use VecNormalize to have the statistics inside.",
+                SnapshotWarning,
+                stacklevel=3,
+            )
+        self._fields = {"score": None, "run": None, "env_spec": spec, "metadata": metadata}
+        self._verified = False
+        self.first = self.contents()
+
+    @staticmethod
+    def _heed(refusal: object) -> None:
+        if refusal:
+            raise ExportError(f"This policy must not be exported: {str(refusal).rstrip('.')}.")
+
+    def contents(self) -> tuple[Json, dict[str, bytes]]:
+        """The manifest's fields and the files, for the model as it is now."""
+        check_finite(self._model, self._env)
+        with _undisturbed(self._model.policy):
+            own_files = self._own_files()
+            try:
+                policy, files = self._export_policy(optional=bool(own_files))
+            except GymExecError:
+                raise
+            except Exception as error:  # from the user's modules or from onnxruntime
+                raise ExportError(f"The policy cannot be exported ({type(error).__name__}: {error}).") from error
+        return {**describe_model(self._model), **self._fields, "policy": policy}, files | own_files
+
+    def _own_files(self) -> dict[str, bytes]:
+        files = dict(self._model.snapshot_files()) if hasattr(self._model, "snapshot_files") else {}
+        for name, content in files.items():
+            if not is_plain_name(name) or name.lower() in _RESERVED_NAMES or not isinstance(content, bytes):
+                raise ExportError(
+                    f"snapshot_files() gave {name!r} as {type(content).__name__}. It must map plain file names to "
+                    f"bytes, and leave {', '.join(_RESERVED_NAMES)} alone."
+                )
+        return files
+
+    def _export_policy(self, *, optional: bool) -> tuple[Json | None, dict[str, bytes]]:
+        model, actor = self._model, find_actor(self._model)
+        try:
+            network, obstacle = describe_network(actor), None
+        except NeedsOnnxError as error:
+            if optional and not self._onnx:
+                return None, {}
+            network, obstacle = None, str(error)
+        described = {**describe_interface(model, self._env), "network": network}
+        space = decode_space(described["observation_space"])
+        inputs = [Input(item, space) for item in described["inputs"]]
+        if network is not None and not self._verified:  # the layers stay the same; only their weights change
+            verify(NumpyEngine(described, inputs, model.action_space), model, described, inputs)
+            self._verified = True
+        tensors: dict[str, Array] = {}
+        policy = split_tensors(described, "policy", tensors)
+        files = {WEIGHTS_FILE: safetensors.numpy.save(tensors)}
+        if self._onnx or network is None:
+            try:
+                # Traced at one batch size and verified at another, which catches a size that was baked in.
+                files[ONNX_FILE] = export_onnx(model.policy, actor, described, probe_observations(described, inputs, 3))
+                verify(OnnxEngine(described, inputs, files[ONNX_FILE]), model, described, inputs)
+            except (ExportError, MissingExtraError) as error:
+                if obstacle is None:
+                    raise
+                raise type(error)(f"The policy has {obstacle}, so it must go through ONNX. {error}") from error
+        return policy, files
+
+
+def write_snapshot(
+    model: BaseAlgorithm,
+    path: str | os.PathLike[str],
+    *,
+    env: VecEnv | None = None,
+    onnx: bool = False,
+    metadata: Mapping[str, Any] | None = None,
+) -> Path:
+    """Write one snapshot of ``model`` as the new folder ``path``, and return that path.
+
+    Args:
+        model: A Stable-Baselines3 or sb3-contrib model.
+        path: A folder that does not exist yet, or is empty.
+        env: The wrapped VecEnv that the model acts in, if it is not ``model.get_env()``.
+        onnx: Also write ``policy.onnx``. A custom or convolutional network gets one in any case.
+        metadata: Any JSON values, given back as ``Snapshot.metadata``.
+
+    Raises:
+        ExportError: No snapshot would act as the model does.
+    """
+    target = Path(path).expanduser()
+    if not isinstance(model, BaseAlgorithm):
+        raise ArgumentError(f"model must be a Stable-Baselines3 model, not a {type(model).__name__}.")
+    if target.exists() and (target.is_file() or any(target.iterdir())):
+        raise ArgumentError(f"{target} already exists, and a snapshot never overwrites. Choose another path.")
+    env = model.get_env() if env is None else model._wrap_env(env, monitor_wrapper=False)
+    if env is None and was_normalized(model):
+        raise ExportError(
+            "The model was trained under VecNormalize, whose statistics are not in its zip file. Pass "
+            "env=VecNormalize.load(path, venv)."
+        )
+    if env is not None and env.observation_space != model.observation_space:
+        raise ArgumentError(f"env gives {env.observation_space}, but the model takes {model.observation_space}.")
+    SNAPSHOT.write(target.absolute(), *Exporter(model, env, onnx=onnx, metadata=checked_metadata(metadata)).first)
+    return target

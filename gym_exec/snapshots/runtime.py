@@ -1,0 +1,171 @@
+"""Load a snapshot and ask it for actions."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from gymnasium import spaces
+
+from gym_exec.errors import ArgumentError
+from gym_exec.snapshots.arguments import FALSE, Input, MaskReader, StateSlots, read_observation
+from gym_exec.snapshots.codec import Array, decode_space, join_tensors
+from gym_exec.snapshots.engines import NumpyEngine, OnnxEngine
+from gym_exec.snapshots.errors import NotFoundError, SnapshotError
+from gym_exec.snapshots.series import Series
+from gym_exec.snapshots.store import ONNX_FILE, SNAPSHOT, WEIGHTS_FILE, Json
+
+State = tuple[Array, ...] | None
+
+_PRUNING_RETRIES = 100
+
+
+class Snapshot:
+    """A trained policy, with the normalisation, frame stacking and action bounds that it was trained with.
+
+    Made by ``load_snapshot``. It is wholly in memory, so its folder may be deleted afterwards.
+
+    Attributes:
+        path: The snapshot's folder.
+        algorithm: The name of the algorithm's class, such as ``"PPO"``.
+        timestep: How many env steps the policy had been trained for.
+        score: What the best snapshot is chosen by, or ``None``.
+        observation_space: The space of raw observations.
+        action_space: The env's action space.
+        takes_masks: Whether ``predict`` accepts ``action_masks``.
+        env_spec: The env's ``id``, ``kwargs`` and wrappers as a dict, or ``None`` if it had no spec.
+        metadata: The dict that was given when the snapshot was written.
+        versions: The version of each library that trained it.
+    """
+
+    def __init__(self, path: Path, manifest: Json, files: Mapping[str, bytes], seed: int | None = None) -> None:
+        if manifest["policy"] is None:
+            raise SnapshotError(
+                f"The snapshot {path} holds only files for another runtime ({', '.join(manifest['files'])}), and no "
+                "policy that gym_exec can run."
+            )
+        tensors = safetensors.numpy.load(files[WEIGHTS_FILE])
+        policy = join_tensors(manifest["policy"], tensors)
+        self.path = path
+        self.algorithm: str = manifest["algorithm"]
+        self.timestep: int = manifest["timestep"]
+        self.score: float | None = manifest["score"]
+        self.observation_space: spaces.Space[Any] = decode_space(policy["observation_space"])
+        self.action_space: spaces.Space[Any] = decode_space(policy["action_space"])
+        self.takes_masks = bool(policy["mask_sizes"])
+        self.env_spec: Json | None = manifest["env_spec"]
+        self.metadata: Json = manifest["metadata"]
+        self.versions: dict[str, str] = manifest["versions"]
+
+        self._source = (path, manifest, files, seed)
+        self._checksum = manifest.get("checksum")
+        self._rng = np.random.default_rng(seed)
+        self._inputs = [Input(described, self.observation_space) for described in policy["inputs"]]
+        self._state = StateSlots(policy["state"]) if policy["state"] else None
+        self._masks = MaskReader(policy["mask_sizes"]) if self.takes_masks else None
+        self._engine: NumpyEngine | OnnxEngine
+        if policy["network"] is None:
+            self._engine = OnnxEngine(policy, self._inputs, files[ONNX_FILE])
+        else:
+            self._engine = NumpyEngine(policy, self._inputs, self.action_space)
+        first = self._inputs[0]
+        self._direct = self._engine.direct if first.key is None and first.dtype.kind == "f" else None
+        self._shape, self._dtype = first.shape, first.dtype
+        #: Two snapshots with the same interface can stand in for each other in the middle of an episode.
+        self._interface = (
+            {item.key: item.shape for item in self._inputs},
+            self.action_space,
+            self.takes_masks,
+            policy["state"],
+        )
+
+    def predict(
+        self,
+        observation: Any,
+        state: State = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
+    ) -> tuple[Array, State]:
+        """The action for one raw observation or a batch of them, and the state to pass to the next call.
+
+        Args:
+            observation: As the env returns it, before ``VecNormalize`` and ``VecFrameStack``.
+            state: What the last call returned. Recurrent and frame-stacking policies need it; ``None`` starts afresh.
+            episode_start: For each env, whether this is an episode's first observation, which clears its state.
+            deterministic: Take the most likely action. ``False`` samples, and is Stable-Baselines3's default.
+            action_masks: For MaskablePPO, which actions are allowed.
+        """
+        if (  # The commonest call, one clean float array, goes straight through.
+            self._direct is not None
+            and deterministic
+            and action_masks is None
+            and type(observation) is np.ndarray
+            and observation.shape == self._shape
+            and observation.dtype == self._dtype
+            and FALSE not in np.isfinite(observation).tobytes()
+        ):
+            for step in self._direct:
+                observation = step(observation)
+            return observation, None
+
+        frames: dict[int, Array] = {}
+        arrays, count = read_observation(observation, self._inputs, frames)
+        adds_batch = count is None and (self._state is not None or self._engine.needs_batch)
+        masks = None
+        if action_masks is not None:
+            if self._masks is None:
+                raise ArgumentError(f"This {self.algorithm} policy was trained without action masks. Pass none.")
+            masks = self._masks.read(action_masks, count)
+        if adds_batch:
+            arrays = [x[None] for x in arrays]
+            masks = None if masks is None else masks[None]
+        memory = [] if self._state is None else self._state.read(state, episode_start, count or 1)
+        for slot, older in frames.items():
+            memory[slot] = older
+        action = self._engine(arrays, memory, masks, None if deterministic else self._rng)
+        return action[0, ...] if adds_batch else action, tuple(memory) or None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Snapshot, self._source  # compiled steps do not pickle, and worker processes need the policy
+
+    def __repr__(self) -> str:
+        return f"<Snapshot of {self.algorithm} at timestep {self.timestep}, from {self.path}>"
+
+
+def load_snapshot(path: str | os.PathLike[str], *, best: bool = False, seed: int | None = None) -> Snapshot:
+    """Load a snapshot, or the newest in a folder of them. Training may go on writing to that folder meanwhile.
+
+    Args:
+        path: A snapshot's folder, or a folder of snapshots.
+        best: From a folder of snapshots, take the one with the highest score instead of the newest.
+        seed: Seeds the sampling of ``predict(..., deterministic=False)``.
+
+    Raises:
+        SnapshotError: There is no snapshot, or it is cut off, altered or from a newer release.
+    """
+    folder = Path(path).expanduser()
+    if folder.name in (SNAPSHOT.manifest_name, WEIGHTS_FILE, ONNX_FILE):
+        folder = folder.parent
+    if folder.is_file():
+        raise SnapshotError(
+            f"{folder} is a file, but a snapshot is a folder. Convert a Stable-Baselines3 model with `gym-exec export`."
+        )
+    if any(os.path.lexists(folder / name) for name in (SNAPSHOT.manifest_name, WEIGHTS_FILE)):
+        return _load(folder, seed)
+    series = Series(folder, SNAPSHOT)
+    for _ in range(_PRUNING_RETRIES):
+        try:
+            return _load(series.find(best=best), seed)
+        except NotFoundError:
+            if not series.entries():
+                raise
+            # Otherwise the trainer pruned it while we read, so there is a newer one.
+    raise SnapshotError(f"The snapshots in {folder} vanish faster than they can be read. Raise the callback's `keep`.")
+
+
+def _load(path: Path, seed: int | None) -> Snapshot:
+    manifest = SNAPSHOT.read_manifest(path)
+    return Snapshot(path, manifest, SNAPSHOT.read_files(path, manifest), seed)
