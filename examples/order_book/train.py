@@ -1,6 +1,6 @@
 """Train PPO on the order book through the link, then compare it with TWAP on fresh seeds.
 
-    python examples/order_book/train.py
+python examples/order_book/train.py
 """
 
 import argparse

@@ -126,7 +126,8 @@ def _draw_actions(link: Link, memory: Segment, rng: np.random.Generator) -> None
             picks = [((1 + rng.random(flags.shape)) * flags).argmax(axis=1) for flags in islice(groups, low.size)]
             target[:] = low + np.stack(picks, axis=1).reshape(target.shape)
         elif low.dtype.kind == "f":
-            centre = np.clip(0.0, low.astype(float), high.astype(float))
+            low, high = low.astype(float), high.astype(float)
+            centre = np.clip(0.0, low, high)
             low, high = np.where(low < -1e30, centre - 1, low), np.where(high > 1e30, centre + 1, high)
             target[:] = rng.uniform(low, high, target.shape)
         else:

@@ -210,8 +210,10 @@ class Link:
         process = self._resources.process
         self.close(grace_s)
         message = f"{self._name} {what}"
-        if process and process.stderr_tail and process.stderr_tail not in message:
-            message += f"\nThe end of its stderr:\n{process.stderr_tail}"
+        tail = process.stderr_tail if process else ""
+        # A simulator that reports an error usually prints it too.
+        if tail and not (kind is SimulatorFailed and tail.endswith(what.splitlines()[-1].split(": ", 1)[-1])):
+            message += f"\nThe end of its stderr:\n{tail}"
         self._ended = (kind, message)
         raise kind(message) from None
 

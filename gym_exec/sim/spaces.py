@@ -97,7 +97,9 @@ class Structure:
 
     def copy_row(self, arrays: Sequence[Array], agent: int) -> Any:
         """One agent's value, sharing no memory with ``arrays``."""
-        return self.nest([array[agent].copy() if array.ndim > 1 else array[agent] for array in arrays])
+        if self.is_flat:
+            return _copy_leaf(self.fields[0], arrays[0], agent)
+        return _fill(self._tree, [_copy_leaf(f, array, agent) for f, array in zip(self.fields, arrays, strict=True)])
 
     def leaves(self, value: Any) -> list[Any]:
         """The inverse of ``nest``."""
@@ -112,6 +114,11 @@ class Structure:
                 leaf = leaf[key]
             found.append(leaf)
         return found
+
+
+def _copy_leaf(field: Field, array: Array, agent: int) -> Any:
+    """A Discrete value is a NumPy integer; any other is an array, even with no dimensions."""
+    return array[agent] if field.kind is Kind.DISCRETE else array[agent, ...].copy()
 
 
 def _has_item(sequence: Any, position: int) -> bool:

@@ -148,6 +148,7 @@ enum { GX__WAITING, GX__WORKING, GX__RESETTING };
 #ifdef _WIN32
 #define GX__NO_SOCKET INVALID_SOCKET
 #define GX__SEND_FLAGS 0
+#define GX__IF_ROOM 0
 static inline uint64_t gx__now_ns(void) {
     LARGE_INTEGER count, rate;
     QueryPerformanceCounter(&count);
@@ -189,6 +190,7 @@ static inline void gx__unmap(gx_sim *sim) {
 }
 #else
 #define GX__NO_SOCKET (-1)
+#define GX__IF_ROOM MSG_DONTWAIT
 #ifdef MSG_NOSIGNAL
 #define GX__SEND_FLAGS MSG_NOSIGNAL
 #else
@@ -371,7 +373,8 @@ static inline int gx_fail(gx_sim *sim, const char *message) {
 }
 
 static inline void gx_ping(gx_sim *sim) {
-    if (sim->gx__connected && !sim->error[0]) gx__send(sim, "P", 1);
+    /* If the stream is full, pings are waiting in it already. */
+    if (sim->gx__connected && !sim->error[0]) send(sim->gx__stream, "P", 1, GX__SEND_FLAGS | GX__IF_ROOM);
 }
 
 /* ---- The handshake ---- */

@@ -1,0 +1,43 @@
+"""Envs for the tests to serve."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from gym_exec.sim.protocol import DTYPES
+
+EVERY_SPACE = spaces.Dict(
+    [
+        *((f"z/{dtype}", spaces.Box(0, 1, (2, 3), dtype.type)) for dtype in DTYPES),
+        ("scalar", spaces.Box(-np.inf, np.inf, (), np.float64)),
+        ("wide", spaces.Box(np.array([-(2**62) - 1, 3]), np.array([2**62 + 1, 4]), dtype=np.int64)),
+        ("größe", spaces.Dict(b=spaces.Discrete(3, start=-1), a=spaces.MultiDiscrete([[2, 3]], start=[[5, -5]]))),
+        ("tuple", spaces.Tuple([spaces.MultiBinary(3), spaces.MultiBinary((2, 2)), spaces.Dict(x=spaces.Discrete(2))])),
+    ]
+)
+
+
+class Mirror(gym.Env):
+    """Observes its last action."""
+
+    observation_space = action_space = EVERY_SPACE
+
+    def __init__(self, fail_at=None, shape_at=None):
+        self._fail_at, self._shape_at = fail_at, shape_at
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._steps = 0
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        return self.observation_space.sample(), {"level": float((options or {}).get("level", 0))}
+
+    def step(self, action):
+        self._steps += 1
+        if self._steps == self._fail_at:
+            raise ZeroDivisionError("no volume today")
+        assert action in self.action_space
+        observation = {**action, "wide": 3} if self._steps == self._shape_at else action
+        return observation, self.np_random.normal(), self.np_random.random() < 0.1, False, {"steps": self._steps}
+
+
+gym.register("Mirror-v0", Mirror, max_episode_steps=12, disable_env_checker=True)

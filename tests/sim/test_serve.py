@@ -1,0 +1,115 @@
+import contextlib
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import AutoresetMode
+
+from gym_exec.errors import ArgumentError, UsageError
+from gym_exec.sim import Simulator, SimulatorFailed
+from gym_exec.sim.protocol import Role
+from gym_exec.sim.spaces import fields_of
+from tests.sim.support import ROOT, make, served
+
+MIRROR = "tests.sim.envs:Mirror-v0"
+
+
+def bits(value):
+    """What must be equal bit for bit. A Discrete value may be a Python or a NumPy integer."""
+    if isinstance(value, dict):
+        return {key: bits(part) for key, part in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(bits, value))
+    array = np.asarray(value)
+    return array.dtype, array.shape, array.tobytes()
+
+
+def numbers(info):
+    return {key: float(value) for key, value in info.items() if np.ndim(value) == 0}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1", "Blackjack-v1", "FrozenLake-v1", MIRROR])
+def test_a_served_env_is_bit_identical_to_the_same_env_in_process(env_id):
+    with gym.make(env_id) as local, make(served(env_id)) as remote:
+        assert (remote.observation_space, remote.action_space) == (local.observation_space, local.action_space)
+        local.action_space.seed(0)
+        arguments, episodes = {"seed": 7, "options": {"level": 2} if env_id == MIRROR else None}, 0
+        for _ in range(450):
+            if arguments is not None:
+                (expected, expected_info), (found, info) = local.reset(**arguments), remote.reset(**arguments)
+                assert (bits(found), info) == (bits(expected), numbers(expected_info))
+            action = local.action_space.sample()
+            expected, found = local.step(action), remote.step(action)
+            assert bits(found[0]) == bits(expected[0])
+            assert found[1:] == (*expected[1:4], numbers(expected[4]))
+            arguments = {} if found[2] or found[3] else None
+            episodes += arguments is not None
+        assert episodes >= 2
+
+
+@pytest.mark.parametrize("mode", list(AutoresetMode))
+def test_a_served_vector_env_is_bit_identical_to_gymnasiums(mode):
+    local = gym.make_vec("CartPole-v1", 4, "sync", {"autoreset_mode": mode}, max_episode_steps=15)
+    command = served("CartPole-v1", "--set", "max_episode_steps=15")
+    remote = gym.make_vec("ExternalSim-v0", 4, command=command, autoreset_mode=mode, n_simulators=2, cwd=ROOT)
+    with contextlib.closing(remote):
+        assert data_equivalence(local.reset(seed=3), remote.reset(seed=3), exact=True)
+        local.action_space.seed(0)
+        endings = np.zeros(2, int)
+        for _ in range(100):
+            actions = local.action_space.sample()
+            expected, found = local.step(actions), remote.step(actions)
+            assert data_equivalence(expected, found, exact=True)
+            endings += found[2].sum(), found[3].sum()
+            if mode == AutoresetMode.DISABLED and (ended := found[2] | found[3]).any():
+                with pytest.raises(UsageError, match="autoreset is disabled"):
+                    remote.step(actions)
+                expected, found = (env.reset(options={"reset_mask": ended}) for env in (local, remote))
+                assert data_equivalence(expected, found, exact=True)
+        assert endings.min() > 0
+
+
+def test_masks_in_info_cross():
+    taxi = next(name for name in gym.registry if name.startswith("Taxi"))
+    with gym.make(taxi) as local, make(served(taxi)) as remote:
+        expected = local.reset(seed=1)[1]["action_mask"]
+        remote.reset(seed=1)
+        assert not expected.all()
+        assert remote.unwrapped.action_masks().tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("fail_at=1", r"(?s)during a step.*envs\.py.*ZeroDivisionError: no volume today"),
+        ("shape_at=1", r"observation\['wide'\] has shape \(\); its space has \(2,\)"),
+    ],
+)
+def test_an_error_in_a_served_env_is_raised_in_the_trainer(setting, message):
+    with make(served(MIRROR, "--set", setting, "--info", "level"), quiet=True) as env:
+        assert env.reset(seed=0)[1] == {"level": 0.0}
+        with pytest.raises(SimulatorFailed, match=message) as caught:
+            env.step(env.action_space.sample())
+    assert "The end of its stderr" not in str(caught.value)
+
+
+def test_a_misspelt_id_gets_gymnasiums_suggestion():
+    with pytest.raises(SimulatorFailed, match="Did you mean: `CartPole`"):
+        make(served("CartPol-v1"), quiet=True)
+
+
+@pytest.mark.parametrize(
+    "space", [spaces.Text(5), spaces.Dict(), spaces.Dict({1: spaces.Discrete(2)}), spaces.Box(0, 1, (0,))]
+)
+def test_spaces_that_cannot_cross_are_named(space):
+    with pytest.raises(ArgumentError, match="cannot cross the link"):
+        fields_of(space, Role.OBSERVATION)
+
+
+def test_a_simulator_run_by_hand_says_what_it_needs(monkeypatch):
+    monkeypatch.delenv("GYM_EXEC_SIM", raising=False)
+    with pytest.raises(UsageError, match="GYM_EXEC_SIM is not set"):
+        Simulator()
