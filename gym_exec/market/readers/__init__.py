@@ -1,8 +1,27 @@
-"""Users' files in, clean rows out: bars, orders, fills, splits and Qlib's pickles."""
+"""Users' files in, clean rows out: bars, orders, fills, splits and Qlib's pickles.
 
-from gym_exec.market.readers.bars import BarSource
+``source`` opens any format as tables of raw cells, ``rows`` turns cells into values and deals with bad rows, and
+``bars``, ``orders``, ``fills`` and ``splits`` each say what their own kind of table must hold.
+"""
+
+from gym_exec.market.readers.bars import BarSource, read_bars
+from gym_exec.market.readers.fills import read_fills
 from gym_exec.market.readers.hints import ReadHints
 from gym_exec.market.readers.orders import parse_order, read_orders
+from gym_exec.market.readers.qlib import QlibFolders, qlib_folders, read_qlib_features
 from gym_exec.market.readers.report import ReadReport
+from gym_exec.market.readers.splits import read_splits
 
-__all__ = ["BarSource", "ReadHints", "ReadReport", "parse_order", "read_orders"]
+__all__ = [
+    "BarSource",
+    "QlibFolders",
+    "ReadHints",
+    "ReadReport",
+    "parse_order",
+    "qlib_folders",
+    "read_bars",
+    "read_fills",
+    "read_orders",
+    "read_qlib_features",
+    "read_splits",
+]

@@ -1,6 +1,6 @@
-"""Bars from files or a DataFrame, as validated chunks."""
+"""Bars from files or a DataFrame: as checked chunks of bounded size, or all at once."""
 
-import glob
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,54 +9,124 @@ import numpy as np
 import pandas as pd
 
 from gym_exec.errors import DataError
+from gym_exec.market.readers import duplicates, limits
+from gym_exec.market.readers.bar_rows import Arrays, BarReader
 from gym_exec.market.readers.hints import ReadHints
-from gym_exec.market.readers.report import ReadReport
+from gym_exec.market.readers.names import BARS, Vocabulary
+from gym_exec.market.readers.qlib import qlib_folders
+from gym_exec.market.readers.source import TableSource
+from gym_exec.market.readers.vendors import bar_files
+
+_VALUES = ("close", "volume", "open", "high", "low", "vwap", "bid", "ask")
 
 
-def load(path: Path) -> pd.DataFrame:
-    return pd.read_parquet(path) if path.suffix == ".parquet" else pd.read_csv(path, dtype={"instrument": str})
+def read_bars(path: Any, **hints: Any) -> pd.DataFrame:
+    """Read bars as they were downloaded or saved.
+
+    Args:
+        path: A file, a folder, a glob, a list of those, a Qlib data folder or a DataFrame.
+        **hints: Only for what the files leave open; an error names the one that it needs. They are ``dayfirst``,
+            ``decimal``, ``encoding``, ``columns``, ``instrument``, ``price_scale``, ``volume_unit``,
+            ``extra_columns``, ``on_bad_rows``, ``trust_pickles``, ``timezone`` and ``bar_label``.
+
+    Returns:
+        Every bar, sorted by ``instrument`` and ``datetime``, with ``close``, ``volume`` and, where known, ``open``,
+        ``high``, ``low``, ``vwap``, ``bid`` and ``ask``. Stamps are as written: naive ones stay naive, and those with
+        offsets or in epoch time are in UTC. ``attrs["dropped"]`` counts the rows left out, by reason, and
+        ``attrs["notes"]`` says what was assumed or converted.
+
+    Raises:
+        DataError: A file cannot be read, is ambiguous or has a bad row. The message names the file and the line.
+    """
+    source = BarSource(path, ReadHints.from_kwargs(**hints))
+    frame = source.sorted_unique(next(source.chunks(rows=None)))
+    if frame.empty:
+        raise source.no_bars_error()
+    frame = frame.drop(columns=["file", "line", "utc_offset_s"], errors="ignore")
+    names = frame["instrument"].cat
+    frame["instrument"] = names.categories.array.take(names.codes.to_numpy())
+    frame.attrs = {"dropped": dict(source.report.dropped), "notes": source.report.notes}
+    source.report.warn_of_bad_rows(source.name)
+    return frame
 
 
 class BarSource:
+    """A file, folder, glob, list of those, Qlib folder or DataFrame of bars."""
+
     def __init__(self, source: Any, hints: ReadHints) -> None:
-        self.hints, self.report = hints, ReadReport()
-        self._frame = source if isinstance(source, pd.DataFrame) else None
-        self.files: list[Path] = []
-        for item in [] if self._frame is not None else source if isinstance(source, list) else [source]:
-            found = sorted(Path(item).iterdir() if Path(item).is_dir() else map(Path, glob.glob(str(item))))  # noqa: PTH207
-            if not found:
-                raise DataError(f"{item}: no such file.")
-            self.files += found
-        self.bytes_read, self.bytes_total = 0, sum(path.stat().st_size for path in self.files)
+        if isinstance(source, str | os.PathLike) and (qlib := qlib_folders(source)) and qlib.backtest:
+            source = qlib.backtest
+        self._tables = TableSource(source, Vocabulary(BARS, hints), bar_files)
+        self.hints = hints
+        self.files: list[Path] = self._tables.files
+        self.name = self._tables.name
+        self.report = self._tables.report
+        self.bytes_total = self._tables.bytes_total
+
+    @property
+    def bytes_read(self) -> int:
+        return self._tables.bytes_read
 
     def where(self, file: int, line: int) -> str:
-        return f"{self.files[file]}, line {line}" if self.files else f"row {line}"
+        """A row's place, for an error, from its ``file`` and ``line``."""
+        return self._tables.where(file, line)
 
-    def chunks(self) -> Iterator[pd.DataFrame]:
-        if self._frame is not None:
-            yield self._clean(self._frame.reset_index(), 0, "bars")
-        for file, path in enumerate(self.files):
-            self.bytes_read += path.stat().st_size
-            yield self._clean(load(path), file, path.stem)
+    def chunks(self, rows: int | None = limits.CHUNK_ROWS) -> Iterator[pd.DataFrame]:
+        """Checked bars in the order of the files, about ``rows`` at a time. Each pass starts the report afresh.
 
-    def _clean(self, raw: pd.DataFrame, file: int, name: str) -> pd.DataFrame:
-        for column in ("datetime", "close", "volume"):
-            if column not in raw:
-                raise DataError(f"{name}: there is no {column} column.")
-        numbers = ["close", "volume", "open", "high", "low", "vwap", "bid", "ask", *self.hints.extra_columns]
-        out = raw[[column for column in dict.fromkeys(numbers) if column in raw]].astype("float64")
-        out.insert(0, "datetime", pd.to_datetime(raw["datetime"]).dt.as_unit("us"))
-        out.insert(0, "instrument", raw["instrument"].astype(str) if "instrument" in raw else name)
-        out["instrument"] = out["instrument"].astype("category")
-        out["file"], out["line"] = np.int32(file), np.arange(len(out)) + (2 if self.files else 0)
-        bad = ~((out["close"] > 0) & (out["volume"] >= 0))
-        if bad.any():
-            raise DataError(f"{self.where(file, out['line'][bad].iloc[0])}: bad close or volume.")
-        self.report.rows += len(out)
-        return out
+        All chunks have the same zone. A column that only some files have may be absent from a chunk.
+        """
+        reader = BarReader(self._tables)
+        pending: list[Arrays] = []
+        size = 0
+        for arrays in reader:
+            pending.append(arrays)
+            size += len(arrays["line"])
+            self.report.rows += len(arrays["line"])
+            if rows is not None and size >= rows:
+                yield self._frame(pending, reader)
+                pending, size = [], 0
+        if not self.report.rows:
+            raise self.no_bars_error()
+        if pending:
+            yield self._frame(pending, reader)
 
     def sorted_unique(self, frame: pd.DataFrame) -> pd.DataFrame:
-        frame = frame.astype({"instrument": "category"}).sort_values(["instrument", "datetime"], ignore_index=True)
-        if frame.duplicated(["instrument", "datetime"]).any():
-            raise DataError("Duplicate bars.")
-        return frame
+        """Rows of chunks by instrument and time, with exact repeats merged and conflicts refused or dropped."""
+        return duplicates.sorted_unique(frame, self._tables)
+
+    def no_bars_error(self) -> DataError:
+        dropped = "; ".join(f"{reason}: {count:,}" for reason, count in self.report.dropped.most_common())
+        return DataError(
+            f"There are no bars in {self.name}" + (f": every row was left out ({dropped})." if dropped else ".")
+        )
+
+    def _frame(self, parts: list[Arrays], reader: BarReader) -> pd.DataFrame:
+        sizes = [len(part["line"]) for part in parts]
+
+        def joined(column: str, absent: Any = np.nan) -> Any:
+            # Popping frees each column's parts as soon as they are joined.
+            pieces = [part.pop(column, None) for part in parts]
+            return np.concatenate([np.full(n, absent) if p is None else p for p, n in zip(pieces, sizes, strict=True)])
+
+        codes = joined("instrument")
+        present = sorted(np.flatnonzero(np.bincount(codes)).tolist(), key=reader.instruments.__getitem__)
+        ranks = np.zeros(len(reader.instruments), np.int32)
+        ranks[present] = np.arange(len(present))
+        stamps = pd.DatetimeIndex(joined("datetime").view("M8[us]"), copy=False)
+        columns = {
+            "instrument": pd.Categorical.from_codes(ranks[codes], pd.Index([reader.instruments[c] for c in present])),
+            "datetime": stamps.tz_localize("UTC").tz_convert(reader.zone) if reader.zone else stamps,
+        }
+        for column in (
+            *_VALUES,
+            *(f"extra {name}" for name in self.hints.extra_columns),
+            "utc_offset_s",
+            "file",
+            "line",
+        ):
+            if any(column in part for part in parts):
+                columns[column.removeprefix("extra ")] = joined(
+                    column, np.int32(0) if column == "utc_offset_s" else np.nan
+                )
+        return pd.DataFrame(columns, copy=False)

@@ -1,6 +1,7 @@
 """What a read understood, changed and left out."""
 
 import dataclasses
+import warnings
 from collections import Counter
 
 
@@ -12,16 +13,46 @@ class ReadReport:
     """Our name for each column to the file's."""
     vendor: str | None = None
     timezone: str | None = None
-    """The zone of the stamps, where a vendor's layout settles it."""
+    """The zone of the stamps, where a vendor's layout or the column's name settles it."""
     bar_label: str | None = None
     """``"start"`` or ``"end"``, where a vendor's layout settles it."""
     rows: int = 0
     """Rows handed out in chunks."""
     dropped: Counter[str] = dataclasses.field(default_factory=Counter)
-    """Rows left out, by reason."""
-    notes: list[str] = dataclasses.field(default_factory=list)
+    """Rows left out, by reason: the bad ones, and harmless ones such as exact repeats."""
+    bad: Counter[str] = dataclasses.field(default_factory=Counter)
+    """The part of ``dropped`` that would have stopped the read, but for ``on_bad_rows="drop"``."""
+    _notes: dict[str, tuple[int | None, str]] = dataclasses.field(default_factory=dict, repr=False)
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences on what was assumed, converted or passed over."""
+        return [
+            text if count is None else f"{text}: {count:,}{f' (first: {first})' if first else ''}."
+            for text, (count, first) in self._notes.items()
+        ]
 
     def note(self, sentence: str) -> None:
         """Add a sentence, once however many files give cause for it."""
-        if sentence not in self.notes:
-            self.notes.append(sentence)
+        self._notes[sentence] = None, ""
+
+    def tally(self, what: str, count: int = 1, first: str = "") -> None:
+        """Add to a note that counts something, and names its first case."""
+        if count:
+            before, first = self._notes.get(what, (0, first))
+            self._notes[what] = (before or 0) + int(count), first
+
+    def drop(self, reason: str, count: int, *, bad: bool = False) -> None:
+        if count:
+            self.dropped[reason] += int(count)
+            if bad:
+                self.bad[reason] += int(count)
+
+    def reset(self) -> None:
+        vars(self).update(vars(ReadReport()))
+
+    def warn_of_bad_rows(self, source: str) -> None:
+        """For callers that return a bare table, whose users would not otherwise see the counts."""
+        if self.bad:
+            counts = "; ".join(f"{reason}: {count:,}" for reason, count in self.bad.most_common())
+            warnings.warn(f"Dropped {self.bad.total():,} bad row(s) of {source} ({counts}).", stacklevel=3)
