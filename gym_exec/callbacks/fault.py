@@ -6,6 +6,7 @@ import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.her import HerReplayBuffer
 
 from gym_exec.errors import ArgumentError
@@ -17,8 +18,9 @@ class FaultCallback(BaseCallback):
     """Neutralise every step whose ``info["restarted"]`` is true, on any ``VecEnv``, and log the faults.
 
     Such a step is made up. Left in, its reward of 0 biases values, and where rewards are costs the agent learns to
-    crash. On-policy, the step gets an advantage of exactly 0. Off-policy, it is taken out of the replay buffer.
-    Its episode stays out of ``rollout/ep_rew_mean``, ``ep_len_mean`` and ``success_rate``.
+    crash. On-policy, the step gets an advantage of exactly 0, and the real steps' advantages are centred on 0.
+    Off-policy, it is taken out of the replay buffer. Its episode stays out of ``rollout/ep_rew_mean``, ``ep_len_mean``
+    and ``success_rate``.
 
     Attributes:
         cut_steps: The steps neutralised so far.
@@ -28,15 +30,20 @@ class FaultCallback(BaseCallback):
         super().__init__()
         self.cut_steps = 0
         self._eraser: _ReplayEraser | None = None
+        self._cut_in_rollout: list[list[int]] = []
 
     def _on_training_start(self) -> None:
         if isinstance(self.model, OffPolicyAlgorithm):
             self._eraser = _ReplayEraser(self.model.replay_buffer, self.model.seed)
 
+    def _on_rollout_start(self) -> None:
+        self._cut_in_rollout = []
+
     def _on_step(self) -> bool:
         infos = self.locals["infos"]
         cut = [slot for slot, info in enumerate(infos) if info.get("restarted")]
         self.cut_steps += len(cut)
+        self._cut_in_rollout.append(cut)
         for slot in cut:
             for key in EPISODE_KEYS:
                 infos[slot].pop(key, None)
@@ -54,6 +61,8 @@ class FaultCallback(BaseCallback):
     def _on_rollout_end(self) -> None:
         if self._eraser is not None:
             self._eraser.erase()
+        elif isinstance(self.model, OnPolicyAlgorithm) and any(self._cut_in_rollout):
+            _centre_advantages(self.model.rollout_buffer.advantages, self._cut_in_rollout)
         self.logger.record("faults/cut_steps", self.cut_steps)
         venv = self.training_env.unwrapped
         if isinstance(venv, ResilientVecEnv):
@@ -66,6 +75,19 @@ class FaultCallback(BaseCallback):
     def _on_training_end(self) -> None:
         if self._eraser is not None:
             self._eraser.erase()
+
+
+def _centre_advantages(advantages: np.ndarray, cut_in_rollout: list[list[int]]) -> None:
+    """Make an advantage of 0 an average one. Value targets are already computed, and stay as they are.
+
+    While the critic is too optimistic, as it starts out where rewards are costs, every real step has a negative
+    advantage. A cut step's 0 would then be the best in the batch, and the agent would still learn to crash.
+    """
+    is_real = np.ones(advantages.shape, dtype=bool)
+    for step, cut in enumerate(cut_in_rollout):
+        is_real[step, cut] = False
+    if is_real.any():
+        advantages[is_real] -= advantages[is_real].mean()
 
 
 class _ReplayEraser:

@@ -19,7 +19,17 @@ from gym_exec.vec.resilient.protocol import Fault, Request, dumps
 
 # Libraries that the launcher may import once for all workers: slow to load, and safe to fork after loading. Users' own
 # modules are left out, since a random generator or a connection made at import would be shared by every fork.
-_PRELOADABLE = {"gym_exec", "gymnasium", "matplotlib", "numba", "numpy", "pandas", "scipy", "stable_baselines3", "torch"}
+_PRELOADABLE = {
+    "gym_exec",
+    "gymnasium",
+    "matplotlib",
+    "numba",
+    "numpy",
+    "pandas",
+    "scipy",
+    "stable_baselines3",
+    "torch",
+}
 
 
 def main(channel_fd: int, memory: int, first_slot: int, end_slot: int) -> None:

@@ -1,0 +1,138 @@
+"""Nothing outlives a ``ResilientVecEnv`` or its trainer."""
+
+import gc
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import psutil
+import pytest
+
+from gym_exec.vec import ResilientVecEnv
+from tests.resilience.envs import Probe, cartpole, scripted
+
+# No main guard, an env class and an id that exist only here, and torch loaded in the trainer.
+TRAINER = """
+import ctypes, subprocess, sys
+import gymnasium as gym
+from gym_exec.vec import ResilientVecEnv
+
+class Stuck(gym.Env):
+    observation_space = action_space = gym.spaces.Discrete(2)
+
+    def reset(self, **kwargs):
+        return 0, {}
+
+    def step(self, action):
+        self.simulator = subprocess.Popen(["sleep", "600"])
+        sys.stdout.write(f"torch: {'torch' in sys.modules}\\n")
+        ctypes.PyDLL(None).sleep(600)
+
+gym.register("Stuck-v0", entry_point="__main__:Stuck")
+venvs = [
+    ResilientVecEnv([lambda: gym.make("Stuck-v0")], check_envs=False, start_method=method)
+    for method in ("forkserver", "spawn")
+]
+for venv in venvs:
+    venv.reset()
+    venv.step_async([0])
+venvs[0].step_wait()
+"""
+
+
+def is_running(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def survivors(processes):
+    deadline = time.monotonic() + 20
+    while any(map(is_running, processes)) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return list(filter(is_running, processes))
+
+
+def workers_of(venv):
+    return [psutil.Process(pid) for pid in venv.health.worker_pids]
+
+
+def test_killing_the_trainer_leaves_no_hung_worker_and_no_simulator(tmp_path):
+    (tmp_path / "train.py").write_text(TRAINER)
+    with subprocess.Popen([sys.executable, tmp_path / "train.py"], stdout=subprocess.PIPE, text=True) as trainer:
+        try:
+            assert [trainer.stdout.readline() for _ in range(2)] == ["torch: False\n"] * 2
+            family = psutil.Process(trainer.pid).children(recursive=True)
+        finally:
+            trainer.kill()
+    assert len(family) == 6  # Twice a launcher, a worker and a simulator.
+    assert survivors(family) == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_faults_leak_no_process_descriptor_or_memory():
+    def held():
+        gc.collect()
+        me = psutil.Process()
+        return me.num_fds(), len(me.children(recursive=True)), Path("/proc/self/maps").read_text().count("gym-exec")
+
+    before = held()
+    venv = ResilientVecEnv([partial(cartpole, after_steps=1, kind=["kill", "segfault", "raise"], seed=0)] * 4)
+    venv.reset()
+    running = held()
+    launcher = workers_of(venv)[0].parent()
+    launcher_fds = launcher.num_fds()
+    for _ in range(30):
+        venv.step([0] * 4)
+    assert venv.health.worker_restarts > 15
+    assert held() == running != before
+    assert launcher.num_fds() <= launcher_fds + 2  # It may still be closing its copies from the latest start.
+    venv.close()
+    assert held() == before
+
+
+def test_a_restart_ends_the_simulator_that_the_worker_started(make_venv):
+    venv = make_venv([Probe])
+    simulator = psutil.Process(venv.env_method("start_simulator")[0])
+    workers_of(venv)[0].kill()
+    assert venv.reset().tolist() == [[0, 1, 0]]
+    assert survivors([simulator]) == []
+
+
+def test_a_killed_launcher_is_replaced(make_venv):
+    venv = make_venv([Probe] * 2)
+    venv.reset()
+    workers = workers_of(venv)
+    launcher = workers[0].parent()
+    launcher.kill()
+    assert survivors([launcher]) == []
+    assert [info["restarted"] for info in venv.step([0, 0])[3]] == [True, True]
+    assert venv.step([0, 0])[0][:, 2].tolist() == [1, 1]
+    assert survivors(workers) == []
+
+
+def test_close_returns_while_workers_hang_and_still_closes_the_healthy_envs(make_venv, tmp_path):
+    log = tmp_path / "log"
+    env_fns = [*scripted(1, "step", "hang_in_c", slots=[0]), *scripted(3, "close", "hang", log=log)]
+    venv = make_venv(env_fns, n_workers=4, step_timeout_s=3600)
+    venv.reset()
+    workers = workers_of(venv)
+    os.kill(workers[2].pid, signal.SIGSTOP)
+    venv.step_async([0] * 4)
+    venv.close()
+    venv.close()
+    assert survivors(workers) == []
+    assert [line.split()[1] for line in log.read_text().splitlines() if line.startswith("closed")] == ["3"]
+
+
+def test_a_forgotten_vec_env_closes_itself():
+    venv = ResilientVecEnv([Probe], check_envs=False)
+    workers = workers_of(venv)
+    del venv
+    gc.collect()
+    assert survivors(workers) == []
