@@ -22,7 +22,7 @@ def _compile(function: Function, **options: Any) -> Function:
 
 def kernel(function: Function) -> Function:
     """Compile a function that allocates nothing. Counting references to its arrays would double a step's time."""
-    return _compile(function, _nrt=False)
+    return _compile(function, _nrt=False, forceinline=True)
 
 
 def compiled(function: Function) -> Function:

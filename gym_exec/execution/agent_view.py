@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_exec.execution._jit import kernel
-from gym_exec.execution.fills import forecast_between, step_end
+from gym_exec.execution.fills import step_end, total
 from gym_exec.execution.records import (
     DISCRETE,
     FRACTION,
@@ -33,12 +33,12 @@ _SURPRISE_FLOOR = 0.05  # of the expected volume, so that an empty bar is a surp
 def open_episode(bars: Bars, rules: Record, job: Record, episode: Record) -> None:
     episode.bar, episode.done, episode.left, episode.standing = job.first_bar, 0, job.amount, 0.0
     episode.paid = episode.cost = episode.unfilled = episode.move = episode.risk = 0.0
-    episode.forecast_total = episode.forecast_left = forecast_between(bars, job, job.first_bar, job.end_bar)
+    episode.forecast_total = episode.forecast_left = total(bars.forecast[job.row][job.first_bar : job.end_bar])
     episode.volume_seen = episode.volume_expected = episode.surprise_last = episode.surprise_smooth = 0.0
     for steps_before in range(-((job.open_bar - job.first_bar) // rules.bars_per_step) - 1, -1, -1):
         stop = job.first_bar - steps_before * rules.bars_per_step
         start = max(stop - rules.bars_per_step, job.open_bar)
-        _note_volume(bars, job, episode, start, stop, forecast_between(bars, job, start, stop))
+        _note_volume(bars, job, episode, start, stop, total(bars.forecast[job.row][start:stop]))
     _plan_next_step(bars, rules, job, episode)
 
 
@@ -55,15 +55,13 @@ def close_step(bars: Bars, rules: Record, job: Record, episode: Record) -> None:
 @kernel
 def _plan_next_step(bars: Bars, rules: Record, job: Record, episode: Record) -> None:
     stop = step_end(rules, job, episode.bar)
-    episode.forecast_next = forecast_between(bars, job, episode.bar, stop)
+    episode.forecast_next = total(bars.forecast[job.row][episode.bar : stop])
     episode.pace = 1.0 if stop == job.end_bar else episode.forecast_next / episode.forecast_left
 
 
 @kernel
 def _note_volume(bars: Bars, job: Record, episode: Record, start: int, stop: int, forecast: float) -> None:
-    volume = 0.0
-    for bar in range(start, stop):
-        volume += bars.volume[job.row, bar]
+    volume = total(bars.volume[job.row][start:stop])
     episode.volume_seen += volume
     episode.volume_expected += forecast * job.day_volume
     episode.surprise_last = _surprise(volume, forecast * job.day_volume)

@@ -17,6 +17,7 @@ from gym_exec.execution.episodes import begin_episodes, step_episodes
 from gym_exec.execution.observations import ExtraObservations
 from gym_exec.execution.problem import Problem
 from gym_exec.execution.records import EPISODE, INFO_KEYS, JOB, SHORTCUT, Bars, Floats, Slots
+from gym_exec.execution.tape import TAPE_ROWS
 from gym_exec.market.deck import Deck
 from gym_exec.market.market import Market, clock_text, date_text
 
@@ -50,6 +51,7 @@ class Batch:
             jobs=np.zeros(size, JOB),
             previous_jobs=np.zeros(size, JOB),
             episodes=np.zeros(size, EPISODE),
+            tapes=np.zeros((size, TAPE_ROWS, n_bars)),
             shortcuts=np.zeros((size, -(-n_bars // self.rules["bars_per_step"][0])), SHORTCUT),
             fills=np.zeros((size, 2, n_bars)),
             observations=np.zeros((size, len(problem.observation_names)), np.float32),

@@ -5,9 +5,10 @@ from numpy.typing import NDArray
 
 from gym_exec.execution._jit import kernel
 from gym_exec.execution.agent_view import arrival_price, close_step, observe, open_episode, step_quantity
-from gym_exec.execution.fills import step_end, unfilled_charge, work_step
+from gym_exec.execution.fills import step_end, total, work_step
 from gym_exec.execution.projection import objective_to_finish, prepare_shortcuts
 from gym_exec.execution.records import ADVANTAGE, ROUNDING, SHORTFALL, Bars, Floats, Record, Slots
+from gym_exec.execution.tape import unfilled_charge, write_tape
 
 _QLIB_CONCENTRATION_PENALTY = 100.0
 
@@ -33,10 +34,12 @@ def begin_episodes(
         job: Record = slots.jobs[slot]
         open_episode(bars, rules, job, episode)
         episode.arrival = arrival_price(bars, job)
-        episode.mean_price = _mean(bars.price[job.row], job.first_bar, job.end_bar)
+        episode.mean_price = total(bars.price[job.row][job.first_bar : job.end_bar]) / (job.end_bar - job.first_bar)
+        tape, shortcuts, fills = slots.tapes[slot], slots.shortcuts[slot], slots.fills[slot, episode.bank]
+        write_tape(bars, rules, job, tape)
         if rules.reward == ADVANTAGE:
-            prepare_shortcuts(bars, rules, job, episode.arrival, slots.shortcuts[slot])
-            episode.projected = objective_to_finish(bars, rules, job, episode, slots.shortcuts[slot], slots.rewards[:0])
+            prepare_shortcuts(bars, rules, job, tape, episode.arrival, shortcuts, fills)
+            episode.projected = objective_to_finish(bars, rules, job, tape, episode, shortcuts, fills)
         slots.rewards[slot] = 0.0
         _report(bars, rules, job, episode, slots, slot)
 
@@ -53,14 +56,14 @@ def step_episodes(
         if episode.done:
             continue
         start, left, paid, shortfall = episode.bar, episode.left, episode.paid, _shortfall_and_risk(bars, job, episode)
-        fills = slots.fills[slot, episode.bank]
-        _advance(bars, rules, job, episode, step_quantity(rules, job, episode, actions[slot]), fills)
+        tape, fills = slots.tapes[slot], slots.fills[slot, episode.bank]
+        _advance(bars, rules, job, tape, episode, step_quantity(rules, job, episode, actions[slot]), fills)
 
         to_bps = 1e4 / (job.amount * episode.arrival)
         if rules.reward == ADVANTAGE:
             projected = episode.cost + rules.drift_weight * episode.move + episode.risk
             if not episode.done:
-                projected += objective_to_finish(bars, rules, job, episode, slots.shortcuts[slot], fills[:0])
+                projected += objective_to_finish(bars, rules, job, tape, episode, slots.shortcuts[slot], fills)
             reward = (episode.projected - projected) * to_bps
             episode.projected = projected
         elif rules.reward == SHORTFALL:
@@ -75,19 +78,13 @@ def step_episodes(
 
 
 @kernel
-def _advance(bars: Bars, rules: Record, job: Record, episode: Record, quantity: float, fills: Floats) -> None:
-    left, episode.standing, paid, cost, move, risk = work_step(
-        bars,
-        rules,
-        job,
-        episode.arrival,
-        episode.bar,
-        episode.forecast_next,
-        quantity,
-        episode.left,
-        episode.standing,
-        fills,
+def _advance(
+    bars: Bars, rules: Record, job: Record, tape: Floats, episode: Record, quantity: float, fills: Floats
+) -> None:
+    shares, episode.standing, paid, cost, move, risk = work_step(
+        bars, rules, job, tape, episode.arrival, episode.bar, quantity, episode.left, episode.standing, fills
     )
+    left = episode.left - shares
     episode.left = left if left > ROUNDING * job.amount else 0.0
     episode.done = episode.left == 0 or step_end(rules, job, episode.bar) == job.end_bar
     if episode.done:
@@ -114,14 +111,6 @@ def _drift(bars: Bars, job: Record, episode: Record) -> float:
 @kernel
 def _shortfall_and_risk(bars: Bars, job: Record, episode: Record) -> float:
     return episode.cost + _drift(bars, job, episode) + episode.risk  # type: ignore[no-any-return]
-
-
-@kernel
-def _mean(values: Floats, start: int, stop: int) -> float:
-    total = 0.0
-    for index in range(start, stop):
-        total += values[index]
-    return total / (stop - start)
 
 
 @kernel

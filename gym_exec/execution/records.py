@@ -78,8 +78,9 @@ class Slots(NamedTuple):
     jobs: NDArray[np.void]
     previous_jobs: NDArray[np.void]
     episodes: NDArray[np.void]
+    tapes: Floats  # by slot, row of the tape and bar
     shortcuts: NDArray[np.void]  # by slot and step
-    fills: Floats  # by slot, bank and bar
+    fills: Floats  # by slot, bank and bar; bars that have not closed hold scratch values
     observations: NDArray[np.float32]
     rewards: Floats
     infos: Floats  # by slot and key
