@@ -4,10 +4,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 .PHONY: demo test lint format
 
-demo: .venv/.installed
+demo: .venv/.installed .venv/.kernel
 	$(BIN)/gym-exec train --out runs/demo-$$(date +%Y%m%d-%H%M%S)
 
-test: .venv/.installed-dev
+test: .venv/.installed-dev .venv/.kernel
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.installed-dev
@@ -29,3 +29,8 @@ $(BIN)/python:
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
 	touch $@ .venv/.installed
+
+# numba's cache misses edits to the files that a compiled function calls into.
+.venv/.kernel: $(wildcard gym_exec/execution/*.py) | $(BIN)/python
+	find gym_exec -name '*.nb[ic]' -delete
+	touch $@

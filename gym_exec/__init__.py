@@ -8,20 +8,29 @@ from gym_exec._lazy import lazy_exports
 from gym_exec.errors import GymExecError
 
 if TYPE_CHECKING:
+    from gym_exec.execution.evaluation import evaluate
+    from gym_exec.market.readers import read_bars
+    from gym_exec.market.sampler import DailySampler
     from gym_exec.snapshots.runtime import load_snapshot
     from gym_exec.vec.factory import make_sb3_env
 
 __version__ = "0.1.0"
 __all__ = [
+    "DailySampler",
     "GymExecError",
+    "evaluate",
     "load_snapshot",
     "make_sb3_env",
+    "read_bars",
 ]
 __getattr__ = lazy_exports(
     __name__,
     {
+        "DailySampler": ".market.sampler",
+        "evaluate": ".execution.evaluation",
         "load_snapshot": ".snapshots.runtime",
         "make_sb3_env": ".vec.factory",
+        "read_bars": ".market.readers",
     },
 )
 

@@ -35,8 +35,9 @@ class Batch:
         threads: int = 1,
         rules: NDArray[np.void] | None = None,
         bars: Bars | None = None,
+        with_extras: bool = True,
     ) -> None:
-        """Baselines pass ``rules`` or ``bars`` of their own, and get the default observation alone."""
+        """Baselines pass ``rules`` or ``bars`` of their own, and need no opt-in observations."""
         for name, count in (("The number of envs", size), ("threads", threads)):
             if not isinstance(count, int | np.integer) or count < 1:
                 raise ArgumentError(f"{name} must be a whole number of at least 1, not {count!r}.")
@@ -45,7 +46,7 @@ class Batch:
         self._own_bars = bars
         self._threads = min(threads, size)
         self._pool: tuple[int, ThreadPoolExecutor] | None = None
-        self._extras = ExtraObservations(problem.groups, size) if problem.groups and rules is None else None
+        self._extras = ExtraObservations(problem.groups, size) if problem.groups and with_extras else None
         n_bars = problem.market.n_bars
         self.slots = Slots(
             jobs=np.zeros(size, JOB),

@@ -25,7 +25,7 @@ BAR = ("return", "volume", "traded")
 ORACLE = ("oracle_volume_share", "oracle_volume_next", "oracle_volume_rest", "oracle_price_gap")
 
 
-def _fading_mean(values: Floats, counts: NDArray[np.bool_] | float, half_life: float) -> Floats:
+def fading_mean(values: Floats, counts: NDArray[np.bool_] | float, half_life: float) -> Floats:
     """Up to and including each bar. It starts from 0, with the weight of half a bar."""
     feedback = [1, -(0.5 ** (1 / half_life))]
     weights = np.broadcast_to(counts, values.shape).astype(float)
@@ -41,9 +41,9 @@ def volume(market: Market, jobs: Jobs) -> list[Floats]:
     is_empty = (market.columns["volume"][jobs["row"]] == 0).astype(float)
     return [
         residuals,
-        *(_fading_mean(residuals, is_known, half_life) for half_life in (*_VOLUME_HALF_LIVES, np.inf)),
+        *(fading_mean(residuals, is_known, half_life) for half_life in (*_VOLUME_HALF_LIVES, np.inf)),
         is_empty,
-        *(_fading_mean(is_empty, 1.0, half_life) for half_life in _SLOW_HALF_LIVES),
+        *(fading_mean(is_empty, 1.0, half_life) for half_life in _SLOW_HALF_LIVES),
         _each_bar(market, -np.log(jobs["typical_bar_ratio"])),
     ]
 
@@ -52,14 +52,14 @@ def market_wide(by_date: Floats, jobs: Jobs) -> list[Floats]:
     residuals = by_date[jobs["date_index"]]
     return [
         residuals,
-        *(_fading_mean(residuals, residuals != 0, half_life) for half_life in (*_SLOW_HALF_LIVES, np.inf)),
+        *(fading_mean(residuals, residuals != 0, half_life) for half_life in (*_SLOW_HALF_LIVES, np.inf)),
     ]
 
 
 def volatility(market: Market, jobs: Jobs) -> list[Floats]:
     moves = np.abs(scaled_returns(market, jobs["row"]))
     level = _each_bar(market, np.log(jobs["volatility"] / 0.02))
-    return [moves, *(_fading_mean(moves, 1.0, half_life) for half_life in _SLOW_HALF_LIVES), level]
+    return [moves, *(fading_mean(moves, 1.0, half_life) for half_life in _SLOW_HALF_LIVES), level]
 
 
 def bar(market: Market, jobs: Jobs) -> list[Floats]:
@@ -71,7 +71,7 @@ def clock(market: Market, jobs: Jobs) -> list[Floats]:
     """Known before the open."""
     bars_left = np.maximum(jobs["end_bar"][:, None] - np.arange(market.n_bars), 1)
     forecast = _within_window(market.columns["forecast"][jobs["row"]], jobs)
-    ratio = (forecast * bars_left + 1e-9) / (_sum_ahead(forecast) + 1e-9)
+    ratio = (forecast * bars_left + 1e-9) / (sum_ahead(forecast) + 1e-9)
     on_the_clock = [market.bar_starts % (60 * minutes) == 0 for minutes in _CLOCK_MINUTES]
     return [
         *(np.broadcast_to(flags, ratio.shape).astype(float) for flags in on_the_clock),
@@ -88,7 +88,7 @@ def oracle(market: Market, bars_per_step: int, jobs: Jobs) -> list[Floats]:
     prices = forecast * market.fill_price[rows]
 
     def step_and_rest(above: Floats, below: Floats) -> list[Floats]:
-        return [(_sum_ahead(above, n) + 1e-9) / (_sum_ahead(below, n) + 1e-9) for n in (bars_per_step, market.n_bars)]
+        return [(sum_ahead(above, n) + 1e-9) / (sum_ahead(below, n) + 1e-9) for n in (bars_per_step, None)]
 
     volume_next, volume_rest = (np.log(ratio + 0.02) for ratio in step_and_rest(traded, forecast))
     price_next, price_rest = step_and_rest(prices, forecast)
@@ -100,11 +100,11 @@ def _within_window(values: Floats, jobs: Jobs) -> Floats:
     return np.where(np.arange(values.shape[1]) < jobs["end_bar"][:, None], values, 0.0).astype(float)
 
 
-def _sum_ahead(values: Floats, count: int | None = None) -> Floats:
+def sum_ahead(values: Floats, count: int | None = None) -> Floats:
     """The sum of ``count`` bars from each bar on, or of all."""
     totals: Floats = np.cumsum(values[:, ::-1], axis=1)[:, ::-1]
     if count is None:
         return totals
     later = np.zeros_like(totals)
     later[:, : max(values.shape[1] - count, 0)] = totals[:, count:]
-    return np.maximum(totals - later, 0.0)
+    return totals - later

@@ -1,0 +1,38 @@
+"""VWAP that leans into volume: a three-term regression on past volume surprises tilts the forecast's pace."""
+
+import numpy as np
+
+from gym_exec.execution.playback import Jobs, Played, at_next_bar, begin, between, finish, tilted_share
+from gym_exec.execution.problem import Problem
+from gym_exec.execution.records import SHARE_OF_LEFT, Floats
+from gym_exec.execution.signals import fading_mean, sum_ahead
+from gym_exec.market.cross_section import volume_residuals
+
+_MIDDLE_HALF_LIFE_BARS = 10
+
+
+class AdaptiveVwap:
+    """Predicts the next step's mean log volume surprise less that of the steps after it. Empty bars count for nothing."""
+
+    def __init__(self, problem: Problem, training: Jobs) -> None:
+        self._problem, self._length = problem, problem.settings.bars_per_step
+        residuals, is_known = volume_residuals(problem.market, training["row"])
+        in_window = between(training["first_bar"], training["end_bar"], residuals)
+        weights = (is_known & in_window).astype(float)
+        count_next, sum_next = (sum_ahead(values, self._length) for values in (weights, weights * residuals))
+        count_later, sum_later = sum_ahead(weights) - count_next, sum_ahead(weights * residuals) - sum_next
+        starts_step = (np.arange(residuals.shape[1]) - training["first_bar"][:, None]) % self._length == 0
+        used = in_window & starts_step & (count_next > 0) & (count_later > 0)
+        target = sum_next[used] / count_next[used] - sum_later[used] / count_later[used]
+        self.coefficients = np.linalg.lstsq(self._terms(training)[used], target)[0]
+
+    def __call__(self, jobs: Jobs) -> Played:
+        batch, tilts = begin(self._problem, jobs, action=SHARE_OF_LEFT), self._terms(jobs) @ self.coefficients
+        return finish(batch, lambda step: tilted_share(batch.slots.episodes["pace"], at_next_bar(batch, tilts)))
+
+    def _terms(self, jobs: Jobs) -> Floats:
+        """The surprise of about the last step, of a longer stretch, and of the day so far, as known before each bar."""
+        residuals, is_known = volume_residuals(self._problem.market, jobs["row"])
+        half_lives = (self._length / 3, _MIDDLE_HALF_LIFE_BARS + self._length, np.inf)
+        means = np.stack([fading_mean(residuals, is_known, half_life) for half_life in half_lives], axis=-1)
+        return np.pad(means[:, :-1], ((0, 0), (1, 0), (0, 0)))

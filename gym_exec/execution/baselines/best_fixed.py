@@ -1,0 +1,167 @@
+"""The best fixed schedule: one tilt of the forecast's pace for each step, the same for every order."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+
+from gym_exec.execution._jit import compiled, kernel
+from gym_exec.execution.fills import step_end, total, work_step
+from gym_exec.execution.playback import Jobs, Played, begin, finish, tilted_share
+from gym_exec.execution.problem import Problem
+from gym_exec.execution.records import SHARE_OF_LEFT, Bars, Floats, Record, Slots
+from gym_exec.execution.tape import unfilled_charge
+
+_SMOOTHING_CHOICES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 0.0)
+_LARGEST_TILT = 12.0
+_NUDGE = 1e-7  # of the order
+
+
+class BestFixed:
+    """Minimises the mean objective of ``training``. The last third of its dates chooses how smooth the tilts are."""
+
+    def __init__(self, problem: Problem, training: Jobs) -> None:
+        self._problem = problem
+        self._n_tilts = max(int(_decisions(problem, training).max()), 1)
+        # A market's average drift helps one side and hurts the other, and no policy should get credit for finding it.
+        by_side = problem.settings.drift_weight > 0 and len(np.unique(training["side"])) == 2
+        groups = [training[training["side"] == side] for side in (-1, 1)] if by_side else [training]
+        self.tilts = np.array([self._fit(jobs) for jobs in groups])
+
+    def __call__(self, jobs: Jobs) -> Played:
+        batch = begin(self._problem, jobs, action=SHARE_OF_LEFT)
+        group = (jobs["side"] > 0) * (len(self.tilts) - 1)
+        tilts = self.tilts[group[:, None], self._places(jobs)]
+        return finish(batch, lambda step: tilted_share(batch.slots.episodes["pace"], tilts[:, step]))
+
+    def _places(self, jobs: Jobs) -> NDArray[np.int64]:
+        """Which tilt each step of each job takes. A shorter window passes through the same tilts, faster."""
+        decisions = _decisions(self._problem, jobs)[:, None]
+        progress = np.minimum(np.arange(decisions.max() + 1) / np.maximum(decisions - 1, 1), 1)
+        places: NDArray[np.int64] = np.rint(progress * (self._n_tilts - 1)).astype(np.int64)
+        return places
+
+    def _fit(self, jobs: Jobs) -> Floats:
+        tilts, smoothing = np.zeros(self._n_tilts), 0.0
+        dates = np.unique(jobs["date_index"])
+        if len(dates) >= 3:
+            is_held_out = jobs["date_index"] >= dates[len(dates) * 2 // 3]
+            fitted, held_out = (
+                _MeanObjective(self._problem, jobs[part], self._places(jobs[part]))
+                for part in (~is_held_out, is_held_out)
+            )
+            best = np.inf
+            for choice in _SMOOTHING_CHOICES:
+                trial = fitted.minimise(tilts, choice)
+                if (score := held_out(trial)[0]) > best + 1e-4 * abs(best):
+                    break
+                best, tilts, smoothing = min(score, best), trial, choice
+        return _MeanObjective(self._problem, jobs, self._places(jobs)).minimise(tilts, smoothing)
+
+
+def _decisions(problem: Problem, jobs: Jobs) -> NDArray[np.int64]:
+    """Steps but the last, which asks for all that is left."""
+    return np.asarray((jobs["end_bar"] - jobs["first_bar"] - 1) // problem.settings.bars_per_step)
+
+
+class _MeanObjective:
+    def __init__(self, problem: Problem, jobs: Jobs, places: NDArray[np.int64]) -> None:
+        self._batch, self._places = begin(problem, jobs, action=SHARE_OF_LEFT), places
+        self._batch.slots.jobs["lot"] = 0  # whole lots make the objective a staircase, with no slope to follow
+
+    def __call__(self, tilts: Floats) -> tuple[float, Floats]:
+        """In bps, with its gradient."""
+        batch = self._batch
+        values, slopes = objectives_and_slopes(batch.bars, batch.rules, batch.slots, tilts[self._places])
+        return float(values.mean()), np.bincount(self._places.ravel(), slopes.ravel(), len(tilts)) / batch.size
+
+    def minimise(self, start: Floats, smoothing: float) -> Floats:
+        # Each tilt moves 1/n of the order, so this scale gives the optimiser a curvature near 1.
+        scale = len(start) / max(abs(self(np.zeros_like(start))[0]), 1e-3)
+        weight = smoothing * len(start) ** 2
+
+        def penalised(tilts: Floats) -> tuple[float, Floats]:
+            value, gradient = self(tilts)
+            rises = np.diff(tilts)
+            bends = np.diff(rises, prepend=0.0, append=0.0)
+            return scale * value + weight * rises @ rises / 2, scale * gradient - weight * bends
+
+        bounds = [(-_LARGEST_TILT, _LARGEST_TILT)] * len(start)
+        return minimize(
+            penalised,
+            start,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=bounds,
+            options={"maxiter": 100, "maxfun": 130, "ftol": 1e-8},
+        ).x
+
+
+@kernel
+def _step(
+    bars: Bars,
+    rules: Record,
+    job: Record,
+    tape: Floats,
+    arrival: float,
+    start: int,
+    share: float,
+    left: float,
+    standing: float,
+    scratch: Floats,
+) -> tuple[float, float, float]:
+    """The step's objective, and the ``left`` and ``standing`` after it."""
+    shares, standing, _, cost, move, risk = work_step(
+        bars, rules, job, tape, arrival, start, share * left, left, standing, scratch
+    )
+    return cost + rules.drift_weight * move + risk, max(left - shares, 0.0), standing
+
+
+@compiled
+def objectives_and_slopes(
+    bars: Bars, all_rules: NDArray[np.void], slots: Slots, tilts: Floats
+) -> tuple[Floats, Floats]:
+    """Each slot's objective in bps, and its derivative by each step's tilt.
+
+    A pass forward notes the state before every step. A pass backward nudges each step's inputs and carries back what
+    one more open share, and one more standing share, cost from there on.
+    """
+    rules: Record = all_rules[0]
+    values, slopes = np.zeros(len(tilts)), np.zeros(tilts.shape)
+    shares, lefts, standings, costs = np.zeros((4, tilts.shape[1] + 1))
+    for slot in range(len(tilts)):
+        job: Record = slots.jobs[slot]
+        episode: Record = slots.episodes[slot]
+        tape, scratch, arrival = slots.tapes[slot], slots.fills[slot, 0], episode.arrival
+        starts = range(job.first_bar, job.end_bar, rules.bars_per_step)
+        lefts[0], standings[0], later = job.amount, 0.0, episode.forecast_total
+        for k, start in enumerate(starts):
+            forecast = total(bars.forecast[job.row][start : step_end(rules, job, start)])
+            weight, later = forecast * np.exp(tilts[slot, k]), later - forecast
+            shares[k] = weight / (weight + later) if k < len(starts) - 1 else 1.0
+            costs[k], lefts[k + 1], standings[k + 1] = _step(
+                bars, rules, job, tape, arrival, start, shares[k], lefts[k], standings[k], scratch
+            )
+
+        charge, move = unfilled_charge(bars, rules, job, arrival)
+        per_left, per_standing = charge + rules.drift_weight * move, 0.0
+        to_bps, nudge = 1e4 / (job.amount * arrival), _NUDGE * job.amount
+        values[slot] = (total(costs[: len(starts)]) + lefts[len(starts)] * per_left) * to_bps
+        for k in range(len(starts) - 1, -1, -1):
+            by_tilt = by_left = by_standing = 0.0
+            for nudged in range(3 if rules.decay > 0 else 2):
+                share = shares[k] + (nudged == 0) * _NUDGE * shares[k] * (1 - shares[k])
+                cost, left, standing = _step(
+                    bars, rules, job, tape, arrival, job.first_bar + k * rules.bars_per_step, share,
+                    lefts[k] + (nudged == 1) * nudge, standings[k] + (nudged == 2) * nudge, scratch,
+                )  # fmt: skip
+                change = (
+                    cost - costs[k] + per_left * (left - lefts[k + 1]) + per_standing * (standing - standings[k + 1])
+                )
+                if nudged == 0:
+                    by_tilt = change / _NUDGE
+                elif nudged == 1:
+                    by_left = change / nudge
+                else:
+                    by_standing = change / nudge
+            slopes[slot, k], per_left, per_standing = by_tilt * to_bps, by_left, by_standing
+    return values, slopes

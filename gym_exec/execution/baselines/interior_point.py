@@ -1,0 +1,117 @@
+"""A primal-dual interior-point solver for the convex problem of a whole day's fills, many orders at once."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gym_exec.execution._jit import compiled
+from gym_exec.execution.records import Floats
+
+_MAX_ITERATIONS = 150
+_FINAL_GAP = 1e-11
+_FROZEN = 1e40  # the curvature of a bar that cannot fill
+
+
+class Program(NamedTuple):
+    """Minimise, over shares x of the order with 0 ≤ x ≤ room and Σx = 1,
+
+    Σ linear·x + curve·x^power + quadratic·x²/2 + transient·x·(standing + x/2) + risk·(1 − x so far)²,
+
+    where standing is the earlier x, decayed. Each array has a row for each order and a column for each bar. One more
+    column stands for what is left unfilled, and has room for the whole order and no transient impact.
+    """
+
+    room: Floats
+    linear: Floats
+    curve: Floats
+    quadratic: Floats
+    risk: Floats
+    transient: Floats  # one for each order
+    power: float
+    decay: float
+
+    def rows(self, chosen: np.ndarray) -> "Program":
+        return Program(*(part[chosen] if isinstance(part, np.ndarray) else part for part in self))  # type: ignore[arg-type]
+
+
+def solve(program: Program) -> Floats:
+    """The best shares. The objective should be of order 1."""
+    is_free = program.room > 0
+    room = np.where(is_free, program.room, 1.0)
+    x = program.room * 0.5 / np.maximum(program.room[:, :-1].sum(axis=1, keepdims=True), 1.0)
+    x[:, -1] = 1 - x[:, :-1].sum(axis=1)
+    # The distances to both bounds are kept apart, since room - x loses all its digits next to the bound.
+    low, high = np.where(is_free, x, 1.0), room - x
+    push = np.abs(program.linear).max(axis=1, keepdims=True).clip(1.0) / is_free.sum(axis=1, keepdims=True)
+    low_dual, high_dual = is_free * push / low, is_free * push / high
+    best, running = np.zeros_like(x), np.arange(len(x))
+    for _ in range(_MAX_ITERATIONS):
+        x = best[running] = low * is_free
+        gap = (low * low_dual + high * high_dual).sum(axis=1, keepdims=True)
+        if not (goes_on := gap[:, 0] > _FINAL_GAP).all():
+            if not goes_on.any():
+                break
+            program, running = program.rows(goes_on), running[goes_on]
+            x, low, high, low_dual, high_dual, is_free, gap = (
+                part[goes_on] for part in (x, low, high, low_dual, high_dual, is_free, gap)
+            )
+        barrier = is_free * 0.1 * gap / (2 * is_free.sum(axis=1, keepdims=True))
+        bent = program.power * program.curve * low ** (program.power - 1)
+        slope = program.linear + bent + program.quadratic * x - barrier / low + barrier / high
+        curvature = (program.power - 1) * bent / low + program.quadratic + low_dual / low + high_dual / high
+        curvature[~is_free] = _FROZEN
+        move = _newton_moves(x, slope, curvature, program.risk, program.transient, program.decay) * is_free
+        low_change, high_change = (
+            (barrier - low_dual * move) / low - low_dual,
+            (barrier + high_dual * move) / high - high_dual,
+        )
+        pairs = ((low, move), (high, -move), (low_dual, low_change), (high_dual, high_change))
+        shrinkage = np.max([(-change / (value + 1e-300)).max(axis=1, keepdims=True) for value, change in pairs], axis=0)
+        length = 0.99 / np.maximum(shrinkage, 0.99)
+        low, high, low_dual, high_dual = (value + length * change for value, change in pairs)
+    return best
+
+
+@compiled
+def _newton_moves(x: Floats, slope: Floats, curvature: Floats, risk: Floats, transient: Floats, decay: float) -> Floats:
+    """Newton's step, in time linear in the bars.
+
+    ``slope`` and ``curvature`` hold the terms that belong to one bar. The others reach it through two states: the
+    share still open (o) and the standing share (s). A Riccati recursion carries back the cost to go, a quadratic in
+    the changes of those two. The last column takes whatever is still open, which keeps Σx at 1.
+    """
+    moves = np.zeros(x.shape)
+    n_bars = x.shape[1] - 1
+    standing, still_open, constant, by_open, by_standing = np.zeros((5, n_bars + 1))
+    for row in range(len(x)):
+        memory = transient[row]
+        for bar in range(n_bars):
+            standing[bar + 1] = (standing[bar] + x[row, bar]) * decay
+        still_open[n_bars] = x[row, n_bars]
+        for bar in range(n_bars - 1, -1, -1):
+            still_open[bar] = still_open[bar + 1] + x[row, bar]
+
+        o, s, oo, os, ss = slope[row, n_bars], 0.0, curvature[row, n_bars], 0.0, 0.0
+        for bar in range(n_bars - 1, -1, -1):
+            o, oo = o + 2 * risk[row, bar] * still_open[bar + 1], oo + 2 * risk[row, bar]
+            s, os, ss = s * decay, os * decay, ss * decay**2
+            own = slope[row, bar] + memory * (standing[bar] + x[row, bar])
+            own_curvature = curvature[row, bar] + memory
+            u, uu = own - o + s, own_curvature + oo - 2 * os + ss
+            constant[bar], by_open[bar], by_standing[bar] = -u / uu, (oo - os) / uu, (os - ss - memory) / uu
+            # As sums of products: oo - (oo - os)² / uu would cancel to nothing when oo is huge.
+            a, b, kept = by_open[bar], by_standing[bar], (own_curvature - os + ss) / uu
+            o, s = own * a + o * kept + s * a, memory * x[row, bar] + s + u * b
+            oo, os, ss = (
+                (own_curvature + ss) * a * a + oo * kept * kept + 2 * os * kept * a,
+                os * kept + (ss + memory) * a,
+                ss - uu * b * b,
+            )
+
+        open_change = standing_change = 0.0
+        for bar in range(n_bars):
+            moves[row, bar] = constant[bar] + by_open[bar] * open_change + by_standing[bar] * standing_change
+            open_change -= moves[row, bar]
+            standing_change = (standing_change + moves[row, bar]) * decay
+        moves[row, n_bars] = open_change
+    return moves
