@@ -1,8 +1,8 @@
 """Reporting a crash as truncation still biases learning; neutralising the step does not.
 
-One state, gamma 0.9. A: +1 a step and 10% crashes, so the true value is 1 / (1 - 0.9) = 10. With the cut step left in as
-terminated, V = 0.9 (1 + 0.9 V) = 4.74; as truncated, V = 0.9 + 0.9 V = 9. B: -1 a step and two equal actions, of which
-the second crashes 20% of the time.
+One state, gamma 0.9. A: +1 a step and 10% crashes, so the true value is 1 / (1 - 0.9) = 10. With the cut step left in
+as terminated, V = 0.9 (1 + 0.9 V) = 4.74; as truncated, V = 0.9 + 0.9 V = 9. B: -1 a step and two equal actions, of
+which the second crashes 20% of the time.
 """
 
 from functools import partial

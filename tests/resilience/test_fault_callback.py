@@ -13,7 +13,9 @@ from gym_exec.errors import ArgumentError
 from gym_exec.wrappers import AutoRestart, CrashInjection
 from tests.resilience.envs import Goal, MaskedDict, Probe, scripted
 
-SMALL = {"seed": 0, "policy_kwargs": {"net_arch": [8]}}
+
+def small():
+    return {"seed": 0, "policy_kwargs": {"net_arch": [8]}}  # A new one each time: SAC adds to its policy_kwargs.
 
 
 def restarting(make, n_envs, **faults):
@@ -53,7 +55,7 @@ def test_on_policy_cut_steps_have_no_advantage(make_venv, algorithm, policy, sta
     env_fns = [lambda kind=kind: CrashInjection(MaskedDict(strict), after_steps=12, kind=kind) for kind in kinds]
     venv = make_venv(env_fns, start_method=start_method, n_workers=3)
     normalised = VecNormalize(VecMonitor(venv), norm_obs_keys=["noise"])
-    model = algorithm(policy, normalised, n_steps=24, batch_size=36, n_epochs=1, **SMALL)
+    model = algorithm(policy, normalised, n_steps=24, batch_size=36, n_epochs=1, **small())
     faults, rollout = FaultCallback(), Rollout()
     model.learn(72, callback=[faults, rollout])
 
@@ -77,7 +79,7 @@ def test_on_policy_cut_steps_have_no_advantage(make_venv, algorithm, policy, sta
 
 def test_the_steps_before_a_cut_bootstrap_from_the_last_good_observation():
     rollout = Rollout()
-    model = A2C("MlpPolicy", restarting(Probe, 1, after_steps=2), n_steps=5, gamma=0.5, gae_lambda=1, **SMALL)
+    model = A2C("MlpPolicy", restarting(Probe, 1, after_steps=2), n_steps=5, gamma=0.5, gae_lambda=1, **small())
     model.learn(5, callback=[FaultCallback(), rollout])
     value = rollout.values[2, 0]
     assert rollout.returns[:3, 0] == pytest.approx([1 + 0.5 + 0.25 * value, 1 + 0.5 * value, value], abs=1e-6)
@@ -85,7 +87,7 @@ def test_the_steps_before_a_cut_bootstrap_from_the_last_good_observation():
 
 def test_without_faults_it_changes_nothing():
     def train(callback):
-        model = PPO("MlpPolicy", restarting(Probe, 2), n_steps=16, batch_size=16, n_epochs=2, **SMALL)
+        model = PPO("MlpPolicy", restarting(Probe, 2), n_steps=16, batch_size=16, n_epochs=2, **small())
         return model.learn(64, callback=callback).policy.parameters_to_vector().tobytes()
 
     assert train(FaultCallback()) == train(None)
@@ -94,7 +96,7 @@ def test_without_faults_it_changes_nothing():
 def test_the_slots_of_a_dropped_worker_teach_nothing(make_venv):
     venv = VecMonitor(make_venv(scripted(4, "step", "kill", length=4), on_failure="ignore"))
     rollout = Rollout()
-    model = MaskablePPO("MlpPolicy", venv, n_steps=16, batch_size=32, n_epochs=1, **SMALL)
+    model = MaskablePPO("MlpPolicy", venv, n_steps=16, batch_size=32, n_epochs=1, **small())
     model.learn(128, callback=[FaultCallback(), rollout])
     assert not rollout.advantages[:, :2].any()
     assert rollout.advantages[:, 2:].all()
@@ -104,8 +106,9 @@ def test_the_slots_of_a_dropped_worker_teach_nothing(make_venv):
 @pytest.mark.parametrize("n_envs", [1, 3])
 @pytest.mark.parametrize("n_steps", [1, 3])
 def test_a_replay_buffer_holds_only_real_transitions(no_backoff, n_envs, n_steps):
-    venv = restarting(partial(Probe, length=8), n_envs, p_step=0.3)
-    model = DQN("MlpPolicy", venv, buffer_size=90, learning_starts=10**6, n_steps=n_steps, gamma=1.0, **SMALL)
+    # DummyVecEnv keeps no copy of a terminal observation, and Probe reuses its buffer.
+    venv = restarting(lambda: gym.wrappers.TransformObservation(Probe(length=8), np.copy, None), n_envs, p_step=0.3)
+    model = DQN("MlpPolicy", venv, buffer_size=90, learning_starts=10**6, n_steps=n_steps, gamma=1.0, **small())
     faults = FaultCallback()
     model.learn(300, callback=faults)
     batch = model.replay_buffer.sample(3000)
@@ -119,7 +122,7 @@ def test_a_replay_buffer_holds_only_real_transitions(no_backoff, n_envs, n_steps
 
 def test_a_cut_in_the_very_first_step_is_erased_too():
     venv = DummyVecEnv([partial(AutoRestart, *scripted(1, "step", "raise", slots=[0], lives=[0, 1]))])
-    model = DQN("MlpPolicy", venv, **SMALL).learn(4, callback=FaultCallback())
+    model = DQN("MlpPolicy", venv, **small()).learn(4, callback=FaultCallback())
     assert model.replay_buffer.rewards[:4, 0].tolist() == [1] * 4
 
 
@@ -128,7 +131,7 @@ def test_dict_observations_continuous_actions_and_vec_normalize(no_backoff):
         action_space = gym.spaces.Box(-1, 1, (2,))
 
     venv = VecNormalize(restarting(Continuous, 2, p_step=0.2), norm_obs_keys=["noise"])
-    model = SAC("MultiInputPolicy", venv, learning_starts=90, batch_size=8, buffer_size=100, **SMALL)
+    model = SAC("MultiInputPolicy", venv, learning_starts=90, batch_size=8, buffer_size=100, **small())
     buffer = model.learn(100, callback=FaultCallback()).replay_buffer
     assert (buffer.rewards == 1).all()
     assert (buffer.observations["noise"] != buffer.next_observations["noise"]).all()
@@ -137,7 +140,7 @@ def test_dict_observations_continuous_actions_and_vec_normalize(no_backoff):
 def test_hindsight_replay_never_samples_a_cut_step(no_backoff):
     venv = restarting(Goal, 2, p_step=0.2)
     arguments = {"replay_buffer_class": HerReplayBuffer, "buffer_size": 100, "learning_starts": 10**6}
-    model = DQN("MultiInputPolicy", venv, **arguments, **SMALL).learn(400, callback=FaultCallback())
+    model = DQN("MultiInputPolicy", venv, **arguments, **small()).learn(400, callback=FaultCallback())
     batch = model.replay_buffer.sample(2000)
     assert (batch.next_observations["observation"] - batch.observations["observation"] == 1).all()
 

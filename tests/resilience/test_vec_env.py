@@ -29,7 +29,8 @@ def test_it_returns_what_dummy_vec_env_does(make_venv, env_fn):
     for actions in np.random.default_rng(0).integers(2, size=(60, 5)):
         results.append((ours.step(actions), theirs.step(actions)))
         assert [info.pop("restarted") for info in results[-1][0][3]] == [False] * 5
-    assert data_equivalence(*results[0], exact=True)
+    first, expected = results[0]
+    assert data_equivalence(first, dict(expected) if isinstance(expected, dict) else expected, exact=True)
     for found, expected in results[1:]:  # Compared at the end, so that a view of shared memory would show.
         np.testing.assert_equal(found, expected)
     assert sum(found[2].sum() for found, _ in results[1:]) > 10

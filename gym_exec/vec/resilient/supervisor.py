@@ -12,7 +12,7 @@ from gym_exec.errors import ArgumentError
 from gym_exec.vec.resilient.health import Health
 from gym_exec.vec.resilient.observations import ObservationTable, row_dtype
 from gym_exec.vec.resilient.pool import Outcome, WorkerPool
-from gym_exec.vec.resilient.protocol import Cause, Command, EnvDescription, Fault, Request
+from gym_exec.vec.resilient.protocol import Cause, EnvDescription, Fault, Request
 from gym_exec.vec.resilient.recipe import Recipe
 from gym_exec.vec.resilient.slot import Slot, State
 from gym_exec.wrappers._restart import MAX_FAILURES_IN_A_ROW, EnvFailedError, logger
@@ -267,7 +267,7 @@ class Supervisor:
         if any(slot.is_shown or slot.awaited_until > sent_at for slot in group):
             self._note_hold_up(sent_at)
         lost = [slot for slot in group if slot.index == fault.slot] if env_alone else group
-        self._lose(lost, fault, request.command, time.monotonic() - sent_at)
+        self._lose(lost, fault, request, time.monotonic() - sent_at)
         if env_alone or self._on_failure == "restart":
             self._restarts[fault.cause] += 1
             self._worker_restarts += not env_alone
@@ -282,13 +282,16 @@ class Supervisor:
         if alive and all(slot.lineage.failures_in_a_row >= MAX_FAILURES_IN_A_ROW for slot in alive):
             raise EnvFailedError(f"Every env has failed {MAX_FAILURES_IN_A_ROW} times in a row. {self._last_fault}")
 
-    def _lose(self, lost: list[Slot], fault: Fault, command: Command, cost_s: float) -> None:
+    def _lose(self, lost: list[Slot], fault: Fault, request: Request, cost_s: float) -> None:
         # Siblings are not blamed, so that they come back at once while the culprit backs off. But when no slot is
         # getting anywhere, all are, or one bad env could keep the others from ever reaching the limit.
         blame_all = fault.slot is None or not self._has_hope()
         for slot in lost:
-            if slot.index == fault.slot or (blame_all and slot.state is not State.MISSING) or fault.slot is None:
-                slot.fail(command, cost_s, self._patience_s)
+            if slot.index == fault.slot:
+                slot.fail(request.command, cost_s, self._patience_s)
+            elif blame_all and (slot.state is not State.MISSING or slot.index in request.slots):
+                # A failed reset costs an env its seed, but this one's reset is not what failed.
+                slot.fail("build" if request.command == "reset" else request.command, cost_s, self._patience_s)
             elif slot.state in (State.BUILT, State.RUNNING):
                 slot.lose(self._patience_s)
             step = self._steps.get(slot.index)
