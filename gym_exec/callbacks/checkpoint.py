@@ -151,6 +151,8 @@ def _unpickle(path: Path) -> Any:
 def _find_sound(folder: Path, best: bool) -> tuple[Path, Json]:
     """The checkpoint asked for or, if the newest is damaged, the one before it."""
     series = checkpoint_series(folder)
+    if not series.folder.exists() and any(folder.glob(f"[0-9]*/{CHECKPOINT.manifest_name}")):
+        series = Series(folder, CHECKPOINT)  # the user named the `checkpoints` folder itself
     if (folder / CHECKPOINT.manifest_name).is_file():
         candidates = [folder]
     elif not (candidates := series.entries()):

@@ -18,10 +18,10 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
 from gym_exec.callbacks.checkpoint import checkpoint_contents, checkpoint_series
-from gym_exec.errors import ArgumentError, GymExecError, MissingExtraError
+from gym_exec.errors import ArgumentError, GymExecError, MissingExtraError, UsageError
 from gym_exec.snapshots.codec import checked_metadata
 from gym_exec.snapshots.errors import ExportError, SnapshotWarning, WriteError
-from gym_exec.snapshots.export import Exporter, check_finite, describe_model
+from gym_exec.snapshots.export import Exporter, check_finite, describe_model, export_refusal
 from gym_exec.snapshots.series import Series
 from gym_exec.snapshots.store import SNAPSHOT, Json
 
@@ -85,9 +85,16 @@ class SnapshotCallback(BaseCallback):
         self._snapshots = Series(Path(folder).expanduser().absolute(), SNAPSHOT)
         self._checkpoints = checkpoint_series(self._snapshots.folder) if checkpoint else None
         self._exporter: Exporter | None = None
-        self._warned = False
+        self._warned = self._started = False
+
+    def _init_callback(self) -> None:
+        self._started = False
 
     def _on_training_start(self) -> None:
+        self._started = True
+        if reason := export_refusal(self.model, self.training_env):
+            # The model's zip knows nothing of its env, so `gym-exec export` would otherwise let a checkpoint through.
+            vars(self.model).setdefault("export_refusal", reason)
         self._exporter = self._make_exporter()
         self._prepare(self._snapshots)
         if self._checkpoints is not None:
@@ -125,6 +132,8 @@ class SnapshotCallback(BaseCallback):
         self._next_timestep = (self.model.num_timesteps // self._every_steps + 1) * self._every_steps
 
     def _on_step(self) -> bool:
+        if not self._started:  # EvalCallback tells its callback_on_new_best of neither the start nor the end
+            raise UsageError("Pass SnapshotCallback to learn(). To choose the best snapshot, give it a score function.")
         if self._score is None and not self.model.ep_info_buffer:
             self._count_rewards()
         if self.num_timesteps >= self._next_timestep:
@@ -137,12 +146,13 @@ class SnapshotCallback(BaseCallback):
 
     def _count_rewards(self) -> None:
         """Stand in for a Monitor: a VecEnv gets none unless the user adds it."""
-        if "rewards" not in self.locals or "dones" not in self.locals:
+        if not {"rewards", "dones", "infos"} <= self.locals.keys():
             return
         normalizer = self.model.get_vec_normalize_env()
         self._running_rewards += self.locals["rewards"] if normalizer is None else normalizer.get_original_reward()
         ended = np.flatnonzero(self.locals["dones"])
-        self._episode_rewards.extend(self._running_rewards[ended])
+        whole = [slot for slot in ended if not self.locals["infos"][slot].get("restarted")]
+        self._episode_rewards.extend(self._running_rewards[whole])
         self._running_rewards[ended] = 0
 
     def _current_score(self) -> float | None:

@@ -6,7 +6,7 @@ from gym_exec._lazy import lazy_exports
 from gym_exec.snapshots.errors import ExportError, SnapshotError, SnapshotWarning
 
 if TYPE_CHECKING:
-    from gym_exec.snapshots.export import write_snapshot
+    from gym_exec.snapshots.export import make_snapshot, write_snapshot
     from gym_exec.snapshots.follow import SnapshotFollower
     from gym_exec.snapshots.runtime import Snapshot, load_snapshot
 
@@ -17,6 +17,7 @@ __all__ = [
     "SnapshotFollower",
     "SnapshotWarning",
     "load_snapshot",
+    "make_snapshot",
     "write_snapshot",
 ]
 __getattr__ = lazy_exports(
@@ -25,6 +26,7 @@ __getattr__ = lazy_exports(
         "Snapshot": ".runtime",
         "SnapshotFollower": ".follow",
         "load_snapshot": ".runtime",
+        "make_snapshot": ".export",
         "write_snapshot": ".export",
     },
 )

@@ -28,6 +28,7 @@ from gym_exec.snapshots.describe_policy import NeedsOnnxError, describe_interfac
 from gym_exec.snapshots.engines import NumpyEngine, OnnxEngine
 from gym_exec.snapshots.errors import ExportError, SnapshotWarning
 from gym_exec.snapshots.onnx_export import export_onnx
+from gym_exec.snapshots.runtime import Snapshot
 from gym_exec.snapshots.store import ONNX_FILE, SNAPSHOT, WEIGHTS_FILE, Json, is_plain_name
 from gym_exec.snapshots.verify import probe_observations, verify
 
@@ -58,6 +59,14 @@ def was_normalized(model: BaseAlgorithm) -> bool:
     return isinstance(model, OnPolicyAlgorithm) and model._last_original_obs is not None
 
 
+def export_refusal(model: BaseAlgorithm, env: VecEnv | None) -> str | None:
+    """Why the model, its policy or its env forbids an export, if one does."""
+    if env_attribute(env, "sees_the_future"):
+        return "its env shows it the future (sees_the_future is true), which no live program can do"
+    reasons = [getattr(owner, "export_refusal", None) for owner in (model, model.policy)]
+    return next((str(reason) for reason in [*reasons, env_attribute(env, "export_refusal")] if reason), None)
+
+
 @contextmanager
 def _undisturbed(policy: torch.nn.Module) -> Iterator[None]:
     """Evaluation mode; afterwards training goes on exactly as it would have."""
@@ -76,9 +85,8 @@ class Exporter:
 
     def __init__(self, model: BaseAlgorithm, env: VecEnv | None, *, onnx: bool, metadata: Json) -> None:
         self._model, self._env, self._onnx = model, env, onnx
-        for owner in (model, model.policy):
-            self._heed(getattr(owner, "export_refusal", None))
-        self._heed(env_attribute(env, "export_refusal"))
+        if reason := export_refusal(model, env):
+            raise ExportError(f"This policy must not be exported: {reason.rstrip('.')}.")
         spec = describe_spec(env)
         if spec and any(wrapper["name"] == "NormalizeObservation" for wrapper in spec["wrappers"]):
             warnings.warn(
@@ -90,11 +98,6 @@ class Exporter:
         self._fields = {"score": None, "run": None, "env_spec": spec, "metadata": metadata}
         self._verified = False
         self.first = self.contents()
-
-    @staticmethod
-    def _heed(refusal: object) -> None:
-        if refusal:
-            raise ExportError(f"This policy must not be exported: {str(refusal).rstrip('.')}.")
 
     def contents(self) -> tuple[Json, dict[str, bytes]]:
         """The manifest's fields and the files, for the model as it is now."""
@@ -169,10 +172,30 @@ def write_snapshot(
         ExportError: No snapshot would act as the model does.
     """
     target = Path(path).expanduser()
+    if os.path.lexists(target) and (not target.is_dir() or any(target.iterdir())):
+        raise ArgumentError(f"{target} already exists, and a snapshot never overwrites. Choose another path.")
+    SNAPSHOT.write(target.resolve(), *_export_once(model, env, onnx, metadata))
+    return target
+
+
+def make_snapshot(
+    model: BaseAlgorithm, *, env: VecEnv | None = None, metadata: Mapping[str, Any] | None = None
+) -> Snapshot:
+    """A snapshot of ``model`` as it is now, in memory only. Further training does not change it.
+
+    The arguments and the errors are those of ``write_snapshot``.
+    """
+    fields, files = _export_once(model, env, False, metadata)
+    return Snapshot(None, {**fields, "files": list(files)}, files)
+
+
+def _export_once(
+    model: BaseAlgorithm, env: VecEnv | None, onnx: bool, metadata: Mapping[str, Any] | None
+) -> tuple[Json, dict[str, bytes]]:
     if not isinstance(model, BaseAlgorithm):
         raise ArgumentError(f"model must be a Stable-Baselines3 model, not a {type(model).__name__}.")
-    if target.exists() and (target.is_file() or any(target.iterdir())):
-        raise ArgumentError(f"{target} already exists, and a snapshot never overwrites. Choose another path.")
+    if not isinstance(env, VecEnv | gymnasium.Env | None):
+        raise ArgumentError(f"env must be the VecEnv that the model acts in, not a {type(env).__name__}.")
     env = model.get_env() if env is None else model._wrap_env(env, monitor_wrapper=False)
     if env is None and was_normalized(model):
         raise ExportError(
@@ -181,5 +204,4 @@ def write_snapshot(
         )
     if env is not None and env.observation_space != model.observation_space:
         raise ArgumentError(f"env gives {env.observation_space}, but the model takes {model.observation_space}.")
-    SNAPSHOT.write(target.absolute(), *Exporter(model, env, onnx=onnx, metadata=checked_metadata(metadata)).first)
-    return target
+    return Exporter(model, env, onnx=onnx, metadata=checked_metadata(metadata)).first

@@ -71,7 +71,7 @@ class SnapshotFollower:
         except GymExecError as error:
             if str(error) != self._last_problem:
                 self._last_problem = str(error)
-                warnings.warn(f"{error} Staying with {self.snapshot.path.name}.", SnapshotWarning, stacklevel=2)
+                warnings.warn(f"{error} Staying with {self.snapshot.path}.", SnapshotWarning, stacklevel=2)
             return False
         self.snapshot = found
         return True

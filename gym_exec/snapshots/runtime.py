@@ -9,13 +9,13 @@ import numpy as np
 import safetensors.numpy
 from gymnasium import spaces
 
-from gym_exec.errors import ArgumentError
+from gym_exec.errors import ArgumentError, GymExecError
 from gym_exec.snapshots.arguments import FALSE, Input, MaskReader, StateSlots, read_observation
 from gym_exec.snapshots.codec import Array, decode_space, join_tensors
 from gym_exec.snapshots.engines import NumpyEngine, OnnxEngine
 from gym_exec.snapshots.errors import NotFoundError, SnapshotError
 from gym_exec.snapshots.series import Series
-from gym_exec.snapshots.store import ONNX_FILE, SNAPSHOT, WEIGHTS_FILE, Json
+from gym_exec.snapshots.store import CHECKPOINT, ONNX_FILE, SNAPSHOT, WEIGHTS_FILE, Json
 
 State = tuple[Array, ...] | None
 
@@ -25,10 +25,10 @@ _PRUNING_RETRIES = 100
 class Snapshot:
     """A trained policy, with the normalisation, frame stacking and action bounds that it was trained with.
 
-    Made by ``load_snapshot``. It is wholly in memory, so its folder may be deleted afterwards.
+    Made by ``load_snapshot`` or ``make_snapshot``. It is wholly in memory, so its folder may be deleted afterwards.
 
     Attributes:
-        path: The snapshot's folder.
+        path: The snapshot's folder, or ``None`` if it was made in memory.
         algorithm: The name of the algorithm's class, such as ``"PPO"``.
         timestep: How many env steps the policy had been trained for.
         score: What the best snapshot is chosen by, or ``None``.
@@ -40,11 +40,11 @@ class Snapshot:
         versions: The version of each library that trained it.
     """
 
-    def __init__(self, path: Path, manifest: Json, files: Mapping[str, bytes], seed: int | None = None) -> None:
+    def __init__(self, path: Path | None, manifest: Json, files: Mapping[str, bytes], seed: int | None = None) -> None:
         if manifest["policy"] is None:
             raise SnapshotError(
-                f"The snapshot {path} holds only files for another runtime ({', '.join(manifest['files'])}), and no "
-                "policy that gym_exec can run."
+                f"The snapshot {path or 'of this model'} holds only files for another runtime "
+                f"({', '.join(manifest['files'])}), and no policy that gym_exec can run."
             )
         tensors = safetensors.numpy.load(files[WEIGHTS_FILE])
         policy = join_tensors(manifest["policy"], tensors)
@@ -132,7 +132,7 @@ class Snapshot:
         return Snapshot, self._source  # compiled steps do not pickle, and worker processes need the policy
 
     def __repr__(self) -> str:
-        return f"<Snapshot of {self.algorithm} at timestep {self.timestep}, from {self.path}>"
+        return f"<Snapshot of {self.algorithm} at timestep {self.timestep}, in {self.path or 'memory'}>"
 
 
 def load_snapshot(path: str | os.PathLike[str], *, best: bool = False, seed: int | None = None) -> Snapshot:
@@ -146,6 +146,8 @@ def load_snapshot(path: str | os.PathLike[str], *, best: bool = False, seed: int
     Raises:
         SnapshotError: There is no snapshot, or it is cut off, altered or from a newer release.
     """
+    if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
+        raise ArgumentError(f"seed must be a whole number, 0 or more; got {seed!r}.")
     folder = Path(path).expanduser()
     if folder.name in (SNAPSHOT.manifest_name, WEIGHTS_FILE, ONNX_FILE):
         folder = folder.parent
@@ -153,6 +155,8 @@ def load_snapshot(path: str | os.PathLike[str], *, best: bool = False, seed: int
         raise SnapshotError(
             f"{folder} is a file, but a snapshot is a folder. Convert a Stable-Baselines3 model with `gym-exec export`."
         )
+    if (folder / CHECKPOINT.manifest_name).is_file():
+        raise SnapshotError(f"{folder} is a checkpoint, not a snapshot. `gym-exec export` converts its model.zip.")
     if any(os.path.lexists(folder / name) for name in (SNAPSHOT.manifest_name, WEIGHTS_FILE)):
         return _load(folder, seed)
     series = Series(folder, SNAPSHOT)
@@ -168,4 +172,10 @@ def load_snapshot(path: str | os.PathLike[str], *, best: bool = False, seed: int
 
 def _load(path: Path, seed: int | None) -> Snapshot:
     manifest = SNAPSHOT.read_manifest(path)
-    return Snapshot(path, manifest, SNAPSHOT.read_files(path, manifest), seed)
+    files = SNAPSHOT.read_files(path, manifest)
+    try:
+        return Snapshot(path, manifest, files, seed)
+    except GymExecError:
+        raise
+    except Exception as error:  # the checksums hold, so another program wrote it, or onnxruntime is too old for it
+        raise SnapshotError(f"The snapshot {path} cannot be run ({type(error).__name__}: {error}).") from error

@@ -76,7 +76,7 @@ class Format:
         name = self.manifest_name
         try:
             manifest = json.loads(self._read(path, name, Path.read_bytes))
-        except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
             raise self._damaged(path, f"{name} is cut off or is not JSON ({error})") from error
         if not isinstance(manifest, dict) or manifest.get("format") != f"gym_exec.{self.noun}":
             raise SnapshotError(f"{path / name} is not the manifest of a gym_exec {self.noun}.")
@@ -86,8 +86,10 @@ class Format:
                 f"The {self.noun} {path} has format version {version}, which is newer than this release of gym_exec "
                 f"can read (up to {self.version}). Upgrade gym_exec."
             )
-        if manifest.get("checksum") != _checksum(manifest) or not all(map(is_plain_name, manifest["files"])):
+        if manifest.get("checksum") != _checksum(manifest):
             raise self._damaged(path, f"{name} was altered, for it does not match its checksum")
+        if not isinstance(manifest.get("files"), dict) or not all(map(is_plain_name, manifest["files"])):
+            raise self._damaged(path, f"{name} must list, under 'files', only files of its own folder")
         return manifest
 
     def read_files(self, path: Path, manifest: Json) -> dict[str, bytes]:
