@@ -67,10 +67,3 @@ def between(first: NDArray[np.int64], end: NDArray[np.int64], matrix: NDArray[An
 def at_next_bar(batch: Batch, matrix: Floats) -> Floats:
     """Each slot's value for the bar that is about to open."""
     return matrix[np.arange(batch.size), np.minimum(batch.slots.episodes["bar"], matrix.shape[1] - 1)]
-
-
-def tilted_share(pace: Floats, tilt: Floats) -> Floats:
-    """The share of what is left to send, if the next step weighs exp(tilt) times its forecast against the later ones."""
-    weight = pace * np.exp(tilt)
-    share: Floats = weight / (weight + 1 - pace)
-    return share

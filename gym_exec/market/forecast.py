@@ -14,9 +14,9 @@ POOLED_DAYS = 60
 OWN_DAYS = 20
 _POOLED_SMOOTHING = 1 / 40  # of a day
 _OWN_SMOOTHING = 1 / 10
-_OWN_PRIOR_DAYS = 10.0
-_EMPTY_POWER = 1.0
-_SPIKE_EVIDENCE = 6.0  # a bar keeps half its own bump when the bump's squared t-statistic is this
+_OWN_PRIOR_DAYS = 5.0
+_EMPTY_POWER = 0.5  # of the rate at which a bar trades; under 1, as what an empty bar cannot fill only rolls on
+_SPIKE_EVIDENCE = 10.0  # a bar keeps half its own bump when the bump's squared t-statistic is this
 _FULL_DAY = 0.85  # of the grid; under 1, as an exchange that lengthens its hours makes all earlier days short
 _CLOSING_SHARE = 1 / 13  # of a day: the rise in volume that moves with an early close
 

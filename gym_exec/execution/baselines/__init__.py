@@ -46,6 +46,10 @@ class Baselines:
         count = min(len(self._training), _MOST_FITTED_ORDERS)
         return self._problem.jobs(self._training[np.linspace(0, len(self._training) - 1, count).round().astype(int)])
 
+    @cached_property
+    def _best_fixed(self) -> BestFixed:
+        return BestFixed(self._problem, self._training_jobs)
+
     def _make(self, name: str, parameter: float | None) -> Player:
         problem = self._problem
         match name:
@@ -54,9 +58,9 @@ class Baselines:
             case "almgren_chriss":
                 return partial(schedules.almgren_chriss, problem, parameter or URGENCY)
             case "best_fixed":
-                return BestFixed(problem, self._training_jobs)
+                return self._best_fixed
             case "adaptive_vwap":
-                return AdaptiveVwap(problem, self._training_jobs)
+                return AdaptiveVwap(problem, self._training_jobs, self._best_fixed)
         return partial({"twap": schedules.twap, "vwap": schedules.vwap, "hindsight": hindsight}[name], problem)
 
 
@@ -69,7 +73,7 @@ def describe(name: str) -> str:
         "pov": f"{100 * (parameter or POV_RATE):g}% of the last bar's volume; catches up in the last step",
         "almgren_chriss": f"front-loaded with urgency {parameter or URGENCY:g}, in volume time",
         "best_fixed": "the best tilt of the forecast for each step, fitted on the training orders",
-        "adaptive_vwap": "the forecast, tilted by a regression on past volume surprises",
+        "adaptive_vwap": "best_fixed, tilted by a regression on past volume surprises",
         "hindsight": "the least objective with the whole day known; a floor, not a policy",
     }[kind]
 

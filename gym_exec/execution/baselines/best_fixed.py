@@ -1,4 +1,7 @@
-"""The best fixed schedule: one tilt of the forecast's pace for each step, the same for every order."""
+"""The best fixed schedule: one tilt of the forecast's pace for each step, the same for every order.
+
+With a tilt t, the next step weighs exp(t) times its forecast against the steps after it.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,7 +9,7 @@ from scipy.optimize import minimize
 
 from gym_exec.execution._jit import compiled, kernel
 from gym_exec.execution.fills import step_end, total, work_step
-from gym_exec.execution.playback import Jobs, Played, begin, finish, tilted_share
+from gym_exec.execution.playback import Jobs, Played, at_next_bar, begin, finish
 from gym_exec.execution.problem import Problem
 from gym_exec.execution.records import SHARE_OF_LEFT, Bars, Floats, Record, Slots
 from gym_exec.execution.tape import unfilled_charge
@@ -27,11 +30,19 @@ class BestFixed:
         groups = [training[training["side"] == side] for side in (-1, 1)] if by_side else [training]
         self.tilts = np.array([self._fit(jobs) for jobs in groups])
 
-    def __call__(self, jobs: Jobs) -> Played:
+    def __call__(self, jobs: Jobs, more_by_bar: Floats | None = None) -> Played:
+        """``more_by_bar`` adds a tilt of each job's own to the step that starts at a bar."""
         batch = begin(self._problem, jobs, action=SHARE_OF_LEFT)
         group = (jobs["side"] > 0) * (len(self.tilts) - 1)
         tilts = self.tilts[group[:, None], self._places(jobs)]
-        return finish(batch, lambda step: tilted_share(batch.slots.episodes["pace"], tilts[:, step]))
+
+        def act(step: int) -> Floats:
+            more = 0.0 if more_by_bar is None else at_next_bar(batch, more_by_bar)
+            pace = batch.slots.episodes["pace"]
+            weight = pace * np.exp(tilts[:, step] + more)
+            return np.asarray(weight / (weight + 1 - pace))
+
+        return finish(batch, act)
 
     def _places(self, jobs: Jobs) -> NDArray[np.int64]:
         """Which tilt each step of each job takes. A shorter window passes through the same tilts, faster."""
