@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_exec.market.forecast import Floats, VolumeForecaster
-from gym_exec.market.history import describe_history, detect_splits
+from gym_exec.market.history import describe_history, detect_splits, restate_last_close
 from gym_exec.market.market import date_text
 
 _SPLITS_NAMED = 20
@@ -47,13 +47,17 @@ class Assembler:
         self._sink, self._bar_seconds, self._detects_splits = sink, bar_seconds, detects_splits
         self._forecaster = VolumeForecaster(n_bars)
         self._days: list[NDArray[np.void]] = []
-        self._announced_splits: list[Floats] = []
+        self._splits: list[tuple[Floats, Floats]] = []  # announced and detected
 
     def add(self, instrument: str, days: NDArray[np.void], columns: Mapping[str, Floats], splits: Floats) -> None:
         days["instrument"] = len(self.instruments)
         self.instruments.append(instrument)
         self._days.append(days)
-        self._announced_splits.append(splits)
+        detected = np.ones(len(days))
+        if self._detects_splits:
+            detected = detect_splits(days, columns["close"], columns["volume"])
+            restate_last_close(days, columns, detected)
+        self._splits.append((splits, detected))
         self._forecaster.add(days, columns["volume"])
         for name, block in columns.items():
             self._sink.append(name, block)
@@ -62,11 +66,10 @@ class Assembler:
         """Write the forecast to the sink and return every day's record."""
         counts: Counter[str] = Counter()
         splits = []
-        for index, (days, announced) in enumerate(zip(self._days, self._announced_splits, strict=True)):
+        for index, (days, (announced, detected)) in enumerate(zip(self._days, self._splits, strict=True)):
             close, volume = self._sink.block("close", index), self._sink.block("volume", index)
             forecast = self._forecaster.forecast(days, volume)
             self._sink.append("forecast", forecast)
-            detected = detect_splits(days, close, volume) if self._detects_splits else np.ones(len(days))
             columns = {"close": close, "volume": volume, "forecast": forecast}
             describe_history(days, columns, self._bar_seconds, announced, detected)
             splits += [

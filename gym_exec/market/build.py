@@ -30,13 +30,13 @@ _MAX_CELLS_PER_ROW = 200
 class MarketBuilder:
     """Surveys the rows once to fit a grid, then goes over them again to fill it."""
 
-    def __init__(self, source: readers.BarSource, options: MarketOptions, name: str) -> None:
-        self._source, self._options, self._name = source, options, name
+    def __init__(self, source: readers.BarSource, options: MarketOptions) -> None:
+        self._source, self._options, self._name = source, options, source.label
         self._exchange_zone = exchange_zone(options.calendar) if options.calendar else None
         self._survey = Survey()
         self._column_names: dict[str, None] = {}
         self._places: dict[int, str] = {}  # of the earliest and latest rows, by date
-        self._zone = "as written"
+        self._zone: str | None = None
         self._tally: Counter[str] = Counter()
 
     def build(self, groups: Callable[[], Iterable[pd.DataFrame]], sink: ColumnSink) -> Market:
@@ -70,13 +70,19 @@ class MarketBuilder:
             sink.columns(),
             self._describe(hours),
             (*self._source.report.notes, *reader_notes, *tally_notes, *assembler.notes),
+            timezone=self._zone,
         )
+
+    @property
+    def _bar_label(self) -> str:
+        given = self._options.hints.bar_label
+        return given if given != "auto" else self._source.report.bar_label or "auto"
 
     def _look_at(self, rows: pd.DataFrame) -> None:
         if rows.empty:
             return
         stamps = self._local_seconds(rows)
-        self._survey.add(rows["instrument"].cat.codes.to_numpy(np.int64), stamps, rows["volume"].to_numpy())
+        self._survey.add(np.asarray(rows["instrument"].cat.codes, np.int64), stamps, rows["volume"].to_numpy())
         self._column_names |= {name: None for name in rows if name not in _BOOKKEEPING and rows[name].notna().any()}  # type: ignore[misc]
         for row in (int(stamps.argmin()), int(stamps.argmax())):
             where = self._source.where(int(rows["file"].iloc[row]), int(rows["line"].iloc[row]))
@@ -134,8 +140,7 @@ class MarketBuilder:
         if options.hours is not None:
             sessions = parse_hours(options.hours).sessions
             schedule = Schedule(sessions) if schedule is None else replace(schedule, sessions=sessions)
-        label = options.hints.bar_label if options.hints.bar_label != "auto" else self._source.report.bar_label
-        hours = fit_hours(self._survey, schedule, label or "auto", self._name)
+        hours = fit_hours(self._survey, schedule, self._bar_label, self._name, is_utc=self._zone == "UTC")
         cells = self._survey.day_spans.total() * len(hours.bar_starts)
         if cells > max(_SMALL_GRID, _MAX_CELLS_PER_ROW * self._survey.rows_by_date.total()):
             raise DataError(
@@ -167,21 +172,20 @@ class MarketBuilder:
             )
         if self._tally[OFF_GRID] > placed / 2:
             raise DataError(
-                f"{self._name}: most stamps fall between the bars of a {hours.bar_seconds} s grid. Resample the rows to "
-                "bars of one length."
+                f"{self._name}: most stamps fall between the bars of a {hours.bar_seconds} s grid. Resample the rows "
+                "to bars of one length."
             )
 
     def _describe(self, hours: Hours) -> dict[str, str]:
-        report, options = self._source.report, self._options
+        options = self._options
         auctions = sorted({"closing" if column else "opening" for column in hours.auctions.values()})
         return {
-            "source": self._name + (f" ({report.vendor} layout)" if report.vendor else ""),
-            "rows": f"{report.rows:,}",
-            "columns": ", ".join(f"{ours} = {theirs}" for ours, theirs in report.columns.items()),
-            "time zone": self._zone,
+            **self._source.describe(),
+            "time zone": self._zone or "not named; the stamps' own clock is taken as the exchange's",
             "calendar": options.calendar or "none, so early closes are not foreseen",
             "hours": str(hours) + ("" if options.calendar or options.hours else " (inferred)"),
-            "bars": f"{len(hours.bar_starts)} a day of {hours.bar_seconds} s, stamped at their {hours.bar_label}",
+            "bars": f"{len(hours.bar_starts)} a day of {hours.bar_seconds} s, stamped at their {hours.bar_label}"
+            + (" (inferred; bar_label= sets it)" if self._bar_label == "auto" else ""),
             "auctions": " and ".join(auctions) + ", joined to the nearest bar"
             if auctions
             else "none outside the hours",

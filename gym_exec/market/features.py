@@ -76,12 +76,11 @@ def load_feature_folder(market: Market, feature: Any, hints: readers.ReadHints) 
         blocks.append(np.nan_to_num(matrix[rows >= 0], nan=0.0, posinf=0.0, neginf=0.0))
         index[rows[rows >= 0]] = count + np.arange(len(blocks[-1]))
         count += len(blocks[-1])
-    widths = sorted({block.shape[1] for block in blocks})
-    if len(widths) != 1:
-        raise DataError(f"{path}: every file must have the same number of features, but they have {widths}.")
-    return FeatureFolder(
-        path, np.concatenate(blocks), index, _shape(given.get("shape"), widths[0], market.n_bars, path)
-    )
+    if not count:
+        raise DataError(f"{path} has no features for any instrument and day of the bars. Check the folder.")
+    matrix = np.concatenate(blocks)
+    matrix.flags.writeable = False
+    return FeatureFolder(path, matrix, index, _shape(given.get("shape"), matrix.shape[1], market.n_bars, path))
 
 
 def _shape(given: Any, width: int, n_bars: int, path: Path) -> tuple[int, int, int] | None:
@@ -98,9 +97,13 @@ def _shape(given: Any, width: int, n_bars: int, path: Path) -> tuple[int, int, i
 def warn_of_unknown_layout(folder: FeatureFolder, n_bars: int) -> None:
     width = folder.matrix.shape[1]
     if folder.shape is None and width != n_bars:
-        remedy = "the previous day's row is shown" if width % n_bars else "all that could lie in the future is hidden"
+        remedy = (
+            f"the previous day's row is shown. To see today's past, give a row for the {n_bars} bars of the day"
+            if width % n_bars
+            else "it is taken to go by day (today first), bar and field; in another order it would show the future. "
+            f"To confirm the order, pass features={{'path': ..., 'shape': [days, {n_bars}, fields]}}"
+        )
         warnings.warn(
-            f"{folder.path}: a row of {width} features does not say which bars it describes, so {remedy}. If it goes by "
-            f"day (today first), bar and field, pass features={{'path': ..., 'shape': [days, {n_bars}, fields]}}.",
+            f"{folder.path}: a row of {width} features does not say which bars it describes, so {remedy}.",
             stacklevel=2,
         )

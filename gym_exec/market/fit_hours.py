@@ -5,22 +5,23 @@ from numpy.typing import NDArray
 
 from gym_exec.errors import DataError
 from gym_exec.market.hours import Hours, Ints, Schedule, Session, dated_by_their_end
-from gym_exec.market.survey import DAY_SECONDS, Survey
+from gym_exec.market.survey import DAY_SECONDS, RUSH_SECONDS, Survey
 
 _HOUR = 3600
 _SHORTEST_BREAK = 900
+_ROUND = 300  # exchanges open and close at multiples of this
 _ALL_DAY = 20 * _HOUR
 _AUCTION_REACH = 480  # an opening auction may print some minutes before continuous trading
 
 
-def fit_hours(survey: Survey, schedule: Schedule | None, bar_label: str, name: str) -> Hours:
+def fit_hours(survey: Survey, schedule: Schedule | None, bar_label: str, name: str, *, is_utc: bool) -> Hours:
     bar = survey.bar_seconds(name)
     # Some vendors stamp a bar with its last second.
     last_second = int(bar >= 60 and survey.presence[59::60].sum() > survey.presence.sum() / 2)
     label = "end" if last_second else bar_label
     if schedule is None:
-        _refuse_clock_changes(survey, name)
         runs = [(first + last_second, last + last_second) for first, last in _regular_stamps(survey, bar)]
+        _refuse_clock_changes(survey, name, by_volume=is_utc and runs[-1][1] - runs[0][0] < _ALL_DAY)
         label = _label_by_round_times(runs, bar) if label == "auto" else label
         shift = bar if label == "end" else 0
         schedule = Schedule(_tidy([(first - shift, last - shift + bar) for first, last in runs], bar))
@@ -33,7 +34,7 @@ def fit_hours(survey: Survey, schedule: Schedule | None, bar_label: str, name: s
 
 
 def _at(statistic: NDArray[np.float64], stamps: Ints | int) -> NDArray[np.float64]:
-    return statistic[np.asarray(stamps) % DAY_SECONDS]
+    return np.asarray(statistic[np.asarray(stamps) % DAY_SECONDS])
 
 
 def _regular_stamps(survey: Survey, bar: int) -> list[Session]:
@@ -45,13 +46,14 @@ def _regular_stamps(survey: Survey, bar: int) -> list[Session]:
     after_longest_pause = (gaps.argmax() + 1) % len(stamps)
     stamps = np.append(stamps[after_longest_pause:], stamps[:after_longest_pause] + DAY_SECONDS)
     if stamps[-1] - stamps[0] < _ALL_DAY:
-        stamps = _without_extended_hours(stamps, _at(survey.activity, stamps), bar)
+        stamps = _without_extended_hours(survey, stamps, bar)
     runs = np.split(stamps, np.flatnonzero(np.diff(stamps) >= bar + _SHORTEST_BREAK) + 1)
     longest = max(len(run) for run in runs)
     return [(int(run[0]), int(run[-1])) for run in runs if len(run) > 1 or longest < 30]  # a lone bar is an auction
 
 
-def _without_extended_hours(stamps: Ints, activity: NDArray[np.float64], bar: int) -> Ints:
+def _without_extended_hours(survey: Survey, stamps: Ints, bar: int) -> Ints:
+    activity = _at(survey.activity, stamps)
     busy = activity >= 0.3 * np.quantile(activity, 0.85)
     ahead = min(max(1, 300 // bar), len(stamps))
     sustained = np.flatnonzero(np.convolve(busy, np.ones(ahead), "valid") == ahead)
@@ -60,13 +62,38 @@ def _without_extended_hours(stamps: Ints, activity: NDArray[np.float64], bar: in
     first, last = stamps[sustained[0]], stamps[sustained[-1] + ahead - 1]
     if last - first < 2 * _HOUR:
         return stamps
-    if first - stamps[0] < _SHORTEST_BREAK:
-        first = stamps[0]
-    if stamps[-1] - last < _SHORTEST_BREAK:
-        last = stamps[-1]
-    elif bar < 300:
-        last -= last % 300 if last % 300 < 300 - bar else 0  # late prints keep the first minutes after the close busy
-    return stamps[(stamps >= first) & (stamps <= last)]
+    if max(first - stamps[0], stamps[-1] - last) < _SHORTEST_BREAK:
+        return _without_late_prints(survey, stamps, bar)
+    if (_ROUND % bar == 0 or bar % _ROUND == 0) and not (stamps % min(bar, _ROUND)).any():
+        # Liquid names are busy before the open and after the close too, but nothing else is as sharp a change.
+        step, reach = max(bar, _ROUND), min(3 * _HOUR, (last - first) // 3)
+        first = _sharpest_change(survey, first - first % _ROUND + np.arange(-_HOUR // step, reach // step) * step, bar)
+        first += bar * (_at(survey.volume_share, first) < 0.5 * _at(survey.volume_share, first + bar))
+        last -= last % _ROUND + (0 if first % _ROUND == bar % _ROUND else bar)  # only an end is stamped at the close
+        last = _sharpest_change(survey, last - np.arange(-_HOUR // step, reach // step) * step, -bar)
+    return np.extract((stamps >= first) & (stamps <= last), stamps)
+
+
+def _without_late_prints(survey: Survey, stamps: Ints, bar: int) -> Ints:
+    """A few patchy minutes after a round time are reports of trades, and not a later close."""
+    close = (stamps[-1] - bar) // _SHORTEST_BREAK * _SHORTEST_BREAK
+    is_late = stamps > close
+    presence = _at(survey.presence, stamps)
+    if bar < _ROUND and stamps[-1] - close <= _ROUND and presence[-1] < 0.7 * np.median(presence):
+        return np.extract(~is_late, stamps)
+    return stamps
+
+
+def _sharpest_change(survey: Survey, stamps: Ints, inward: int) -> int:
+    """The stamp with the most volume just inside it over that outside. ``inward`` is a bar's step into the day."""
+    per_round = max(_ROUND // abs(inward), 1)
+    # The bar just past a round time may be an auction, so it counts for neither side.
+    inside, outside = (
+        _at(survey.volume_share, stamps[:, None] + inward * bars).mean(axis=1)
+        for bars in (np.arange(max(per_round - 1, 1)), -np.arange(2, 6 * per_round))
+    )
+    is_half_hour = (stamps + abs(inward)) % 1800 <= abs(inward)
+    return int(stamps[((inside - outside) * np.where(is_half_hour, 2, 1)).argmax()])
 
 
 def _label_by_round_times(runs: list[Session], bar: int) -> str:
@@ -127,10 +154,22 @@ def _find_auctions(survey: Survey, starts: Ints, bar: int, offset: int) -> dict[
     return auctions
 
 
-def _refuse_clock_changes(survey: Survey, name: str) -> None:
+def _refuse_clock_changes(survey: Survey, name: str, *, by_volume: bool) -> None:
+    """Extended hours blur a day's first and last stamps, so for UTC data the opening rush is a second witness."""
     (first, last), count = survey.day_spans.most_common(1)[0]
-    moved = max(survey.day_spans[first + shift, last + shift] for shift in (-_HOUR, _HOUR))
-    if moved >= 0.02 * count:
+    spans = survey.day_spans
+    # Where the ends of the day merely wander, one moves alone at least as often as both do together.
+    span_moved = any(
+        spans[first + shift, last + shift]
+        > max(0.02 * count, 2 * spans[first + shift, last], 2 * spans[first, last + shift])
+        for shift in (-_HOUR, _HOUR)
+    )
+    rushes, usual = survey.opening_rushes, int(survey.opening_rushes.argmax())
+    rush_moved = any(
+        rushes[other] > max(0.1 * rushes[usual], *3 * rushes.take([other - 1, other + 1], mode="wrap"))
+        for other in (usual + np.array([-_HOUR, _HOUR]) // RUSH_SECONDS) % len(rushes)
+    )
+    if (span_moved and count >= 0.25 * spans.total()) or (by_volume and rush_moved):
         raise DataError(
             f"{name}: the trading day moves by an hour between dates, so the stamps are not in the exchange's time "
             "zone. Pass the exchange's code, such as calendar='XNYS', and for stamps without a zone, timezone='UTC'."
@@ -146,8 +185,8 @@ def _refuse_wrong_zone(survey: Survey, schedule: Schedule, bar: int, name: str) 
     covered = np.array([_at(inside, stamps - shift) @ survey.activity[stamps] for shift in shifts])
     best = covered.argmax()
     if covered[best] - covered[0] > 0.1 * survey.activity.sum() and abs(shifts[best]) > bar:
+        direction = "later" if shifts[best] > 0 else "earlier"
         raise DataError(
-            f"{name}: trading runs about {abs(shifts[best]) / _HOUR:g} hours {'later' if shifts[best] > 0 else 'earlier'} "
-            "than the exchange's hours. Pass the zone that the stamps are written in, such as timezone='UTC', or "
-            "check the calendar."
+            f"{name}: trading runs about {abs(shifts[best]) / _HOUR:g} hours {direction} than the exchange's hours. "
+            "Pass the zone that the stamps are written in, such as timezone='UTC', or check the calendar."
         )

@@ -21,6 +21,19 @@ def detect_splits(days: NDArray[np.void], close: Floats, volume: Floats) -> Floa
     return np.where(misses.min(axis=1) < _SPLIT_TOLERANCE, ratio, 1.0)
 
 
+def restate_last_close(days: NDArray[np.void], columns: Mapping[str, Floats], detected_splits: Floats) -> None:
+    """Put the last close, and the empty bars that repeat it, in the new shares, or it would be a false arrival price.
+
+    Observations hold only ratios of prices, so none of them changes before the day's first trade has closed.
+    """
+    for row in np.flatnonzero(detected_splits != 1):
+        old, ratio = days["prior_close"][row], detected_splits[row]
+        for name in {"close", "vwap"} & columns.keys():
+            before_trading = columns[name][row, : (columns["volume"][row] > 0).argmax()]
+            before_trading[before_trading == old] = old / ratio
+        days["prior_close"][row] = old / ratio
+
+
 def describe_history(
     days: NDArray[np.void],
     columns: Mapping[str, Floats],
@@ -53,7 +66,7 @@ def _trailing_mean(values: Floats, counts: NDArray[np.bool_], default: float) ->
 
 
 def _first_trade(close: Floats, volume: Floats) -> Floats:
-    return close[np.arange(len(close)), (volume > 0).argmax(axis=1)]
+    return np.take_along_axis(close, (volume > 0).argmax(axis=1)[:, None], axis=1)[:, 0]
 
 
 def _realised_variance(close: Floats, volume: Floats, bar_seconds: int) -> Floats:

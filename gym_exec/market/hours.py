@@ -60,7 +60,7 @@ class Hours:
         shut = (DAY_SECONDS * 2, DAY_SECONDS * 2)
         opens, closes = np.array([self.schedule.by_date.get(date, shut) for date in unique.tolist()]).T
         first = np.searchsorted(self.bar_starts + self.bar_seconds, opens, side="right")
-        return first[inverse], np.searchsorted(self.bar_starts, closes)[inverse]
+        return np.take(first, inverse), np.take(np.searchsorted(self.bar_starts, closes), inverse)
 
     @property
     def has_closing_auction(self) -> bool:

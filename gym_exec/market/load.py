@@ -1,19 +1,16 @@
 """One door for every kind of ``bars=``."""
 
 import os
+import warnings
 import weakref
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from gym_exec.errors import DataError
 from gym_exec.market.assemble import MemorySink
 from gym_exec.market.build import MarketBuilder
 from gym_exec.market.market import Market
 from gym_exec.market.options import MarketOptions
 from gym_exec.market.readers import BarSource
-from gym_exec.market.spool import join_chunks
 from gym_exec.market.store import is_store, open_store
 from gym_exec.market.synthetic import is_synthetic, synthetic_market
 
@@ -29,21 +26,23 @@ def load_market(bars: Any, options: MarketOptions) -> Market:
     if isinstance(bars, str | os.PathLike) and is_store(Path(bars).expanduser()):
         return open_store(Path(bars).expanduser(), options)
     source = BarSource(bars, options.hints)
-    name = "The table of bars" if isinstance(bars, pd.DataFrame) else str(bars)
     if not source.files or not (options.stock_splits is None or options.detects_splits):
-        return _build(source, options, name)
+        return _build(source, options)
     states = [(Path(file).absolute(), Path(file).stat()) for file in source.files]
     key = options, tuple((path, state.st_size, state.st_mtime_ns) for path, state in states)
     market = _in_use.get(key)
     if market is None:
-        market = _in_use[key] = _build(source, options, name)
+        market = _in_use[key] = _build(source, options)
     return market
 
 
-def _build(source: BarSource, options: MarketOptions, name: str) -> Market:
-    chunks = list(source.chunks())
-    if not chunks:
-        raise DataError(f"{name} holds no usable rows.")
-    rows = join_chunks(chunks)
-    del chunks
-    return MarketBuilder(source, options, name).build(lambda: [rows], MemorySink())
+def _build(source: BarSource, options: MarketOptions) -> Market:
+    market = build_in_memory(source, options)
+    if source.report.bad:
+        warnings.warn(f"{source.label}: " + "; ".join(note for note in market.notes if "dropped" in note), stacklevel=2)
+    return market
+
+
+def build_in_memory(source: BarSource, options: MarketOptions) -> Market:
+    rows = next(source.chunks(rows=None))
+    return MarketBuilder(source, options).build(lambda: [rows], MemorySink())

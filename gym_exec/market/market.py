@@ -41,6 +41,7 @@ class Market:
     description: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # what was dropped, filled or assumed
     reopen: Callable[[], "Market"] | None = None  # lets another process map or make the arrays instead of copying
+    timezone: str | None = None  # of the exchange's clock, where known
 
     def __post_init__(self) -> None:
         for array in (self.days, *self.columns.values()):

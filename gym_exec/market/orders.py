@@ -34,7 +34,7 @@ def load_orders(
     """What ``orders=`` stands for. With ``on_bad_rows="drop"``, orders without bars are counted in ``skipped``."""
     if source is None:
         return draw_orders(market, order_size)
-    table = read_orders(source, hints)
+    table = read_orders(source, hints, zone=market.timezone)
     if table.empty:
         raise DataError("The table of orders has no order with an amount above 0.")
     return place_orders(market, table, skipped if hints.on_bad_rows == "drop" else None)
@@ -74,7 +74,7 @@ def _scramble(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
 def place_orders(
     market: Market, table: Mapping[str, Any] | pd.DataFrame, skipped: Counter[str] | None = None
 ) -> Orders:
-    """The columns that ``read_orders`` gives, on the grid. An order without bars is refused, or counted in ``skipped``."""
+    """What ``read_orders`` gives, on the grid. An order without bars is refused, or counted in ``skipped``."""
     instruments, where, labels = (np.asarray(table[name], dtype=object) for name in ("instrument", "where", "split"))
     dates = np.asarray(table["date"], dtype="datetime64[D]").astype(np.int64)
     rows = market.find_rows(instruments, dates)

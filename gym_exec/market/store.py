@@ -24,6 +24,7 @@ from gym_exec.market.spool import Spool
 FORMAT_VERSION = 1
 _MANIFEST = "bar-store.json"
 _DAYS = "days.bin"
+_DTYPES: dict[str, np.dtype[Any]] = {"<f4": np.dtype("<f4"), "<f8": np.dtype("<f8")}
 _REBUILD = "Copy the store again, or rebuild it with `gym-exec data build`."
 
 
@@ -60,19 +61,17 @@ class _FileSink:
         return {}
 
 
-def build_store(source: Any, out: Path, options: MarketOptions, *, progress: bool = False) -> Market:
+def build_store(rows: BarSource, out: Path, options: MarketOptions, *, progress: bool = False) -> Market:
     """Write the store at ``out``, which appears whole or not at all."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ArgumentError(f"{out} already exists. Choose another place for the store, or delete that one first.")
-    rows = BarSource(source, options.hints)
-    name = "the table of bars" if isinstance(source, pd.DataFrame) else str(source)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with atomic_path(out.absolute()) as folder:
             folder.mkdir()
             sink = _FileSink(folder)
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                market = MarketBuilder(rows, options, name).build(_spooled(rows, Path(scratch), progress), sink)
+                market = MarketBuilder(rows, options).build(_spooled(rows, Path(scratch), progress), sink)
             market.days.tofile(folder / _DAYS)
             (folder / _MANIFEST).write_text(json.dumps(_manifest(market, sink, options), indent=1), encoding="utf-8")
     except OSError as error:
@@ -104,8 +103,8 @@ def _spooled(rows: BarSource, scratch: Path, progress: bool) -> Callable[[], Ite
 def _manifest(market: Market, sink: _FileSink, options: MarketOptions) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
-        "calendar": options.calendar,
-        "hours": options.hours,
+        "built_with": _built_in(options),
+        "timezone": market.timezone,
         "description": market.description,
         "notes": market.notes,
         "n_days": len(market.days),
@@ -113,6 +112,17 @@ def _manifest(market: Market, sink: _FileSink, options: MarketOptions) -> dict[s
         "bar_seconds": market.bar_seconds,
         "bar_starts": market.bar_starts.tolist(),
         "instruments": market.instruments,
+    }
+
+
+def _built_in(options: MarketOptions) -> dict[str, Any]:
+    """The arguments that shape the arrays, and so cannot be applied to a finished store."""
+    splits = options.stock_splits
+    return {
+        "calendar": options.calendar,
+        "hours": options.hours,
+        "stock_splits": splits if splits is None else str(splits) if isinstance(splits, str | Path) else "a table",
+        **{name: getattr(options.hints, name) for name in ("timezone", "bar_label", "price_scale", "volume_unit")},
     }
 
 
@@ -126,9 +136,7 @@ def open_store(path: Path, options: MarketOptions | None = None) -> Market:
             )
         shape = (manifest["n_days"], len(manifest["bar_starts"]))
         columns = {
-            name: _map(
-                path / Path(entry["file"]).name, {"<f4": np.dtype("<f4"), "<f8": np.dtype("<f8")}[entry["dtype"]], shape
-            )
+            name: _map(path / Path(entry["file"]).name, _DTYPES[entry["dtype"]], shape)
             for name, entry in manifest["columns"].items()
         }
         market = Market(
@@ -140,17 +148,20 @@ def open_store(path: Path, options: MarketOptions | None = None) -> Market:
             manifest["description"],
             tuple(manifest["notes"]),
             partial(open_store, path.absolute()),
+            manifest["timezone"],
         )
+        built_with = dict(manifest["built_with"])
     except DataError:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise DataError(f"The store {path} is damaged ({type(error).__name__}: {error}). {_REBUILD}") from error
     _check_days(market, path)
-    for name in ("calendar", "hours"):
-        if getattr(options, name, None) not in (None, manifest.get(name)):
+    defaults = _built_in(MarketOptions())
+    for name, given in _built_in(options or MarketOptions()).items():
+        if given not in (defaults[name], built_with.get(name)):
             raise ArgumentError(
-                f"The store {path} was built with {name}={manifest.get(name)!r}, so {name}={getattr(options, name)!r} "
-                "cannot apply. Leave the argument out, or build the store again with it."
+                f"The store {path} was built with {name}={built_with.get(name)!r}, so {name}={given!r} cannot apply. "
+                "Leave the argument out, or build the store again with it."
             )
     return market
 

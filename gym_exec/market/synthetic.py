@@ -37,7 +37,7 @@ def synthetic_market(name: str) -> Market:
     if name not in _PRESETS:
         raise ArgumentError(f"bars={name!r} is not a built-in market. {suggest(name, _PRESETS)}")
     make_days, n_instruments, n_days = _PRESETS[name]
-    dates = np.busday_offset("2024-01-02", np.arange(n_days)).astype(np.int64)
+    dates = np.busday_offset(np.datetime64("2024-01-02"), np.arange(n_days)).astype(np.int64)
     sink = MemorySink()
     assembler = Assembler(sink, N_BARS, 60, detects_splits=False)
     for index in range(n_instruments):
@@ -62,7 +62,7 @@ def as_rows(market: Market, n_instruments: int, n_days: int) -> pd.DataFrame:
     table = pd.DataFrame(
         {
             "instrument": np.array(market.instruments)[market.days["instrument"][rows]].repeat(market.n_bars),
-            "datetime": np.concatenate([market.stamps(row) for row in rows]),
+            "datetime": np.concatenate([market.stamps(row) for row in rows.tolist()]),
             **{name: matrix[rows].ravel() for name, matrix in market.columns.items() if name != "forecast"},
         }
     )

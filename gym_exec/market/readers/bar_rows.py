@@ -117,7 +117,7 @@ class BarReader:
         bars.setdefault("volume", np.full(len(bars["close"]), np.nan))
         if "vwap" in bars:
             self._check_average(bars, reader)
-        in_units = "volume" in reader.columns and _VOLUME_IN_UNITS.search(table.names[reader.columns["volume"]])
+        in_units = "volume" in reader.columns and bool(_VOLUME_IN_UNITS.search(table.names[reader.columns["volume"]]))
         shares: Floats | float = unit or 1.0
         if "turnover" in bars:
             ratios = self._units.ratios(bars["instrument"], bars, self.instruments)
@@ -127,7 +127,7 @@ class BarReader:
                     "The vwap is turnover over volume, and unknown where that is outside the bar's range."
                 )
             shares = unit or averages.shares_per_unit(ratios, self._report)
-            in_units = in_units and np.any((shares == 1) & (ratios != 1) & (bars["volume"] > 0))
+            in_units = in_units and bool(np.any((shares == 1) & (ratios != 1) & (bars["volume"] > 0)))
             del bars["turnover"]
         if in_units and unit is None:
             raise table.error(
@@ -183,7 +183,7 @@ class BarReader:
                 report.columns.setdefault(ours.removeprefix("extra "), table.label(position))
         if "volume" not in reader.columns:
             report.tally("Tables with no volume column (name yours with columns={'volume': ...})", first=table.name)
-        if not any(table.names) and not (vendor and vendor.columns) and not self._hints.columns:
+        if not any(table.names) and not vendor and not self._hints.columns:
             report.note("There is no header, so the columns were told from their shape. If wrongly, pass columns=.")
         if vendor and vendor.price_scale not in (1, None) and not self._hints.price_scale:
             report.note(f"Prices were divided by {vendor.price_scale:,}, as {vendor.name} stores them multiplied.")

@@ -11,7 +11,7 @@ import pandas as pd
 from gym_exec.errors import DataError
 from gym_exec.market.readers import duplicates, limits
 from gym_exec.market.readers.bar_rows import Arrays, BarReader
-from gym_exec.market.readers.hints import ReadHints
+from gym_exec.market.readers.hints import COLUMN_NAMES, ReadHints
 from gym_exec.market.readers.names import BARS, Vocabulary
 from gym_exec.market.readers.qlib import qlib_folders
 from gym_exec.market.readers.source import TableSource
@@ -54,11 +54,14 @@ class BarSource:
     """A file, folder, glob, list of those, Qlib folder or DataFrame of bars."""
 
     def __init__(self, source: Any, hints: ReadHints) -> None:
+        as_given = str(source) if isinstance(source, str | os.PathLike) else None
         if isinstance(source, str | os.PathLike) and (qlib := qlib_folders(source)) and qlib.backtest:
             source = qlib.backtest
         self._tables = TableSource(source, Vocabulary(BARS, hints), bar_files)
         self.hints = hints
         self.files: list[Path] = self._tables.files
+        self.label = as_given or (self._tables.name if self.files else "The table of bars")
+        """The source as the user knows it, to open a message with."""
         self.name = self._tables.name
         self.report = self._tables.report
         self.bytes_total = self._tables.bytes_total
@@ -95,6 +98,18 @@ class BarSource:
         """Rows of chunks by instrument and time, with exact repeats merged and conflicts refused or dropped."""
         return duplicates.sorted_unique(frame, self._tables)
 
+    def describe(self) -> dict[str, str]:
+        """What has been read so far, for people."""
+        report = self.report
+        return {
+            "source": self.label + (f" ({report.vendor} layout)" if report.vendor else ""),
+            "rows": f"{report.rows:,}",
+            "columns": ", ".join(
+                ours if ours == theirs else f"{ours} = {theirs}"
+                for ours, theirs in sorted(report.columns.items(), key=lambda item: _rank(item[0]))
+            ),
+        }
+
     def no_bars_error(self) -> DataError:
         dropped = "; ".join(f"{reason}: {count:,}" for reason, count in self.report.dropped.most_common())
         return DataError(
@@ -130,3 +145,7 @@ class BarSource:
                     column, np.int32(0) if column == "utc_offset_s" else np.nan
                 )
         return pd.DataFrame(columns, copy=False)
+
+
+def _rank(column: str) -> int:
+    return (*COLUMN_NAMES, column).index(column)

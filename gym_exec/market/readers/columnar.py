@@ -22,7 +22,7 @@ _TWO_LEVELS = re.compile(r"\('(.*)', '(.*)'\)")
 def frame_table(frame: pd.DataFrame, vocabulary: Vocabulary, name: str = "", path: PurePath | None = None) -> Table:
     """A DataFrame's columns, then the levels of its index. It is sliced, never copied whole or changed."""
     index, width = frame.index, frame.shape[1]
-    labels = list(frame.columns)
+    labels: list[Any] = list(frame.columns)
     if labels == list(range(width)):
         labels = [""] * width
     levels = [] if isinstance(index, pd.RangeIndex) else [None if level in labels else level for level in index.names]

@@ -9,7 +9,7 @@ from gym_exec.errors import DataError
 from gym_exec.market.readers.source import TableSource
 from gym_exec.market.readers.table import Ints, Mask
 
-_NOT_VALUES = ("instrument", "datetime", "file", "line", "utc_offset_s")
+_NOT_VALUES = ["instrument", "datetime", "file", "line", "utc_offset_s"]
 
 
 def sorted_unique(frame: pd.DataFrame, source: TableSource) -> pd.DataFrame:

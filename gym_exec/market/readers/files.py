@@ -13,7 +13,7 @@ _EXTENSIONS = re.compile(
     r"|pkl|pickle|backtest|target|snappy|zip|gz|bz2|xz|zst|tar|tgz))+$",
     re.IGNORECASE,
 )
-_PAPERWORK = re.compile(r"(readme|licen[cs]e|copying|notice|notes?|manifest|meta(data)?|说明)", re.IGNORECASE)
+_PAPERWORK = re.compile(r"(readme|licen[cs]e|copying|notice|notes?|manifest|bar-store|meta(data)?|说明)", re.IGNORECASE)
 
 
 def stem(name: str) -> str:

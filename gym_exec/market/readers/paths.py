@@ -45,9 +45,9 @@ def instrument_in_path(path: PurePath, year: int) -> str:
     if partition := partition_instrument(path):
         return partition
     for part in reversed(path.parts[1:][-_FOLDERS_SEARCHED:]):
-        if "=" not in part[1:-1] or part.endswith(("=X", "=F", *(f"={k}{path.suffix}" for k in "XF"))):
-            if name := _without_filler(stem(part), year):
-                return name
+        is_partition = "=" in part[1:-1] and not stem(part).endswith(("=X", "=F"))  # Yahoo's EURUSD=X is a ticker
+        if not is_partition and (name := _without_filler(stem(part), year)):
+            return name
     return stem(path.name)
 
 

@@ -97,7 +97,7 @@ def _features(
         if (twice := np.diff(days[rows]) == np.timedelta64(0, "D")).any():
             first, second = rows[twice.argmax() :][:2]
             raise DataError(
-                f"{member.name}, rows {first} and {second}: both are {name} on {days[first]}. Features have one row a day."
+                f"{member.name}, rows {first} and {second}: both are {name} on {days[first]}. Keep one row a day."
             )
         yield str(name), days[rows], np.ascontiguousarray(matrix[rows])
 

@@ -1,0 +1,89 @@
+"""``gym-exec data``: see how files are understood, build a store from them, or write examples."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gym_exec.cli._settings import parse_settings
+from gym_exec.errors import ArgumentError, DataError
+
+if TYPE_CHECKING:
+    from gym_exec.market.options import MarketOptions
+
+app = typer.Typer(no_args_is_help=True, help="Check your market data, and store it for fast loading.")
+
+Source = Annotated[list[str], typer.Argument(metavar="PATH...", help="Bars: files, folders or a glob.")]
+Calendar = Annotated[str | None, typer.Option(help="An exchange code, such as XNYS. Without it, hours are inferred.")]
+Timezone = Annotated[str | None, typer.Option(help="The zone of stamps that name none, if not the exchange's.")]
+Hints = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A hint that an error asks for; repeatable.")
+]
+
+
+@app.command()
+def check(
+    paths: Source,
+    calendar: Calendar = None,
+    timezone: Timezone = None,
+    hints: Hints = None,
+    orders: Annotated[str | None, typer.Option(help="Also check these orders against the bars.")] = None,
+) -> None:
+    """Print what was understood of the bars or the store, and what was dropped or filled."""
+    from gym_exec.market.summary import check_bars, describe_orders
+
+    options = _options(calendar, timezone, hints)
+    market = check_bars(_one_or_all(paths), options, show=print, progress=sys.stderr.isatty())
+    if orders is not None:
+        print(describe_orders(market, orders, options.hints))
+
+
+@app.command()
+def build(
+    paths: Source,
+    out: Annotated[Path, typer.Option(help="A new folder for the store, which bars= then opens.")],
+    calendar: Calendar = None,
+    timezone: Timezone = None,
+    hints: Hints = None,
+    progress: Annotated[bool, typer.Option(help="Show progress bars.")] = True,
+) -> None:
+    """Write a memory-mapped store that opens at once and is shared between processes."""
+    from gym_exec.market.readers import BarSource
+    from gym_exec.market.store import build_store, is_store
+    from gym_exec.market.summary import describe_market
+
+    if is_store(Path(paths[0])):
+        raise ArgumentError(f"{paths[0]} is already a store. To change it, build a new one from the original files.")
+    options = _options(calendar, timezone, hints)
+    market = build_store(BarSource(_one_or_all(paths), options.hints), out.expanduser(), options, progress=progress)
+    print(f"{describe_market(market)}\nWrote {out}. Open it with bars={str(out)!r}.")
+
+
+@app.command()
+def demo(out: Annotated[Path, typer.Option(help="The folder for bars.csv and orders.csv.")] = Path("demo")) -> None:
+    """Write synthetic bars and orders, to show the expected form."""
+    from gym_exec._atomic import write_atomically
+    from gym_exec.market.summary import demo_tables
+
+    files = {out / f"{name}.csv": table.to_csv(index=False).encode() for name, table in demo_tables().items()}
+    try:
+        for path, content in files.items():
+            if path.exists() and path.read_bytes() != content:
+                raise ArgumentError(f"{path} already exists, with other content. Choose another folder with --out.")
+        out.mkdir(parents=True, exist_ok=True)
+        for path, content in files.items():
+            write_atomically(path, content)
+            print(f"Wrote {path}:", *content.decode().splitlines()[:3], "...", sep="\n  ")
+    except OSError as error:
+        raise DataError(f"{out} could not be written: {error.strerror}. Choose another folder with --out.") from error
+
+
+def _one_or_all(paths: list[str]) -> str | list[str]:
+    return paths[0] if len(paths) == 1 else paths
+
+
+def _options(calendar: str | None, timezone: str | None, hints: list[str] | None) -> "MarketOptions":
+    from gym_exec.market.options import MarketOptions
+
+    return MarketOptions.from_kwargs(**{"calendar": calendar, "timezone": timezone, **parse_settings(hints)})

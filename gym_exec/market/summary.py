@@ -1,0 +1,88 @@
+"""What ``gym-exec data`` tells people about their bars and orders, and the example that it writes."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gym_exec.errors import DataError
+from gym_exec.market.load import build_in_memory, load_market
+from gym_exec.market.market import Market, date_text
+from gym_exec.market.options import MarketOptions
+from gym_exec.market.orders import SPLITS, draw_orders, load_orders, order_table
+from gym_exec.market.readers import BarSource, ReadHints
+from gym_exec.market.store import build_store, is_store
+from gym_exec.market.synthetic import as_rows, is_synthetic, synthetic_market
+
+_NAMES_SHOWN = 8
+_IN_MEMORY_BYTES = 200 << 20
+_DEMO_INSTRUMENTS, _DEMO_DAYS = 3, 21
+_DEMO_HOLIDAY = pd.Timestamp("2024-01-15")
+
+
+def check_bars(bars: str | list[str], options: MarketOptions, *, show: Callable[[str], None], progress: bool) -> Market:
+    """Load the bars and show what was understood: also of bars that can be read, but are then refused."""
+    if isinstance(bars, str) and (is_synthetic(bars) or is_store(Path(bars).expanduser())):
+        market = load_market(bars, options)
+    else:
+        source = BarSource(bars, options.hints)
+        try:
+            market = _build_in_bounded_memory(source, options, progress)
+        except DataError:
+            if source.report.rows:
+                show(_page(source.describe(), source.report.notes))
+            raise
+    show(describe_market(market))
+    return market
+
+
+def _build_in_bounded_memory(source: BarSource, options: MarketOptions, progress: bool) -> Market:
+    if source.bytes_total <= _IN_MEMORY_BYTES:
+        return build_in_memory(source, options)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        return build_store(source, Path(scratch) / "store", options, progress=progress)
+
+
+def describe_market(market: Market) -> str:
+    names, dates = market.instruments, market.dates
+    facts = {
+        **market.description,
+        "instruments": f"{len(names):,}: {', '.join(names[:_NAMES_SHOWN])}{', ...' * (len(names) > _NAMES_SHOWN)}",
+        "days": f"{len(dates):,}, {date_text(dates[0])} to {date_text(dates[-1])}",
+        "coverage": f"{len(market.days):,} of {len(names) * len(dates):,} instrument-days have bars",
+    }
+    return _page(facts, market.notes or ["Nothing was dropped or filled."])
+
+
+def describe_orders(market: Market, source: Any, hints: ReadHints) -> str:
+    skipped: Counter[str] = Counter()
+    orders = load_orders(market, source, (0, 0), hints, skipped)
+    buys = int((orders["side"] > 0).sum())
+    facts = {
+        "orders": f"{len(orders):,}: {buys:,} to buy, {len(orders) - buys:,} to sell",
+        "splits": ", ".join(f"{name} {(orders['split'] == index).sum():,}" for index, name in enumerate(SPLITS)),
+    }
+    shares = orders["amount"] / market.days["trailing_volume"][orders["row"]]
+    if len(known := shares[np.isfinite(shares)]):
+        facts["sizes"] = f"{known.min():.2%} to {known.max():.2%} of trailing daily volume"
+    return _page(facts, [f"{count:,} {what}" for what, count in (+skipped).items()])
+
+
+def _page(facts: Mapping[str, str], notes: Iterable[str]) -> str:
+    return "\n".join([*(f"{name:<12} {fact}" for name, fact in facts.items()), *(f"- {note}" for note in notes)])
+
+
+def demo_tables() -> dict[str, pd.DataFrame]:
+    """A corner of the synthetic market, on days when New York traded, so that ``calendar="XNYS"`` fits it too."""
+    market = synthetic_market("synthetic")
+    bars = as_rows(market, _DEMO_INSTRUMENTS, _DEMO_DAYS)
+    bars = bars[bars["datetime"].dt.normalize() != _DEMO_HOLIDAY].astype({"volume": int})
+    orders = order_table(market, draw_orders(market, (0.01, 0.08)))
+    orders = orders[
+        orders["instrument"].isin(bars["instrument"]) & orders["date"].isin(bars["datetime"].dt.normalize())
+    ]
+    return {"bars": bars, "orders": orders.assign(amount=orders["amount"].round(-2).astype(int))}
