@@ -115,6 +115,8 @@ def resume(
     Raises:
         FileNotFoundError: There is no checkpoint yet. This is also a ``SnapshotError``.
     """
+    if not isinstance(env, VecEnv | gymnasium.Env):
+        raise ArgumentError(f"env must be a VecEnv or a Gymnasium env, not a {type(env).__name__}.")
     path, manifest = _find_sound(Path(folder).expanduser(), best)
     if not isinstance(env, VecEnv):
         env = BaseAlgorithm._wrap_env(env).unwrapped  # with a Monitor, as the algorithm would add
@@ -123,7 +125,10 @@ def resume(
     try:
         state = _unpickle(path / _STATE)
         env = _restore_normalizers(path, manifest, env)
-        model: BaseAlgorithm = state["algorithm"].load(path / _MODEL, env=env, device=device)
+        with warnings.catch_warnings():
+            # Stable-Baselines3 takes the n-step buffer that it chose itself for the user's. Nothing is ignored.
+            warnings.filterwarnings("ignore", r"`n_steps=\d+` is ignored")
+            model: BaseAlgorithm = state["algorithm"].load(path / _MODEL, env=env, device=device)
     except (ImportError, AttributeError) as error:
         raise SnapshotError(f"The checkpoint {path} needs code that cannot be found: {error}.") from error
     except (ValueError, AssertionError) as error:  # how Stable-Baselines3 reports other spaces

@@ -34,6 +34,10 @@ _TRAINING_ONLY = {
 }
 
 
+def _one_line(error: Exception) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())
+
+
 def _algorithm(data: Json, path: Path) -> type[BaseAlgorithm]:
     for algorithm in _ALGORITHMS:
         if issubclass(data["policy_class"], tuple(algorithm.policy_aliases.values())):
@@ -65,7 +69,7 @@ def load_model(path: Path) -> BaseAlgorithm:
     except ImportError as error:
         raise DataError(f"{path} needs code that is not importable: {error}. Put its folder on PYTHONPATH.") from error
     except Exception as error:  # unpickling can raise anything
-        raise DataError(f"Cannot load the model in {path} ({type(error).__name__}: {error}).") from error
+        raise DataError(f"Cannot load the model in {path} ({_one_line(error)}).") from error
 
 
 def load_normalizer(path: Path) -> VecNormalize:
@@ -74,7 +78,7 @@ def load_normalizer(path: Path) -> VecNormalize:
         with path.open("rb") as handle:
             normalizer = pickle.load(handle)
     except Exception as error:  # unpickling can raise anything
-        raise DataError(f"Cannot load VecNormalize statistics from {path} ({error}).") from error
+        raise DataError(f"Cannot load VecNormalize statistics from {path} ({_one_line(error)}).") from error
     if not isinstance(normalizer, VecNormalize):
         raise DataError(f"{path} holds a {type(normalizer).__name__}, not what VecNormalize.save() writes.")
     return normalizer
@@ -106,8 +110,9 @@ def rebuild_env(model: BaseAlgorithm, normalizer: VecNormalize | None, frames: i
     """An env that cannot be stepped, in the wrappers that ``model`` saw its observations through."""
     raw = model.observation_space if frames == 1 else _one_frame(model.observation_space, frames)
     env: VecEnv = DummyVecEnv([lambda: _SpacesOnly(raw, model.action_space)])
-    if normalizer is not None and not normalizer.norm_obs:
-        normalizer = None
+    if normalizer is None or not normalizer.norm_obs:
+        # Says outright that observations were not normalised, which the model alone cannot tell from scaled rewards.
+        env, normalizer = VecNormalize(env, norm_obs=False), None
     # The shape of the statistics tells whether they were taken before the frames were stacked, or after.
     if normalizer is not None and _shapes(normalizer.observation_space) == _shapes(raw):
         normalizer.set_venv(env)

@@ -197,10 +197,10 @@ def _export_once(
     if not isinstance(env, VecEnv | gymnasium.Env | None):
         raise ArgumentError(f"env must be the VecEnv that the model acts in, not a {type(env).__name__}.")
     env = model.get_env() if env is None else model._wrap_env(env, monitor_wrapper=False)
-    if env is None and was_normalized(model):
+    if was_normalized(model) and not any(isinstance(layer, VecNormalize) for layer in env_layers(env)):
         raise ExportError(
             "The model was trained under VecNormalize, whose statistics are not in its zip file. Pass "
-            "env=VecNormalize.load(path, venv)."
+            "env=VecNormalize.load(path, venv), or VecNormalize(venv, norm_obs=False) if it scaled only rewards."
         )
     if env is not None and env.observation_space != model.observation_space:
         raise ArgumentError(f"env gives {env.observation_space}, but the model takes {model.observation_space}.")

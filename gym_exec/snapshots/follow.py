@@ -59,22 +59,28 @@ class SnapshotFollower:
         """Look at the folder now. Returns whether ``snapshot`` changed."""
         self._next_poll = time.monotonic() + self._poll_s
         try:
-            path = self._series.find(best=self._best)
-            # Names start again when a folder is emptied and trained into anew, so they do not tell snapshots apart.
-            if SNAPSHOT.read_manifest(path)["checksum"] == self.snapshot._checksum:
+            if self._is_current():
                 return False
-            found = load_snapshot(path)
+            found = load_snapshot(self._series.folder, best=self._best)
             if found._interface != self.snapshot._interface:
-                raise SnapshotError(f"The snapshot {path} takes other observations, actions, masks or state.")
+                raise SnapshotError(f"The snapshot {found.path} takes other observations, actions, masks or state.")
         except NotFoundError:
-            return False  # pruned just now, or the folder is being replaced: the next look will tell
+            return False  # the folder is being replaced: the next look will tell
         except GymExecError as error:
             if str(error) != self._last_problem:
                 self._last_problem = str(error)
                 warnings.warn(f"{error} Staying with {self.snapshot.path}.", SnapshotWarning, stacklevel=2)
             return False
-        self.snapshot = found
-        return True
+        previous, self.snapshot = self.snapshot, found
+        return found._checksum != previous._checksum
+
+    def _is_current(self) -> bool:
+        try:
+            manifest = SNAPSHOT.read_manifest(self._series.find(best=self._best))
+        except NotFoundError:
+            return False  # pruned just now, so there is a newer one
+        # Names start again when a folder is emptied and trained into anew, so they do not tell snapshots apart.
+        return bool(manifest["checksum"] == self.snapshot._checksum)
 
     def predict(
         self,

@@ -35,6 +35,13 @@ def is_plain_name(name: object) -> bool:
     return isinstance(name, str) and name not in ("", ".", "..") and not set(name) & set("/\\:\0")
 
 
+def _lists_own_files(files: object) -> bool:
+    return isinstance(files, dict) and all(
+        is_plain_name(name) and isinstance(entry, dict) and "sha256" in entry and isinstance(entry.get("bytes"), int)
+        for name, entry in files.items()
+    )
+
+
 @dataclass(frozen=True)
 class Format:
     """One kind of sealed folder, and the newest version of it that this release knows."""
@@ -88,8 +95,8 @@ class Format:
             )
         if manifest.get("checksum") != _checksum(manifest):
             raise self._damaged(path, f"{name} was altered, for it does not match its checksum")
-        if not isinstance(manifest.get("files"), dict) or not all(map(is_plain_name, manifest["files"])):
-            raise self._damaged(path, f"{name} must list, under 'files', only files of its own folder")
+        if not _lists_own_files(manifest.get("files")):
+            raise self._damaged(path, f"{name} must list only files of its own folder, each with size and checksum")
         return manifest
 
     def read_files(self, path: Path, manifest: Json) -> dict[str, bytes]:

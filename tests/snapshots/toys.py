@@ -65,6 +65,10 @@ class Toy(gymnasium.Env):
         return np.concatenate([self.np_random.permutation(size) < (size + 1) // 2 for size in sizes])
 
 
+class Oracle(Toy):
+    sees_the_future = True
+
+
 class Tap(VecEnvWrapper):
     """Keeps the raw observation that the wrappers outside it were last given."""
 
@@ -144,7 +148,7 @@ def assert_same_actions(model, snapshot, steps=20):
     tap = env
     while not isinstance(tap, Tap):
         tap = tap.venv
-    onnx = plain_onnx(snapshot.path) if (snapshot.path / "policy.onnx").exists() else None
+    onnx = plain_onnx(snapshot.path) if snapshot.path and (snapshot.path / "policy.onnx").exists() else None
     seen, starts = env.reset(), np.ones(env.num_envs, bool)
     model_state = batch_state = single_state = onnx_state = None
     boundaries = 0
