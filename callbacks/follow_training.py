@@ -16,7 +16,7 @@ def train():
     from gym_exec.callbacks import SnapshotCallback
 
     model = PPO("MlpPolicy", "CartPole-v1", n_steps=512, seed=0)
-    model.learn(4096, SnapshotCallback(FOLDER, every_steps=1024))
+    model.learn(2048, SnapshotCallback(FOLDER, every_steps=512))
 
 
 def play(policy):

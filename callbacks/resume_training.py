@@ -6,7 +6,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from gym_exec.callbacks import SnapshotCallback, resume
 
-FOLDER, TOTAL_STEPS = "runs/resumable", 8000
+FOLDER, TOTAL_STEPS = "runs/resumable", 4000
 
 env = VecNormalize(make_vec_env("CartPole-v1", 4))
 callback = SnapshotCallback(FOLDER, every_steps=1000, checkpoint=True)
