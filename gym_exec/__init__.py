@@ -9,6 +9,7 @@ from gym_exec.errors import GymExecError
 
 if TYPE_CHECKING:
     from gym_exec.execution.evaluation import evaluate
+    from gym_exec.experiments.loader import load_experiment
     from gym_exec.market.readers import read_bars
     from gym_exec.market.sampler import DailySampler
     from gym_exec.snapshots.runtime import load_snapshot
@@ -19,6 +20,7 @@ __all__ = [
     "DailySampler",
     "GymExecError",
     "evaluate",
+    "load_experiment",
     "load_snapshot",
     "make_sb3_env",
     "read_bars",
@@ -28,6 +30,7 @@ __getattr__ = lazy_exports(
     {
         "DailySampler": ".market.sampler",
         "evaluate": ".execution.evaluation",
+        "load_experiment": ".experiments.loader",
         "load_snapshot": ".snapshots.runtime",
         "make_sb3_env": ".vec.factory",
         "read_bars": ".market.readers",

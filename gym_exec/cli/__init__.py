@@ -4,10 +4,12 @@ import sys
 
 import typer
 
-from gym_exec.cli import data, export, sim
+from gym_exec.cli import data, export, runs, sim
 from gym_exec.errors import GymExecError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(runs.train)
+app.command()(runs.evaluate)
 app.command()(export.export)
 app.add_typer(data.app, name="data")
 app.add_typer(sim.app, name="sim")

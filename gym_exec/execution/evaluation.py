@@ -78,25 +78,25 @@ def evaluate(policies: Any = None, **env_kwargs: Any) -> Evaluation:
     """
     problem = Problem(Settings.from_kwargs(**env_kwargs))
     chosen = problem.select(problem.settings.split, default="test")
-    return compare(problem, chosen, _training_orders(problem, chosen), _by_name(policies))
+    named = _by_name(policies)
+    standard = {name: policy for name, policy in named.items() if baselines.is_baseline(policy)}
+    own = {name: PolicyPlayer(problem, name, _loaded(named[name])) for name in named if name not in standard}
+    return compare(problem, chosen, _training_orders(problem, chosen), own, standard)
 
 
-def compare(problem: Problem, chosen: Orders, training: Orders, policies: Mapping[str, Any]) -> Evaluation:
-    """``training`` is what the fitted baselines learn from."""
+def compare(
+    problem: Problem, chosen: Orders, training: Orders, own: Mapping[str, Player], standard: Mapping[str, str]
+) -> Evaluation:
+    """``standard`` names baselines, and ``training`` is what they are fitted on."""
     if problem.sees_the_future:
         raise ArgumentError(
             "observations holds 'oracle', which shows bars that have not happened. A policy that sees them is a "
             "teacher and cannot be evaluated as a real one. Evaluate its student, without 'oracle'."
         )
     made = baselines.Baselines(problem, training)
-    own = {
-        name: PolicyPlayer(problem, name, _loaded(policy))
-        for name, policy in policies.items()
-        if not baselines.is_baseline(policy)
-    }
-    players = {name: own.get(name) or made[policy] for name, policy in policies.items()}
-    fits = [name for name, policy in policies.items() if name not in own and policy in baselines.FITTED]
-    return Evaluation(problem, chosen, players, list(_notes(problem, chosen, training, fits)))
+    players = {**own, **{name: made[baseline] for name, baseline in standard.items()}}
+    fitted = [name for name, baseline in standard.items() if baseline in baselines.FITTED]
+    return Evaluation(problem, chosen, players, list(_notes(problem, chosen, training, fitted)))
 
 
 def _by_name(policies: Any) -> dict[str, Any]:

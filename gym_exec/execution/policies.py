@@ -1,22 +1,25 @@
 """A user's policy as a player: a model or snapshot with ``predict``, or a function of one observation."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 from gym_exec.errors import ArgumentError
 from gym_exec.execution.actions import CHOICES, action_space, checked_actions
-from gym_exec.execution.batch import Batch
+from gym_exec.execution.batch import Batch, describe_order
 from gym_exec.execution.playback import Jobs, Played, begin, finish
+from gym_exec.execution.predictor import Predictor
 from gym_exec.execution.problem import Problem
-from gym_exec.execution.records import Floats
+from gym_exec.execution.records import INFO_KEYS, Floats
 from gym_exec.execution.settings import Settings
 
 # A policy can be tried on other data and costs, but these give its numbers their meaning.
 _INTERFACE = ("action", "bars_per_step")
+_WRAPPED_ENVS = 32
 
 
 class PolicyPlayer:
@@ -26,7 +29,7 @@ class PolicyPlayer:
                 f"The policy {name!r} is a {type(policy).__name__}. Give a baseline's name, a model or snapshot with "
                 "predict(), or a function from one observation to an action."
             )
-        self._problem, self._policy = problem, policy
+        self._problem, self._name, self._policy = problem, name, policy
         _check_fit(problem, name, policy)
 
     def __call__(self, jobs: Jobs) -> Played:
@@ -45,24 +48,51 @@ class PolicyPlayer:
         return act
 
     def _by_predict(self, batch: Batch) -> Callable[[int], Floats]:
-        policy, action = self._policy, self._problem.settings.action
-        accepted = set(inspect.signature(policy.predict).parameters)
-        normalizer = policy.get_vec_normalize_env() if hasattr(policy, "get_vec_normalize_env") else None
-        takes_masks = action in CHOICES and getattr(policy, "takes_masks", "action_masks" in accepted)
-        state = None
+        predictor, action = Predictor(self._name, self._policy), self._problem.settings.action
 
         def act(step: int) -> Floats:
-            nonlocal state
-            observations = batch.slots.observations.copy()
-            offered = {"state": state, "episode_start": np.full(batch.size, step == 0), "deterministic": True}
-            options = {name: value for name, value in offered.items() if name in accepted or "kwargs" in accepted}
-            if takes_masks:
-                options["action_masks"] = batch.action_masks()
-            answer = policy.predict(normalizer.normalize_obs(observations) if normalizer else observations, **options)
-            actions, state = answer if isinstance(answer, tuple) else (answer, None)
+            masks = batch.action_masks() if predictor.takes_masks and action in CHOICES else None
+            actions = predictor(batch.slots.observations.copy(), np.full(batch.size, step == 0), masks)
             return checked_actions(actions, batch.size, action)
 
         return act
+
+
+class WrappedEnvPlayer:
+    """For a policy that acts through Gymnasium wrappers, which need one env for each order in play."""
+
+    def __init__(self, problem: Problem, make_env: Callable[[], gym.Env[Any, Any]], policy: Any) -> None:
+        self._problem, self._make_env, self._policy = problem, make_env, policy
+
+    def __call__(self, jobs: Jobs) -> Played:
+        played = Played(np.zeros((len(jobs), len(INFO_KEYS))), np.zeros((len(jobs), self._problem.market.n_bars)))
+        envs = [self._make_env() for _ in range(min(len(jobs), _WRAPPED_ENVS))]
+        for first in range(0, len(jobs), len(envs)):
+            part = jobs[first : first + len(envs)]
+            self._play(envs[: len(part)], part)
+            for row, env in enumerate(envs[: len(part)], first):
+                batch: Batch = env.unwrapped._batch  # type: ignore[attr-defined]
+                if not batch.done[0]:
+                    raise ArgumentError("A wrapper ended an order before its deadline. Mark it training_only.")
+                job, fills = batch.episode(0)
+                played.infos[row] = batch.slots.infos[0]
+                played.fills[row, job["first_bar"] : job["first_bar"] + len(fills)] = fills
+        return played
+
+    def _play(self, envs: list[gym.Env[Any, Any]], jobs: Jobs) -> None:
+        predictor, space = Predictor("agent", self._policy), envs[0].observation_space
+        orders = (describe_order(self._problem.market, job) for job in jobs)
+        seen = [env.reset(seed=0, options={"order": order})[0] for env, order in zip(envs, orders, strict=True)]
+        starts, ended = np.ones(len(envs), bool), np.zeros(len(envs), bool)
+        while not ended.all():
+            masks = (
+                np.stack([env.get_wrapper_attr("action_masks")() for env in envs]) if predictor.takes_masks else None
+            )
+            actions = predictor(concatenate(space, seen, create_empty_array(space, len(envs))), starts, masks)
+            starts = np.zeros_like(starts)
+            for index in np.flatnonzero(~ended):
+                seen[index], _, terminated, truncated, _ = envs[index].step(actions[index])
+                ended[index] = terminated or truncated
 
 
 def _check_fit(problem: Problem, name: str, policy: Any) -> None:
@@ -83,10 +113,3 @@ def _check_fit(problem: Problem, name: str, policy: Any) -> None:
             f"{name!r} acts in {acted}, but action={problem.settings.action!r} is "
             f"{action_space(problem.settings.action)}. Pass the action= that it was trained with."
         )
-    if hasattr(policy, "get_vec_normalize_env") and policy.get_vec_normalize_env() is None:
-        is_on_policy = hasattr(policy, "rollout_buffer")
-        if is_on_policy and getattr(policy, "_last_original_obs", None) is not None:
-            raise ArgumentError(
-                f"{name!r} was trained under VecNormalize, whose statistics are not in its zip file. Load it with "
-                "env=VecNormalize.load(path, venv), or evaluate a snapshot of it."
-            )

@@ -1,1 +1,22 @@
-"""Run configuration, training, run folders and reports."""
+"""Runs described by a config: training, evaluation, reports, and users' own envs and models."""
+
+from typing import TYPE_CHECKING
+
+from gym_exec._lazy import lazy_exports
+from gym_exec.experiments.registry import register_algorithm, register_model, register_preprocessor
+
+if TYPE_CHECKING:
+    from gym_exec.experiments.distillation import OPD, VecTeacher
+    from gym_exec.experiments.sequence import SequenceExtractor
+
+__all__ = [
+    "OPD",
+    "SequenceExtractor",
+    "VecTeacher",
+    "register_algorithm",
+    "register_model",
+    "register_preprocessor",
+]
+__getattr__ = lazy_exports(
+    __name__, {"OPD": ".distillation", "SequenceExtractor": ".sequence", "VecTeacher": ".distillation"}
+)

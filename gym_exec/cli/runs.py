@@ -1,0 +1,99 @@
+"""``gym-exec train`` and ``gym-exec evaluate``."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gym_exec.errors import ArgumentError
+
+Bars = Annotated[
+    str | None, typer.Option(help="A file, folder, glob or store of bars.", show_default="built-in market")
+]
+Orders = Annotated[str | None, typer.Option(help="A table of orders.", show_default="drawn from trailing volume")]
+Calendar = Annotated[str | None, typer.Option(help="An exchange code, such as XNYS.", show_default="inferred hours")]
+Env = Annotated[str | None, typer.Option(help="Any Gymnasium env id.", show_default="ExecOrder-v0")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="An env argument, or a config key such as algorithm.gamma."),
+]
+_INTERRUPTED = 130
+
+
+def train(
+    config: Annotated[Path | None, typer.Argument(help="A YAML or TOML config. Flags override it.")] = None,
+    *,
+    out: Annotated[Path, typer.Option(help="The run's folder.")],
+    bars: Bars = None,
+    orders: Orders = None,
+    calendar: Calendar = None,
+    env: Env = None,
+    algo: Annotated[
+        str | None,
+        typer.Option(help="ppo, maskable_ppo, recurrent_ppo, sac, tqc, dqn, opd and more.", show_default="ppo"),
+    ] = None,
+    steps: Annotated[int | None, typer.Option(help="Env steps to train for.", show_default="by algorithm")] = None,
+    seed: Annotated[int | None, typer.Option(help="The same seed gives the same result.", show_default="0")] = None,
+    preset: Annotated[str | None, typer.Option(help="adaptive: a policy that reacts within the day.")] = None,
+    demos: Annotated[str | None, typer.Option(help="Demonstrations or past fills, for a style reward.")] = None,
+    settings: Settings = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from the last checkpoint in --out.")] = False,
+) -> None:
+    """Train a policy, choose the best on the validation split, and evaluate it on the test split."""
+    from gym_exec.experiments import defaults, training
+    from gym_exec.experiments.config import parse_config, with_changes
+    from gym_exec.experiments.config_file import anchored, parse_settings, read_values
+    from gym_exec.experiments.run_folder import RunFolder
+
+    run = RunFolder(out.expanduser())
+    if resume and not run.exists and not any((config, bars, env, algo, preset, settings, steps)):
+        raise ArgumentError(f"There is no run to resume in {out}.")
+    values = read_values(config) if config else run.config().as_json() if resume and run.exists else {}
+    if algo and not resume and "algorithm" in values:
+        values["algorithm"] = algo  # the old algorithm's arguments need not fit the new one
+    flags = _given({"algorithm.name": algo, "steps": steps, "seed": seed, "style.demos": demos})
+    changes = (defaults.preset(preset) if preset else {}) | _data_flags(bars, orders, calendar, env) | flags
+    values = anchored(with_changes(values, changes | parse_settings(settings or ())), Path.cwd())
+    trained = training.train(parse_config(values, str(config or "The settings")), run.path, resuming=resume)
+    if trained.interrupted:
+        print(f"Interrupted. To go on: gym-exec train --resume --out {shlex.quote(str(out))}\n")
+    if trained.outcome is not None:
+        print(f"{trained.outcome.text}\n\nReport: {trained.outcome.report}")
+    if trained.interrupted:
+        raise typer.Exit(_INTERRUPTED)
+
+
+def evaluate(
+    run: Annotated[Path, typer.Argument(help="A run's folder, a snapshot, or a folder of snapshots.")],
+    bars: Bars = None,
+    orders: Orders = None,
+    calendar: Calendar = None,
+    env: Env = None,
+    split: Annotated[
+        str | None, typer.Option(help="train, valid, test, all, or FIRST,LAST as dates.", show_default="test")
+    ] = None,
+    settings: Settings = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A new folder for the results.", show_default="RUN/evaluations/N")
+    ] = None,
+) -> None:
+    """Evaluate a trained policy again, with the run's own settings but for those given here."""
+    from gym_exec.experiments.config_file import parse_settings
+    from gym_exec.experiments.saved_policy import evaluate_saved
+
+    changes = _data_flags(bars, orders, calendar, env) | parse_settings(
+        [*(settings or ()), *([f"split={split}"] if split else [])]
+    )
+    if "env.split" in changes:
+        changes["splits.test"] = changes.pop("env.split")
+    outcome = evaluate_saved(run.expanduser(), changes, out)
+    print(f"{outcome.text}\n\nReport: {outcome.report}")
+
+
+def _data_flags(bars: str | None, orders: str | None, calendar: str | None, env: str | None) -> dict[str, Any]:
+    return _given({"env.name": env, "env.bars": bars, "env.orders": orders, "env.calendar": calendar})
+
+
+def _given(flags: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in flags.items() if value is not None}

@@ -1,0 +1,36 @@
+"""One way to ask any model or snapshot for a batch of actions."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_exec.errors import ArgumentError
+
+
+class Predictor:
+    """Takes raw observations, acts deterministically, and carries a recurrent policy's state from call to call."""
+
+    def __init__(self, name: str, policy: Any) -> None:
+        self._policy, self._state = policy, None
+        self._accepted = set(inspect.signature(policy.predict).parameters)
+        self.takes_masks: bool = getattr(policy, "takes_masks", "action_masks" in self._accepted)
+        self._normalizer = policy.get_vec_normalize_env() if hasattr(policy, "get_vec_normalize_env") else None
+        was_normalized = hasattr(policy, "rollout_buffer") and getattr(policy, "_last_original_obs", None) is not None
+        if was_normalized and self._normalizer is None:
+            raise ArgumentError(
+                f"{name!r} was trained under VecNormalize, whose statistics are not in its zip file. Load it with "
+                "env=VecNormalize.load(path, venv), or evaluate a snapshot of it."
+            )
+
+    def __call__(self, observations: Any, episode_start: NDArray[np.bool_], masks: Any) -> NDArray[Any]:
+        offered = {"state": self._state, "episode_start": episode_start, "deterministic": True}
+        options = {name: value for name, value in offered.items() if self._accepted & {name, "kwargs"}}
+        if self.takes_masks and masks is not None:
+            options["action_masks"] = masks
+        if self._normalizer is not None:
+            observations = self._normalizer.normalize_obs(observations)
+        answer = self._policy.predict(observations, **options)
+        actions, self._state = answer if isinstance(answer, tuple) else (answer, None)
+        return np.asarray(actions)

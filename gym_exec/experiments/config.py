@@ -1,0 +1,164 @@
+"""What describes a run. It holds plain values only, so that it can be saved and run again."""
+
+import datetime
+import json
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from gym_exec.errors import ArgumentError, suggest
+
+CONFIG_VERSION = 1
+EXEC_ORDER = "ExecOrder-v0"
+
+Json = dict[str, Any]
+Count = Annotated[int, Field(ge=1), BeforeValidator(lambda value: _refuse_bool(value))]
+Split = Literal["train", "valid", "test", "all"] | tuple[str, str]
+
+
+def _refuse_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("Input should be a number")
+    return value
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suggest_keys(cls, given: Any) -> Any:
+        if isinstance(given, Mapping) and cls.model_config.get("extra") == "forbid":
+            for key in given.keys() - cls.model_fields.keys():
+                raise ValueError(f"{key!r} is not a key here. {suggest(str(key), cls.model_fields)}")
+        return given
+
+
+class Part(Strict):
+    """Something by name. Every other key is one of its arguments, and a bare name will do."""
+
+    model_config = ConfigDict(extra="allow")
+    name: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: Any) -> Any:
+        return {"name": given} if isinstance(given, str) else given
+
+    @property
+    def arguments(self) -> Json:
+        return dict(self.model_extra or {})
+
+
+class EnvPart(Part):
+    name: str = EXEC_ORDER
+
+
+class AlgorithmPart(Part):
+    name: str = "ppo"
+
+
+class WrapperPart(Part):
+    training_only: bool | None = None  # None is true for CrashInjection alone
+
+    @property
+    def is_for_evaluation(self) -> bool:
+        return not (self.name.endswith("CrashInjection") if self.training_only is None else self.training_only)
+
+
+class Splits(Strict):
+    train: Split = "train"
+    valid: Split = "valid"
+    test: Split = "test"
+
+
+class RunConfig(Strict):
+    """``docs/training.md`` explains each key. ``None`` leaves a choice to the env and the algorithm."""
+
+    version: Annotated[int, Field(ge=1, le=CONFIG_VERSION)] = CONFIG_VERSION
+    experiment: str | None = None
+    env: EnvPart = EnvPart()
+    splits: Splits = Splits()
+    wrappers: tuple[WrapperPart, ...] = ()
+    preprocessors: tuple[Part, ...] = ()
+    model: Part | None = None
+    algorithm: AlgorithmPart = AlgorithmPart()
+    callbacks: tuple[Part, ...] = ()
+    style: Json | None = None
+    steps: Count | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    n_envs: Count | None = None
+    normalize: bool | None = None
+    resilience: Json = {}
+    snapshots: Count = 20
+    onnx: bool = False
+    episodes: Count = 20
+    baselines: tuple[str, ...] | None = None
+    threads: Count = 1
+
+    @property
+    def executes_orders(self) -> bool:
+        return self.env.name.removeprefix("gym_exec:") == EXEC_ORDER
+
+    def as_json(self) -> Json:
+        return self.model_dump(mode="json")
+
+    def updated(self, changes: Mapping[str, Any]) -> "RunConfig":
+        """``changes`` go by dotted key, such as ``"env.bars"``."""
+        return parse_config(with_changes(self.as_json(), changes))
+
+
+def with_changes(values: Json, changes: Mapping[str, Any]) -> Json:
+    result = dict(values)
+    for key, value in changes.items():
+        head, dot, rest = key.partition(".")
+        if dot:
+            inner = result.get(head) or {}
+            inner = {"name": inner} if isinstance(inner, str) and head in RunConfig.model_fields else inner
+            if not isinstance(inner, Mapping):
+                raise ArgumentError(f"{key!r} cannot be set, since {head} is not a table of keys. Set all of {head}.")
+            result[head] = with_changes(dict(inner), {rest: value})
+        else:
+            result[head] = value
+    return result
+
+
+def parse_config(values: Mapping[str, Any], where: str = "The config") -> RunConfig:
+    version = values.get("version", CONFIG_VERSION)
+    if isinstance(version, int) and version > CONFIG_VERSION:
+        raise ArgumentError(
+            f"{where} has version {version}, and this release reads {CONFIG_VERSION}. Upgrade gym-exec."
+        )
+    return validated(RunConfig, values, where)  # type: ignore[no-any-return]
+
+
+def validated(model: type[BaseModel], values: Mapping[str, Any], where: str) -> Any:
+    try:
+        return model.model_validate(_plain(values, where))
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(str(part) for part in first["loc"] if "[" not in str(part))
+        message = first["msg"].removeprefix("Value error, ").rstrip(".")
+        if first["type"] == "literal_error" and first["loc"][0] == "splits":
+            message += ", or a first and a last date"
+        found = "" if isinstance(first["input"], Mapping) else f", not {first['input']!r}"
+        ending = "" if message.endswith("?") else "."
+        raise ArgumentError(f"{where}{f', {place}' if place else ''}: {message}{found}{ending}") from None
+
+
+def _plain(value: Any, where: str) -> Any:
+    """As JSON holds it, so that a saved config is the one that ran."""
+    if isinstance(value, Mapping):
+        for key in (key for key in value if not isinstance(key, str)):
+            raise ArgumentError(f"{where}: the key {key!r} was not read as text. Put it in quotes, as in '000001'.")
+        return {key: _plain(item, where) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, where) for item in value]
+    if isinstance(value, datetime.date | datetime.time | os.PathLike):
+        return str(value)
+    try:
+        return json.loads(json.dumps(value, allow_nan=False))
+    except (TypeError, ValueError):
+        raise ArgumentError(f"{where}: {value!r} is not text, a finite number, a list or a table.") from None

@@ -1,0 +1,46 @@
+"""One env with its wrappers, as plain values that any process can build it from. Importing this loads no torch."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+
+from gym_exec.errors import ArgumentError, suggest
+from gym_exec.experiments import registry
+from gym_exec.experiments.loader import load_experiment
+
+if TYPE_CHECKING:
+    from gym_exec.experiments.config import RunConfig
+
+
+@dataclass(frozen=True)
+class EnvRecipe:
+    experiment: str | None
+    name: str
+    arguments: dict[str, Any]
+    layers: tuple[tuple[str, str, dict[str, Any]], ...]  # kind, name and arguments, innermost first
+
+    @classmethod
+    def of(cls, config: "RunConfig", *, training: bool, **more: Any) -> "EnvRecipe":
+        wrappers = [part for part in config.wrappers if training or part.is_for_evaluation]
+        layers = [("wrapper", part.name, part.arguments) for part in wrappers]
+        layers += [("preprocessor", part.name, part.arguments) for part in config.preprocessors]
+        return cls(config.experiment, config.env.name, config.env.arguments | more, tuple(layers))
+
+    def check_names(self) -> None:
+        """Here, a wrong name gets one message. In a worker it would look like a crash."""
+        if ":" not in self.name and self.name not in gym.registry:
+            raise ArgumentError(f"There is no env {self.name!r}. {suggest(self.name, gym.registry)}")
+        for kind, name, _ in self.layers:
+            registry.find(kind, name)
+
+    def __call__(self) -> gym.Env[Any, Any]:
+        if self.experiment is not None:
+            load_experiment(self.experiment)
+        env = gym.make(self.name, **self.arguments)
+        for kind, name, arguments in self.layers:
+            try:
+                env = registry.find(kind, name)(env, **arguments)
+            except TypeError as error:
+                raise ArgumentError(f"The {kind} {name!r} cannot be set up with this config: {error}") from error
+        return env
