@@ -38,7 +38,7 @@ int main(void) {
                 sim.terminated[i] = w->cell == LENGTH;
                 sim.truncated[i] = w->steps >= MAX_STEPS;
             }
-            *(float *)gx_data(&sim, position, i) = (float)w->cell / LENGTH;
+            *(float *)gx_data(&sim, position, i) = (float)w->cell / (float)LENGTH;
         }
     }
 

@@ -120,9 +120,9 @@ static void observe(const episode *e, float *out) {
     const book *b = &e->market;
     int index = book_find_agents(b, e->side);
     double columns[N_COLUMNS];
-    columns[ELAPSED] = (double)e->step / N_STEPS;
+    columns[ELAPSED] = e->step / (double)N_STEPS;
     columns[REMAINING] = (double)e->remaining / e->parent;
-    columns[PARENT_SIZE] = (double)e->parent / MAX_PARENT;
+    columns[PARENT_SIZE] = e->parent / (double)MAX_PARENT;
     columns[SPREAD] = (book_best(b, SELL) - book_best(b, BUY)) / 5.0;
     columns[FAR_TOUCH] = book_depth(b, !e->side, 0) / 25.0;
     columns[FAR_DEPTH] = book_depth(b, !e->side, 4) / 100.0;

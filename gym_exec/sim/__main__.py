@@ -28,9 +28,6 @@ def main() -> None:
     parser.add_argument(
         "--set", type=_setting, action="append", default=[], metavar="NAME=VALUE", help="an env argument: JSON or text"
     )
-    parser.add_argument(
-        "--info", nargs="*", metavar="KEY", help="the info keys to send (default: those of a trial run)"
-    )
     parser.add_argument("--address", help="where the trainer waits (default: $GYM_EXEC_SIM)")
     arguments = parser.parse_args()
 
@@ -41,7 +38,7 @@ def main() -> None:
             raise ArgumentError(f"Cannot make {arguments.env_id!r}: {error}") from error
 
     try:
-        serve(make_env, info_keys=arguments.info, address=arguments.address)
+        serve(make_env, address=arguments.address)
     except GymExecError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

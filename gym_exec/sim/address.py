@@ -1,13 +1,11 @@
 """Where the two sides meet, and how each makes sure that the other belongs to the same user."""
 
-import errno
 import hmac
 import os
 import re
 import secrets
 import selectors
 import socket
-import stat
 import struct
 import sys
 import tempfile
@@ -16,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gym_exec.errors import ArgumentError
+from gym_exec.sim._guard import remove_dead_socket
 from gym_exec.sim.protocol import GREETING, MAGIC, MAX_TOKEN_BYTES
 
 _LOOPBACK = "127.0.0.1"
@@ -35,7 +34,8 @@ class Address:
     @classmethod
     def parse(cls, text: str) -> "Address":
         tcp = re.fullmatch(rf"tcp:([0-9]{{1,5}}):([!-~]{{16,{MAX_TOKEN_BYTES}}})", text)
-        if tcp and int(tcp[1]) < 1 << 16:
+        # TCP cannot carry a descriptor, and only these systems give the nameless memory a path.
+        if tcp and int(tcp[1]) < 1 << 16 and sys.platform in ("linux", "win32"):
             return cls(text, socket.AF_INET, (_LOOPBACK, int(tcp[1])), tcp[2].encode())
         if sys.platform != "win32" and 1 < len(os.fsencode(text)) <= _MAX_PATH_BYTES:
             if text.startswith("/"):
@@ -44,7 +44,7 @@ class Address:
                 return cls(text, socket.AF_UNIX, "\0" + text[1:])
         raise ArgumentError(
             f"{text!r} is not an address. Use '@name' (Linux), an absolute path of at most {_MAX_PATH_BYTES} bytes "
-            f"(not Windows), or 'tcp:PORT:TOKEN' with a secret token of 16 to {MAX_TOKEN_BYTES} characters."
+            f"(not Windows), or 'tcp:PORT:TOKEN' with a secret of 16 to {MAX_TOKEN_BYTES} characters (Linux, Windows)."
         )
 
     @classmethod
@@ -90,11 +90,8 @@ class Listener:
 
     def _bind(self) -> None:
         file = self.address.file
-        if file and file.exists() and stat.S_ISSOCK(file.lstat().st_mode):
-            with self.address.open_socket() as probe:
-                probe.setblocking(False)
-                if probe.connect_ex(self.address.target) == errno.ECONNREFUSED:
-                    file.unlink()  # Left by a trainer that was killed while it waited.
+        if file:
+            remove_dead_socket(str(file))
         if self.address.token and sys.platform != "win32":
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self._socket.bind(self.address.target)

@@ -24,7 +24,7 @@ class Batch:
         self._wanted = size // copies
         first = self._first = self._connect()
         self.links = [first]
-        self.observations, self.actions, self.info_keys = first.observations, first.actions, first.info_keys
+        self.observations, self.actions = first.observations, first.actions
         each = first.n_agents
         self.slices = [slice(start, start + each) for start in range(0, size, each)]
         try:
@@ -38,6 +38,7 @@ class Batch:
         except BaseException:
             self.close()
             raise
+        self._no_values: Array = np.full(size, np.nan)
         self._checks = [ActionCheck(field, batch=(size,)) for field in self.actions.fields]
 
     def _connect(self) -> Link:
@@ -103,6 +104,17 @@ class Batch:
     def columns(self, name: str) -> list[Array]:
         """A copy of one of the segment's lists of arrays, for all agents."""
         return [_join(parts) for parts in zip(*(getattr(link.memory(), name) for link in self.links), strict=True)]
+
+    def info(self, *, final: bool = False) -> dict[str, Array]:
+        """A copy of each info column, for all agents. It is NaN for those whose simulator has not named that key."""
+        columns: dict[str, Array] = {}
+        for link, part in zip(self.links, self.slices, strict=True):
+            memory = link.memory()
+            for key, values in (memory.final_info if final else memory.info).items():
+                if key not in columns:
+                    columns[key] = self._no_values.copy()
+                columns[key][part] = values
+        return columns
 
     def action_masks(self) -> Array:
         return _join([link.action_masks() for link in self.links])

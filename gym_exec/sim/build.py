@@ -32,6 +32,8 @@ def build_simulator(
     file = Path(source).resolve()
     if file.suffix not in _LANGUAGES or not file.is_file():
         raise ArgumentError(f"{source} is not a C or C++ file. Pass the path of one ({', '.join(_LANGUAGES)}).")
+    if isinstance(flags, str):
+        raise ArgumentError(f"flags is one string. Pass a list, as in {flags.split()}.")
     variable, default = _LANGUAGES[file.suffix]
     compiler = shlex.split(os.environ.get(variable, "")) or [default]
     if not shutil.which(compiler[0]):

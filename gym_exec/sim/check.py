@@ -42,9 +42,9 @@ def check_simulator(settings: Settings, *, n_agents: int, n_steps: int) -> Itera
         yield Finding("ok", "handshake", f"{link.n_agents} agent(s), masks {'on' if link.has_masks else 'off'}")
         yield Finding("ok", "observation space", str(link.observations.space))
         yield Finding("ok", "action space", str(link.actions.space))
-        yield Finding("ok", "info keys", ", ".join(link.info_keys) or "none")
 
         first = _play(link, n_steps, seed=0)
+        yield Finding("ok", "info keys", ", ".join(link.memory().info) or "none")
         for topic, fine in _TOPICS.items():
             if topic != "masks" or link.has_masks:
                 yield Finding("FAIL", topic, first.problems[topic]) if topic in first.problems else _ok(topic, fine)
@@ -102,14 +102,22 @@ def _play(link: Link, n_steps: int, *, seed: int, autoreset: bool = False) -> _R
         ended = (memory.terminated | memory.truncated) != 0
         _inspect(link, memory, rollout, f"on step {step}", ended)
         rollout.episodes += int(ended.sum())
-        last = memory.final_observation + memory.final_info if autoreset else memory.observation + memory.info
-        parts = [memory.reward.copy(), memory.terminated != 0, memory.truncated != 0, *(a[ended] for a in last)]
+        last = (memory.final_observation, memory.final_info) if autoreset else (memory.observation, memory.info)
+        digest = hashlib.sha256(memory.reward.tobytes())
+        digest.update((memory.terminated != 0).tobytes() + (memory.truncated != 0).tobytes())
+        digest.update(_as_bytes(*last, ended))
         if ended.any() and not autoreset:
             link.start_reset([None] * n, b"", ended)
             _inspect(link, link.finish(), rollout, f"on the reset after step {step}")
-        parts += [*memory.observation, *memory.info, memory.mask]
-        rollout.digests.append(hashlib.sha256(b"".join(part.tobytes() for part in parts)).digest())
+        digest.update(_as_bytes(memory.observation, memory.info, slice(None)) + memory.mask.tobytes())
+        rollout.digests.append(digest.digest())
     return rollout
+
+
+def _as_bytes(observation: list[Array], info: dict[str, Array], agents: Array | slice) -> bytes:
+    """An info key that has no values counts as absent, since a simulator may name it only later."""
+    values = [key.encode() + own.tobytes() for key, column in info.items() if not np.isnan(own := column[agents]).all()]
+    return b"".join([array[agents].tobytes() for array in observation] + values)
 
 
 def _mask_groups(fields: list[Field], mask: Array) -> list[Array]:

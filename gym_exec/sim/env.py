@@ -83,7 +83,7 @@ class ExternalSimEnv(gym.Env[Any, Any], EzPickle):
         link.start_reset([seed], encode_options(options), np.ones(1, bool))
         memory = link.finish()
         self._was_reset = True
-        return link.observations.copy_row(memory.observation, 0), info_row(link.info_keys, memory.info, 0)
+        return link.observations.copy_row(memory.observation, 0), info_row(memory.info, 0)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         link = self._link
@@ -100,7 +100,7 @@ class ExternalSimEnv(gym.Env[Any, Any], EzPickle):
             memory.reward.item(),
             memory.terminated.item() != 0,
             memory.truncated.item() != 0,
-            info_row(link.info_keys, memory.info, 0) if memory.info else {},
+            info_row(memory.info, 0) if memory.info else {},
         )
 
     def action_masks(self) -> Array:
@@ -112,6 +112,6 @@ class ExternalSimEnv(gym.Env[Any, Any], EzPickle):
         self._link.close()
 
 
-def info_row(keys: Sequence[str], columns: Sequence[Array], agent: int) -> dict[str, Any]:
+def info_row(columns: Mapping[str, Array], agent: int) -> dict[str, Any]:
     """One agent's info. NaN stands for a key that has no value on this step."""
-    return {key: value for key, column in zip(keys, columns, strict=True) if (value := column.item(agent)) == value}
+    return {key: value for key, column in columns.items() if (value := column.item(agent)) == value}

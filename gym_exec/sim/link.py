@@ -22,7 +22,7 @@ from gym_exec.sim.errors import (
     SimulatorNeverConnected,
     SimulatorStalled,
 )
-from gym_exec.sim.process import Process, describe_status
+from gym_exec.sim.process import Guard, Process, describe_status
 from gym_exec.sim.protocol import ENTROPY_SEED, RESET, SKIP, TURNS, UNSEEDED, USER_SEED, Array, Role
 from gym_exec.sim.segment import OPTIONS_SIZE, Segment, create_file, path_to, segment_size
 from gym_exec.sim.settings import Settings
@@ -39,13 +39,20 @@ class _Resources:
     def __init__(self) -> None:
         self.stream: Stream | None = None
         self.process: Process | None = None
+        self.guard: Guard | None = None
         self._owner = os.getpid()
 
     def release(self, grace_s: float = _GRACE_S) -> int | None:
         stream, process, self.stream, self.process = self.stream, self.process, None, None
         if stream:
             stream.close()
-        return process.stop(grace_s) if process and os.getpid() == self._owner else None
+        if os.getpid() != self._owner:
+            return None
+        try:
+            return process.stop(grace_s) if process else None
+        finally:
+            if self.guard:
+                self.guard.close()
 
 
 class Link:
@@ -76,12 +83,16 @@ class Link:
         self.fresh: Array = np.ones(self.n_agents, bool)
 
     def _connect(self) -> bytes:
-        settings, process = self._settings, None
-        with closing(Listener(settings.address or Address.fresh())) as listener:
+        settings, process, guard = self._settings, None, None
+        wanted = settings.address or Address.fresh()
+        if settings.command or wanted.file:
+            # It comes first, so that there is no moment at which a killed trainer would leave something behind.
+            guard = self._resources.guard = Guard(wanted)
+        with closing(Listener(wanted)) as listener:
             address = listener.address.text
-            if settings.command:
+            if settings.command and guard:
                 self._name = f"The simulator ({shlex.join(settings.command)})"
-                process = self._resources.process = Process(settings.command, listener.address, settings)
+                process = self._resources.process = Process(settings.command, listener.address, settings, guard)
                 self.pid = process.pid
             else:
                 self._name = "The simulator"
@@ -102,8 +113,8 @@ class Link:
                         f"its variable {protocol.ADDRESS_VARIABLE}. If it is slow to start, raise connect_timeout_s.",
                     )
             self._stream = self._resources.stream = Stream(caller[0], process.is_alive if process else lambda: True)
-        if process:
-            process.mark_connected()
+        if guard and not process:
+            guard.close()
         return caller[1]
 
     def _shake_hands(self, greeting: bytes, wanted_agents: int) -> None:
@@ -123,10 +134,10 @@ class Link:
         self.n_agents, self.has_masks = declaration.n_agents, declaration.mask_size > 0
         self.observations = Structure(declaration.of(Role.OBSERVATION), Role.OBSERVATION)
         self.actions = Structure(declaration.of(Role.ACTION), Role.ACTION)
-        self.info_keys = tuple(field.name for field in declaration.of(Role.INFO))
+        self.info_keys = tuple(field.name for field in declaration.of(Role.INFO) if field.name)
         with create_file(size) as file:
             segment = Segment(declaration, file.fileno())
-            segment.mask[:] = 1
+            segment.set_defaults()
             body = protocol.U64.pack(size) + path_to(file).encode()
             stream.send_message(protocol.MEMORY, body, timeout_s, file.fileno())
             stream.expect(protocol.READY, timeout_s, max_busy_s)
@@ -138,7 +149,7 @@ class Link:
 
     def memory(self) -> Segment:
         """The shared memory, once it is the trainer's turn to use it."""
-        if self._waiting:  # Ctrl-C, or another simulator's failure, cut the last turn short.
+        if self._waiting and self._segment:  # Ctrl-C, or another simulator's failure, cut the last turn short.
             self.finish()
         if self._segment is None:
             raise self._ended[0](self._ended[1])
@@ -149,11 +160,12 @@ class Link:
         self._stream.wake(TURNS[self._turn])
 
     def finish(self) -> Segment:
-        if self._waiting:
+        if self._waiting and self._segment:
+            settings = self._settings
             try:
-                self._stream.expect(TURNS[self._turn], self._settings.timeout_s, self._settings.max_busy_s)
+                self._stream.expect(TURNS[self._turn], settings.timeout_s, settings.max_busy_s, self._segment.name_info)
             except _FAULTS as fault:
-                resetting = self._segment is not None and protocol.STEP not in self._segment.todo
+                resetting = protocol.STEP not in self._segment.todo
                 self._fail(fault, "during a reset" if resetting else "during a step", "timeout_s")
             self._turn, self._waiting = (self._turn + 1) % len(TURNS), False
         return self._segment or self.memory()

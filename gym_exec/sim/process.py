@@ -19,14 +19,14 @@ _TAIL_BYTES = 4096
 _GUARD = Path(__file__).with_name("_guard.py")
 
 
-class Process:
-    def __init__(self, command: list[str], address: Address, settings: Settings) -> None:
-        self._tail = b""
-        self._guard: subprocess.Popen[bytes] | None = None
-        group: dict[str, Any] = {}
+class Guard:
+    """A process that cleans up if this one is killed. On Windows it is nothing: a job object does its work."""
+
+    def __init__(self, address: Address) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self.group: dict[str, Any] = {}
         if sys.platform != "win32":
-            # The guard comes first, so that there is no moment at which a killed trainer would leave an orphan.
-            self._guard = subprocess.Popen(
+            self._process = subprocess.Popen(
                 [sys.executable, "-I", "-S", _GUARD, str(os.getpid()), str(address.file or "")],
                 bufsize=0,
                 stdin=subprocess.PIPE,
@@ -34,7 +34,27 @@ class Process:
                 stderr=subprocess.DEVNULL,
                 process_group=0,
             )
-            group["process_group"] = self._guard.pid
+            self.group["process_group"] = self._process.pid
+
+    def watch(self, pid: int) -> None:
+        if self._process and self._process.stdin:
+            with suppress(OSError):
+                self._process.stdin.write(str(pid).encode())
+
+    def close(self) -> None:
+        """End the guard and all that runs in its group."""
+        process, self._process = self._process, None
+        if sys.platform != "win32" and process and process.stdin:
+            with suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.stdin.close()
+            process.wait()
+
+
+class Process:
+    def __init__(self, command: list[str], address: Address, settings: Settings, guard: Guard) -> None:
+        self._tail = b""
+        self._guard = guard
         try:
             self._child = subprocess.Popen(
                 command,
@@ -44,10 +64,9 @@ class Process:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL if settings.quiet else None,
                 stderr=subprocess.PIPE,
-                **group,
+                **guard.group,
             )
         except (OSError, ValueError) as error:
-            self._end_group()
             raise ArgumentError(
                 f"Cannot run {command[0]!r}: {error}. The command is a list that starts with the path of a program, "
                 "one argument an item; it does not go through a shell."
@@ -57,14 +76,9 @@ class Process:
             from gym_exec.sim._windows_job import tie_to_this_process
 
             self._close_job = tie_to_this_process(self.pid)
-        self._tell_guard(f"{self.pid}\n")
+        guard.watch(self.pid)
         self._reader = threading.Thread(target=self._read_stderr, args=(not settings.quiet,), daemon=True)
         self._reader.start()
-
-    def _tell_guard(self, text: str) -> None:
-        if self._guard and self._guard.stdin:
-            with suppress(OSError):
-                self._guard.stdin.write(text.encode())
 
     def _read_stderr(self, echo: bool) -> None:
         assert self._child.stderr is not None
@@ -74,10 +88,6 @@ class Process:
                 if echo:
                     with suppress(OSError):
                         os.write(2, chunk)
-
-    def mark_connected(self) -> None:
-        """From now on a socket file at the address is not ours to remove."""
-        self._tell_guard("connected")
 
     def is_alive(self) -> bool:
         return self._child.poll() is None
@@ -99,18 +109,11 @@ class Process:
                 with suppress(OSError):
                     os.killpg(self.pid, signal.SIGKILL)  # In case it has made a group of its own.
             self._child.kill()
-            self._end_group()
+            self._guard.close()
             with suppress(subprocess.TimeoutExpired):
                 self._child.wait(5)
             if self._reader is not threading.current_thread():  # The garbage collector may call from any thread.
                 self._reader.join(1)
-
-    def _end_group(self) -> None:
-        if sys.platform != "win32" and self._guard and self._guard.stdin:
-            with suppress(OSError):
-                os.killpg(self._guard.pid, signal.SIGKILL)
-            self._guard.stdin.close()
-            self._guard.wait()
 
     @property
     def stderr_tail(self) -> str:

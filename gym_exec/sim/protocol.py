@@ -33,7 +33,7 @@ U32, U64 = struct.Struct("<I"), struct.Struct("<Q")
 _HEAD = struct.Struct("<III")
 _FIELD_HEAD = struct.Struct("<6B")
 
-AGENTS, DECLARATION, MEMORY, READY, ERROR, PING = b"A", b"D", b"M", b"R", b"E", b"P"
+AGENTS, DECLARATION, MEMORY, READY, ERROR, PING, NAME = b"A", b"D", b"M", b"R", b"E", b"P", b"N"
 # Turns are numbered, so that an answer given twice cannot pass for the next one.
 TURNS = [bytes([0x80 | turn]) for turn in range(128)]
 
@@ -90,7 +90,8 @@ def count_choices(actions: list[Field]) -> int:
     """The length of an action mask, which has a flag for each choice; 0 for actions that cannot be masked."""
     if any(field.kind == Kind.BOX for field in actions):
         return 0
-    return sum(int(hi) - int(lo) + 1 for f in actions for lo, hi in zip(f.low.flat, f.high.flat, strict=True))
+    # In floats, which cannot overflow and are exact far beyond the limit on masks.
+    return sum(int(np.sum(field.high - field.low, dtype=float)) + field.low.size for field in actions)
 
 
 def encode_declaration(declaration: Declaration) -> bytes:
@@ -143,8 +144,9 @@ def parse_declaration(data: bytes) -> Declaration:
         raise ProtocolError(f"the declaration has {reader.left} bytes after its last field")
 
     declaration = Declaration(n_agents, mask_size, fields)
-    if len({(field.role, field.name) for field in fields}) < len(fields):
-        labels = [field.label for field in fields]
+    named = [field for field in fields if field.name or field.role != Role.INFO]  # The others are spare info slots.
+    if len({(field.role, field.name) for field in named}) < len(named):
+        labels = [field.label for field in named]
         raise ProtocolError(f"{max(labels, key=labels.count)} is declared twice")
     if mask_size and mask_size != (choices := count_choices(declaration.of(Role.ACTION))):
         raise ProtocolError(f"the action mask has {mask_size} flags, but the actions have {choices} discrete choices")
@@ -192,8 +194,8 @@ def _find_problem(field: Field) -> str | None:
     with np.errstate(invalid="ignore"):
         if not np.all(low <= high) or (low.dtype.kind == "f" and (low.max() == np.inf or high.min() == -np.inf)):
             return "has bounds that no value lies between"
-    if field.role == Role.INFO and not (field.name and field.kind == Kind.BOX and low.dtype == "f8" and low.ndim == 0):
-        return "must be a named float64 Box with no dimensions"
+    if field.role == Role.INFO and not (field.kind == Kind.BOX and low.dtype == "f8" and low.ndim == 0):
+        return "must be a float64 Box with no dimensions"
     if field.kind == Kind.BOX:
         return None
     if low.dtype.kind not in "iu":

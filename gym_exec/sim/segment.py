@@ -6,12 +6,13 @@ import mmap
 import os
 import sys
 import tempfile
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from gym_exec.sim.errors import SimulatorError
+from gym_exec.sim.errors import ProtocolError, SimulatorError
 from gym_exec.sim.protocol import MAX_SEGMENT_BYTES, MAX_TEXT_BYTES, Array, Declaration, Role, within
 
 FOLDER_VARIABLE = "GYM_EXEC_SHM_DIR"
@@ -55,15 +56,40 @@ class Segment:
         self.terminated: Array = next(views)
         self.truncated: Array = next(views)
         self.mask: Array = next(views)
-        current: dict[Role, list[Array]] = {role: [] for role in Role}
-        final: dict[Role, list[Array]] = {role: [] for role in Role}
+        self.action: list[Array] = []
+        self.observation: list[Array] = []
+        self.final_observation: list[Array] = []
+        self.info: dict[str, Array] = {}
+        self.final_info: dict[str, Array] = {}
+        self.spare_info: list[tuple[Array, Array]] = []
         for field in declaration.fields:
-            current[field.role].append(next(views))
-            if field.role != Role.ACTION:
-                final[field.role].append(next(views))
-        self.observation, self.final_observation = current[Role.OBSERVATION], final[Role.OBSERVATION]
-        self.info, self.final_info = current[Role.INFO], final[Role.INFO]
-        self.action = current[Role.ACTION]
+            if field.role == Role.ACTION:
+                self.action.append(next(views))
+            elif field.role == Role.OBSERVATION:
+                self.observation.append(next(views))
+                self.final_observation.append(next(views))
+            elif field.name:
+                self.info[field.name], self.final_info[field.name] = next(views), next(views)
+            else:
+                self.spare_info.append((next(views), next(views)))
+
+    def set_defaults(self) -> None:
+        """Every choice is allowed, and no info has a value, until the simulator says otherwise."""
+        self.mask.fill(1)
+        for array in chain(self.info.values(), self.final_info.values(), *self.spare_info):
+            array.fill(np.nan)
+
+    def name_info(self, name: bytes) -> None:
+        """Give the first spare info slot its key."""
+        try:
+            key = name.decode()
+        except UnicodeDecodeError:
+            raise ProtocolError(f"the info key {name!r} is not UTF-8") from None
+        if not key or key in self.info:
+            raise ProtocolError(f"the info key {key!r} is empty or in use already")
+        if not self.spare_info:
+            raise ProtocolError(f"no spare info slot is left for the key {key!r}")
+        self.info[key], self.final_info[key] = self.spare_info.pop(0)
 
 
 def create_file(size: int) -> IO[bytes]:

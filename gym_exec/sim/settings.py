@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 from gym_exec.errors import ArgumentError, suggest
@@ -44,7 +45,11 @@ class Settings:
             "connect_timeout_s", timeout_s if connect_timeout_s is None else connect_timeout_s
         )
         self.max_busy_s = seconds("max_busy_s", max_busy_s)
-        self.cwd = cwd
+        if cwd is not None and not (isinstance(cwd, (str, os.PathLike)) and Path(cwd).is_dir()):
+            raise ArgumentError(f"cwd is {cwd!r}, which is not a folder. Pass the one to run the simulator in.")
+        self.cwd = Path(cwd or ".").absolute()  # A relaunch runs here too, even if the trainer has moved.
+        if environ is not None and not (isinstance(environ, Mapping) and all(isinstance(n, str) for n in environ)):
+            raise ArgumentError(f"environ is {environ!r}. Pass a dict, as in {{'LEVEL': '3'}}.")
         self.environ = {name: str(value) for name, value in (environ or {}).items()}
         self.quiet = quiet
 

@@ -16,13 +16,19 @@ from gym_exec.errors import ArgumentError, GymExecError, UsageError
 from gym_exec.sim import protocol
 from gym_exec.sim.address import Address
 from gym_exec.sim.errors import ProtocolError, SimulatorError, SimulatorFailed
-from gym_exec.sim.protocol import RESET, STEP, TURNS, UNSEEDED, Array, Declaration, Role, within
+from gym_exec.sim.protocol import MAX_NAME_BYTES, RESET, STEP, TURNS, UNSEEDED, Array, Declaration, Role, within
 from gym_exec.sim.segment import AUTORESET, BUSY_NS, OPTIONS_SIZE, Segment, segment_size
 from gym_exec.sim.settings import count, seconds
 from gym_exec.sim.spaces import Structure, fields_of
 from gym_exec.sim.stream import SLICE_S, Closed, Overdue, Silent, Stream
 
 _IDLE_SLICE_S = 1.0
+_PING_INTERVAL_NS = 5_000_000
+_OUTCOMES = ("reward", "terminated", "truncated", "mask")
+
+
+def is_info_key(key: object) -> bool:
+    return isinstance(key, str) and key.isprintable() and 0 < len(key.encode()) <= MAX_NAME_BYTES
 
 
 class Simulator:
@@ -51,6 +57,7 @@ class Simulator:
         self._timeout_s = seconds("connect_timeout_s", connect_timeout_s)
         self._idle_timeout_s = seconds("idle_timeout_s", idle_timeout_s)
         self._segment: Segment | None = None
+        self._heard_ns = 0  # when the trainer last had a sign of life
         self.options: dict[str, Any] | None = None
         self._connect(Address.parse(text))
 
@@ -88,14 +95,23 @@ class Simulator:
         *,
         n_agents: int | None = None,
         info_keys: Sequence[str] = (),
+        spare_info: int = 0,
         masks: bool = False,
     ) -> None:
-        """Declare the spaces and map the memory. ``n_agents`` is by default what the trainer asked for."""
+        """Declare the spaces and map the memory.
+
+        ``n_agents`` is by default what the trainer asked for. ``spare_info`` is how many keys ``add_info`` may add.
+        """
+        if self._segment:
+            raise UsageError("start was called twice. A simulator declares its spaces once.")
+        if isinstance(info_keys, str) or not all(map(is_info_key, info_keys)):
+            raise ArgumentError(f"info_keys is {info_keys!r}. Pass a list of names of 1 to {MAX_NAME_BYTES} bytes.")
         if n_agents is not None:
             self.n_agents = count("n_agents", n_agents, protocol.MAX_AGENTS)
         observations, actions = fields_of(observation_space, Role.OBSERVATION), fields_of(action_space, Role.ACTION)
         number = spaces.Box(-np.inf, np.inf, (), np.float64)
         infos = [field for key in info_keys for field in fields_of(number, Role.INFO, (key,))]
+        infos += fields_of(number, Role.INFO) * spare_info
         mask_size = protocol.count_choices(actions) if masks else 0
         if masks and not mask_size:
             raise ArgumentError(f"Only discrete actions have masks, and the action space is {action_space}.")
@@ -104,9 +120,10 @@ class Simulator:
             self._stream.send_message(protocol.DECLARATION, protocol.encode_declaration(declaration), self._timeout_s)
             memory = self._segment = self._map(declaration)
             self._stream.wake(protocol.READY)
-        self.observation = Structure(observations, Role.OBSERVATION).nest(memory.observation)
+        self._observations = Structure(observations, Role.OBSERVATION)
+        self.observation = self._observations.nest(memory.observation)
         self.action = Structure(actions, Role.ACTION).nest(memory.action)
-        self.info = dict(zip(info_keys, memory.info, strict=True))
+        self.info = dict(memory.info)
         self.reward, self.terminated, self.truncated = memory.reward, memory.terminated, memory.truncated
         self.mask, self.seed, self.seeded = memory.mask, memory.seed, memory.seeded
 
@@ -124,12 +141,9 @@ class Simulator:
 
     def turns(self) -> Iterator[tuple[Array, Array]]:
         """Yield the indices of the agents to step and of those to reset, until the trainer closes the link."""
-        memory = self._segment
-        if memory is None:
-            raise UsageError("turns came before start. Declare the spaces first.")
-        turn = 0
+        memory, turn = self._memory("turns"), 0
         while self._await(TURNS[turn]):
-            started_ns = time.perf_counter_ns()
+            started_ns = self._heard_ns = time.perf_counter_ns()
             size = within(int(memory.control[OPTIONS_SIZE]), 0, protocol.MAX_TEXT_BYTES - 1, "the size of the options")
             stepping, resetting = (memory.todo == STEP).nonzero()[0], (memory.todo == RESET).nonzero()[0]
             self.options = json.loads(memory.options[:size].tobytes()) if size and len(resetting) else None
@@ -139,14 +153,30 @@ class Simulator:
             if memory.control[AUTORESET]:
                 yield from self._autoreset(memory, stepping)
             memory.control[BUSY_NS] = time.perf_counter_ns() - started_ns
-            self._stream.wake(TURNS[turn])
+            self._refuse_replaced_views(memory)
+            if not self._stream.wake(TURNS[turn]):  # Pings have filled the stream while the trainer was elsewhere.
+                self._send_patiently(TURNS[turn])
             turn = (turn + 1) % len(TURNS)
+
+    def _memory(self, call: str) -> Segment:
+        if self._segment is None:
+            raise UsageError(f"{call} came before start. Declare the spaces first.")
+        return self._segment
+
+    def _refuse_replaced_views(self, memory: Segment) -> None:
+        """After ``sim.reward = x`` the trainer would see nothing but zeros."""
+        replaced = [name for name in _OUTCOMES if getattr(self, name) is not getattr(memory, name)]
+        replaced += [f"info[{key!r}]" for key, view in self.info.items() if view is not memory.info.get(key)]
+        leaves = zip(self._observations.leaves(self.observation), memory.observation, strict=True)
+        replaced += [self._observations.fields[i].label for i, (held, view) in enumerate(leaves) if held is not view]
+        if replaced:
+            raise UsageError(f"sim.{replaced[0]} was replaced. Write in place, as in: sim.{replaced[0]}[:] = ...")
 
     def _autoreset(self, memory: Segment, stepped: Array) -> Iterator[tuple[Array, Array]]:
         ended = stepped[(memory.terminated | memory.truncated)[stepped] != 0]
         if len(ended):
-            pairs = zip(memory.observation + memory.info, memory.final_observation + memory.final_info, strict=True)
-            for current, final in pairs:
+            arrays = [*memory.observation, *memory.info.values()]
+            for current, final in zip(arrays, [*memory.final_observation, *memory.final_info.values()], strict=True):
                 final[ended] = current[ended]
             outcome = memory.reward.copy(), memory.terminated.copy(), memory.truncated.copy()
             memory.seeded[ended], self.options = UNSEEDED, None
@@ -159,12 +189,34 @@ class Simulator:
         except Closed:
             return False
         except (Silent, Overdue):
-            raise SimulatorError(f"The trainer was idle for {self._idle_timeout_s:g} s (idle_timeout_s).") from None
+            raise self._idle() from None
         return True
 
+    def _send_patiently(self, data: bytes) -> None:
+        try:
+            self._stream.send(data, self._idle_timeout_s)
+        except Silent:
+            raise self._idle() from None
+
+    def _idle(self) -> SimulatorError:
+        return SimulatorError(f"The trainer was idle for {self._idle_timeout_s:g} s (idle_timeout_s).")
+
+    def add_info(self, key: str) -> None:
+        """Add a key to ``info``, in one of the spare slots of ``start``. Its values are NaN until they are written."""
+        memory = self._memory("add_info")
+        if not is_info_key(key) or key in memory.info:
+            raise ArgumentError(f"Cannot add the info key {key!r}. Pass a new name of 1 to {MAX_NAME_BYTES} bytes.")
+        if not memory.spare_info:
+            raise UsageError(f"No slot is left for the info key {key!r}. Pass a larger spare_info to start.")
+        memory.name_info(name := key.encode())
+        self.info[key] = memory.info[key]
+        self._send_patiently(protocol.NAME + protocol.U32.pack(len(name)) + name)
+
     def ping(self) -> None:
-        """Renew the trainer's deadline during long work."""
-        self._stream.wake(protocol.PING)
+        """Renew the trainer's deadline during long work. It is cheap enough to call in a loop, and never waits."""
+        if (now_ns := time.perf_counter_ns()) - self._heard_ns > _PING_INTERVAL_NS:
+            self._heard_ns = now_ns
+            self._stream.wake(protocol.PING)  # If the stream is full, pings are waiting in it already.
 
     def __enter__(self) -> Self:
         return self

@@ -101,6 +101,18 @@ class Structure:
             return _copy_leaf(self.fields[0], arrays[0], agent)
         return _fill(self._tree, [_copy_leaf(f, array, agent) for f, array in zip(self.fields, arrays, strict=True)])
 
+    def copy_rows(self, arrays: Sequence[Array], agents: Array) -> list[Any]:
+        """``copy_row`` for many agents at once."""
+        columns = [
+            [array[agent, ...].copy() for agent in agents]
+            if array.ndim == 1 and field.kind is Kind.BOX
+            else array[agents]
+            for field, array in zip(self.fields, arrays, strict=True)
+        ]
+        if self.is_flat:
+            return list(columns[0])
+        return [_fill(self._tree, leaves) for leaves in zip(*columns, strict=True)]
+
     def leaves(self, value: Any) -> list[Any]:
         """The inverse of ``nest``."""
         if self.is_flat:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from gym_exec.sim.errors import ProtocolError, SimulatorFailed
-from gym_exec.sim.protocol import ERROR, MAX_TEXT_BYTES, PING, U32, within
+from gym_exec.sim.protocol import ERROR, MAX_NAME_BYTES, MAX_TEXT_BYTES, NAME, PING, U32, within
 
 # A death usually closes the stream and is seen at once. Where a child of the dead process still holds the stream
 # open, it is seen at the end of a slice.
@@ -36,14 +36,19 @@ class Stream:
         self._slice_s = slice_s
         self._owner = os.getpid()
         self._receive: Callable[[int], bytes] = sock.recv
+        self._waker = sock.dup()  # With no timeout to keep, it never waits, and saves a system call on each byte.
+        self._waker.setblocking(False)
         sock.settimeout(self._slice_s)
 
-    def wake(self, byte: bytes) -> None:
-        # If the other side is gone or deaf, the next read says so, after any last words.
-        try:  # noqa: SIM105 - suppress() would cost as much as the call
-            self._socket.send(byte)
+    def wake(self, byte: bytes) -> bool:
+        """Send one byte without waiting. False if the stream is too full to take it."""
+        try:
+            self._waker.send(byte)
+        except BlockingIOError:
+            return False
         except OSError:
-            pass
+            pass  # The other side is gone. The next read says so, after any last words.
+        return True
 
     def send(self, data: bytes, timeout_s: float, descriptor: int | None = None) -> None:
         self._socket.settimeout(timeout_s)
@@ -119,14 +124,18 @@ class Stream:
             for descriptor in caught:
                 os.close(descriptor)
 
-    def expect(self, wanted: bytes, timeout_s: float, max_busy_s: float = 0.0) -> None:
+    def expect(
+        self, wanted: bytes, timeout_s: float, max_busy_s: float = 0.0, on_name: Callable[[bytes], None] | None = None
+    ) -> None:
         """Wait for the byte ``wanted``. Each ping renews ``timeout_s``, for up to ``max_busy_s`` in all."""
         started = time.monotonic()
         byte = self._read_some(1, started + timeout_s)
         while byte != wanted:
             if byte == ERROR:
                 raise SimulatorFailed(self.read_body(MAX_TEXT_BYTES, timeout_s).decode(errors="replace").strip())
-            if byte != PING:
+            if byte == NAME and on_name:
+                on_name(self.read_body(MAX_NAME_BYTES, timeout_s))
+            elif byte != PING:
                 raise ProtocolError(f"the byte {byte!r} came where {wanted!r} was due")
             now = time.monotonic()
             if now - started > max(max_busy_s, timeout_s):
@@ -142,4 +151,5 @@ class Stream:
         if os.getpid() == self._owner:
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)  # A forked child may hold a copy, which close() would not end.
+        self._waker.close()
         self._socket.close()

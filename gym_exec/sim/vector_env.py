@@ -68,7 +68,7 @@ class ExternalSimVectorEnv(VectorEnv[Any, Any, Array]):
         if isinstance(seed, Integral):
             super().reset(seed=int(seed))
         self._ended &= ~chosen
-        return batch.observations.nest(batch.columns("observation")), self._infos("info", chosen)
+        return batch.observations.nest(batch.columns("observation")), _mark_present(batch.info(), chosen)
 
     def step(self, actions: Any) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
         batch = self._batch
@@ -91,26 +91,17 @@ class ExternalSimVectorEnv(VectorEnv[Any, Any, Array]):
         if resetting is not None:
             rewards[resetting] = terminated[resetting] = truncated[resetting] = 0
         ended = terminated | truncated
-        infos = self._infos("info")
+        infos = _mark_present(batch.info())
         if self._mode != AutoresetMode.SAME_STEP:
             self._ended = ended
         elif np.count_nonzero(ended):
-            columns, finals = batch.columns("final_observation"), np.full(self.num_envs, None, object)
-            for agent in np.flatnonzero(ended).tolist():
-                finals[agent] = batch.observations.copy_row(columns, agent)
+            agents, finals = ended.nonzero()[0], np.full(self.num_envs, None, object)
+            rows = batch.observations.copy_rows(batch.columns("final_observation"), agents)
+            for agent, row in zip(agents.tolist(), rows, strict=True):
+                finals[agent] = row
             infos |= {"final_obs": finals, "_final_obs": ended}
-            infos |= {"final_info": self._infos("final_info", ended), "_final_info": ended.copy()}
+            infos |= {"final_info": _mark_present(batch.info(final=True), ended), "_final_info": ended.copy()}
         return batch.observations.nest(batch.columns("observation")), rewards, terminated, truncated, infos
-
-    def _infos(self, name: str, chosen: Array | None = None) -> dict[str, Any]:
-        infos = {}
-        if self._batch.info_keys:
-            for key, column in zip(self._batch.info_keys, self._batch.columns(name), strict=True):
-                present = ~np.isnan(column) if chosen is None else ~np.isnan(column) & chosen
-                if np.count_nonzero(present):
-                    column[~present] = 0.0
-                    infos[key], infos[f"_{key}"] = column, present
-        return infos
 
     def action_masks(self) -> Array:
         """Which discrete choices are allowed now, a row for each env."""
@@ -119,3 +110,14 @@ class ExternalSimVectorEnv(VectorEnv[Any, Any, Array]):
     def close_extras(self, **kwargs: Any) -> None:
         if hasattr(self, "_batch"):  # Older Gymnasiums also close an env whose constructor raised.
             self._batch.close()
+
+
+def _mark_present(columns: dict[str, Array], chosen: Array | None = None) -> dict[str, Any]:
+    """Gymnasium's batched info: beside each key, ``_key`` says which envs have a value."""
+    infos = {}
+    for key, column in columns.items():
+        present = ~np.isnan(column) if chosen is None else ~np.isnan(column) & chosen
+        if np.count_nonzero(present):
+            column[~present] = 0.0
+            infos[key], infos[f"_{key}"] = column, present
+    return infos

@@ -28,6 +28,7 @@ from gym_exec.wrappers._restart import (
 )
 
 OnFailure = Literal["raise", "restart"]
+_GOING_ON = {"TimeLimit.truncated": False, "restarted": False}
 
 
 class ExternalSimVecEnv(VecEnv):
@@ -49,7 +50,7 @@ class ExternalSimVecEnv(VecEnv):
         self._may_restart = on_failure == "restart"
         self._lineages = [Lineage(EnvContext(worker_index=i, slot=part.start)) for i, part in enumerate(batch.slices)]
         self._last_observation: list[Array] = []
-        self._last_info: list[Array] = []
+        self._last_info: dict[str, Array] = {}
         self._waiting = False
         self.render_mode = None
         super().__init__(batch.size, batch.observations.space, batch.actions.space)
@@ -74,8 +75,8 @@ class ExternalSimVecEnv(VecEnv):
         self._reset_seeds()
         self._reset_options()
         self._waiting = False
-        columns = batch.columns("info")
-        self.reset_infos = [info_row(batch.info_keys, columns, agent) for agent in range(self.num_envs)]
+        columns = batch.info()
+        self.reset_infos = [info_row(columns, agent) for agent in range(self.num_envs)]
         return self._observe()
 
     def step_async(self, actions: np.ndarray) -> None:
@@ -88,7 +89,7 @@ class ExternalSimVecEnv(VecEnv):
     def step_wait(self) -> VecEnvStepReturn:
         if not self._waiting:
             raise UsageError("Call step_async() before step_wait().")
-        batch, keys = self._batch, self._batch.info_keys
+        batch = self._batch
         cut = [part for index, part in enumerate(batch.slices) if not self._finish_step(index)]
         self._waiting = False
         rewards, terminated = batch.array("reward"), batch.array("terminated") != 0
@@ -96,32 +97,29 @@ class ExternalSimVecEnv(VecEnv):
         for part in cut:
             rewards[part], dones[part] = 0.0, False
 
-        columns = batch.columns("info")
-        infos = [{"TimeLimit.truncated": False, "restarted": False} for _ in range(self.num_envs)]
-        _add_columns(infos, keys, columns)
-        if ended := dones.nonzero()[0].tolist():
-            final_observation, final_info = batch.columns("final_observation"), batch.columns("final_info")
-            for agent in ended:
-                info = {"restarted": False, **info_row(keys, final_info, agent)}
-                infos[agent] = self._ending(info, final_observation, agent, truncated=not terminated[agent])
-                self.reset_infos[agent] = info_row(keys, columns, agent)
+        columns = batch.info()
+        infos: list[dict[str, Any]] = [_GOING_ON.copy() for _ in range(self.num_envs)]
+        _add_columns(infos, columns)
+        if len(ended := dones.nonzero()[0]):
+            final_info = batch.info(final=True)
+            finals = batch.observations.copy_rows(batch.columns("final_observation"), ended)
+            for agent, final, is_over in zip(ended.tolist(), finals, terminated[ended].tolist(), strict=True):
+                info = infos[agent] = info_row(final_info, agent) if final_info else {}
+                info["terminal_observation"], info["TimeLimit.truncated"], info["restarted"] = final, not is_over, False
+                self.reset_infos[agent] = info_row(columns, agent) if columns else {}
         for part in cut:
             dones[part] = True
             for agent in range(part.start, part.stop):
-                info = cut_info(info_row(keys, self._last_info, agent))
-                infos[agent] = self._ending(info, self._last_observation, agent, truncated=True)
-                self.reset_infos[agent] = info_row(keys, columns, agent)
+                info = infos[agent] = cut_info(info_row(self._last_info, agent))
+                info["terminal_observation"] = batch.observations.copy_row(self._last_observation, agent)
+                info["TimeLimit.truncated"] = True
+                self.reset_infos[agent] = info_row(columns, agent)
         return self._observe(), rewards, dones, infos
-
-    def _ending(self, info: dict[str, Any], last: list[Array], agent: int, *, truncated: bool) -> dict[str, Any]:
-        info["terminal_observation"] = self._batch.observations.copy_row(last, agent)
-        info["TimeLimit.truncated"] = truncated
-        return info
 
     def _observe(self) -> VecEnvObs:
         batch = self._batch
         if self._may_restart:  # A simulator that dies in a step may leave half a result in the shared memory.
-            self._last_observation, self._last_info = batch.columns("observation"), batch.columns("info")
+            self._last_observation, self._last_info = batch.columns("observation"), batch.info()
         observation: VecEnvObs = batch.observations.nest(batch.columns("observation"))
         return observation
 
@@ -191,12 +189,14 @@ class ExternalSimVecEnv(VecEnv):
         masks = self._batch.action_masks()
         return [masks[agent] for agent in self._get_indices(indices)]
 
-    def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None) -> list[bool]:  # type: ignore[type-arg]
+    def env_is_wrapped(
+        self, wrapper_class: type[gym.Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None
+    ) -> list[bool]:
         return [False for _ in self._get_indices(indices)]
 
 
-def _add_columns(infos: list[dict[str, Any]], keys: Sequence[str], columns: list[Array]) -> None:
-    for key, column in zip(keys, columns, strict=True):
+def _add_columns(infos: list[dict[str, Any]], columns: dict[str, Array]) -> None:
+    for key, column in columns.items():
         for info, value in zip(infos, column.tolist(), strict=True):
             if value == value:  # NaN stands for no value.
                 info[key] = value

@@ -1,5 +1,7 @@
 """Envs for the tests to serve."""
 
+import time
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -40,4 +42,24 @@ class Mirror(gym.Env):
         return observation, self.np_random.normal(), self.np_random.random() < 0.1, False, {"steps": self._steps}
 
 
+class Diary(gym.Env):
+    """Has a new info key on every step, named after its action, and counts the calls made in its process."""
+
+    observation_space = action_space = spaces.Discrete(5)
+    calls = 0
+
+    def __init__(self, sleep_s=0):
+        self._sleep_s = sleep_s
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        Diary.calls += 1
+        return 0, {"calls": Diary.calls, "text": "stays behind"}
+
+    def step(self, action):
+        time.sleep(self._sleep_s)
+        return 0, 0.0, action == 4, False, {f"saw_{action}": 10 * action}
+
+
+gym.register("Diary-v0", Diary, disable_env_checker=True)
 gym.register("Mirror-v0", Mirror, max_episode_steps=12, disable_env_checker=True)

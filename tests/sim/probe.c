@@ -74,6 +74,13 @@ int main(int argc, char **argv) {
         if (IS("hang")) hang();
         if (IS("slow")) sleep_ms(500);
         if (IS("garbage")) gx__send(&sim, "?", 1);
+        if (IS("flood")) {
+            for (int ping = 0; ping < 350; ping++) {
+                gx_ping(&sim);
+                sleep_ms(6);
+            }
+            fclose(fopen("done", "w"));
+        }
         for (int ping = 0; IS("ping_for_ever") || (IS("ping") && ping < 75); ping++) {
             gx_ping(&sim);
             sleep_ms(20);

@@ -1,4 +1,4 @@
-"""A simulator written from docs/sim-protocol.md alone, which can go wrong at any stage.
+"""A simulator that uses only what docs/sim-protocol.md states, and can go wrong at any stage.
 
     raw_simulator.py STAGE DEED
 
@@ -64,6 +64,8 @@ def main():
         (chosen,) = struct.unpack_from("<q", memory, action_at)
         struct.pack_into("<f", memory, observation_at, 10 * chosen)
         struct.pack_into("<d", memory, reward_at, -chosen)
+        if sys.argv[2] == "name":
+            stream.sendall(b"N" + struct.pack("<I", 4) + b"cost")
         stream.sendall(turn * (2 if sys.argv[2] == "answer_twice" else 1))
 
 

@@ -16,14 +16,15 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import check_env
 
 from gym_exec.errors import ArgumentError, UsageError
-from tests.sim.support import linux_only, make, raw
+from tests.sim.support import linux_only, make, raw, served
 
 
-@pytest.mark.parametrize("simulator", ["bundled", "corridor"])
+@pytest.mark.parametrize("simulator", ["bundled", "corridor", "served"])
 def test_both_env_checkers_pass(simulator, request):
     from stable_baselines3.common.env_checker import check_env as check_for_sb3
 
-    command = None if simulator == "bundled" else [request.getfixturevalue(simulator)]
+    commands = {"bundled": None, "served": served("FrozenLake-v1")}
+    command = commands[simulator] if simulator in commands else [request.getfixturevalue(simulator)]
     with make(command) as env, warnings.catch_warnings():
         warnings.simplefilter("error")
         check_env(env.unwrapped)
@@ -124,6 +125,7 @@ def test_continuous_actions_refuse_nan_and_have_no_masks():
         ({"command": "echo a; echo b"}, "does not go through a shell"),
         ({"timeout_s": float("inf")}, "timeout_s"),
         ({"timeout_s": 0}, "timeout_s"),
+        ({"environ": ["A=1"]}, "Pass a dict"),
         ({"timeout": 5}, "Did you mean 'timeout_s'"),
         ({"address": "localhost:80"}, "is not an address"),
         ({"address": "tcp:0:short"}, "is not an address"),
@@ -132,6 +134,11 @@ def test_continuous_actions_refuse_nan_and_have_no_masks():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(ArgumentError, match=message):
         make(**arguments)
+
+
+def test_a_missing_folder_is_not_blamed_on_the_command(tmp_path):
+    with pytest.raises(ArgumentError, match=r"cwd is .*absent.* not a folder"):
+        gym.make("ExternalSim-v0", cwd=tmp_path / "absent")
 
 
 def test_many_agents_point_to_the_vector_env(probe):

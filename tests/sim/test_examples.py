@@ -100,6 +100,8 @@ def test_a_build_is_reused_until_an_included_header_changes(tmp_path):
 def test_a_build_names_what_is_missing(monkeypatch):
     with pytest.raises(ArgumentError, match="not a C or C"):
         build_simulator("absent.c")
+    with pytest.raises(ArgumentError, match=r"Pass a list, as in \['-O3', '-g'\]"):
+        build_simulator(SOURCES[0], flags="-O3 -g")
     monkeypatch.setenv("CC", "no-such-compiler")
     with pytest.raises(UsageError, match="Install a compiler"):
         build_simulator(SOURCES[0])

@@ -4,12 +4,14 @@ import pickle
 import shutil
 import subprocess
 import sys
+import time
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 import pytest
 
-from gym_exec import GymExecError
+from gym_exec import GymExecError, make_sb3_env
 from gym_exec.sim import (
     ProtocolError,
     SimulatorError,
@@ -72,6 +74,7 @@ def test_failures_are_told_apart(probe, fault, error, message):
         ("version", "speaks version 99"),
         ("agents", "number of agents is 2147483648"),
         ("length", "length of a message is 4294967295"),
+        ("name", "no spare info slot is left for the key 'cost'"),
         ("answer_twice", r"b'\\x80' came where b'\\x81' was due"),
     ],
 )
@@ -93,6 +96,33 @@ def test_pings_extend_a_wait_but_not_for_ever(probe):
     assert play([probe, "ping"], timeout_s=1, connect_timeout_s=60)[4]["steps"] == 1  # It is busy for 1.5 s.
     with pytest.raises(SimulatorStalled, match="max_busy_s"):
         play([probe, "ping_for_ever"], timeout_s=1, connect_timeout_s=60, max_busy_s=1.2)
+
+
+@pytest.mark.parametrize("language", ["c", "python"])
+def test_an_answer_is_not_lost_behind_pings_that_nobody_read(language, probe, tmp_path):
+    """As when the trainer waits for another, slower simulator."""
+    done = tmp_path / "done"
+    script = f"""
+import pathlib, time
+from gymnasium.spaces import Discrete, MultiDiscrete
+from gym_exec.sim import Simulator
+with Simulator() as sim:
+    sim.start(Discrete(2), MultiDiscrete([2, 3]))
+    for stepping, resetting in sim.turns():
+        for _ in range(350 * len(stepping)):
+            sim.ping()
+            time.sleep(0.006)
+        sim.reward[stepping] = 11.5
+        if len(stepping):
+            pathlib.Path({str(done)!r}).touch()
+"""
+    command = [probe, "flood"] if language == "c" else [sys.executable, "-c", script]
+    with closing(make_sb3_env("ExternalSim-v0", command=command, cwd=tmp_path)) as venv:
+        venv.reset()
+        venv.step_async([[1, 1]])
+        assert eventually(done.exists)
+        time.sleep(1.2)  # Longer than one attempt to send.
+        assert venv.step_wait()[1].tolist() == [11.5]
 
 
 def test_a_death_is_seen_while_a_child_holds_the_socket_and_the_child_is_ended(probe):
@@ -136,6 +166,16 @@ env.step(0)
     assert eventually(lambda: not living_in_group(int(group)))
     assert address not in Path("/proc/net/unix").read_text()
     assert not list(folder.iterdir())
+
+
+def test_killing_a_trainer_that_waits_for_a_users_simulator_leaves_no_socket_file(tmp_path_factory):
+    file = tmp_path_factory.mktemp("link") / "s"
+    script = f"import gymnasium as gym; gym.make('gym_exec:ExternalSim-v0', address={str(file)!r})"
+    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE, text=True) as trainer:
+        assert "Waiting for a simulator" in trainer.stderr.readline()
+        assert file.exists()
+        trainer.kill()
+    assert eventually(lambda: not file.exists())
 
 
 @linux_only

@@ -1,4 +1,5 @@
 import contextlib
+import sys
 
 import gymnasium as gym
 import numpy as np
@@ -13,7 +14,7 @@ from gym_exec.sim.protocol import Role
 from gym_exec.sim.spaces import fields_of
 from tests.sim.support import ROOT, make, served
 
-MIRROR = "tests.sim.envs:Mirror-v0"
+MIRROR, DIARY = "tests.sim.envs:Mirror-v0", "tests.sim.envs:Diary-v0"
 
 
 def bits(value):
@@ -31,7 +32,9 @@ def numbers(info):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1", "Blackjack-v1", "FrozenLake-v1", MIRROR])
+@pytest.mark.parametrize(
+    "env_id", ["CartPole-v1", "Pendulum-v1", "Blackjack-v1", "FrozenLake-v1", "ExecOrder-v0", MIRROR]
+)
 def test_a_served_env_is_bit_identical_to_the_same_env_in_process(env_id):
     with gym.make(env_id) as local, make(served(env_id)) as remote:
         assert (remote.observation_space, remote.action_space) == (local.observation_space, local.action_space)
@@ -72,6 +75,31 @@ def test_a_served_vector_env_is_bit_identical_to_gymnasiums(mode):
         assert endings.min() > 0
 
 
+def test_info_keys_cross_whenever_they_first_appear_and_the_env_sees_no_other_calls():
+    with make(served(DIARY)) as env:
+        assert env.reset()[1] == {"calls": 1}
+        assert [env.step(action)[4] for action in (3, 1, 3)] == [{"saw_3": 30}, {"saw_1": 10}, {"saw_3": 30}]
+
+
+def test_simulators_may_meet_their_info_keys_in_different_orders():
+    arguments = {"command": served(DIARY), "n_simulators": 2, "autoreset_mode": "SameStep", "cwd": ROOT}
+    with contextlib.closing(gym.make_vec("ExternalSim-v0", 2, **arguments)) as envs:
+        envs.reset()
+        envs.step([1, 2])
+        info = envs.step([2, 4])[4]
+    assert (info["saw_2"].tolist(), info["_saw_2"].tolist()) == ([20, 0], [True, False])
+    assert set(info["final_info"]) == {"saw_4", "_saw_4"}
+    assert info["final_info"]["saw_4"].tolist() == [0, 40]
+    assert "saw_1" not in info
+
+
+def test_the_timeout_is_for_one_served_env_not_for_all_together():
+    arguments = {"command": served(DIARY, "--set", "sleep_s=0.05"), "timeout_s": 1, "connect_timeout_s": 60}
+    with contextlib.closing(gym.make_vec("ExternalSim-v0", 30, cwd=ROOT, **arguments)) as envs:
+        envs.reset()
+        assert envs.step([1] * 30)[4]["saw_1"].tolist() == [10] * 30
+
+
 def test_masks_in_info_cross():
     taxi = next(name for name in gym.registry if name.startswith("Taxi"))
     with gym.make(taxi) as local, make(served(taxi)) as remote:
@@ -89,7 +117,7 @@ def test_masks_in_info_cross():
     ],
 )
 def test_an_error_in_a_served_env_is_raised_in_the_trainer(setting, message):
-    with make(served(MIRROR, "--set", setting, "--info", "level"), quiet=True) as env:
+    with make(served(MIRROR, "--set", setting), quiet=True) as env:
         assert env.reset(seed=0)[1] == {"level": 0.0}
         with pytest.raises(SimulatorFailed, match=message) as caught:
             env.step(env.action_space.sample())
@@ -107,6 +135,32 @@ def test_a_misspelt_id_gets_gymnasiums_suggestion():
 def test_spaces_that_cannot_cross_are_named(space):
     with pytest.raises(ArgumentError, match="cannot cross the link"):
         fields_of(space, Role.OBSERVATION)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ("sim.reward = sim.reward + 1", r"sim\.reward was replaced.*sim\.reward\[:\] ="),
+        ("sim.observation['x'] = 1", r"sim\.observation\['x'\] was replaced"),
+        ("sim.info['cost'] = 1.0", r"sim\.info\['cost'\] was replaced"),
+        ("sim.add_info('fees')", "No slot is left for the info key 'fees'"),
+    ],
+)
+def test_results_that_would_never_reach_the_trainer_are_an_error(mistake, message):
+    script = f"""
+from gymnasium.spaces import Dict, Discrete
+from gym_exec.sim import Simulator
+with Simulator() as sim:
+    sim.start(Dict(x=Discrete(2)), Discrete(2), info_keys=["cost"])
+    for stepping, resetting in sim.turns():
+        sim.reward += 1
+        if len(stepping):
+            {mistake}
+"""
+    with make([sys.executable, "-c", script], quiet=True) as env:
+        assert env.reset()[1] == {}
+        with pytest.raises(SimulatorFailed, match=message):
+            env.step(0)
 
 
 def test_a_simulator_run_by_hand_says_what_it_needs(monkeypatch):

@@ -104,7 +104,7 @@ typedef struct {
     uint8_t gx__turn, *gx__memory, *gx__declaration, *gx__scratch;
     size_t gx__size, gx__declared, gx__elements;
     uint32_t gx__n_fields;
-    uint64_t gx__choices, gx__started_ns;
+    uint64_t gx__choices, gx__started_ns, gx__heard_ns;
     gx__field *gx__fields;
 } gx_sim;
 
@@ -131,7 +131,7 @@ static inline int gx_start(gx_sim *sim, uint32_t n_agents);
 static inline void *gx_data(const gx_sim *sim, int field, uint32_t agent);
 /* Hand over the results, and wait for more work. Returns 0 when the trainer has left, or after an error. */
 static inline int gx_next(gx_sim *sim);
-/* Renew the trainer's deadline during long work. */
+/* Renew the trainer's deadline during long work. It is cheap enough to call in a loop. */
 static inline void gx_ping(gx_sim *sim);
 /* Give up, with a message that the trainer raises. Returns 0. */
 static inline int gx_fail(gx_sim *sim, const char *message);
@@ -141,7 +141,7 @@ static inline int gx_close(gx_sim *sim);
 /* ---- The operating system ---- */
 
 enum { GX__MAX_AGENTS = 1 << 16, GX__MAX_FIELDS = 1 << 10, GX__MAX_ELEMENTS = 1 << 25, GX__MAX_MASK = 1 << 20,
-       GX__MAX_TEXT = 1 << 16, GX__MAX_PATH = 4096, GX__SLICE_S = 1 };
+       GX__MAX_TEXT = 1 << 16, GX__MAX_PATH = 4096, GX__SLICE_S = 1, GX__PING_INTERVAL_NS = 5000000 };
 enum { GX__AUTORESET, GX__OPTIONS_SIZE, GX__BUSY_NS };
 enum { GX__WAITING, GX__WORKING, GX__RESETTING };
 
@@ -308,14 +308,15 @@ static inline int gx__send(gx_sim *sim, const void *data, size_t size) {
     const char *next = (const char *)data;
     double deadline = 0;
     while (size) {
-        long sent = (long)send(sim->gx__stream, next, size < 65536 ? (unsigned)size : 65536u, GX__SEND_FLAGS);
+        long sent = (long)send(sim->gx__stream, next, (uint16_t)(size < 32768 ? size : 32768), GX__SEND_FLAGS);
         if (sent > 0) {
             next += sent;
             size -= (size_t)sent;
         } else if (!gx__try_again()) {
             return 0;
         } else if (deadline <= 0) {
-            deadline = gx__now_s() + GX_CONNECT_TIMEOUT_S;
+            /* Pings can fill the stream while the trainer waits for another simulator. */
+            deadline = gx__now_s() + (sim->gx__memory ? GX_IDLE_TIMEOUT_S : GX_CONNECT_TIMEOUT_S);
         } else if (gx__now_s() > deadline) {
             return gx__note(sim, "the trainer stopped reading");
         }
@@ -373,8 +374,10 @@ static inline int gx_fail(gx_sim *sim, const char *message) {
 }
 
 static inline void gx_ping(gx_sim *sim) {
-    /* If the stream is full, pings are waiting in it already. */
-    if (sim->gx__connected && !sim->error[0]) send(sim->gx__stream, "P", 1, GX__SEND_FLAGS | GX__IF_ROOM);
+    uint64_t now = gx__now_ns();
+    if (!sim->gx__connected || sim->error[0] || now - sim->gx__heard_ns < GX__PING_INTERVAL_NS) return;
+    sim->gx__heard_ns = now;
+    send(sim->gx__stream, "P", 1, GX__SEND_FLAGS | GX__IF_ROOM); /* If the stream is full, pings wait in it already. */
 }
 
 /* ---- The handshake ---- */
@@ -480,6 +483,7 @@ static inline int gx_multi_discrete(gx_sim *sim, gx_role role, const char *name,
 
 static inline int gx_info(gx_sim *sim, const char *name) {
     const double low = -HUGE_VAL, high = HUGE_VAL;
+    if (!name || !name[0]) return gx_fail(sim, "gx_info needs a name") - 1;
     return gx__declare(sim, GX__INFO, 0, name, GX_FLOAT64, 0, NULL, 0, &low, &high);
 }
 
@@ -590,7 +594,7 @@ static inline int gx_next(gx_sim *sim) {
     }
 
     if (!gx__expect(sim, (uint8_t)(0x80 | sim->gx__turn), GX_IDLE_TIMEOUT_S)) return 0;
-    sim->gx__started_ns = gx__now_ns();
+    sim->gx__started_ns = sim->gx__heard_ns = gx__now_ns();
     sim->gx__phase = GX__WORKING;
     uint64_t options_size = control[GX__OPTIONS_SIZE];
     if (options_size >= GX__MAX_TEXT) return gx_fail(sim, "the trainer sent options that are too long");
