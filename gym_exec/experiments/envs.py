@@ -8,7 +8,7 @@ from gym_exec.experiments.config import RunConfig
 from gym_exec.experiments.env_recipe import EnvRecipe
 from gym_exec.experiments.models import call
 from gym_exec.vec.factory import make_sb3_env
-from gym_exec.vec.resilient import ResilientVecEnv
+from gym_exec.vec.resilient.vec_env import ResilientVecEnv
 
 EXTERNAL_SIM = "ExternalSim-v0"
 
