@@ -44,7 +44,7 @@ class Batch:
     @property
     def starts(self) -> Array:
         """The row of each episode's first step."""
-        return np.cumsum(self.lengths) - self.lengths
+        return np.asarray(np.cumsum(self.lengths) - self.lengths)
 
     def __len__(self) -> int:
         """The number of steps."""

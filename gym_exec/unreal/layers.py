@@ -183,6 +183,8 @@ def _linear(inputs: int, outputs: int, blocks: int = 1, **_: Any) -> _Sizes:
 
 
 _SIZES: dict[str, Callable[..., _Sizes]] = {
+    **dict.fromkeys(("Normalize", "Denormalize", "Clamp", "LayerNorm", "Copy"), _elementwise),
+    **dict.fromkeys(("ReLU", "ELU", "TanH", "PReLU", "GELU"), _elementwise),
     **dict.fromkeys(("Linear", "CompressedLinear", "MultiLinear", "LipschiztLinear"), _linear),
     "Sequence": _sequence,
     "MemoryCell": _cell,
@@ -206,7 +208,7 @@ _SIZES: dict[str, Callable[..., _Sizes]] = {
 
 def make_layer(kind: str, **fields: Any) -> Layer:
     """A layer whose children fit it and whose numbers are usable. The error's message is a clause."""
-    inputs, outputs, expected = _SIZES.get(kind, _elementwise)(**fields)
+    inputs, outputs, expected = _SIZES[kind](**fields)
     if max(inputs, outputs) > MAX_WIDTH:
         raise DataError(f"a {kind} has {inputs:,} inputs and {outputs:,} outputs, over the limit of {MAX_WIDTH:,}")
     layer = Layer(kind, fields, inputs, outputs)

@@ -87,7 +87,7 @@ def _linear(layer: Any, x: Tensor) -> Tensor:
 
 
 def _multi_linear(layer: Any, x: Tensor) -> Any:
-    blocks = x.unflatten(-1, (layer.blocks, layer.inputs))
+    blocks = torch.unflatten(x, -1, (layer.blocks, layer.inputs))
     return (torch.einsum("...bi,bio->...bo", blocks, layer.weight) + layer.bias).flatten(-2)
 
 
@@ -101,7 +101,7 @@ def _concat(layer: Any, x: Tensor) -> Tensor:
     if not layer.k:
         return x
     return torch.cat(
-        [child(part) for child, part in zip(layer.layers, x.split(layer.input_sizes, -1), strict=True)], -1
+        [child(part) for child, part in zip(layer.layers, torch.split(x, layer.input_sizes, -1), strict=True)], -1
     )
 
 
@@ -112,7 +112,7 @@ def _memory_cell(cell: Any, z: Tensor) -> Tensor:
 
 
 def _set(layer: Any, x: Tensor) -> Tensor:
-    slots, flags = x.split([layer.n * layer.inputs, layer.n], -1)
+    slots, flags = torch.split(x, [layer.n * layer.inputs, layer.n], -1)
     present = flags != 0
     elements = layer.element(slots.unflatten(-1, (layer.n, layer.inputs)))
     products = (layer.query(elements) * layer.key(elements)).unflatten(-1, (layer.heads, layer.attention_size))
@@ -163,7 +163,7 @@ _ARITHMETIC: dict[str, Callable[[Any, Tensor], Tensor]] = {
     "MemoryCell": _memory_cell,
     "Copy": lambda _, x: x,
     "Concat": _concat,
-    "Array": lambda layer, x: layer.element(x.unflatten(-1, (layer.n, layer.inputs))).flatten(-2),
+    "Array": lambda layer, x: layer.element(torch.unflatten(x, -1, (layer.n, layer.inputs))).flatten(-2),
     "AggregateSet": _set,
     "AggregateOrExclusive": _or_exclusive,
     "Clamp": lambda layer, x: x.clamp(layer.low, layer.high),

@@ -36,7 +36,7 @@ if sys.platform == "win32":
         """Windows removes a mapping with its last user."""
 
 else:
-    from _posixshmem import shm_open, shm_unlink
+    from _posixshmem import shm_open, shm_unlink  # type: ignore[import-not-found, unused-ignore]
 
     def _map(name: str, size: int, *, create: bool) -> mmap.mmap:
         descriptor = shm_open(f"/{name}", os.O_RDWR | (os.O_CREAT | os.O_EXCL if create else 0), 0o600)
