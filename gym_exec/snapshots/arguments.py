@@ -5,7 +5,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from gym_exec.errors import ArgumentError
 from gym_exec.snapshots.codec import Array
@@ -32,9 +31,9 @@ def _numbers(value: Any, what: str) -> Array:
 class Input:
     """One input: the whole observation, or one key of a Dict."""
 
-    def __init__(self, described: Json, observation_space: spaces.Space[Any]) -> None:
+    def __init__(self, described: Json, observation_space: Any) -> None:
         self.key: str | None = described["key"]
-        self.space: Any = observation_space[self.key] if self.key is not None else observation_space  # type: ignore[index]
+        self.space: Any = observation_space[self.key] if self.key is not None else observation_space
         self.shape: tuple[int, ...] = self.space.shape
         self.dtype: np.dtype[Any] = self.space.dtype
         self.what = "The observation" if self.key is None else f"The observation's {self.key!r}"

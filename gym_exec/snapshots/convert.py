@@ -21,7 +21,7 @@ from gym_exec.snapshots.store import CHECKPOINT, Json
 # Known by their policy classes, subclasses first. PPO stands for A2C and TRPO too, and TD3 for DDPG.
 _ALGORITHMS: tuple[type[BaseAlgorithm], ...] = (RecurrentPPO, MaskablePPO, PPO, CrossQ, TQC, SAC, TD3, QRDQN, DQN, ARS)
 # Only training needs these. Schedules are the pickles that fail under another Python, and buffers are large.
-_TRAINING_ONLY = {
+_TRAINING_ONLY: Json = {
     "learning_rate": 0.0,
     "lr_schedule": None,
     "exploration_schedule": None,

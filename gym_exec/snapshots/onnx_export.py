@@ -42,7 +42,7 @@ class _Graph(nn.Module):
         seen = {item["key"]: self._wrap(item, x, state) for item, x in zip(inputs, observations, strict=True)}
         if self.actor is None:
             extra = {} if masks is None else {"action_masks": masks}
-            action = self.policy._predict(seen.get(None, seen), deterministic=True, **extra)  # type: ignore[arg-type]
+            action = self.policy._predict(seen.get(None, seen), deterministic=True, **extra)
         else:
             encoded = {item["key"]: self._encode(item["encoding"], seen[item["key"]]) for item in inputs}
             action = self._act(self.actor, encoded.get(None, encoded), state, masks)
@@ -79,14 +79,14 @@ class _Graph(nn.Module):
         if actor.lstm is not None:
             x, (state[0], state[1]) = actor.lstm(x[None], (state[0], state[1]))
             x = x[0]
-        x = actor.output(actor.body(x))
+        output: Tensor = actor.output(actor.body(x))
         if actor.head["type"] == "box":
-            return x.tanh() if actor.head["tanh"] else x
+            return output.tanh() if actor.head["tanh"] else output
         if actor.head["type"] == "binary":
-            return (x > 0).float()
+            return (output > 0).float()
         if masks is not None:
-            x = x.masked_fill(~masks, -torch.inf)
-        return torch.stack([logits.argmax(1) for logits in x.split(actor.head["sizes"], 1)], 1)
+            output = output.masked_fill(~masks, -torch.inf)
+        return torch.stack([logits.argmax(1) for logits in torch.split(output, actor.head["sizes"], 1)], 1)
 
     def _bound(self, action: Tensor) -> Tensor:
         space: Any = self.policy.action_space
@@ -116,7 +116,7 @@ def _quietly() -> Iterator[None]:
     ):
         warnings.simplefilter("ignore")
         # A trace records one side of a branch on a tensor, and says so only by this warning.
-        warnings.filterwarnings("error", "Converting a tensor", torch.jit.TracerWarning, r"(?!torch\.)")
+        warnings.filterwarnings("error", "Converting a tensor", module=r"(?!torch\.)")
         yield
 
 

@@ -24,8 +24,8 @@ def _compile(step: Json) -> list[Step]:
             # In float64, as VecNormalize does it: a price of 1e5 that moves by cents has no digits to spare.
             mean, std = step["mean"], step["std"]
             limit = np.full(mean.shape, np.inf if step["clip"] is None else step["clip"], np.float32)
-            scale = [methodcaller("astype", np.float64), partial(np.add, -mean), partial(np.multiply, 1 / std)]
-            return [*scale, _TO_FLOAT32, *clip_steps(-limit, limit)]
+            scale: list[Step] = [partial(np.add, -mean), partial(np.multiply, 1 / std)]
+            return [methodcaller("astype", np.float64), *scale, _TO_FLOAT32, *clip_steps(-limit, limit)]
         case "channels_first":
             return [lambda x: np.moveaxis(x, -1, -3)]
     raise KeyError(step["op"])

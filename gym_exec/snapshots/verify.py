@@ -22,6 +22,7 @@ def probe_observations(described: Json, inputs: list[Input], count: int) -> list
     """A batch of plausible raw observations for each input. The random state of training is not touched."""
     rng = np.random.default_rng(count)
     batches = []
+    x: Array
     for item, steps in zip(inputs, described["inputs"], strict=True):
         space, shape = item.space, (count, *item.shape)
         if steps["encoding"]["op"] == "one_hot":
