@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from gym_exec._lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from gym_exec.vec.amp import VecAMPReward
     from gym_exec.vec.resilient.check import EnvCheckError
     from gym_exec.vec.resilient.health import Health
     from gym_exec.vec.resilient.vec_env import ResilientVecEnv
@@ -13,6 +14,7 @@ __all__ = [
     "EnvCheckError",
     "Health",
     "ResilientVecEnv",
+    "VecAMPReward",
 ]
 # Lazy, because worker processes import this package and must not load torch.
 __getattr__ = lazy_exports(
@@ -21,5 +23,6 @@ __getattr__ = lazy_exports(
         "EnvCheckError": ".resilient.check",
         "Health": ".resilient.health",
         "ResilientVecEnv": ".resilient.vec_env",
+        "VecAMPReward": ".amp",
     },
 )

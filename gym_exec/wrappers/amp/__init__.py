@@ -1,0 +1,1 @@
+"""Adversarial Motion Priors (Peng et al., 2021) as wrappers. The public names are in ``gym_exec.wrappers``."""

@@ -1,0 +1,173 @@
+"""A checked set of demonstrations."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from gym_exec.errors import ArgumentError, DataError, suggest
+from gym_exec.wrappers._arguments import seconds, whole_number
+from gym_exec.wrappers.amp import archive
+from gym_exec.wrappers.amp.checks import Floats, as_floats, at_least_zero, first_bad_value
+from gym_exec.wrappers.amp.episode import Episode
+
+KIND = "demonstrations"
+Names = Sequence[str] | None
+
+
+class Demonstrations:
+    """Episodes of reference frames. ``load_demos`` and ``record_demos`` make these too.
+
+    Args:
+        episodes: An array for each episode, with a row for each frame, the one after ``reset`` included.
+        weights: The chance of drawing from each episode, whatever its length. By default all windows count alike.
+        dt: Seconds between frames, for all episodes or for each. They are then resampled to the env's time step.
+        loop: Whether the first frame follows the last, for all episodes or for each.
+        names: A name for each feature. Where the env has ``observation_names``, these choose its columns.
+    """
+
+    def __init__(
+        self,
+        episodes: Iterable[Any],
+        *,
+        weights: Sequence[float] | None = None,
+        dt: float | Sequence[float] | None = None,
+        loop: bool | Sequence[bool] = False,
+        names: Names = None,
+    ) -> None:
+        arrays = split_episodes(episodes)
+        made = []
+        options = [
+            _for_each(key, value, len(arrays)) for key, value in {"weights": weights, "dt": dt, "loop": loop}.items()
+        ]
+        for index, (array, weight, step, loops) in enumerate(zip(arrays, *options, strict=True)):
+            frames = as_frames(array, f"Episode {index}")
+            durations = None if step is None else np.full(len(frames), seconds("dt", step))
+            shift = np.zeros(frames.shape[1], np.float32) if loops else None
+            made.append(Episode(f"Episode {index}", frames, weight, durations, shift))
+        self._take(made, names)
+
+    @classmethod
+    def _of(cls, episodes: Sequence[Episode], names: Names = None) -> Self:
+        demos = cls.__new__(cls)
+        demos._take(episodes, names)
+        return demos
+
+    def _take(self, episodes: Sequence[Episode], names: Names) -> None:
+        if not episodes:
+            raise DataError("There are no demonstrations: the list of episodes is empty.")
+        self._episodes = tuple(episodes)
+        self.names = None if names is None else tuple(map(str, names))
+        if self.names is not None and len(self.names) != self.frame_size:
+            raise ArgumentError(f"There are {len(self.names)} names for {self.frame_size} features.")
+        for episode in episodes:
+            if episode.frames.shape[1] != self.frame_size:
+                raise DataError(
+                    f"{episode.label} has {episode.frames.shape[1]} features, but the first episode has "
+                    f"{self.frame_size}. Give all the same columns."
+                )
+            if bad := first_bad_value(episode.frames, self.names):
+                raise DataError(f"{episode.label}, frame {bad[0]}: {bad[1]}. Fix the value, or leave the episode out.")
+            if episode.weight is not None:
+                at_least_zero(f"{episode.label}: the weight", episode.weight)
+        if all(episode.weight == 0 for episode in episodes):
+            raise DataError("Every demonstration has a weight of 0. Give at least one a weight above 0.")
+
+    def __len__(self) -> int:
+        return len(self._episodes)
+
+    def __repr__(self) -> str:
+        frames = sum(map(len, self.episodes))
+        return f"<Demonstrations: {len(self):,} episodes, {frames:,} frames of {self.frame_size} features>"
+
+    @property
+    def episodes(self) -> list[Floats]:
+        """Each episode's frames, before any resampling."""
+        return [episode.frames for episode in self._episodes]
+
+    @property
+    def frame_size(self) -> int:
+        return int(self._episodes[0].frames.shape[1])
+
+    def windows(self, history: int = 2, *, dt: float | None = None) -> tuple[Floats, np.ndarray]:
+        """All windows at a time step of ``dt`` seconds, and each one's weight for ``Discriminator.update``."""
+        history, dt = whole_number("history", history, least=1), None if dt is None else seconds("dt", dt)
+        parts = [episode.windows(history, dt) for episode in self._episodes]
+        counts = np.array([len(part) for part in parts])
+        weights = [episode.weight for episode in self._episodes]
+        shares = counts if set(weights) == {None} else np.array([1 if weight is None else weight for weight in weights])
+        return np.concatenate(parts), np.repeat(shares / counts / shares.sum(), counts)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an ``.npz`` file that ``load_demos`` and the wrappers read."""
+        arrays = {
+            f"{field}_{index}": array
+            for index, episode in enumerate(self._episodes)
+            for field in _ARRAY_FIELDS
+            if (array := getattr(episode, field)) is not None
+        }
+        weights = [None if episode.weight is None else float(episode.weight) for episode in self._episodes]
+        archive.write(path, archive.pack(KIND, {"names": self.names, "weights": weights}, arrays))
+
+
+_ARRAY_FIELDS = [field.name for field in dataclasses.fields(Episode) if field.name not in ("label", "weight")]
+
+
+def read_saved(arrays: archive.Arrays, name: str) -> Demonstrations:
+    manifest, episodes, keys = archive.read_manifest(arrays, KIND, name), [], set(arrays)
+    for index, weight in enumerate(manifest["weights"]):
+        fields = {field: arrays[key] for field in _ARRAY_FIELDS if (key := f"{field}_{index}") in keys}
+        label = f"{name}, episode {index}"
+        episodes.append(Episode(label, as_frames(fields.pop("frames"), label), weight, **fields))
+    return Demonstrations._of(episodes, manifest["names"])
+
+
+def kept(demos: Demonstrations, keep: Sequence[str | int] | None) -> Demonstrations:
+    """With only some of their features."""
+    if keep is None:
+        return demos
+    columns = kept_columns(keep, demos.names or [""] * demos.frame_size)
+    names = demos.names and [demos.names[column] for column in columns]
+    return Demonstrations._of([episode.with_columns(columns) for episode in demos._episodes], names)
+
+
+def kept_columns(keep: Sequence[str | int], names: Sequence[str]) -> list[int]:
+    for item in keep:
+        if item not in (names if isinstance(item, str) else range(len(names))):
+            advice = suggest(item, names) if isinstance(item, str) and any(names) else f"Use 0 to {len(names) - 1}."
+            raise ArgumentError(f"keep holds {item!r}, which is no feature of the demonstrations. {advice}")
+    return [names.index(item) if isinstance(item, str) else int(item) for item in keep]
+
+
+def split_episodes(episodes: Any) -> list[Any]:
+    """A table of numbers is one episode; a stack or a list of tables is several."""
+    if getattr(episodes, "ndim", None) == 2:
+        return [episodes]
+    try:
+        parts = list(episodes)
+    except TypeError:
+        raise ArgumentError(f"Demonstrations must be a path or a list of arrays; got {episodes!r:.80}.") from None
+    return [episodes] if parts and np.isscalar(parts[0]) else parts
+
+
+def as_frames(values: Any, label: str) -> Floats:
+    """A read-only copy with a flat row for each frame."""
+    try:
+        frames = as_floats(values).copy()
+    except (TypeError, ValueError) as error:
+        raise DataError(f"{label} must be a table of numbers with a row for each frame ({error!s:.200}).") from error
+    if not frames.ndim or not frames.size:
+        raise DataError(f"{label} has no frames. Leave it out.")
+    frames = frames.reshape(len(frames), -1)
+    frames.flags.writeable = False
+    return frames
+
+
+def _for_each(name: str, value: Any, count: int) -> list[Any]:
+    if not np.ndim(value):
+        return [value] * count
+    if len(value) != count:
+        raise ArgumentError(f"{name} has {len(value)} values for {count} episodes.")
+    return list(value)

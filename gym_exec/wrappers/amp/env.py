@@ -1,0 +1,95 @@
+"""The style reward for a single env."""
+
+from collections.abc import Iterator
+from typing import Any, SupportsFloat, Unpack
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.utils import RecordConstructorArgs
+
+from gym_exec.errors import ArgumentError, UsageError
+from gym_exec.wrappers.amp.core import Controls, Core, Options
+from gym_exec.wrappers.amp.features import EnvView
+
+DRIFTING_SCALE = "NormalizeObservation keeps changing the scale of observations, and demonstrations cannot follow."
+_FLAG = {False: np.array([False]), True: np.array([True])}
+
+
+class AMPReward(Controls, gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
+    """Reward behaviour that looks like the demonstrations: ``task_weight × task + style_weight × style``.
+
+    The style reward lies in [0, 1], and comes from a discriminator that must be trained as the agent is: by
+    ``AMPCallback``, by calls of ``update()``, or by ``update_every``. ``info`` has ``task_reward`` and
+    ``style_reward``, both unweighted.
+
+    Args:
+        env: Any env. Wrappers that normalise observations go outside this one, and ``AutoRestart`` inside.
+        demos: A list of per-episode arrays, ``Demonstrations``, or what ``load_demos`` reads. They hold frames of the
+            features, or whole observations to take these from.
+        task_weight: Of the env's own reward. Default 0.5.
+        style_weight: Of the style reward. Default 0.5.
+        history: Frames in a window. Default 2, or that of a given discriminator.
+        features: Indices into the flat observation, names from the env's ``observation_names``, keys of a Dict, or a
+            function of an observation and the action that led to it (zeros after a reset). By default the columns
+            that the demonstrations name, else the whole observation.
+        info_key: Take the features from this key of ``info`` instead.
+        dt: The seconds of a step, to which timed demonstrations are resampled. By default the env's ``dt``.
+        discriminator: A dict of ``Discriminator`` settings, the file of a saved one, or one to share with other envs.
+        update_every: Update the discriminator whenever it has this many new steps, from all envs that share it.
+        frozen: Only score. With a trained discriminator, ``demos`` may then be ``None``.
+    """
+
+    def __init__(self, env: gym.Env[Any, Any], demos: Any, **options: Unpack[Options]) -> None:
+        if not isinstance(env, gym.Env):
+            raise ArgumentError(
+                f"AMPReward wraps a single env, not {type(env).__name__}. Use VectorAMPReward for a Gymnasium vector "
+                "env, or gym_exec.vec.VecAMPReward for Stable-Baselines3's."
+            )
+        RecordConstructorArgs.__init__(self, _disable_deepcopy=True, demos=demos, **options)
+        gym.Wrapper.__init__(self, env)
+        refuse_drifting_observations(env)
+        self._amp = Core(EnvView.of(env), 1, demos, **options)
+        self._has_ended: bool | None = None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._begin(observation, info)
+        return observation, {**info, "task_reward": 0.0, "style_reward": 0.0}
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        if self._has_ended is None:
+            raise UsageError("Call reset() before step().")
+        observation, task, terminated, truncated, info = self.env.step(action)
+        # A step after the end is the reset of an env that resets itself.
+        only_resets, done = self._has_ended, bool(terminated or truncated)
+        is_real = not (only_resets or info.get("restarted"))
+        frame = self._amp.features.frame(observation, action, info) if is_real else None
+        frames = np.zeros((1, self.discriminator.frame_size), np.float32) if frame is None else frame[None]
+        step = self._amp.step(
+            frames, np.array([task], float).ravel(), _FLAG[is_real], _FLAG[bool(terminated)], _FLAG[done]
+        )
+        if only_resets:
+            self._begin(observation, info)
+        self._has_ended = done
+        info = {**info, "task_reward": step.task.item(), "style_reward": step.style.item()}
+        return observation, step.rewards.item(), terminated, truncated, info
+
+    def _begin(self, observation: Any, info: dict[str, Any]) -> None:
+        core = self._amp
+        frames = core.gather(_FLAG[True], lambda _: core.features.frame(observation, None, info), None)
+        core.begin_with(_FLAG[True], *frames)
+        self._has_ended = False
+
+
+def wrapper_layers(env: Any) -> Iterator[Any]:
+    """A Gymnasium env or vector env and all that it wraps, outermost first."""
+    yield env
+    if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
+        yield from wrapper_layers(env.env)
+
+
+def refuse_drifting_observations(env: Any) -> None:
+    for layer in wrapper_layers(env):
+        is_normalizer = isinstance(layer, gym.wrappers.NormalizeObservation | gym.wrappers.vector.NormalizeObservation)
+        if is_normalizer and layer.update_running_mean:
+            raise ArgumentError(f"{DRIFTING_SCALE} Put it outside the AMP wrapper.")

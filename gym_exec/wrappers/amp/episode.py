@@ -1,0 +1,92 @@
+"""One demonstration, and its windows at an env's time step."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from gym_exec.errors import DataError
+from gym_exec.wrappers.amp.checks import Floats
+
+_MOST_VALUES = 2**30  # in one resampled episode; more means a mistaken unit of time
+_UNIT_TOLERANCE = 1e-4
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Episode:
+    label: str
+    """Names it in messages."""
+    frames: Floats
+    weight: float | None = None
+    durations: np.ndarray | None = None
+    """Seconds from each frame to the next. Without them, a frame is one step of any env."""
+    loop_shift: Floats | None = None
+    """For an episode whose first frame follows its last: what each cycle adds to each feature."""
+    actions: np.ndarray | None = None
+    """Given only if the frames are whole observations. Action i led from frame i to frame i + 1."""
+
+    def with_columns(self, columns: list[int]) -> "Episode":
+        shift = None if self.loop_shift is None else self.loop_shift[columns]
+        return dataclasses.replace(self, frames=self.frames[:, columns], loop_shift=shift, actions=None)
+
+    def with_frames(self, frames: Floats) -> "Episode":
+        shift = None if self.loop_shift is None else np.zeros(frames.shape[1], np.float32)
+        return dataclasses.replace(self, frames=frames, loop_shift=shift, actions=None)
+
+    def windows(self, history: int, dt: float | None) -> Floats:
+        """A window for each step, as a wrapper sees them: before the first frame, that frame is repeated."""
+        frames = self._played(dt, extra=history - 1)
+        if self.loop_shift is not None:
+            return frames.take(np.arange(len(frames) - history + 1)[:, None] + np.arange(history), axis=0)
+        if len(frames) < max(history, 2):
+            resampled = f" at a time step of {dt:g} s" if len(frames) != len(self.frames) else ""
+            raise DataError(
+                f"{self.label} has {len(frames)} frame(s){resampled}, and a window with history={history} needs "
+                f"{max(history, 2)}. Leave it out{', or lower history' if len(frames) > 1 else ''}."
+            )
+        return frames.take(np.maximum(np.arange(1, len(frames))[:, None] + np.arange(1 - history, 1), 0), axis=0)
+
+    def _played(self, dt: float | None, extra: int) -> Floats:
+        """A frame for each step of ``dt`` seconds; of a loop, one cycle and ``extra`` more."""
+        frames, durations, shift = self.frames, self.durations, self.loop_shift
+        if dt is None or durations is None or np.allclose(durations[: None if shift is not None else -1], dt, 1e-3, 0):
+            if shift is None:
+                return frames
+            cycles, rows = np.divmod(np.arange(len(frames) + extra), len(frames))
+            return (frames[rows] + cycles[:, None] * shift).astype(np.float32)
+        times = np.append(0, np.cumsum(durations))
+        if times[-1] / dt * frames.shape[1] > _MOST_VALUES:
+            raise DataError(
+                f"{self.label} lasts {times[-1]:g} s, too long for a time step of {dt:g} s. Check the units."
+            )
+        if shift is None:
+            return _interpolate(frames, times[:-1], np.arange(math.floor(times[-2] / dt + 1e-3) + 1) * dt)
+        laps, phases = np.divmod(np.arange(max(math.ceil(times[-1] / dt - 1e-3), 1) + extra) * dt, times[-1])
+        within = _interpolate(np.vstack([frames, frames[0] + shift]), times, phases)
+        return (within + laps[:, None] * shift).astype(np.float32)
+
+
+def _interpolate(frames: Floats, times: np.ndarray, at: np.ndarray) -> Floats:
+    """Linear, except that a rotation takes the short way round and keeps its unit length."""
+    if len(frames) == 1:
+        return frames
+    rows = np.clip(np.searchsorted(times, at, side="right") - 1, 0, len(frames) - 2)
+    shares = np.minimum((at - times[rows]) / (times[rows + 1] - times[rows]), 1)[:, None]
+    before, after, rotations = frames[rows], frames[rows + 1], _quaternions(frames)
+    for columns in rotations:  # q and -q are the same rotation
+        after[(before[:, columns] * after[:, columns]).sum(axis=1) < 0, columns] *= -1
+    blended: Floats = (before + shares * (after - before)).astype(np.float32)
+    for columns in rotations:
+        blended[:, columns] /= np.linalg.norm(blended[:, columns], axis=1, keepdims=True)
+    return blended
+
+
+def _quaternions(frames: Floats) -> list[slice]:
+    """Runs of four columns that have unit length in every frame."""
+    found, first = [], 0
+    while first + 4 <= frames.shape[1]:
+        lengths = np.linalg.norm(frames[:, first : first + 4].astype(np.float64), axis=1)
+        is_rotation = bool(np.abs(lengths - 1).max() < _UNIT_TOLERANCE)
+        found += [slice(first, first + 4)] * is_rotation
+        first += 4 if is_rotation else 1
+    return found

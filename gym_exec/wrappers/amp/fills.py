@@ -1,0 +1,127 @@
+"""Demonstrations for ExecOrder-v0 from a desk's fills or a baseline's: how much of an order was open at each step."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gym_exec.errors import DataError
+from gym_exec.market.calendars import exchange_zone
+from gym_exec.market.load import load_market
+from gym_exec.market.market import Market, clock_text, date_text
+from gym_exec.market.options import MarketOptions
+from gym_exec.market.orders import Orders, load_orders, select_split
+from gym_exec.market.readers import ReadHints, read_fills
+from gym_exec.wrappers.amp.demos import Demonstrations, as_frames
+from gym_exec.wrappers.amp.episode import Episode
+
+_DAY_S = 86_400
+_NAMES = ("time", "remaining")
+_BARS_PER_STEP = 30  # the env's default
+_SHARED_HINTS = ("timezone", "dayfirst", "decimal", "encoding", "columns", "instrument")
+_AUCTION_S = 900  # Auctions and late reports are stamped a little outside the hours.
+_MOST_OUTSIDE = 0.1
+
+
+def demos_from_fills(source: Any, env_kwargs: Mapping[str, Any], own_hints: Mapping[str, Any]) -> Demonstrations:
+    """An episode for each order and day, with the observation's columns ``time`` and ``remaining``.
+
+    An episode goes on to the deadline even where the desk was done early. The style reward pays for every step, and
+    this way a policy gains nothing by trading later than the desk.
+    """
+    options = MarketOptions.from_kwargs(**{key: env_kwargs[key] for key in MarketOptions.names() & env_kwargs.keys()})
+    market, given_orders = load_market(env_kwargs.get("bars"), options), env_kwargs.get("orders")
+    hints = ReadHints.from_kwargs(**{key: getattr(options.hints, key) for key in _SHARED_HINTS} | dict(own_hints))
+    fills = read_fills(source, hints)
+    stamps = _exchange_time(fills["datetime"], hints, options)
+    fills["date"] = (stamps - min(market.bar_starts[0], 0)) // _DAY_S  # A session can open on the evening before.
+    fills["clock"] = stamps - fills["date"] * _DAY_S
+    _refuse_wrong_zone(fills, market)
+
+    orders = load_orders(market, given_orders, (1.0, 1.0), options.hints, Counter())
+    chosen = select_split(market, orders, _split(env_kwargs))
+    held_out = np.setdiff1d(market.days["date"][orders["row"]], market.days["date"][chosen["row"]])
+    fills = fills[~fills["date"].isin(held_out)].copy()
+    if fills.empty:
+        raise DataError(
+            f"All the fills are from dates outside the env's split ({date_text(held_out[0])} to "
+            f"{date_text(held_out[-1])}), and those must not shape training. Give other fills or another split."
+        )
+
+    fills["row"] = market.find_rows(fills["instrument"], fills["date"].to_numpy())
+    keys = ["instrument", "date", "side", *(["order_id"] if "order_id" in fills else [])]
+    windows = {} if given_orders is None else _order_windows(orders)
+    episodes = [_episode(part, market, windows, env_kwargs) for _, part in fills.groupby(keys)]
+    return Demonstrations._of(episodes, _NAMES)
+
+
+def demos_from_baseline(name: str, env_kwargs: Mapping[str, Any], count: int, seed: int) -> Demonstrations:
+    """Baselines trade bar by bar and give no actions, so their fills are read as a desk's are."""
+    import gym_exec
+
+    arguments = {key: value for key, value in env_kwargs.items() if key not in ("render_mode", "observations")}
+    result = gym_exec.evaluate([name], **arguments | {"split": _split(env_kwargs)})
+    rows = np.random.default_rng(seed).permutation(np.flatnonzero(result.orders["policy"] == name))[:count]
+    episodes = []
+    for index, row in enumerate(rows.tolist()):
+        by_bar, amount = result.fills(row)["quantity"].to_numpy(), result.orders["amount"].iloc[row]
+        episodes.append(_schedule(f"Episode {index}", by_bar, amount, env_kwargs))
+    return Demonstrations._of(episodes, _NAMES)
+
+
+def _split(env_kwargs: Mapping[str, Any]) -> Any:
+    return env_kwargs.get("split") or ("train" if env_kwargs.get("orders") is None else "all")
+
+
+def _schedule(label: str, by_bar: np.ndarray, amount: float, env_kwargs: Mapping[str, Any]) -> Episode:
+    """From the quantity filled in each bar of an order's window."""
+    edges = np.append(np.arange(0, len(by_bar), int(env_kwargs.get("bars_per_step", _BARS_PER_STEP))), len(by_bar))
+    remaining = np.maximum(1 - np.append(0, np.cumsum(by_bar))[edges] / amount, 0)
+    return Episode(label, as_frames(np.column_stack([edges / len(by_bar), remaining]), label))
+
+
+def _exchange_time(stamps: pd.Series, hints: ReadHints, options: MarketOptions) -> np.ndarray:
+    """Seconds since 1970 on the exchange's clock, by the rules that bars follow."""
+    zone = exchange_zone(options.calendar) if options.calendar else options.hints.timezone
+    if stamps.dt.tz is None and hints.timezone and zone not in (None, hints.timezone):
+        stamps = stamps.dt.tz_localize(hints.timezone, np.zeros(len(stamps), bool), nonexistent="shift_forward")
+    if stamps.dt.tz is not None:
+        stamps = stamps.dt.tz_convert(zone or hints.timezone or stamps.dt.tz).dt.tz_localize(None)
+    return stamps.to_numpy().astype("datetime64[s]").astype(np.int64)
+
+
+def _refuse_wrong_zone(fills: pd.DataFrame, market: Market) -> None:
+    opens, closes = market.bar_starts[0], market.bar_starts[-1] + market.bar_seconds
+    is_outside = ~fills["clock"].between(opens - _AUCTION_S, closes + _AUCTION_S)
+    if is_outside.mean() > _MOST_OUTSIDE:
+        first = fills[is_outside].iloc[0]
+        raise DataError(
+            f"{first['where']}: this fill, at {clock_text(first['clock'])}, and {is_outside.mean():.0%} of all lie "
+            f"outside the trading hours, {clock_text(opens)}-{clock_text(closes)}. Give each fill its time of day. If "
+            "the stamps are in another zone, give the env a calendar= and use load_demos(path, env=env, timezone=...)."
+        )
+
+
+def _order_windows(orders: Orders) -> dict[tuple[int, int], list[tuple[int, int]]]:
+    windows: dict[tuple[int, int], list[tuple[int, int]]] = {}
+    for row, side, first, end in orders[["row", "side", "first_bar", "end_bar"]].tolist():
+        windows.setdefault((row, int(side)), []).append((first, end))
+    return windows
+
+
+def _episode(
+    fills: pd.DataFrame,
+    market: Market,
+    windows: Mapping[tuple[int, int], list[tuple[int, int]]],
+    env_kwargs: Mapping[str, Any],
+) -> Episode:
+    """Its window is the narrowest given order's that holds the fills, else the day's, else the usual hours."""
+    row, side = int(fills["row"].iloc[0]), int(fills["side"].iloc[0])
+    day = (0, market.n_bars) if row < 0 else (market.days["open_bar"][row], market.days["close_bar"][row])
+    bars = np.clip(np.searchsorted(market.bar_starts, fills["clock"], side="right") - 1, day[0], day[1] - 1)
+    fitting = [(first, end) for first, end in windows.get((row, side), []) if first <= bars.min() and bars.max() <= end]
+    first, end = min(fitting, key=lambda window: window[1] - window[0], default=day)
+    by_bar = np.bincount(np.minimum(bars, end - 1) - first, fills["quantity"], end - first)
+    return _schedule(f"The order that starts at {fills['where'].iloc[0]}", by_bar, by_bar.sum(), env_kwargs)

@@ -1,0 +1,140 @@
+"""From whatever a user hands over as demonstrations to ``Demonstrations``."""
+
+import os
+import re
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from gym_exec.errors import ArgumentError, DataError, suggest
+from gym_exec.wrappers.amp import archive
+from gym_exec.wrappers.amp.clips import read_clip
+from gym_exec.wrappers.amp.demos import Demonstrations, as_frames, kept, read_saved, split_episodes
+from gym_exec.wrappers.amp.episode import Episode
+
+_DATA_SUFFIXES = {".npz", ".npy", ".json", ".txt", ".csv", ".tsv", ".gz", ".zip", ".xlsx", ".parquet", ".feather"}
+
+
+def load_demos(
+    source: Any, *, env: Any = None, keep: Sequence[str | int] | None = None, **hints: Any
+) -> Demonstrations:
+    """Read demonstrations. The wrappers do this themselves; call it to pass options. Nothing is unpickled.
+
+    Args:
+        source: A file, a folder, a list of files, or a DataFrame. A file is an ``.npz`` (ours, ``imitation``'s, or an
+            array for each episode), a JSON motion clip, a table with an ``episode`` column, or a table of fills.
+        env: For fills: the ExecOrder-v0 env, of any kind, whose trading hours, steps and split they are put on.
+        keep: The features to keep, by name or index.
+        hints: For tables, those of ``read_bars``, such as ``decimal``, ``encoding``, ``columns`` and ``timezone``.
+    """
+    spec = None if env is None else env.get_attr("spec", [0])[0] if hasattr(env, "env_method") else env.spec
+    return read_demos(source, spec, keep, hints)
+
+
+def read_demos(
+    source: Any, spec: EnvSpec | None, keep: Sequence[str | int] | None = None, hints: Mapping[str, Any] | None = None
+) -> Demonstrations:
+    if keep is not None and (isinstance(keep, str) or not len(keep)):
+        raise ArgumentError(f"keep must be a list of names or indices; got {keep!r}.")
+    if hasattr(source, "columns"):
+        return _read_table(source, spec, keep, hints)
+    if isinstance(source, Demonstrations):
+        return kept(source, keep)
+    items = source if isinstance(source, list | tuple) and source else [source]
+    if not all(isinstance(item, str | os.PathLike) for item in items):
+        return kept(Demonstrations(source), keep)
+    files = [file for item in items for file in _files(Path(item).expanduser())]
+    parts = [_read_binary_or_clip(file) for file in files]
+    tables = [file for file, part in zip(files, parts, strict=True) if part is None]
+    # Tables are read together, since one order's fills can span files.
+    return _joined(
+        [kept(part, keep) for part in parts if part] + ([_read_table(tables, spec, keep, hints)] if tables else [])
+    )
+
+
+def _read_table(source: Any, spec: EnvSpec | None, keep: Any, hints: Mapping[str, Any] | None) -> Demonstrations:
+    from gym_exec.wrappers.amp.tables import read_table  # pandas loads only for those who pass a table
+
+    return read_table(source, spec, keep, hints or {})
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        if not path.is_file():
+            advice = suggest(path.name, os.listdir(path.parent)) if path.parent.is_dir() else ""  # noqa: PTH208
+            raise DataError(f"{path}: no such file or folder.{f' {advice}' if advice.startswith('Did') else ''}")
+        return [path]
+    files = [
+        file
+        for file in sorted(path.iterdir())
+        if file.is_file()
+        and file.suffix.lower() in _DATA_SUFFIXES
+        and not re.match(r"(?i)[.~]|readme|licen", file.name)
+    ]
+    if not files:
+        raise DataError(f"{path}: holds no demonstrations (.npz, JSON clips or tables).")
+    return files
+
+
+def _read_binary_or_clip(path: Path) -> Demonstrations | None:
+    """``None`` for anything else, which may be a table. The content decides, not the name."""
+    try:
+        with path.open("rb") as handle:
+            opening = handle.read(4096)
+        if path.suffix.lower() not in (".npz", ".npy") and not _holds_arrays(path, opening):
+            return read_clip(path) if re.match(rb"[\xef\xbb\xbf\xff\xfe\x00\s]*\{", opening) else None
+    except OSError as error:
+        raise DataError(f"{path}: cannot be opened ({error.strerror}).") from error
+    with archive.opened(path, str(path)) as arrays:
+        if archive.MANIFEST in arrays:
+            return read_saved(arrays, str(path))
+        return _read_imitation(arrays, str(path)) if "obs" in arrays else _read_plain(arrays, str(path))
+
+
+def _holds_arrays(path: Path, opening: bytes) -> bool:
+    is_npz = opening[30:286].find(b".npy") >= 0 and zipfile.is_zipfile(path)  # the first member's name is there
+    return is_npz or opening.startswith(np.lib.format.MAGIC_PREFIX)
+
+
+def _read_imitation(arrays: archive.Arrays, name: str) -> Demonstrations:
+    """Episodes end to end. ``indices`` cuts ``acts``, and ``obs`` has one more row for each episode."""
+    if "acts" not in arrays or "indices" not in arrays:
+        raise DataError(
+            f"{name}: has 'obs', but not the 'acts' and 'indices' that show where imitation's episodes end. Save an "
+            "array for each episode instead: np.savez(path, *episodes)."
+        )
+    observations, actions, cuts = arrays["obs"], arrays["acts"], arrays["indices"].astype(np.int64)
+    if len(observations) != len(actions) + len(cuts) + 1 or (np.diff([0, *cuts, len(actions)]) < 0).any():
+        raise DataError(
+            f"{name}: 'indices' must be rising cuts in 'acts', and 'obs' needs a row for each action and one more for "
+            f"each episode. There are {len(observations)} observations, {len(actions)} actions and {len(cuts)} cuts."
+        )
+    parts = zip(np.split(observations, cuts + np.arange(len(cuts)) + 1), np.split(actions, cuts), strict=True)
+    labelled = ((f"{name}, episode {index}", *part) for index, part in enumerate(parts))
+    return Demonstrations._of([Episode(label, as_frames(obs, label), actions=acts) for label, obs, acts in labelled])
+
+
+def _read_plain(arrays: archive.Arrays, name: str) -> Demonstrations:
+    keys = list(arrays)
+    if len({re.sub(r"\d+", "", key) for key in keys}) != 1:
+        raise DataError(
+            f"{name}: it is not clear which of its arrays ({', '.join(keys):.200}) are episodes. Save only those, "
+            "with np.savez(path, *episodes), or in imitation's layout of 'obs', 'acts' and 'indices'."
+        )
+    parts = split_episodes(arrays[keys[0]]) if len(keys) == 1 else [arrays[key] for key in keys]
+    labels = [f"{name}, episode {index}" for index in range(len(parts))]
+    return Demonstrations._of(
+        [Episode(label, as_frames(part, label)) for label, part in zip(labels, parts, strict=True)]
+    )
+
+
+def _joined(parts: Sequence[Demonstrations]) -> Demonstrations:
+    names = next((part.names for part in parts if part.names), None)
+    for part in parts:
+        if part.names and part.names != names:
+            raise DataError(f"{part._episodes[0].label} has the features {part.names}, but others have {names}.")
+    return Demonstrations._of([episode for part in parts for episode in part._episodes], names)

@@ -1,0 +1,109 @@
+"""Demonstrations from a policy or a baseline."""
+
+import inspect
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from gym_exec.errors import ArgumentError, DataError
+from gym_exec.wrappers._arguments import whole_number
+from gym_exec.wrappers.amp.demos import Demonstrations, as_frames
+from gym_exec.wrappers.amp.episode import Episode
+from gym_exec.wrappers.amp.features import Choice, EnvView, Features
+
+_MOST_CUTS_IN_A_ROW = 100
+
+
+def record_demos(
+    env: gym.Env[Any, Any],
+    policy: Any,
+    episodes: int = 20,
+    *,
+    features: Choice = None,
+    info_key: str | None = None,
+    max_steps: int = 100_000,
+    deterministic: bool = True,
+    seed: int = 0,
+) -> Demonstrations:
+    """Play a policy and keep its episodes. One that a restart cut is played again.
+
+    Args:
+        env: A single env.
+        policy: A function from an observation to an action, or a model or snapshot with ``predict``. On ExecOrder-v0,
+            also a baseline's name as ``evaluate`` takes it, which gives the columns ``time`` and ``remaining``.
+        episodes: How many to keep.
+        features: As in ``AMPReward``. By default whole observations and actions are kept, from which a wrapper can
+            take any features but an ``info`` key.
+        info_key: As in ``AMPReward``.
+        max_steps: Where an episode that has not ended is cut off.
+        deterministic: Passed to ``predict``.
+        seed: Of the first reset.
+    """
+    if not isinstance(env, gym.Env):
+        raise ArgumentError(f"record_demos needs a single Gymnasium env, not {type(env).__name__}.")
+    episodes, max_steps = whole_number("episodes", episodes, least=1), whole_number("max_steps", max_steps, least=1)
+    if isinstance(policy, str) and env.spec is not None and env.spec.id == "ExecOrder-v0":
+        if features is not None or info_key is not None:
+            raise ArgumentError("A baseline gives the columns time and remaining. Leave out features and info_key.")
+        from gym_exec.wrappers.amp.fills import demos_from_baseline  # loads pandas
+
+        return demos_from_baseline(policy, env.spec.kwargs, episodes, seed)
+    if not hasattr(policy, "predict") and not callable(policy):
+        raise ArgumentError(f"policy must be a function of an observation, or have predict(); got {policy!r:.80}.")
+
+    view = EnvView.of(env)
+    chosen, dt = Features(view, features, info_key), view.attribute("dt")
+    made: list[Episode] = []
+    cuts = 0
+    while len(made) < episodes:
+        act = _by_predict(env, policy, deterministic) if hasattr(policy, "predict") else policy
+        played = _play(env, act, chosen, max_steps, None if made or cuts else seed)
+        cuts = cuts + 1 if played is None else 0
+        if cuts == _MOST_CUTS_IN_A_ROW:
+            raise DataError(f"A restart cut {cuts} episodes in a row. Lower max_steps, or use a steadier env.")
+        if played is not None:
+            label, (frames, actions) = f"Episode {len(made)}", played
+            durations = np.full(len(frames), float(dt)) if isinstance(dt, Real) else None
+            is_whole = features is None and info_key is None and not isinstance(actions[0], dict | tuple)
+            kept_actions = np.array(actions) if is_whole else None
+            made.append(Episode(label, as_frames(frames, label), durations=durations, actions=kept_actions))
+    return Demonstrations._of(made, chosen.names)
+
+
+def _play(
+    env: gym.Env[Any, Any], act: Callable[[Any], Any], features: Features, max_steps: int, seed: int | None
+) -> tuple[list[Any], list[Any]] | None:
+    """An episode's frames and actions, or ``None`` if a restart cut it."""
+    observation, info = env.reset(seed=seed)
+    first = features.frame(observation, None, info)
+    frames, actions = [] if first is None else [first.copy()], []
+    for _ in range(max_steps):
+        action = act(observation)
+        actions.append(action.copy() if isinstance(action, np.ndarray) else action)
+        observation, _, terminated, truncated, info = env.step(action)
+        if info.get("restarted"):
+            return None
+        frames.append(np.array(features.frame(observation, action, info)))
+        if terminated or truncated:
+            break
+    return frames, actions
+
+
+def _by_predict(env: gym.Env[Any, Any], policy: Any, deterministic: bool) -> Callable[[Any], Any]:
+    """For one episode, since a recurrent policy's state starts afresh with each."""
+    accepted = inspect.signature(policy.predict).parameters
+    normalizer = policy.get_vec_normalize_env() if hasattr(policy, "get_vec_normalize_env") else None
+    options: dict[str, Any] = {"deterministic": deterministic, "state": None}
+
+    def act(observation: Any) -> Any:
+        if getattr(policy, "takes_masks", "action_masks" in accepted) and env.has_wrapper_attr("action_masks"):
+            options["action_masks"] = env.get_wrapper_attr("action_masks")()
+        seen = normalizer.normalize_obs(observation) if normalizer else observation
+        answer = policy.predict(seen, **{name: value for name, value in options.items() if name in accepted})
+        action, options["state"] = answer if isinstance(answer, tuple) else (answer, None)
+        return action.item() if isinstance(action, np.ndarray) and not action.ndim else action
+
+    return act

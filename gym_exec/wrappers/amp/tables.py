@@ -1,0 +1,120 @@
+"""Demonstrations from a table with an episode column, read as forgivingly as bars are."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from gymnasium.envs.registration import EnvSpec
+
+from gym_exec.errors import DataError
+from gym_exec.market.readers import ReadHints
+from gym_exec.market.readers.archives import Unpacker
+from gym_exec.market.readers.names import Vocabulary, normalised
+from gym_exec.market.readers.rows import ADVICE, Rows, TableReader, clean_name
+from gym_exec.market.readers.source import TableSource, opened
+from gym_exec.market.readers.table import Table
+from gym_exec.wrappers.amp.demos import Demonstrations, as_frames, kept, kept_columns
+from gym_exec.wrappers.amp.episode import Episode
+from gym_exec.wrappers.amp.fills import demos_from_fills
+
+_COLUMNS = {
+    "episode": "episode episodeid episodeindex episodeno episodenumber ep trajectory trajectoryid traj clip",
+    "step": "step timestep stepindex frame frameindex t",
+    "seconds": "seconds",
+    "episode_weight": "episodeweight",
+}
+
+
+def read_table(
+    source: Any, spec: EnvSpec | None, keep: Sequence[str | int] | None, hints: Mapping[str, Any]
+) -> Demonstrations:
+    for path in source if isinstance(source, list) else []:
+        _refuse_pickles(path)
+    # A dropped row would join two frames that were not neighbours.
+    tables = TableSource(source, Vocabulary(_COLUMNS, ReadHints.from_kwargs(**{**hints, "on_bad_rows": "raise"})))
+    episodes: list[Episode] = []
+    names: list[str] = []
+    for _, _, table in tables.tables():
+        roles = tables.vocabulary.match(table)
+        if "episode" not in roles:
+            if spec is not None and spec.id == "ExecOrder-v0" and not episodes:
+                return kept(demos_from_fills(source, spec.kwargs, hints), keep)
+            raise table.error(
+                f"has no episode column (found: {', '.join(filter(None, table.names)) or 'no header':.300}). Add one "
+                "that says which episode each row is of. Fills can be read only for an ExecOrder-v0 env."
+            )
+        features = _feature_columns(table, roles, keep)
+        names = names or list(features)
+        if set(features) != set(names):
+            raise table.error(f"has the features {', '.join(features)}, but an earlier table has {', '.join(names)}.")
+        try:
+            rows = _read_rows(tables, table, roles, {f"feature {name!r}": features[name] for name in names})
+        except DataError as error:
+            raise DataError(str(error).replace(ADVICE, "Fix the row, or leave its episode out.")) from None
+        place = f"{table.name}, episode" if table.name else "Episode"
+        episodes += [_episode(f"{place} {key}", part, roles) for key, part in rows.groupby("episode", sort=False)]
+    return Demonstrations._of(episodes, names)
+
+
+def _refuse_pickles(path: Path) -> None:
+    with opened(path) as file:
+        for member in Unpacker(file.path, path.stat().st_size).members(file):
+            if member.format == "pickle":
+                raise DataError(f"{member.name}: is a pickle, and is never loaded. Save the data as .npz or CSV.")
+
+
+def _feature_columns(table: Table, roles: Mapping[str, int], keep: Sequence[str | int] | None) -> dict[str, int]:
+    """All other columns, but for the row numbers that pandas, R and spreadsheets add."""
+    positions = [
+        position
+        for position, name in enumerate(table.names)
+        if position not in roles.values() and normalised(name) not in ("", "index", "unnamed0", "indexlevel0")
+    ]
+    if keep is not None:
+        positions = [positions[column] for column in kept_columns(keep, [table.names[at] for at in positions])]
+    features = {table.names[position]: position for position in positions}
+    if not features or len(features) < len(positions):
+        raise table.error("needs at least one column of features, and a different name for each.")
+    return features
+
+
+def _read_rows(
+    source: TableSource, table: Table, roles: Mapping[str, int], features: Mapping[str, int]
+) -> pd.DataFrame:
+    reader, parts = TableReader(source, table, {**roles, **features}), []
+    for batch in source.batches(table, list(reader.columns.values())):
+        rows = Rows(reader, batch)
+        codes, labels = rows.labels("episode", clean_name, "is not usable")
+        episodes = np.array(labels, object)[codes]
+        numbers = rows.numbers([name for name in reader.columns if name != "episode"])
+        for name, values in numbers.items():
+
+            def describe(row: int, name: str = name, episodes: np.ndarray = episodes) -> str:
+                return f"in episode {episodes[row]}, {name} is empty or NaN"
+
+            rows.fault(np.isnan(values), name, describe)
+        part, good = pd.DataFrame({"episode": episodes, **numbers}), rows.keep()
+        parts.append(part if good is None else part[good])
+    if not sum(map(len, parts)):
+        raise table.error("has no rows.")
+    return pd.concat(parts)
+
+
+def _episode(label: str, rows: pd.DataFrame, roles: Mapping[str, int]) -> Episode:
+    durations = weight = None
+    if order := next((name for name in ("seconds", "step") if name in roles), None):
+        rows = rows.sort_values(order, kind="stable")
+        gaps = np.diff(rows[order].to_numpy())
+        is_odd = (gaps == 0) | ((gaps > 1.5 * gaps.min(initial=np.inf)) & (order == "step") & gaps.all())
+        if is_odd.any():
+            before, after = rows[order].iloc[is_odd.argmax() :][:2]
+            fault = f"{before:g} comes twice" if before == after else f"{before:g} is followed by {after:g}"
+            raise DataError(f"{label}: {order} {fault}. Give each frame one row, or make the parts separate episodes.")
+        durations = np.append(gaps, 0) if order == "seconds" else None
+    if "episode_weight" in roles:
+        if len(weights := rows["episode_weight"].unique()) > 1:
+            raise DataError(f"{label}: episode_weight differs between its rows. Give them all the same.")
+        weight = float(weights[0])
+    return Episode(label, as_frames(rows.drop(columns=list(roles)).to_numpy(), label), weight, durations)
