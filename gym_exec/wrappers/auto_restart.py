@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -14,6 +15,7 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.wrappers._arguments import finite_number, whole_number
+from gym_exec.wrappers._monitor_logs import keeping_logs, monitor_logs
 from gym_exec.wrappers._restart import (
     MAX_FAILURES_IN_A_ROW,
     EnvFailedError,
@@ -64,6 +66,7 @@ class AutoRestart(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         self._make = _recipe(env)
         self._lineage = Lineage(origin)
         self._attributes: dict[str, Any] = {}
+        self._logs: list[Path] = []
         self._last_observation: Any = None
         self._last_info: dict[str, Any] = {}
         self._needs_reset = True
@@ -135,9 +138,10 @@ class AutoRestart(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     def _build(self) -> None:
         while not self._is_open:
             try:
-                with using_context(self._lineage.context):
+                with using_context(self._lineage.context), keeping_logs(self._logs):
                     self.env = require_env(self._make())
                 self._is_open = True
+                self._logs = monitor_logs(self.env)
                 for name, value in self._attributes.items():
                     self.env.set_wrapper_attr(name, value)
             except Exception as error:

@@ -156,3 +156,10 @@ def test_under_gymnasiums_vector_envs(vector_env):
     flags = [envs.step(np.zeros(2, int))[4]["restarted"].tolist() for _ in range(4)]
     envs.close()
     assert flags == [[False, False], [False, False], [False, True], [False, False]]
+
+
+def test_under_same_step_autoreset_the_flag_is_in_the_final_info():
+    env_fns = [partial(AutoRestart, partial(cartpole, after_steps=steps)) for steps in (0, 5)]
+    envs = gym.vector.SyncVectorEnv(env_fns, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
+    envs.reset(seed=0)
+    assert envs.step(np.zeros(2, int))[4]["final_info"]["restarted"].tolist() == [True, False]

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 from functools import partial
@@ -244,6 +245,27 @@ def test_a_restart_that_hangs_goes_on_in_the_background(make_venv):
     while step(venv)[1]:
         time.sleep(0.001)
     assert venv.get_attr("context", 1)[0].restart_count == 2
+
+
+@pytest.mark.parametrize("function", ["_flush", "receive", "_accept"])
+def test_it_can_be_used_again_after_ctrl_c_at_an_awkward_moment(make_venv, function):
+    def interrupt(frame, event, result):
+        if event == "return" and frame.f_code.co_name == function:
+            raise KeyboardInterrupt
+
+    venv = make_venv([Probe] * 4, on_failure="raise")
+    venv.reset()
+    venv.set_attr("level", 9)
+    sys.setprofile(interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            step(venv)
+    finally:
+        sys.setprofile(None)
+    assert venv.get_attr("level") == [9] * 4
+    assert step(venv) == ([[slot, 1, 0] for slot in range(4)], [0, 1, 2, 3])
+    assert step(venv) == ([[slot, 1, 1] for slot in range(4)], [])
+    assert causes(venv) == {}
 
 
 def test_auto_restart_inside_a_worker_keeps_its_flag_and_its_slot(make_venv):

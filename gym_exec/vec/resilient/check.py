@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gym_exec.errors import GymExecError
+from gym_exec.vec.resilient.host import Build
 from gym_exec.vec.resilient.pool import Outcome, WorkerPool
 from gym_exec.vec.resilient.protocol import Command, Fault, Request
 from gym_exec.vec.resilient.recipe import Recipe
@@ -46,7 +47,7 @@ def check_envs(pool: WorkerPool, recipes: Sequence[Recipe]) -> None:
 
 def _argument(stage: Command, recipe: Recipe, context: EnvContext) -> Any:
     if stage == "build":
-        return recipe, context, []
+        return Build(recipe, context)
     return (derive_seed(0, context), None) if stage == "reset" else None
 
 

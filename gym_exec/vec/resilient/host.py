@@ -1,9 +1,10 @@
 """The envs of one worker. A host does what it is told and reports; every decision is the supervisor's."""
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -12,7 +13,17 @@ from gym_exec.errors import ArgumentError
 from gym_exec.vec.resilient.observations import ObservationTable, row_dtype
 from gym_exec.vec.resilient.protocol import EnvDescription, Fault, Reply, Request, dumps
 from gym_exec.vec.resilient.recipe import Recipe
+from gym_exec.wrappers._monitor_logs import keeping_logs, monitor_logs
 from gym_exec.wrappers._restart import EnvContext, require_finite, using_context
+
+
+class Build(NamedTuple):
+    """The argument of ``"build"``: what to make, and what it inherits from the envs before it."""
+
+    recipe: Recipe
+    context: EnvContext
+    setters: Sequence[bytes] = ()
+    logs: Sequence[Path] = ()
 
 
 class EnvHost:
@@ -42,18 +53,20 @@ class EnvHost:
         self._announce(None)
         return Reply(results, None if self._table is None else self._table.rows)
 
-    def _build(self, slot: int, argument: tuple[Recipe, EnvContext, list[bytes]]) -> EnvDescription:
-        recipe, self._contexts[slot], setters = argument
-        with using_context(self._contexts[slot]):
-            env = self._envs[slot] = recipe.make()
-        for setter in setters:
+    def _build(self, slot: int, build: Build) -> EnvDescription:
+        self._contexts[slot] = build.context
+        with using_context(build.context), keeping_logs(build.logs):
+            env = self._envs[slot] = build.recipe.make()
+        for setter in build.setters:
             pickle.loads(setter)(env)
         if self._table is None:
             self._table = ObservationTable(env.observation_space, len(self._slots), self._allocate)
         elif self._table.dtype != row_dtype(env.observation_space):
             raise ArgumentError(f"Its observation space, {env.observation_space}, differs from the other envs'.")
         has_action_masks = env.has_wrapper_attr("action_masks")
-        return EnvDescription(env.observation_space, env.action_space, env.render_mode, has_action_masks)
+        return EnvDescription(
+            env.observation_space, env.action_space, env.render_mode, has_action_masks, monitor_logs(env)
+        )
 
     def _reset(self, slot: int, argument: tuple[int | None, bytes | None]) -> dict[str, Any]:
         seed, options = argument

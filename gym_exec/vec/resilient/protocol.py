@@ -4,6 +4,7 @@ import pickle
 import traceback
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, Self
 
 import cloudpickle
@@ -71,6 +72,7 @@ class EnvDescription(NamedTuple):
     action_space: gym.Space[Any]
     render_mode: str | None
     has_action_masks: bool
+    logs: list[Path]
 
 
 class Transport(Protocol):
@@ -98,7 +100,7 @@ class Transport(Protocol):
         """The process id of a started worker, once known."""
 
     def close(self) -> None:
-        """Stop every worker and free everything."""
+        """Stop every worker and free everything, whatever state an interrupt has left. ``start`` may follow."""
 
 
 def dumps(value: object) -> bytes:

@@ -3,8 +3,10 @@
 import math
 import time
 from enum import Enum, auto
+from pathlib import Path
 from typing import Any
 
+from gym_exec.vec.resilient.host import Build
 from gym_exec.vec.resilient.protocol import Command
 from gym_exec.vec.resilient.recipe import Recipe
 from gym_exec.wrappers._restart import EnvContext, Lineage
@@ -34,6 +36,7 @@ class Slot:
         self.is_shown = False
         self.options: bytes | None = None
         self.setters: dict[str, bytes] = {}
+        self.logs: list[Path] = []
         self.reset_info: dict[str, Any] = {}
         self.awaited_until = math.inf
         self.retry_at = self.rest_until = self.failed_at = self.stepped_at = -math.inf
@@ -41,6 +44,10 @@ class Slot:
     @property
     def is_chronic(self) -> bool:
         return self.lineage.failures_in_a_row > _AWAITED_FAILURES
+
+    @property
+    def next_build(self) -> Build:
+        return Build(self.recipe, self.lineage.context, list(self.setters.values()), self.logs)
 
     def request_reset(self, seed: int | None, options: bytes | None) -> None:
         self.lineage.request_seed(seed)

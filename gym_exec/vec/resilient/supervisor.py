@@ -53,6 +53,7 @@ class Supervisor:
         self._call_is_vital = False
         self._is_settled = True
         self._is_stepping = False
+        self._was_interrupted = False
         self._patience_s = math.inf
         self._restarts: Counter[Cause] = Counter(dict.fromkeys(get_args(Cause), 0))
         self._worker_restarts = 0
@@ -67,7 +68,7 @@ class Supervisor:
         self._patience_s += 2 * (time.monotonic() - began)
 
     def reset(self, seeds: Sequence[int | None], options: Sequence[bytes | None]) -> None:
-        self._finish_interrupted_call()
+        self._catch_up()
         for slot, seed, slot_options in zip(self.slots, seeds, options, strict=True):
             slot.request_reset(seed, slot_options)
         self._usable_state = State.RUNNING
@@ -75,7 +76,7 @@ class Supervisor:
         self._show()
 
     def begin_step(self, actions: Any) -> None:
-        self._finish_interrupted_call()
+        self._catch_up()
         if self._is_stepping:  # The agent never saw the last step, so it is out of step with every episode.
             for slot in self.slots:
                 slot.request_reset(None, None)
@@ -89,7 +90,7 @@ class Supervisor:
 
     def finish_step(self) -> dict[int, Step]:
         """The steps that really happened. Every other slot is cut."""
-        self._settle()
+        self._catch_up()
         self._show()
         return self._steps
 
@@ -99,7 +100,7 @@ class Supervisor:
         An exception is the answer, unless the call is ``vital``: then the env has failed, as if in ``step``, and the
         tries go on until some slot has answered.
         """
-        self._finish_interrupted_call()
+        self._catch_up()
         self._answers, self._call_is_vital = {}, vital
         wanted, tries = set(indices), 0
         while tries < _CALL_TRIES or (vital and not self._answers):
@@ -114,6 +115,10 @@ class Supervisor:
             self._settle()
             wanted -= self._answers.keys()
         return self._answers
+
+    def interrupted(self) -> None:
+        """A call was left half done, as by Ctrl-C."""
+        self._was_interrupted = True
 
     def health(self) -> Health:
         usable = [slot for slot in self.slots if slot.state in (State.BUILT, State.RUNNING)]
@@ -133,9 +138,23 @@ class Supervisor:
             slot.drop()
         self._pool.close()
 
-    def _finish_interrupted_call(self) -> None:
+    def _catch_up(self) -> None:
+        if self._was_interrupted:
+            self._replace_all_workers()
         if not self._is_settled:
             self._settle()
+
+    def _replace_all_workers(self) -> None:
+        """An interrupt can land between any two lines, so no worker's next reply can be trusted to fit its request."""
+        self._pool.close()
+        for slot in self.slots:
+            if slot.state is not State.DROPPED:
+                slot.lose(self._patience_s)
+                slot.state = State.MISSING
+        while self._retiring:
+            self._after_worker_loss(self._retiring.pop())
+        self._steps, self._held_up_since = {}, None
+        self._is_settled = self._is_stepping = self._was_interrupted = False
 
     def _show(self) -> None:
         self._is_stepping = False
@@ -169,8 +188,7 @@ class Supervisor:
             arguments = [(slot.lineage.seed, slot.options) for slot in built]
             self._pool.send(worker, Request("reset", [slot.index for slot in built], arguments))
         elif due := [slot for slot in unusable if slot.state is State.MISSING and self._due_at(slot) <= now]:
-            recipes = [(slot.recipe, slot.lineage.context, list(slot.setters.values())) for slot in due]
-            self._pool.send(worker, Request("build", [slot.index for slot in due], recipes))
+            self._pool.send(worker, Request("build", [slot.index for slot in due], [slot.next_build for slot in due]))
             if any(slot.lineage.restarts for slot in due) and self._holds_up(worker):
                 self._note_hold_up(now)
 
@@ -237,7 +255,7 @@ class Supervisor:
             self._answers[slot.index] = result
         elif request.command == "build":
             self._require_same_spaces(slot, result)
-            slot.state = State.BUILT
+            slot.state, slot.logs = State.BUILT, result.logs
         else:
             slot.state = State.MISSING
 

@@ -194,6 +194,9 @@ class ResilientVecEnv(VecEnv):
         except GymExecError:
             self.close()
             raise
+        except BaseException:
+            self._supervisor.interrupted()
+            raise
 
     def _show(self, new_episodes: Iterable[int]) -> VecEnvObs:
         slots = self._supervisor.slots
