@@ -9,6 +9,7 @@ from gym_exec.errors import GymExecError
 
 if TYPE_CHECKING:
     from gym_exec.execution.evaluation import evaluate
+    from gym_exec.execution.live import LiveExecution
     from gym_exec.experiments.loader import load_experiment
     from gym_exec.market.readers import read_bars
     from gym_exec.market.sampler import DailySampler
@@ -19,6 +20,7 @@ __version__ = "0.1.0"
 __all__ = [
     "DailySampler",
     "GymExecError",
+    "LiveExecution",
     "evaluate",
     "load_experiment",
     "load_snapshot",
@@ -29,6 +31,7 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "DailySampler": ".market.sampler",
+        "LiveExecution": ".execution.live",
         "evaluate": ".execution.evaluation",
         "load_experiment": ".experiments.loader",
         "load_snapshot": ".snapshots.runtime",

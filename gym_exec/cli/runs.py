@@ -35,7 +35,10 @@ def train(
     ] = None,
     steps: Annotated[int | None, typer.Option(help="Env steps to train for.", show_default="by algorithm")] = None,
     seed: Annotated[int | None, typer.Option(help="The same seed gives the same result.", show_default="0")] = None,
-    preset: Annotated[str | None, typer.Option(help="adaptive: a policy that reacts within the day.")] = None,
+    preset: Annotated[
+        str | None,
+        typer.Option(help="adaptive, or a market with a known answer: almgren_chriss, obizhaeva_wang, null, signal."),
+    ] = None,
     demos: Annotated[str | None, typer.Option(help="Demonstrations or past fills, for a style reward.")] = None,
     settings: Settings = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the last checkpoint in --out.")] = False,

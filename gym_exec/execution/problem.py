@@ -24,11 +24,7 @@ from gym_exec.market.readers import parse_order
 
 class Problem:
     def __init__(self, settings: Settings) -> None:
-        options = settings.market_options
-        extra_columns = (*options.hints.extra_columns, *signal_columns(settings.features))
-        self.market = load_market(
-            settings.bars, replace(options, hints=replace(options.hints, extra_columns=extra_columns))
-        )
+        self.market, options = market_of(settings), settings.market_options
         self.orders_are_given = settings.orders is not None
         self.skipped: Counter[str] = Counter()
         self.orders = load_orders(self.market, settings.orders, settings.order_size, options.hints, self.skipped)
@@ -73,6 +69,12 @@ class Problem:
         """Jobs for orders that a user spelled out."""
         parsed = [parse_order(order) for order in orders]
         return self.jobs(place_orders(self.market, {name: [order[name] for order in parsed] for name in parsed[0]}))
+
+
+def market_of(settings: Settings) -> Market:
+    options = settings.market_options
+    extra_columns = (*options.hints.extra_columns, *signal_columns(settings.features))
+    return load_market(settings.bars, replace(options, hints=replace(options.hints, extra_columns=extra_columns)))
 
 
 def kernel_bars(market: Market, shape: NDArray[np.float64] | None) -> Bars:

@@ -43,7 +43,27 @@ _FOR_ORDERS: dict[str, tuple[int, int, Json]] = {
 _DISCRETE_ONLY = ("maskable_ppo", "dqn", "qrdqn")
 _OFF_POLICY_NAMES = ("sac", "tqc", "td3", "dqn", "qrdqn")
 
+_PLAIN: Json = {"env.order_size": 0.05, "env.participation_cap": None, "env.impact": "linear"}
 PRESETS: dict[str, Json] = {
+    "almgren_chriss": _PLAIN
+    | {"env.bars": "synthetic:almgren_chriss", "env.bars_per_step": 1, "env.risk_aversion": 0.002, "steps": 200_000},
+    "obizhaeva_wang": _PLAIN
+    | {
+        "env.bars": "synthetic:obizhaeva_wang",
+        "env.bars_per_step": 1,
+        "env.impact": "transient",
+        "env.impact_half_life_bars": 3,
+        "steps": 300_000,
+    },
+    "null": _PLAIN | {"env.bars": "synthetic:null", "env.drift_weight": 1, "steps": 200_000},
+    "signal": _PLAIN
+    | {
+        "env.bars": "synthetic:signal",
+        "env.drift_weight": 1,
+        "env.impact_coef": 5,
+        "env.features": ["signal"],
+        "steps": 200_000,
+    },
     "adaptive": {
         "env.bars_per_step": 1,
         "env.observations": ["volume", "market", "clock", "volatility"],

@@ -1,26 +1,31 @@
 """A user's folder as a package of its own, so that two folders can use the same file names.
 
-Its files import one another relatively, or by plain name as scripts do. ``sys.path`` is never touched.
+Its files import one another relatively, or by plain name as scripts do. Plain names are given the package's prefix as a
+file is compiled, so ``sys.path`` is never touched and no name of the user's can hide a library from other code.
 """
 
-import builtins
+import ast
 import hashlib
-import pkgutil
+import re
 import sys
 from collections.abc import Sequence
-from importlib import import_module, invalidate_caches
+from importlib import invalidate_caches
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import module_from_spec
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from types import CodeType, ModuleType
 
 _roots: dict[str, Path] = {}
 
 
 def _package_name(root: Path) -> str:
     return f"gym_exec_experiment_{hashlib.sha256(bytes(root)).hexdigest()[:12]}"
+
+
+def without_package(message: str) -> str:
+    """With modules named as the user knows them."""
+    return re.sub(r"gym_exec_experiment_\w{12}\.", "", message)
 
 
 def open_package(root: Path) -> str:
@@ -41,22 +46,19 @@ def close_package(root: Path) -> None:
     _roots.pop(package, None)
 
 
-def own_entry_point(entry_point: Any, file: Path, root: Path) -> Any:
-    """The class behind ``"module:Class"`` if the module is the folder's, whose name means nothing elsewhere."""
-    if not isinstance(entry_point, str):
-        return entry_point
-    top = entry_point.partition(":")[0].partition(".")[0]
-    if top == _package_name(root):
-        return pkgutil.resolve_name(entry_point)
-    owner = _owner(top, file, root)
-    return entry_point if owner is None else pkgutil.resolve_name(f"{owner}.{entry_point}")
+def own_target(target: str, file: Path) -> str | None:
+    """``"module:Class"`` with the module's full name, if it is one of the folder that holds ``file``."""
+    top = target.partition(":")[0].partition(".")[0]
+    if top in _roots:
+        return target
+    owners = (_owner(top, file, root) for root in _roots.values() if file.is_relative_to(root))
+    return next((f"{owner}.{target}" for owner in owners if owner is not None), None)
 
 
 def _owner(name: str, importer: Path, root: Path) -> str | None:
-    """The package in which a plain ``import name`` finds a sibling, or something at the top of the folder."""
+    """The package in which a plain ``name`` finds a sibling, or something at the top of the folder."""
     for folder in (importer.parent, root):
-        file = folder / f"{name}.py"
-        if (file.is_file() and file != importer) or any((folder / name).glob("*.py")):
+        if (folder / f"{name}.py").is_file() or any((folder / name).glob("*.py")):
             return ".".join((_package_name(root), *folder.relative_to(root).parts))
     return None
 
@@ -72,19 +74,35 @@ class _Finder(MetaPathFinder):
 
 
 class _Loader(SourceFileLoader):
-    def exec_module(self, module: ModuleType) -> None:
-        file, root = Path(self.path), _roots[self.name.partition(".")[0]]
+    def get_code(self, fullname: str) -> CodeType:
+        """From the source each time: cached bytecode would be that of other imports, or miss a quick edit."""
+        file, root = Path(self.path), _roots[fullname.partition(".")[0]]
+        tree = _OwnImports(file, root).visit(ast.parse(file.read_bytes(), self.path))
+        return compile(ast.fix_missing_locations(tree), self.path, "exec", dont_inherit=True)
 
-        def import_siblings_first(
-            name: str, scope: Any = None, local: Any = None, names: Any = (), level: int = 0
-        ) -> Any:
-            top = name.partition(".")[0]
-            owner = _owner(top, file, root) if level == 0 else None
-            if owner is None:
-                return builtins.__import__(name, scope, local, names, level)
-            found = builtins.__import__(f"{owner}.{name}", scope, local, names)
-            return found if names else import_module(f"{owner}.{top}")
 
-        vars(module)["__builtins__"] = vars(builtins) | {"__import__": import_siblings_first}
-        # From the source each time: cached bytecode misses an edit of the same size within the same second.
-        exec(self.source_to_code(file.read_bytes(), self.path), vars(module))
+class _OwnImports(ast.NodeTransformer):
+    def __init__(self, file: Path, root: Path) -> None:
+        self._file, self._root = file, root
+
+    def _owner(self, module: str) -> str | None:
+        top = module.partition(".")[0]
+        # In envs/highway_env.py, `import highway_env` can only mean the library.
+        return None if top == self._file.stem else _owner(top, self._file, self._root)
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.ImportFrom:
+        if not node.level and node.module and (owner := self._owner(node.module)):
+            node.module = f"{owner}.{node.module}"
+        return node
+
+    def visit_Import(self, node: ast.Import) -> list[ast.stmt]:
+        statements: list[ast.stmt] = []
+        for alias in node.names:
+            if (owner := self._owner(alias.name)) is None:
+                statements.append(ast.Import([alias]))
+                continue
+            top = alias.name.partition(".")[0]
+            statements.append(ast.Import([ast.alias(f"{owner}.{alias.name}", alias.asname or top)]))
+            if alias.asname is None and top != alias.name:  # `import a.b` binds a
+                statements.append(ast.Import([ast.alias(f"{owner}.{top}", top)]))
+        return [ast.copy_location(statement, node) for statement in statements]

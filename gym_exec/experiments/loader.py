@@ -3,7 +3,6 @@
 import os
 import sys
 import traceback
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,10 +13,13 @@ import cloudpickle
 import gymnasium as gym
 
 from gym_exec.errors import GymExecError
-from gym_exec.experiments import registry
-from gym_exec.experiments.folder_package import close_package, open_package, own_entry_point
+from gym_exec.experiments.folder_envs import PLACES, Place, noting_envs, resolve_entry_points
+from gym_exec.experiments.folder_package import close_package, open_package, without_package
+from gym_exec.experiments.registry import ENTRIES
 
 SUBFOLDERS = ("envs", "models", "algorithms", "preprocessors")
+
+Names = dict[str, dict[str, Path]]  # by kind and name, the file
 
 
 class ExperimentError(GymExecError, ImportError):
@@ -49,73 +51,82 @@ def load_experiment(folder: str | os.PathLike[str]) -> Experiment:
     if not any((root / name).is_dir() for name in SUBFOLDERS):
         state = f"has none of {', '.join(f'{name}/' for name in SUBFOLDERS)}" if root.is_dir() else "is not a folder"
         raise ExperimentError(f"{root} {state}. `gym-exec init FOLDER` writes a working experiment.")
-    envs: dict[str, Path] = {}
-    before = {kind: set(entries) for kind, entries in registry.ENTRIES.items()}
-    with _all_or_nothing(root) as package:
+    before = _registered()
+    with _all_or_nothing(root) as package, noting_envs(root):
         for file in _files(root):
-            with _blamed_on(file, root), _noting_envs(file, root, envs):
-                import_module(".".join((package, *file.relative_to(root).with_suffix("").parts)))
+            parts = file.relative_to(root).with_suffix("").parts
+            with _blamed_on(Place(file, 1), root):
+                import_module(".".join((package, *parts)).removesuffix(".__init__"))
+        for name in _added_since(before, root)["env"]:
+            with _blamed_on(PLACES[name], root):
+                resolve_entry_points(name)
         # Other processes cannot import these modules by name, so their classes must travel whole.
         cloudpickle.register_pickle_by_value(sys.modules[package])
-    added = (
-        {name: Path(entry.file) for name, entry in registry.ENTRIES[kind].items() if name not in before[kind]}
-        for kind in ("model", "algorithm", "preprocessor")
-    )
-    _loaded[root] = Experiment(root, envs, *added)
+    added = _added_since(before, root)
+    _loaded[root] = Experiment(root, added["env"], added["model"], added["algorithm"], added["preprocessor"])
     return _loaded[root]
 
 
 def _files(root: Path) -> Iterator[Path]:
-    for name in SUBFOLDERS:
-        for file in sorted((root / name).glob("*.py")):
-            if file.name.startswith((".", "_")):  # editors' and macOS's side files; helpers that others import
+    for folder in (root / name for name in SUBFOLDERS):
+        if (folder / "__init__.py").is_file():
+            yield folder / "__init__.py"
+        for file in sorted([*folder.glob("*.py"), *folder.glob("*/__init__.py")]):
+            name = file.relative_to(folder).parts[0].removesuffix(".py")
+            if name.startswith((".", "_")):  # editors' and macOS's side files; helpers that others import
                 continue
-            if "." in file.stem:
+            if "." in name:
                 raise ExperimentError(f"{file} has a dot in its name, so Python cannot import it. Rename it.")
             yield file
 
 
+def _registered() -> Names:
+    named = {kind: {name: Path(entry.file) for name, entry in table.items()} for kind, table in ENTRIES.items()}
+    return named | {"env": {name: place.file for name, place in PLACES.items()}}
+
+
+def _added_since(before: Names, root: Path) -> Names:
+    """By the folder's own files. What a library registers must stay, since importing it again would not repeat that."""
+    return {
+        kind: {name: file for name, file in files.items() if name not in before[kind] and file.is_relative_to(root)}
+        for kind, files in _registered().items()
+    }
+
+
 @contextmanager
 def _all_or_nothing(root: Path) -> Iterator[str]:
-    saved = [(table, dict(table)) for table in (gym.registry, *registry.ENTRIES.values())]
+    before = _registered()
     try:
         yield open_package(root)
     except BaseException:
         close_package(root)
-        for table, contents in saved:
-            table.clear()
-            table.update(contents)  # type: ignore[arg-type]
+        added = _added_since(before, root)
+        for name in added.pop("env"):
+            del PLACES[name]
+            gym.registry.pop(name, None)
+        for kind, names in added.items():
+            for name in names:
+                del ENTRIES[kind][name]
         raise
 
 
 @contextmanager
-def _blamed_on(file: Path, root: Path) -> Iterator[None]:
+def _blamed_on(place: Place, root: Path) -> Iterator[None]:
+    """Names the innermost line of the folder's own that an error passed through, or else ``place``."""
     try:
         yield
-    except ExperimentError:
-        raise
     except (Exception, SystemExit) as error:
         frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
         if isinstance(error, SyntaxError):
             frames.append((error.filename or "", error.lineno))
-        name, line = [(str(file), 1), *((name, line) for name, line in frames if Path(name).is_relative_to(root))][-1]
-        reason = (
-            error if isinstance(error, GymExecError) else f"{type(error).__name__}: {getattr(error, 'msg', error)}."
-        )
-        raise ExperimentError(f"{name}, line {line}: {reason} Nothing from {root} was registered.") from error
+        file, line = [place, *(frame for frame in frames if Path(frame[0]).is_relative_to(root))][-1]
+        raise ExperimentError(f"{file}, line {line}: {_reason(error)} Nothing from {root} was registered.") from error
 
 
-@contextmanager
-def _noting_envs(file: Path, root: Path, envs: dict[str, Path]) -> Iterator[None]:
-    before = dict(gym.registry)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*Overriding environment")  # it becomes an error below
-        yield
-    for name, spec in gym.registry.items():
-        if name not in before:
-            envs[name] = file
-            spec.entry_point = own_entry_point(spec.entry_point, file, root)
-        elif spec is not before[name]:
-            earlier = {name: path for loaded in _loaded.values() for name, path in loaded.envs.items()} | envs
-            other = earlier.get(name, "an installed package")
-            raise ExperimentError(f"The env {name!r} is registered twice: by {other} and by {file}. Rename one.")
+def _reason(error: BaseException) -> str:
+    if isinstance(error, GymExecError):
+        return str(error)
+    text = error.msg if isinstance(error, SyntaxError) else str(error)
+    if "null bytes" in text or "(unicode error) 'utf-8'" in text:
+        return "This is not UTF-8 text. Save the file as UTF-8."
+    return without_package(f"{type(error).__name__}: {text}".rstrip(":. ")) + "."

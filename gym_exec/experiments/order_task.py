@@ -62,7 +62,8 @@ class OrderTask:
     def facts(self) -> Json:
         for orders in (self._train, self._valid, self._test):
             self._problem.jobs(orders)  # whatever is wrong with any of them shows before training
-        return {"trained_on": self._dates(self._train), "validated_on": self._dates(self._valid)}
+        dates = {"trained_on": self._dates(self._train), "validated_on": self._dates(self._valid)}
+        return dates | {"bar_seconds": int(self._problem.market.bar_seconds)}
 
     def training_env(self, **more: Any) -> VecEnv:
         return make_vec_env(
@@ -97,13 +98,15 @@ class OrderTask:
             {"agent": self._player(policy)},
             {name: name for name in self._baselines},
         )
-        result.notes[:0] = [*history.notes, *self._leaks(history.facts)]
+        result.notes[:0] = [*history.notes, *self._warnings(history.facts)]
         write_csv(folder / "orders.csv", result.orders)
         write_csv(folder / "summary.csv", result.summary.reset_index())
         write_order_report(folder / "report.html", self._config, result, history)
         return Outcome(repr(result), result._with_parts, folder / "report.html")
 
-    def _leaks(self, facts: Json) -> Iterator[str]:
+    def _warnings(self, facts: Json) -> Iterator[str]:
+        if (seconds := facts.get("bar_seconds")) not in (None, self._problem.market.bar_seconds):
+            yield f"The policy was trained on bars of {seconds} s, and these are of {self._problem.market.bar_seconds} s."
         if "trained_on" not in facts:
             yield "The dates that this policy was trained on are not known, so they may be among these."
             return

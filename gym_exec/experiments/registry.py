@@ -3,9 +3,11 @@
 import pkgutil
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from gym_exec.errors import ArgumentError, suggest
+from gym_exec.experiments.folder_package import own_target, without_package
 
 _BUILT_IN = "gym_exec"
 
@@ -94,15 +96,26 @@ def canonical(kind: str, name: str) -> str:
     return _spelled_as(kind, name) or name
 
 
+def entry(kind: str, name: str) -> Entry:
+    """For a registered name, or an import path such as ``gymnasium.wrappers.ClipReward``. Nothing is imported yet."""
+    if (known := _spelled_as(kind, name)) is not None:
+        return ENTRIES[kind][known]
+    if not {".", ":"} & set(name):
+        advice = f" {suggest(name, ENTRIES[kind])}" if ENTRIES[kind] else ""
+        raise ArgumentError(f"There is no {kind} {name!r}.{advice} An import path such as module.Class works too.")
+    return Entry(name, "")
+
+
 def find(kind: str, name: str) -> Any:
-    """A registered name, or an import path such as ``gymnasium.wrappers.ClipReward``."""
-    known = _spelled_as(kind, name)
-    if known is None and not {".", ":"} & set(name):
-        advice = suggest(name, ENTRIES[kind]) if ENTRIES[kind] else ""
-        raise ArgumentError(f"There is no {kind} {name!r}. {advice} An import path such as module.Class works too.")
-    target = name if known is None else ENTRIES[kind][known].target
+    found, file = entry(kind, name)
     try:
-        found = pkgutil.resolve_name(target) if isinstance(target, str) else target
-        return found() if kind == "algorithm" and not isinstance(found, type) else found
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ArgumentError(f"The {kind} {name!r} cannot be imported: {error}.") from error
+        if isinstance(found, str):
+            found = pkgutil.resolve_name(own_target(found, Path(file)) or found)
+        if kind == "algorithm" and not isinstance(found, type):
+            found = found()
+    except Exception as error:  # this runs the user's code
+        reason = without_package(f"{type(error).__name__}: {error}")
+        raise ArgumentError(f"The {kind} {name!r}{file and f' of {file}'} cannot be imported. {reason}.") from error
+    if kind == "algorithm" and not isinstance(found, type):
+        raise ArgumentError(f"The algorithm {name!r} must be a class or a function that returns one; got {found!r}.")
+    return found

@@ -22,6 +22,7 @@ PLANTED_DRIFT_BPS = 100.0  # over a day, in the direction of the signal
 
 _HALF_HOUR_VOLUME = [18.1, 10.5, 8.3, 7.1, 6.2, 5.5, 5.0, 4.7, 4.8, 4.8, 5.2, 5.9, 13.9]
 _HALF_HOUR_VOLATILITY = [1.99, 1.31, 1.08, 0.96, 0.87, 0.76, 0.71, 0.68, 0.70, 0.71, 0.71, 0.72, 0.96]
+_COARSE_BARS = 13  # few enough for a learner to decide on every one, as the closed forms do
 _EDGE_MINUTE_VOLUME = 2.2  # per cent of the day, in the first minute and in the last
 
 Days = dict[str, Floats]
@@ -36,20 +37,21 @@ def synthetic_market(name: str) -> Market:
     """The market that ``bars=name`` stands for; always the same one."""
     if name not in _PRESETS:
         raise ArgumentError(f"bars={name!r} is not a built-in market. {suggest(name, _PRESETS)}")
-    make_days, n_instruments, n_days = _PRESETS[name]
+    make_days, n_instruments, n_days, n_bars = _PRESETS[name]
+    bar_seconds = 60 * N_BARS // n_bars
     dates = np.busday_offset(np.datetime64("2024-01-02"), np.arange(n_days)).astype(np.int64)
     sink = MemorySink()
-    assembler = Assembler(sink, N_BARS, 60, detects_splits=False)
+    assembler = Assembler(sink, n_bars, bar_seconds, detects_splits=False)
     for index in range(n_instruments):
-        columns = make_days(np.random.default_rng([2024, index]), n_days)
+        columns = make_days(np.random.default_rng([2024, index]), n_days, n_bars)
         days = np.zeros(n_days, DAY)
-        days["date"], days["close_bar"], days["volume"] = dates, N_BARS, columns["volume"].sum(axis=1)
+        days["date"], days["close_bar"], days["volume"] = dates, n_bars, columns["volume"].sum(axis=1)
         days["prior_close"] = np.append(np.nan, columns["close"][:-1, -1])
         assembler.add(f"SYN{index:02}", days, columns, np.ones(n_days))
     days, matrices = assembler.finish(), sink.columns()
     if make_days is not _realistic_days:
         days["volatility"] = PLAIN_VOLATILITY  # a closed form needs the true figure, not an estimate of it
-    market = Market(tuple(assembler.instruments), 34200 + 60 * np.arange(N_BARS), 60, days, matrices)
+    market = Market(tuple(assembler.instruments), 34200 + bar_seconds * np.arange(n_bars), bar_seconds, days, matrices)
     return replace(
         market, description={"source": f"the built-in market {name!r}"}, reopen=partial(synthetic_market, name)
     )
@@ -82,8 +84,8 @@ def _by_minute(half_hours: Any) -> Floats:
     return np.diff(cumulative(np.arange(N_BARS + 1)))
 
 
-def _realistic_days(rng: np.random.Generator, n_days: int) -> Days:
-    shape = (n_days, N_BARS)
+def _realistic_days(rng: np.random.Generator, n_days: int, n_bars: int) -> Days:
+    shape = (n_days, n_bars)
     edges = np.zeros(len(_HALF_HOUR_VOLUME))
     edges[[0, -1]] = _EDGE_MINUTE_VOLUME - 0.6
     profile = _by_minute(_HALF_HOUR_VOLUME - edges)
@@ -106,22 +108,30 @@ def _realistic_days(rng: np.random.Generator, n_days: int) -> Days:
     return {"open": np.round(close * np.exp(-returns), 4), "close": np.round(close, 4), "volume": volume}
 
 
-def _plain_days(rng: np.random.Generator, n_days: int, *, noise: float = 0.0, drift_bps: float = 0.0) -> Days:
+def _plain_days(
+    rng: np.random.Generator, n_days: int, n_bars: int, *, noise: float = 0.0, drift_bps: float = 0.0
+) -> Days:
     """Even volume, and a price that opens at 100 every day and walks with the given noise and signalled drift."""
     signal = rng.choice([-1.0, 1.0], n_days + 1)
-    moves = rng.normal(0, noise / np.sqrt(N_BARS), (n_days, N_BARS)) + signal[:-1, None] * drift_bps / 1e4 / N_BARS
+    moves = rng.normal(0, noise / np.sqrt(n_bars), (n_days, n_bars)) + signal[:-1, None] * drift_bps / 1e4 / n_bars
     close = 100 * (1 + np.cumsum(moves, axis=1))
     days = {"open": close - 100 * moves, "close": close, "volume": np.full_like(close, PLAIN_BAR_VOLUME)}
     if drift_bps:
         # A signal is seen one bar late, so a day's last bar announces the next day's.
-        days["signal"] = np.hstack([signal[:-1, None].repeat(N_BARS - 1, axis=1), signal[1:, None]])
+        days["signal"] = np.hstack([signal[:-1, None].repeat(n_bars - 1, axis=1), signal[1:, None]])
     return days
 
 
-_PRESETS: dict[str, tuple[Callable[[np.random.Generator, int], Days], int, int]] = {
-    "synthetic": (_realistic_days, 20, 120),
-    "synthetic:almgren_chriss": (_plain_days, 2, 40),
-    "synthetic:obizhaeva_wang": (_plain_days, 2, 40),
-    "synthetic:null": (partial(_plain_days, noise=PLAIN_VOLATILITY), 10, 200),
-    "synthetic:signal": (partial(_plain_days, noise=PLAIN_VOLATILITY / 4, drift_bps=PLANTED_DRIFT_BPS), 10, 200),
+# By name: what makes the days, and the numbers of instruments, days and bars.
+_PRESETS: dict[str, tuple[Callable[[np.random.Generator, int, int], Days], int, int, int]] = {
+    "synthetic": (_realistic_days, 20, 120, N_BARS),
+    "synthetic:almgren_chriss": (_plain_days, 2, 40, _COARSE_BARS),
+    "synthetic:obizhaeva_wang": (_plain_days, 2, 40, _COARSE_BARS),
+    "synthetic:null": (partial(_plain_days, noise=PLAIN_VOLATILITY), 10, 200, N_BARS),
+    "synthetic:signal": (
+        partial(_plain_days, noise=PLAIN_VOLATILITY / 4, drift_bps=PLANTED_DRIFT_BPS),
+        10,
+        200,
+        N_BARS,
+    ),
 }
