@@ -23,6 +23,7 @@ from gym_exec.market.survey import DAY_SECONDS, Survey
 
 _BOOKKEEPING = {"instrument", "datetime", "utc_offset_s", "file", "line"}
 _STRAY_GAP_DAYS = 3653
+_STRAYS = "rows dropped for a date over ten years from the others"
 _SMALL_GRID = 50_000_000  # cells
 _MAX_CELLS_PER_ROW = 200
 
@@ -56,12 +57,14 @@ class MarketBuilder:
             for instrument, stamps, values in self._instruments(self._source.sorted_unique(group), dates):
                 days, cells, values = place_rows(stamps, values, hours, self._tally)
                 if len(days):
-                    ratios = _split_ratios(splits, instrument, days["date"])
+                    ratios = split_ratios(splits, instrument, days["date"])
                     columns = spread_on_grid(days, cells, values, len(hours.bar_starts), ratios)
                     assembler.add(instrument, days, columns, ratios)
         self._check_placement(hours)
         days = assembler.finish()
         tally_notes = [f"{count:,} {what}" for what, count in self._tally.items() if count]
+        if unknown := sorted(splits.keys() - assembler.instruments):
+            tally_notes.append(f"{len(unknown):,} instruments in stock_splits have no bars: {', '.join(unknown[:5])}")
         return Market(
             tuple(assembler.instruments),
             hours.bar_starts,
@@ -72,6 +75,10 @@ class MarketBuilder:
             (*self._source.report.notes, *reader_notes, *tally_notes, *assembler.notes),
             timezone=self._zone,
         )
+
+    @property
+    def dropped_bad_rows(self) -> bool:
+        return bool(self._source.report.bad or self._tally[_STRAYS])
 
     @property
     def _bar_label(self) -> str:
@@ -125,7 +132,7 @@ class MarketBuilder:
                 f"{self._places.get(stray, self._name)}: the date {date_text(stray)} is over ten years away from the "
                 "other rows. Correct it, or pass on_bad_rows='drop'."
             )
-        self._tally["rows dropped for a date over ten years from the others"] = sum(counts[date] for date in strays)
+        self._tally[_STRAYS] = sum(counts[date] for date in strays)
         return [date for date in dates.tolist() if date not in strays]
 
     def _fit_hours(self, dates: list[int]) -> Hours:
@@ -192,7 +199,7 @@ class MarketBuilder:
         }
 
 
-def _split_ratios(splits: dict[Any, pd.DataFrame], instrument: str, dates: NDArray[np.int64]) -> Floats:
+def split_ratios(splits: dict[Any, pd.DataFrame], instrument: str, dates: NDArray[np.int64]) -> Floats:
     """New shares per old one on each day; a split on a day without bars counts on the next day that has some."""
     ratios = np.ones(len(dates) + 1)
     if instrument in splits:
