@@ -1,0 +1,86 @@
+"""Small markets, and ways to play them."""
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+
+import gym_exec  # noqa: F401
+
+DATES = pd.bdate_range("2021-03-01", periods=40)
+
+
+def make(**arguments):
+    return gym.make("ExecOrder-v0", **arguments).unwrapped
+
+
+def rough_bars(seed=0, *, instruments=("A", "B"), days=12, bars=24, empty=0.15, quotes=False):
+    """Thin, jumpy bars from 09:30, stamped at their starts. Empty bars are rows of no volume."""
+    rng, tables = np.random.default_rng(seed), []
+    for name in instruments:
+        stamps = (DATES[:days].to_numpy()[:, None] + pd.to_timedelta(570 + np.arange(bars), "m").to_numpy()).ravel()
+        close = 50 * np.exp(np.cumsum(rng.normal(0, 0.004, len(stamps))))
+        volume = np.ceil(rng.lognormal(6, 1.2, len(stamps))) * (rng.random(len(stamps)) > empty)
+        columns = {"open": close * rng.uniform(0.999, 1.001, len(stamps)), "close": close, "volume": volume}
+        if quotes:
+            half = rng.uniform(1e-4, 2e-3, len(stamps))
+            columns |= {"bid": close * (1 - half), "ask": close * (1 + half)}
+        tables.append(pd.DataFrame({"instrument": name, "datetime": stamps, **columns}))
+    return pd.concat(tables, ignore_index=True)
+
+
+def hours_of(bars):
+    return {"hours": f"09:30-{(570 + bars) // 60:02}:{(570 + bars) % 60:02}", "bar_label": "start"}
+
+
+def rough(seed=0, *, bars=24, **options):
+    """Arguments for an env on rough bars."""
+    return {"bars": rough_bars(seed, bars=bars, **options), **hours_of(bars), "bars_per_step": 5, "split": "all"}
+
+
+def one_day(closes, volumes, **columns):
+    """Arguments for a first day, which has a flat forecast and a volatility of 2%."""
+    stamps = DATES[0] + pd.to_timedelta(570 + np.arange(len(closes)), "m")
+    bars = pd.DataFrame({"instrument": "A", "datetime": stamps, "close": closes, "volume": volumes, **columns})
+    orders = pd.DataFrame([{"instrument": "A", "date": "2021-03-01", "side": "buy", "amount": 100}])
+    return {"bars": bars, "orders": orders, **hours_of(len(closes))}
+
+
+def play(env, act, *, order=None, seed=None):
+    """``act`` is a number, a list with one for each step, or a function of the observation."""
+    observation, info = env.reset(seed=seed, options=None if order is None else {"order": order})
+    observations, rewards, done = [observation], [], False
+    while not done:
+        action = act(observation) if callable(act) else act[len(rewards)] if isinstance(act, list) else act
+        observation, reward, done, _, info = env.step(action)
+        observations.append(observation)
+        rewards.append(reward)
+    return np.array(observations), np.array(rewards), info
+
+
+def at_random(env, seed):
+    rng = np.random.default_rng(seed)
+    if isinstance(env.action_space, gym.spaces.Discrete):
+        return lambda _: rng.integers(env.action_space.n - 1)
+    return lambda _: rng.uniform(-1, 0.5) if env.action_space.low[0] < 0 else rng.uniform(0, 0.4)
+
+
+# Between them these take every branch of the kernel.
+RULE_SETS = {
+    "default": {},
+    "large orders": {"order_size": (0.1, 0.4)},
+    "linear, even, no cap": {"impact": "linear", "slicing": "even", "participation_cap": None},
+    "costs and lots": {"spread_bps": 8, "fee_bps": {"A": 2, "*": -0.2}, "lot_size": 10, "action": "discrete"},
+    "transient": {"impact": "transient", "impact_half_life_bars": 4, "permanent_coef": 0.3, "bars_per_step": 1},
+    "risk": {"risk_aversion": 0.003, "time_of_day_volatility": True, "action": "fraction", "bars_per_step": 7},
+    "drift": {"drift_weight": 1.0, "unfilled_coef": 0.0, "price_limit": 0.01, "action": "quarters"},
+    "all at once": {
+        "impact": "transient",
+        "permanent_coef": 0.2,
+        "risk_aversion": 0.001,
+        "drift_weight": 0.5,
+        "unfilled_coef": 0.1,
+        "lot_size": 25,
+        "order_size": (0.05, 0.3),
+    },
+    "no costs": {"impact": "none"},
+}

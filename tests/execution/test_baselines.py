@@ -1,0 +1,127 @@
+"""Baselines against hand sums, closed forms and SciPy's optimiser."""
+
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+
+import gym_exec
+from gym_exec.execution import almgren_chriss, obizhaeva_wang, signal_value_bps
+from gym_exec.execution.baselines.best_fixed import objectives_and_slopes
+from gym_exec.execution.playback import begin
+from gym_exec.execution.problem import Problem
+from gym_exec.execution.records import SHARE_OF_LEFT
+from gym_exec.execution.settings import Settings
+from tests.execution.support import RULE_SETS, make, one_day, play, rough
+
+PLAIN = {"order_size": 0.05, "participation_cap": None, "bars_per_step": 1}
+KNOWN = {"n_bars": 13, "size": 0.05, "volatility": 0.02, "impact_coef": 0.5}
+OPTIMA = {
+    "almgren_chriss": ({"impact": "linear", "risk_aversion": 0.002}, almgren_chriss(**KNOWN, risk_aversion=0.002)),
+    "obizhaeva_wang": (
+        {"impact": "transient", "impact_half_life_bars": 3},
+        obizhaeva_wang(**KNOWN, impact_half_life_bars=3),
+    ),
+}
+
+
+def fills_of(name, **arguments):
+    return gym_exec.evaluate(name, **arguments).fills(0)["quantity"].to_numpy()
+
+
+def test_twap_is_even_by_bar_whatever_the_forecast():
+    fills = fills_of("twap", **rough(empty=0), participation_cap=None)
+    assert fills == pytest.approx(np.full(24, fills.mean()))
+
+
+def test_pov_follows_the_bar_before_and_catches_up_in_the_last_step():
+    day = one_day([10] * 6, [400, 800, 200, 500, 500, 500])
+    # The first bar is expected to hold a sixth of 2,000 shares.
+    expected = [10 / 3, 4, 8, 2, *[(100 - 14 - 10 / 3) / 2] * 2]
+    assert fills_of("pov:0.01", **day, bars_per_step=2) == pytest.approx(expected)
+
+
+def test_almgren_chriss_holds_a_ratio_of_sinh():
+    held = 100 * np.sinh(3 * (1 - np.arange(6) / 5)) / np.sinh(3)
+    assert fills_of("almgren_chriss:3", **one_day([10] * 5, [9999] * 5), bars_per_step=2) == pytest.approx(
+        -np.diff(held)
+    )
+
+
+def test_hindsight_trades_in_proportion_to_volume_at_a_flat_price():
+    assert fills_of("hindsight", **one_day([10] * 4, [100, 0, 600, 300])) == pytest.approx([10, 0, 60, 30], abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["default", "large orders", "transient", "risk", "all at once"])
+def test_a_general_optimiser_finds_hindsights_objective(name):
+    arguments = rough(7, bars=6, days=5, instruments=["A"]) | RULE_SETS[name]
+    arguments |= {"action": "fraction", "bars_per_step": 1, "lot_size": None}
+    env = make(**arguments)
+    for order in gym_exec.evaluate("hindsight", **arguments).orders.to_dict("records"):
+        spelled = {key: order[key] for key in ("instrument", "date", "side", "amount")}
+
+        def objective(shares, spelled=spelled):
+            return play(env, [*shares, 0.0], order=spelled)[2]["objective_bps"]
+
+        objective(np.zeros(5))
+        bounds = [(0, min(1, 0.25 * volume / order["amount"])) for volume in env.fills()["volume"][:5]]
+        starts = np.array(bounds)[:, 1] * [[0.05], [0.2], [0.9]]
+        found = min(minimize(objective, start, bounds=bounds, method="SLSQP", tol=1e-12).fun for start in starts)
+        assert order["objective_bps"] - 1e-6 <= found <= order["objective_bps"] + 0.02
+
+
+@pytest.mark.parametrize("name", OPTIMA)
+def test_closed_forms_match_the_env_and_its_optimisers(name):
+    rules, optimum = OPTIMA[name]
+    arguments = {"bars": f"synthetic:{name}", **PLAIN, **rules}
+    *_, info = play(make(**arguments, action="fraction"), optimum.shares.tolist(), seed=0)
+    assert info["objective_bps"] == pytest.approx(optimum.objective_bps, abs=1e-6)
+    objectives = gym_exec.evaluate(["twap", "best_fixed", "hindsight"], **arguments).summary["objective_bps"]
+    assert objectives["hindsight"] == pytest.approx(optimum.objective_bps, abs=1e-6)
+    assert objectives["best_fixed"] == pytest.approx(optimum.objective_bps, rel=1e-3)
+    assert objectives["twap"] > 1.1 * optimum.objective_bps
+
+
+def test_without_risk_aversion_almgren_chriss_is_twap():
+    shares, objective = almgren_chriss(**KNOWN, risk_aversion=0)
+    assert (*shares, objective) == pytest.approx([*[1 / 13] * 13, 5])
+
+
+def test_the_planted_signal_is_worth_what_its_formula_says():
+    def follow_signal(observation):
+        step, adverse = round(observation[0] * 13), observation[9] * observation[12]
+        return 1 / 13 - adverse * 100 * (step - 6) / 13 / (2 * 50 * 13)
+
+    rules = {"impact": "linear", "impact_coef": 5, "drift_weight": 1, "action": "fraction", "bars_per_step": 30}
+    arguments = {"bars": "synthetic:signal", "features": "signal", "split": "all"} | PLAIN | rules
+    row = gym_exec.evaluate([follow_signal, "twap"], **arguments).summary.loc["agent"]
+    value = signal_value_bps(n_steps=13, size=0.05, volatility=0.02, impact_coef=5, drift_bps=100)
+    assert value == pytest.approx(100**2 * 168 / 169 / 2400)
+    assert row["vs_twap_low"] < -value < row["vs_twap_high"] < -0.9 * value
+
+
+@pytest.mark.parametrize("name", ["default", "large orders", "transient", "risk"])
+def test_best_fixeds_gradient_matches_finite_differences(name):
+    problem = Problem(Settings.from_kwargs(**rough(8) | RULE_SETS[name]))
+    batch = begin(problem, problem.jobs(problem.orders), action=SHARE_OF_LEFT)
+    tilts, direction = np.random.default_rng(0).normal(0, 0.5, (2, batch.size, 24))
+    (below, _), (_, slopes), (above, _) = (
+        objectives_and_slopes(batch.bars, batch.rules, batch.slots, tilts + size * direction)
+        for size in (-1e-6, 0, 1e-6)
+    )
+    assert (slopes * direction).sum(axis=1) == pytest.approx((above - below) / 2e-6, rel=1e-3, abs=1e-4)
+
+
+def test_fitted_baselines_learn_from_the_training_split_alone():
+    arguments = rough(9, days=30) | {"split": "valid"}
+    changed = arguments["bars"].copy()
+    changed.loc[changed["datetime"] >= "2021-04-06", "volume"] *= np.tile(np.arange(1, 25), 8)
+    first, second = (
+        gym_exec.evaluate(["best_fixed", "adaptive_vwap"], **arguments | {"bars": bars})
+        for bars in (arguments["bars"], changed)
+    )
+    assert first.orders.equals(second.orders)
+
+
+def test_each_baseline_improves_on_the_last_in_the_built_in_market():
+    costs = gym_exec.evaluate(["twap", "vwap", "adaptive_vwap", "hindsight"], bars_per_step=5).summary["cost_bps"]
+    assert costs.is_monotonic_decreasing
