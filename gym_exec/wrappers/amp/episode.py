@@ -44,7 +44,9 @@ class Episode:
                 f"{self.label} has {len(frames)} frame(s){resampled}, and a window with history={history} needs "
                 f"{max(history, 2)}. Leave it out{', or lower history' if len(frames) > 1 else ''}."
             )
-        return frames.take(np.maximum(np.arange(1, len(frames))[:, None] + np.arange(1 - history, 1), 0), axis=0)
+        rows = np.maximum(np.arange(1, len(frames))[:, None] + np.arange(1 - history, 1), 0)
+        windows: Floats = frames[rows]
+        return windows
 
     def _played(self, dt: float | None, extra: int) -> Floats:
         """A frame for each step of ``dt`` seconds; of a loop, one cycle and ``extra`` more."""
