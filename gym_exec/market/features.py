@@ -100,8 +100,9 @@ def warn_of_unknown_layout(folder: FeatureFolder, n_bars: int) -> None:
         remedy = (
             f"the previous day's row is shown. To see today's past, give a row for the {n_bars} bars of the day"
             if width % n_bars
-            else "it is taken to go by day (today first), bar and field; in another order it would show the future. "
-            f"To confirm the order, pass features={{'path': ..., 'shape': [days, {n_bars}, fields]}}"
+            else "it is taken to go by day (today first), bar and field (in another order it would show the future), "
+            "and some of the past is hidden too. To see all of it, pass "
+            f"features={{'path': ..., 'shape': [days, {n_bars}, fields]}}"
         )
         warnings.warn(
             f"{folder.path}: a row of {width} features does not say which bars it describes, so {remedy}.",

@@ -11,7 +11,7 @@ _HOUR = 3600
 _SHORTEST_BREAK = 900
 _ROUND = 300  # exchanges open and close at multiples of this
 _ALL_DAY = 20 * _HOUR
-_AUCTION_REACH = 480  # an opening auction may print some minutes before continuous trading
+_AUCTION_REACH = 600  # an auction may print some minutes before or after continuous trading
 
 
 def fit_hours(survey: Survey, schedule: Schedule | None, bar_label: str, name: str, *, is_utc: bool) -> Hours:
@@ -47,7 +47,10 @@ def _regular_stamps(survey: Survey, bar: int) -> list[Session]:
     stamps = np.append(stamps[after_longest_pause:], stamps[:after_longest_pause] + DAY_SECONDS)
     if stamps[-1] - stamps[0] < _ALL_DAY:
         stamps = _without_extended_hours(survey, stamps, bar)
-    runs = np.split(stamps, np.flatnonzero(np.diff(stamps) >= bar + _SHORTEST_BREAK) + 1)
+    is_break = np.diff(stamps) >= bar + _SHORTEST_BREAK
+    if len(stamps) >= 30:
+        is_break[[0, -1]] |= np.diff(stamps)[[0, -1]] > bar
+    runs = np.split(stamps, np.flatnonzero(is_break) + 1)
     longest = max(len(run) for run in runs)
     return [(int(run[0]), int(run[-1])) for run in runs if len(run) > 1 or longest < 30]  # a lone bar is an auction
 
@@ -139,23 +142,26 @@ def _bar_starts(survey: Survey, session: Session, bar: int, offset: int) -> Ints
 
 def _find_auctions(survey: Survey, starts: Ints, bar: int, offset: int) -> dict[int, int]:
     """A bar just outside the hours is an auction if it is there on most days and stands far above its neighbours."""
-    if starts[-1] - starts[0] >= DAY_SECONDS - 3 * bar - _AUCTION_REACH:
+    if starts[-1] - starts[0] >= DAY_SECONDS - 3 * bar - 2 * _AUCTION_REACH:
         return {}
     usual_presence = np.median(_at(survey.presence, starts + offset))
     usual_share = np.median(_at(survey.volume_share, starts + offset))
-    before = [(int(start), 0, -bar) for start in range(starts[0] - bar, starts[0] - max(bar, _AUCTION_REACH) - 1, -bar)]
+    distances = range(bar, _AUCTION_REACH + bar + 1, bar) if bar <= _ROUND else [bar]
+    edges = [(0, -bar), (len(starts) - 1, bar)]
+    near = [(int(starts[column]) + away * out // bar, column, out) for column, out in edges for away in distances]
     auctions = {}
-    for start, column, outward in [*before, (int(starts[-1]) + bar, len(starts) - 1, bar)]:
+    for start, column, outward in near:
         share, beyond = _at(survey.volume_share, np.array([start, start + outward]) + offset)
         inward = 0 if start - outward in starts else _at(survey.volume_share, start - outward + offset)
         is_regular = _at(survey.presence, start + offset) >= 0.5 * usual_presence
-        if is_regular and share > 0.5 * usual_share and share > 5 * max(beyond, float(inward)):
+        least = 5 if start > starts[-1] + bar else 0.5  # block trades are reported in the minutes after the close
+        if is_regular and share > least * usual_share and share > 5 * max(beyond, float(inward)):
             auctions[start] = column
     return auctions
 
 
 def _refuse_clock_changes(survey: Survey, name: str, *, by_volume: bool) -> None:
-    """Extended hours blur a day's first and last stamps, so for UTC data the opening rush is a second witness."""
+    """Extended hours blur a day's first and last stamps, so for UTC data the daily rush is a second witness."""
     (first, last), count = survey.day_spans.most_common(1)[0]
     spans = survey.day_spans
     # Where the ends of the day merely wander, one moves alone at least as often as both do together.
@@ -164,7 +170,8 @@ def _refuse_clock_changes(survey: Survey, name: str, *, by_volume: bool) -> None
         > max(0.02 * count, 2 * spans[first + shift, last], 2 * spans[first, last + shift])
         for shift in (-_HOUR, _HOUR)
     )
-    rushes, usual = survey.opening_rushes, int(survey.opening_rushes.argmax())
+    rushes = np.append(0, survey.rushes[1:])  # the first stands for days with no rise at all
+    usual = int(rushes.argmax())
     rush_moved = any(
         rushes[other] > max(0.1 * rushes[usual], *3 * rushes.take([other - 1, other + 1], mode="wrap"))
         for other in (usual + np.array([-_HOUR, _HOUR]) // RUSH_SECONDS) % len(rushes)

@@ -27,22 +27,19 @@ def load_market(bars: Any, options: MarketOptions) -> Market:
         return open_store(Path(bars).expanduser(), options)
     source = BarSource(bars, options.hints)
     if not source.files or not (options.stock_splits is None or options.detects_splits):
-        return _build(source, options)
+        return build_in_memory(source, options)
     states = [(Path(file).absolute(), Path(file).stat()) for file in source.files]
     key = options, tuple((path, state.st_size, state.st_mtime_ns) for path, state in states)
     market = _in_use.get(key)
     if market is None:
-        market = _in_use[key] = _build(source, options)
+        market = _in_use[key] = build_in_memory(source, options)
     return market
 
 
-def _build(source: BarSource, options: MarketOptions) -> Market:
-    market = build_in_memory(source, options)
-    if source.report.bad:
+def build_in_memory(source: BarSource, options: MarketOptions, *, quiet: bool = False) -> Market:
+    rows = next(source.chunks(rows=None))
+    builder = MarketBuilder(source, options)
+    market = builder.build(lambda: [rows], MemorySink())
+    if builder.dropped_bad_rows and not quiet:
         warnings.warn(f"{source.label}: " + "; ".join(note for note in market.notes if "dropped" in note), stacklevel=2)
     return market
-
-
-def build_in_memory(source: BarSource, options: MarketOptions) -> Market:
-    rows = next(source.chunks(rows=None))
-    return MarketBuilder(source, options).build(lambda: [rows], MemorySink())

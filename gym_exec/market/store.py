@@ -18,7 +18,7 @@ from gym_exec.errors import ArgumentError, DataError
 from gym_exec.market.build import MarketBuilder
 from gym_exec.market.market import DAY, Market
 from gym_exec.market.options import MarketOptions
-from gym_exec.market.readers import BarSource
+from gym_exec.market.readers import BarSource, limits
 from gym_exec.market.spool import Spool
 
 FORMAT_VERSION = 1
@@ -82,7 +82,7 @@ def build_store(rows: BarSource, out: Path, options: MarketOptions, *, progress:
 def _spooled(rows: BarSource, scratch: Path, progress: bool) -> Callable[[], Iterator[pd.DataFrame]]:
     def chunks() -> Iterator[pd.DataFrame]:
         with tqdm(desc="reading", total=rows.bytes_total, unit="B", unit_scale=True, disable=not progress) as bar:
-            for chunk in rows.chunks():
+            for chunk in rows.chunks(limits.CHUNK_ROWS):
                 bar.update(rows.bytes_read - bar.n)
                 yield chunk
 

@@ -42,7 +42,7 @@ def check_bars(bars: str | list[str], options: MarketOptions, *, show: Callable[
 
 def _build_in_bounded_memory(source: BarSource, options: MarketOptions, progress: bool) -> Market:
     if source.bytes_total <= _IN_MEMORY_BYTES:
-        return build_in_memory(source, options)
+        return build_in_memory(source, options, quiet=True)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         return build_store(source, Path(scratch) / "store", options, progress=progress)
 

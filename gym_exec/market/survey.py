@@ -20,7 +20,7 @@ class Survey:
         self.presence = np.zeros(DAY_SECONDS)  # instrument-days with a row stamped then
         self.activity = np.zeros(DAY_SECONDS)  # the same, but a row far below its day's busy bars counts for less
         self.volume_share = np.zeros(DAY_SECONDS)
-        self.opening_rushes = np.zeros(DAY_SECONDS // RUSH_SECONDS)  # instrument-days whose volume leapt then
+        self.rushes = np.zeros(DAY_SECONDS // RUSH_SECONDS)  # instrument-days whose volume leapt then
         self.day_spans: Counter[tuple[int, int]] = Counter()  # first and last stamps of instrument-days
         self.rows_by_date: Counter[int] = Counter()
         self.has_volume = False
@@ -45,7 +45,7 @@ class Survey:
             if len(traded):
                 self.activity[stamps] += stride * np.minimum(volumes / traded[len(traded) * 3 // 4], 1)
                 self.volume_share[stamps] += stride * volumes / traded.sum()
-                self.opening_rushes[_opening_rush(stamps, volumes)] += stride
+                self.rushes[_rush(stamps, volumes)] += stride
 
     def bar_seconds(self, name: str) -> int:
         """The shortest gap between stamps that is common."""
@@ -65,8 +65,7 @@ class Survey:
         return min(common)
 
 
-def _opening_rush(clock: NDArray[np.int64], volume: NDArray[np.float64]) -> int:
-    """The quarter hour in which volume rises the most, of those until half the day's has traded."""
+def _rush(clock: NDArray[np.int64], volume: NDArray[np.float64]) -> int:
+    """The quarter hour in which volume rises the most: the open, or the run into the close."""
     totals = np.bincount(clock // RUSH_SECONDS, np.nan_to_num(volume))
-    halfway = np.searchsorted(totals.cumsum(), totals.sum() / 2)
-    return int(np.diff(totals[: halfway + 1], prepend=0).argmax())
+    return int(np.diff(totals, prepend=totals[0]).argmax())

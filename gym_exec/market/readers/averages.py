@@ -89,4 +89,5 @@ def is_running_average(codes: Ints, wall_us: Ints, bars: dict[str, Floats]) -> b
     before = np.roll(average, 1)
     running = before + (close - before) * volume / so_far
     off_running, off_bar = (np.mean(np.abs(average / guess - 1)[~opens_day]) for guess in (running, close))
-    return bool(off_running < 0.3 * off_bar) if off_bar > 0 or off_running > 0 else None
+    is_smoother = np.abs(np.diff(average))[~opens_day[1:]].sum() <= 0.9 * np.abs(np.diff(close))[~opens_day[1:]].sum()
+    return bool(off_running < 0.3 * off_bar and is_smoother) if off_bar > 0 or off_running > 0 else None

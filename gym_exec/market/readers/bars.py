@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gym_exec.errors import DataError
-from gym_exec.market.readers import duplicates, limits
+from gym_exec.market.readers import duplicates
 from gym_exec.market.readers.bar_rows import Arrays, BarReader
 from gym_exec.market.readers.hints import COLUMN_NAMES, ReadHints
 from gym_exec.market.readers.names import BARS, Vocabulary
@@ -74,7 +74,7 @@ class BarSource:
         """A row's place, for an error, from its ``file`` and ``line``."""
         return self._tables.where(file, line)
 
-    def chunks(self, rows: int | None = limits.CHUNK_ROWS) -> Iterator[pd.DataFrame]:
+    def chunks(self, rows: int | None) -> Iterator[pd.DataFrame]:
         """Checked bars in the order of the files, about ``rows`` at a time. Each pass starts the report afresh.
 
         All chunks have the same zone. A column that only some files have may be absent from a chunk.

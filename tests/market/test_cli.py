@@ -1,0 +1,89 @@
+"""``gym-exec data``."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gym_exec.cli import main
+from gym_exec.cli._settings import parse_settings
+from gym_exec.market import summary
+from tests.market.support import WEEK, at, make_bars, play
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(command):
+        monkeypatch.setattr(sys, "argv", ["gym-exec", "data", *command.split()])
+        with pytest.raises(SystemExit) as end:
+            main()
+        return end.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_demo_check_build_and_play(run):
+    assert run("demo")[0] == run("demo")[0] == 0
+    status, checked, _ = run("check demo/bars.csv --calendar XNYS --orders demo/orders.csv")
+    assert status == 0
+    assert "3: SYN00, SYN01, SYN02" in checked
+    assert "orders       57:" in checked
+
+    status, built, progress = run("build demo/bars.csv --calendar XNYS --out store")
+    assert status == 0
+    assert "writing: 100%" in progress
+    described = run("check store")[1]
+    assert checked.startswith(described)
+    assert built.startswith(described)
+    assert play("store", orders="demo/orders.csv")[1] == play("demo/bars.csv", orders="demo/orders.csv")[1]
+
+
+def test_demo_keeps_a_users_file(run):
+    Path("orders.csv").write_text("mine")
+    assert run("demo --out .")[0] == 2
+    assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("orders.csv", "mine")]
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_check_says_what_was_understood_dropped_and_filled(run, monkeypatch, is_large):
+    if is_large:
+        monkeypatch.setattr(summary, "_IN_MEMORY_BYTES", 0)
+    bars = make_bars(sessions=[("09:00", 420)], label="end").rename(columns={"close": "Last"})
+    bars.loc[at(bars, "12:00", "12:02", WEEK[1]), "volume"] = -1
+    bars.to_csv("bars.csv", index=False)
+    status, out, error = run("check bars.csv")
+    assert (status, out, error.count("\n")) == (2, "", 1)
+    assert "bars.csv, line 601: volume '-1.0' is negative" in error
+
+    status, out, _ = run("check bars.csv --calendar XNYS --set on_bad_rows=drop --set bar_label=end")
+    assert status == 0
+    for fact in (
+        *("close = Last", "America/New_York", "09:30-16:00", "390 a day of 60 s, stamped at their end", "1: A"),
+        *("5, 2024-01-08 to 2024-01-12", "3 rows dropped: volume is negative", "150 rows dropped outside", "3 empty"),
+    ):
+        assert fact in out
+
+
+def test_check_names_the_vendor_of_bars_that_it_then_refuses(run):
+    Path("DAT_ASCII_EURUSD_M1_2024.csv").write_text("20240108 000000;1.1;1.2;1.0;1.1;0\n20240108 000100;1;1;1;1;0\n")
+    status, out, error = run("check DAT_ASCII_EURUSD_M1_2024.csv")
+    assert (status, "HistData layout" in out, "no volume" in error) == (2, True, True)
+
+
+def test_names_that_the_terminal_cannot_show(tmp_path):
+    make_bars(name="平安").to_csv(tmp_path / "bars.csv", index=False)
+    command = [sys.executable, "-c", "from gym_exec.cli import main; main()", "data", "check", tmp_path]
+    out = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert rb"\u5e73\u5b89" in out
+
+
+def test_settings_are_json_python_or_text():
+    pairs = ["a=true", "b=None", "c=1e4", "d=10:00-11:00", "e={'close': 3}", "instrument=600000"]
+    assert list(parse_settings(pairs).values()) == [True, None, 1e4, "10:00-11:00", {"close": 3}, "600000"]
+    for wrong in ("dayfirst", "columns={close:Last}"):
+        with pytest.raises(ValueError, match="--set"):
+            parse_settings([wrong])

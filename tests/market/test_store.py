@@ -1,0 +1,138 @@
+"""The bar store: equal to the files it was built from, whole or absent, and readable by later releases."""
+
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gym_exec.errors import ArgumentError, DataError
+from gym_exec.market import spool
+from gym_exec.market.options import MarketOptions
+from gym_exec.market.readers import BarSource, limits
+from gym_exec.market.store import build_store
+from gym_exec.market.synthetic import as_rows, synthetic_market
+from tests.market.support import WEEK, dates_of, load, make_bars, play
+
+# Written by the first release. Never rebuild it: a new format gets a new folder beside it.
+VERSION_1 = Path(__file__).parent / "store-v1"
+
+
+def build(source, out, **given):
+    options = MarketOptions.from_kwargs(**given)
+    return build_store(BarSource(source, options.hints), out, options)
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Path(shutil.copytree(VERSION_1, tmp_path / "store"))
+
+
+def test_a_version_1_store_still_opens():
+    market = load(VERSION_1)
+    assert (market.instruments, market.timezone) == (("000001", "A"), "America/New_York")
+    assert dates_of(market) == WEEK[:3] * 2
+    assert (market.bar_seconds, market.bar_starts[0], market.n_bars) == (1800, 34200, 13)
+    assert market.columns["close"][3, :2] == pytest.approx([100, 100.1])
+    np.testing.assert_array_equal(market.days["trailing_volume"], [np.nan, 6500, 6500, np.nan, 13_000, 13_000])
+    _, info, fills = play(VERSION_1, {"date": WEEK[2], "amount": 1300}, bars_per_step=1)
+    assert fills["quantity"].to_numpy() == pytest.approx(np.full(13, 100), rel=1e-5)
+    assert info["ffr"] == 1
+
+
+@pytest.mark.parametrize("order", ["instrument", "datetime", "close"])
+def test_a_store_equals_the_market_in_memory_in_any_order_of_rows(tmp_path, monkeypatch, order):
+    bars = as_rows(synthetic_market("synthetic"), 7, 6).sort_values(order, kind="stable")
+    bars = pd.concat([bars, bars[:50]]).assign(signal=lambda rows: rows["close"] % 1)
+    expected = load(bars, extra_columns=["signal"])
+    monkeypatch.setattr(limits, "BATCH_ROWS", 1000)
+    monkeypatch.setattr(limits, "CHUNK_ROWS", 3000)
+    monkeypatch.setattr(spool, "_GROUP_ROWS", 4000)
+
+    market = build(bars, tmp_path / "store", extra_columns=["signal"])
+    assert (market.instruments, market.notes) == (expected.instruments, expected.notes)
+    assert market.description == expected.description
+    assert market.days.tobytes() == expected.days.tobytes()
+    np.testing.assert_equal(dict(market.columns), dict(expected.columns))
+    np.testing.assert_array_equal(play(tmp_path / "store", features="signal")[0], play(bars, features="signal")[0])
+
+
+def test_files_with_different_columns_make_one_store(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "CHUNK_ROWS", 100)
+    monkeypatch.setattr(spool, "_GROUP_ROWS", 100)
+    make_bars().to_csv(tmp_path / "a.csv", index=False)
+    make_bars(name="B").assign(vwap=lambda bars: bars["close"] + 0.5).to_parquet(tmp_path / "b.parquet")
+    assert build(tmp_path, tmp_path / "store").fill_price[[0, -1], 0].tolist() == [100, 100.5]
+    assert load(tmp_path).instruments == ("A", "B")  # the store among the files is not read as one of them
+
+
+def test_a_worker_is_sent_the_stores_path_and_not_its_arrays(tmp_path):
+    market = build(make_bars(), tmp_path / "store")
+    sent = pickle.dumps(market)
+    assert len(sent) < 1000
+    np.testing.assert_array_equal(pickle.loads(sent).columns["close"], market.columns["close"])
+
+
+@pytest.mark.parametrize("name", ["bar-store.json", "days.bin", "column-0.bin"])
+@pytest.mark.parametrize("damage", ["cut", "missing"])
+def test_a_cut_off_store_is_refused(store, name, damage):
+    content = (store / name).read_bytes()
+    (store / name).unlink()
+    if damage == "cut":
+        (store / name).write_bytes(content[:-8])
+    with pytest.raises(DataError, match=r"damaged.*gym-exec data build"):
+        load(store)
+
+
+def test_days_that_point_outside_the_arrays_are_refused(store):
+    (store / "days.bin").write_bytes(b"\x7f" * (store / "days.bin").stat().st_size)
+    with pytest.raises(DataError, match="outside the grid"):
+        load(store)
+
+
+def test_a_newer_store_is_refused(store):
+    (store / "bar-store.json").write_text(json.dumps({"format_version": 2}))
+    with pytest.raises(DataError, match=r"version 2.*Upgrade"):
+        load(store)
+
+
+@pytest.mark.parametrize(
+    "given", [{"calendar": "XLON"}, {"hours": "10:00-11:00"}, {"timezone": "UTC"}, {"stock_splits": None}], ids=str
+)
+def test_an_argument_that_a_store_cannot_honour_is_refused(given):
+    with pytest.raises(ArgumentError, match=f"built with {next(iter(given))}="):
+        load(VERSION_1, **given)
+    assert load(VERSION_1, calendar="XNYS", dayfirst=True).n_bars == 13
+
+
+def test_a_build_replaces_nothing_and_a_failed_one_leaves_nothing(store, tmp_path):
+    with pytest.raises(ArgumentError, match="already exists"):
+        build(make_bars(), store)
+    assert load(store).n_bars == 13
+    with pytest.raises(DataError, match="no volume"):
+        build(make_bars(volume=0), tmp_path / "new")
+    assert list(tmp_path.iterdir()) == [store]
+
+
+def test_a_killed_build_leaves_no_store_and_can_be_run_again(tmp_path):
+    make_bars().to_csv(tmp_path / "bars.csv", index=False)
+    stalls_before_the_end = (
+        "import time; from gym_exec.cli import main; from gym_exec.market.assemble import Assembler;"
+        "Assembler.finish = lambda self: time.sleep(600); main()"
+    )
+    command = [sys.executable, "-c", stalls_before_the_end, "data", "build", "bars.csv", "--out", "store"]
+    with subprocess.Popen(command, cwd=tmp_path) as process:
+        try:
+            while process.poll() is None and not list(tmp_path.glob(".partial-*/column-0.bin")):
+                time.sleep(0.05)
+            assert process.poll() is None
+        finally:
+            process.kill()
+    assert not (tmp_path / "store").exists()
+    assert dates_of(build(tmp_path / "bars.csv", tmp_path / "store")) == WEEK
