@@ -18,7 +18,7 @@ Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="An env argument, or a config key such as algorithm.gamma."),
 ]
-_INTERRUPTED = 130
+INTERRUPTED = 130
 
 
 def train(
@@ -64,7 +64,7 @@ def train(
     if trained.outcome is not None:
         print(f"{trained.outcome.text}\n\nReport: {trained.outcome.report}")
     if trained.interrupted:
-        raise typer.Exit(_INTERRUPTED)
+        raise typer.Exit(INTERRUPTED)
 
 
 def evaluate(

@@ -97,6 +97,7 @@ class RunConfig(Strict):
     episodes: Count = 20
     baselines: tuple[str, ...] | None = None
     threads: Count = 1
+    sweep: Json | None = Field(default=None, exclude=True)  # read by `gym-exec sweep` alone, and no part of a run
 
     @property
     def executes_orders(self) -> bool:

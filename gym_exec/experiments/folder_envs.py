@@ -11,7 +11,7 @@ import gymnasium as gym
 from gymnasium.envs import registration
 
 from gym_exec.errors import ArgumentError
-from gym_exec.experiments.folder_package import own_target
+from gym_exec.experiments.folder_package import own_target, root_of
 from gym_exec.vec.resilient.recipe import borrowed_ids
 
 
@@ -44,7 +44,7 @@ def register(id: str, *arguments: Any, **options: Any) -> None:
     """Stands in for Gymnasium's. Modules keep it after the loading, when it adds nothing."""
     caller = sys._getframe(1)
     place = Place(Path(caller.f_code.co_filename), caller.f_lineno)
-    if not (_loading and place.file.is_relative_to(_loading[-1])):
+    if not (_loading and root_of(place.file) == _loading[-1]):
         _register(id, *arguments, **options)
         return
     namespace, *rest = registration.parse_env_id(id)

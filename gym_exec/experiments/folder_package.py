@@ -16,7 +16,8 @@ from importlib.util import module_from_spec
 from pathlib import Path
 from types import CodeType, ModuleType
 
-_roots: dict[str, Path] = {}
+_roots: dict[str, Path] = {}  # by package name
+_roots_by_file: dict[Path, Path] = {}
 
 
 def _package_name(root: Path) -> str:
@@ -46,13 +47,18 @@ def close_package(root: Path) -> None:
     _roots.pop(package, None)
 
 
+def root_of(file: str | Path) -> Path | None:
+    """The folder that has run this file as its own. Where it lies says too little: a folder may hold a venv."""
+    return _roots_by_file.get(Path(file))
+
+
 def own_target(target: str, file: Path) -> str | None:
     """``"module:Class"`` with the module's full name, if it is one of the folder that holds ``file``."""
     top = target.partition(":")[0].partition(".")[0]
     if top in _roots:
         return target
-    owners = (_owner(top, file, root) for root in _roots.values() if file.is_relative_to(root))
-    return next((f"{owner}.{target}" for owner in owners if owner is not None), None)
+    owner = (root := root_of(file)) and _owner(top, file, root)
+    return f"{owner}.{target}" if owner else None
 
 
 def _owner(name: str, importer: Path, root: Path) -> str | None:
@@ -77,6 +83,7 @@ class _Loader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
         """From the source each time: cached bytecode would be that of other imports, or miss a quick edit."""
         file, root = Path(self.path), _roots[fullname.partition(".")[0]]
+        _roots_by_file[file] = root
         tree = _OwnImports(file, root).visit(ast.parse(file.read_bytes(), self.path))
         return compile(ast.fix_missing_locations(tree), self.path, "exec", dont_inherit=True)
 
@@ -88,7 +95,7 @@ class _OwnImports(ast.NodeTransformer):
     def _owner(self, module: str) -> str | None:
         top = module.partition(".")[0]
         # In envs/highway_env.py, `import highway_env` can only mean the library.
-        return None if top == self._file.stem else _owner(top, self._file, self._root)
+        return None if top in (self._file.stem, "gym_exec") else _owner(top, self._file, self._root)
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.ImportFrom:
         if not node.level and node.module and (owner := self._owner(node.module)):

@@ -14,7 +14,7 @@ import gymnasium as gym
 
 from gym_exec.errors import GymExecError
 from gym_exec.experiments.folder_envs import PLACES, Place, noting_envs, resolve_entry_points
-from gym_exec.experiments.folder_package import close_package, open_package, without_package
+from gym_exec.experiments.folder_package import close_package, open_package, root_of, without_package
 from gym_exec.experiments.registry import ENTRIES
 
 SUBFOLDERS = ("envs", "models", "algorithms", "preprocessors")
@@ -88,7 +88,7 @@ def _registered() -> Names:
 def _added_since(before: Names, root: Path) -> Names:
     """By the folder's own files. What a library registers must stay, since importing it again would not repeat that."""
     return {
-        kind: {name: file for name, file in files.items() if name not in before[kind] and file.is_relative_to(root)}
+        kind: {name: file for name, file in files.items() if name not in before[kind] and root_of(file) == root}
         for kind, files in _registered().items()
     }
 
@@ -119,7 +119,7 @@ def _blamed_on(place: Place, root: Path) -> Iterator[None]:
         frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
         if isinstance(error, SyntaxError):
             frames.append((error.filename or "", error.lineno))
-        file, line = [place, *(frame for frame in frames if Path(frame[0]).is_relative_to(root))][-1]
+        file, line = [place, *(frame for frame in frames if root_of(frame[0]) == root)][-1]
         raise ExperimentError(f"{file}, line {line}: {_reason(error)} Nothing from {root} was registered.") from error
 
 

@@ -92,16 +92,16 @@ def _realistic_days(rng: np.random.Generator, n_days: int, n_bars: int) -> Days:
     profile[[0, -1]] += edges[0]
 
     # Volume and volatility share their bursts, and large moves come with large volume.
-    shocks = rng.standard_t(8, shape) / np.sqrt(8 / 6)
+    shocks = rng.standard_t(14, shape) / np.sqrt(14 / 12)
     bursts = 0.26 * _autoregression(rng, shape, 0.7) + 0.30 * _autoregression(rng, shape, 0.985)
     size_of_move = (np.abs(shocks) - np.abs(shocks).mean()) / np.abs(shocks).std()
     busy_day = 0.38 * _autoregression(rng, (n_days,), 0.55)[:, None]
-    residual = bursts + 0.12 * size_of_move + 0.52 * rng.standard_normal(shape)
+    residual = bursts + 0.09 * size_of_move + 0.52 * rng.standard_normal(shape)
     volume = np.ceil(10 ** rng.uniform(5.7, 7.2) * profile / 100 * np.exp(busy_day + residual))
     volume[rng.random(shape) < rng.uniform(0, 0.06) * (profile.min() / profile) ** 2] = 0
 
     volatility = rng.uniform(4e-4, 9e-4) * _by_minute(30 * np.array(_HALF_HOUR_VOLATILITY))
-    returns = volatility * np.exp(0.5 * busy_day + 0.6 * bursts) * shocks * (volume > 0)
+    returns = volatility * np.exp(0.5 * busy_day + 0.85 * bursts) * shocks * (volume > 0)
     overnight = np.zeros(shape)
     overnight[:, 0] = rng.normal(0, 0.006, n_days)
     close = rng.uniform(20, 300) * np.exp(np.cumsum(returns + overnight).reshape(shape))

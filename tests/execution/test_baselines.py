@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.optimize import minimize
+from scipy.optimize import LinearConstraint, minimize
 
 import gym_exec
 from gym_exec.execution import almgren_chriss, obizhaeva_wang, signal_value_bps
@@ -18,8 +18,8 @@ KNOWN = {"n_bars": 13, "size": 0.05, "volatility": 0.02, "impact_coef": 0.5}
 OPTIMA = {
     "almgren_chriss": ({"impact": "linear", "risk_aversion": 0.002}, almgren_chriss(**KNOWN, risk_aversion=0.002)),
     "obizhaeva_wang": (
-        {"impact": "transient", "impact_half_life_bars": 3},
-        obizhaeva_wang(**KNOWN, impact_half_life_bars=3),
+        {"impact": "transient", "impact_half_life_bars": 5},
+        obizhaeva_wang(**KNOWN, impact_half_life_bars=5),
     ),
 }
 
@@ -64,8 +64,9 @@ def test_a_general_optimiser_finds_hindsights_objective(name):
 
         objective(np.zeros(5))
         bounds = [(0, min(1, 0.25 * volume / order["amount"])) for volume in env.fills()["volume"][:5]]
-        starts = np.array(bounds)[:, 1] * [[0.05], [0.2], [0.9]]
-        found = min(minimize(objective, start, bounds=bounds, method="SLSQP", tol=1e-12).fun for start in starts)
+        starts = np.minimum(np.array(bounds)[:, 1], [[0.05], [0.19]])
+        options = {"bounds": bounds, "constraints": LinearConstraint(np.ones(5), ub=1 - 1e-7), "tol": 1e-12}
+        found = min(minimize(objective, start, method="SLSQP", **options).fun for start in starts)
         assert order["objective_bps"] - 1e-6 <= found <= order["objective_bps"] + 0.02
 
 
