@@ -5,12 +5,15 @@ import sys
 
 import typer
 
-from gym_exec.cli import calibrate, data, export, runs, sim, unreal
+from gym_exec.cli import calibrate, data, experiments, export, runs, sim, unreal
 from gym_exec.errors import GymExecError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(runs.train)
 app.command()(runs.evaluate)
+app.command()(experiments.sweep)
+app.command()(experiments.init)
+app.command("list")(experiments.list_names)
 app.command()(calibrate.calibrate)
 app.command()(export.export)
 app.add_typer(data.app, name="data")

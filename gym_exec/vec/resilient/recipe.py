@@ -14,6 +14,8 @@ from gymnasium.envs.registration import load_env_creator
 from gym_exec.errors import ArgumentError
 from gym_exec.wrappers._restart import require_env
 
+borrowed_ids: set[str] = set()  # In a worker, the env ids that are copies of the trainer's.
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -27,6 +29,7 @@ class Recipe:
             if env_id not in gym.registry:
                 with suppress(Exception):  # If the env needs this id, gym.make says that it is missing.
                     gym.registry[env_id] = pickle.loads(spec)
+                    borrowed_ids.add(env_id)
         # The env's own module may register its id again as it is imported.
         warnings.filterwarnings("ignore", message=".*Overriding environment")
         return require_env(pickle.loads(self.env_fn)())
