@@ -11,6 +11,7 @@ from gym_exec.wrappers._arguments import finite_number
 
 Floats = NDArray[np.float32]
 Flags = NDArray[np.bool_]
+_FLOAT32 = np.dtype(np.float32)
 
 
 class AMPWarning(UserWarning):
@@ -26,7 +27,7 @@ def at_least_zero(name: str, value: object) -> float:
 
 def as_floats(values: Any) -> Floats:
     """Arrays, lists or tensors as float32. The result may share their memory, so it must not be written to."""
-    if type(values) is np.ndarray and values.dtype == np.float32:
+    if type(values) is np.ndarray and values.dtype is _FLOAT32:
         return values
     if hasattr(values, "detach"):
         values = values.detach().float().cpu().numpy()

@@ -97,7 +97,7 @@ class Discriminator:
     def reward(self, windows: Any) -> Any:
         """The style reward ``max(0, 1 − (d − 1)² / 4)`` of each window: an array, or a number for a single one."""
         scores = self.score(windows)
-        return max(1 - (scores - 1) ** 2 / 4, 0.0) if isinstance(scores, float) else style_reward(scores)
+        return max(1 - (scores - 1) ** 2 / 4, 0.0) if type(scores) is float else style_reward(scores)
 
     def update(self, reference: Any, policy: Any = None, *, weights: Any = None) -> dict[str, float]:
         """Take ``gradient_steps`` steps, and return the mean of their losses, scores and accuracy.

@@ -50,8 +50,14 @@ class Scorer:
     def __init__(self, network: Network, mean: np.ndarray | None, std: np.ndarray) -> None:
         """``mean`` and ``std`` span a flat window. With no ``mean``, inputs stay as they are."""
         arrays = [parameter.detach().cpu().numpy().copy() for parameter in network.parameters]
-        self._hidden = list(zip(arrays[:-2:2], arrays[1:-2:2], strict=True))
-        self._last_weight, self._last_bias = arrays[-2][:, 0], arrays[-1][0]
+        weights, biases = arrays[::2], arrays[1::2]
+        if network.activation == "relu":
+            # relu(x + b) is max(x, -b) + b, and that last b can move into the next layer's bias: one pass, not two.
+            for layer in range(len(weights) - 1):
+                biases[layer + 1] += biases[layer] @ weights[layer + 1]
+                biases[layer] *= -1
+        self._hidden = list(zip(weights[:-1], biases[:-1], strict=True))
+        self._last_weight, self._last_bias = weights[-1][:, 0], biases[-1][0]
         self._activation = network.activation
         self._mean = None if mean is None else mean.astype(np.float32)
         self._std = std.astype(np.float32)
@@ -68,10 +74,13 @@ class Scorer:
 
     def __call__(self, flat: Floats) -> Floats:
         """The network's output for a flat window, or for a row of them each."""
-        values, activate = self.inputs(flat), ACTIVATIONS[self._activation][1]
+        values = self.inputs(flat)
         for weight, bias in self._hidden:
             values = values.dot(weight)
-            values += bias
-            values = activate(values)
+            if self._activation == "relu":
+                np.maximum(values, bias, out=values)
+            else:
+                values += bias
+                values = ACTIVATIONS[self._activation][1](values)
         outputs: Floats = values.dot(self._last_weight) + self._last_bias
         return outputs

@@ -62,7 +62,7 @@ def as_scores(outputs: Floats, settings: Settings) -> Floats:
 
 def style_reward(scores: Floats) -> Floats:
     """``max(0, 1 − (d − 1)² / 4)``: equation 7 of Peng et al., 2021."""
-    rewards: Floats = np.maximum(1 - (scores - 1) ** 2 / 4, 0)
+    rewards: Floats = np.maximum(1 - np.square(scores - 1) / 4, 0)
     return rewards
 
 
