@@ -35,7 +35,8 @@ def write_days(folder):
         [["A"] * len(stamps), stamps, stamps.normalize()], names=["instrument", "datetime", "date"]
     )
     bars = pd.DataFrame({"$close0": close, "$vwap0": close, "$volume0": rng.uniform(1e4, 5e4, len(stamps))}, index)
-    features = pd.DataFrame(rng.normal(size=(len(DAYS), 2880)), pd.MultiIndex.from_product([["A"], DAYS]))
+    days = pd.MultiIndex.from_product([["A"], DAYS], names=["instrument", "datetime"])
+    features = pd.DataFrame(rng.normal(size=(len(DAYS), 2880)), days).add_prefix("FEATURE_")
     for name, table in (("backtest/A.pkl.backtest", bars), ("feature/A.pkl", features)):
         (folder / name).parent.mkdir()
         table.to_pickle(folder / name)

@@ -13,7 +13,7 @@ from ruamel.yaml import YAML, YAMLError
 from gym_exec.errors import ArgumentError
 from gym_exec.experiments.config import Json, RunConfig
 
-_ENV_PATHS = ("bars", "orders", "features", "stock_splits")
+ENV_PATHS = ("bars", "orders", "features", "stock_splits")
 _LISTS = ("observations", "features", "order_size", "split", "baselines", "train", "valid", "test")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _LARGEST_FILE_BYTES = 1 << 20
@@ -68,7 +68,7 @@ def anchored(values: Json, folder: Path) -> Json:
     if isinstance(style := result.get("style"), Mapping) and "demos" in style:
         result["style"] = {**style, "demos": absolute(style["demos"])}
     if isinstance(env := result.get("env"), Mapping) and str(env.get("name", "ExecOrder-v0")).endswith("ExecOrder-v0"):
-        paths = {name: absolute(env[name], if_exists=name == "features") for name in _ENV_PATHS if name in env}
+        paths = {name: absolute(env[name], if_exists=name == "features") for name in ENV_PATHS if name in env}
         result["env"] = {**env, **paths}
     return result
 
@@ -79,14 +79,23 @@ def as_yaml(values: Json) -> str:
     return text.getvalue()
 
 
+def from_yaml(text: str) -> Any:
+    return _yaml().load(text)
+
+
+def full_key(name: str) -> str:
+    """A name that is no key of a config is one of the env's arguments."""
+    return name if name.partition(".")[0] in RunConfig.model_fields else f"env.{name}"
+
+
 def parse_settings(settings: Iterable[str]) -> Json:
-    """``name=value`` pairs by dotted key. A name that is no key of a config is one of the env's arguments."""
+    """``name=value`` pairs by dotted key."""
     changes = {}
     for setting in settings:
         name, equals, text = (part.strip() for part in setting.partition("="))
         if not name or not equals:
             raise ArgumentError(f"--set takes name=value, such as --set bars_per_step=5; got {setting!r}.")
-        key = name if name.partition(".")[0] in RunConfig.model_fields else f"env.{name}"
+        key = full_key(name)
         is_list = name.rpartition(".")[2] in _LISTS and "," in text and text[0] not in "[({"
         changes[key] = [_value(item.strip()) for item in text.split(",")] if is_list else _value(text)
     return changes

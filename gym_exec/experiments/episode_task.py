@@ -41,7 +41,7 @@ class EpisodeTask:
     def score(self, policy: Any) -> float:
         return float(self._play(policy, -(-self._config.episodes // 2), _VALIDATION_SEED)[0]["return"].mean())
 
-    def conclude(self, policy: Any, folder: Path, history: History) -> Outcome:
+    def conclude(self, policy: Any, folder: Path, history: History, *, with_report: bool = True) -> Outcome:
         episodes, cuts = self._play(policy, self._config.episodes, _TEST_SEED)
         mean, low, high = paired_difference(episodes["return"].to_numpy(), episodes.index.to_numpy())
         interval = f" ({CONFIDENCE:.0%} interval {low:.2f} to {high:.2f})" if len(episodes) > 1 else ""
@@ -57,8 +57,10 @@ class EpisodeTask:
                 0, Section("Learning curve", "On validation episodes. The best point is kept.", charts=[curve])
             )
         write_csv(folder / "episodes.csv", episodes)
-        write_report(folder / "report.html", self._config, [verdict], notes, sections)
-        return Outcome("\n".join([verdict, *(f"Note: {note}" for note in notes)]), episodes, folder / "report.html")
+        if with_report:
+            write_report(folder / "report.html", self._config, [verdict], notes, sections)
+        text = "\n".join([verdict, *(f"Note: {note}" for note in notes)])
+        return Outcome(text, episodes, folder / "report.html", tuple(notes))
 
     def _play(self, policy: Any, count: int, seed: int) -> tuple[pd.DataFrame, int]:
         """Each env plays its own share of the episodes, so that short ones are not favoured."""

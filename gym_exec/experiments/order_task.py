@@ -79,14 +79,14 @@ class OrderTask:
         return float(play_all(player, self._problem.jobs(self._valid)).figure("objective_bps").mean())
 
     @cached_property
-    def _vwap_objective(self) -> float:
+    def vwap_objective(self) -> float:
         return self._validation_objective(baselines.Baselines(self._problem, self._train)["vwap"])
 
     def score(self, policy: Any) -> float:
         """Bps saved against vwap."""
-        return self._vwap_objective - self._validation_objective(self._player(policy))
+        return self.vwap_objective - self._validation_objective(self._player(policy))
 
-    def conclude(self, policy: Any, folder: Path, history: History) -> Outcome:
+    def conclude(self, policy: Any, folder: Path, history: History, *, with_report: bool = True) -> Outcome:
         try:
             fitting = self._train
         except DataError:  # other data need have no training split
@@ -101,8 +101,9 @@ class OrderTask:
         result.notes[:0] = [*history.notes, *self._warnings(history.facts)]
         write_csv(folder / "orders.csv", result.orders)
         write_csv(folder / "summary.csv", result.summary.reset_index())
-        write_order_report(folder / "report.html", self._config, result, history)
-        return Outcome(repr(result), result._with_parts, folder / "report.html")
+        if with_report:
+            write_order_report(folder / "report.html", self._config, result, history)
+        return Outcome(repr(result), result._with_parts, folder / "report.html", tuple(result.notes))
 
     def _warnings(self, facts: Json) -> Iterator[str]:
         if (seconds := facts.get("bar_seconds")) not in (None, self._problem.market.bar_seconds):

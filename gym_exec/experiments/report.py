@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 import gym_exec
 from gym_exec._atomic import write_atomically
-from gym_exec.experiments.config import RunConfig
+from gym_exec.experiments.config import Json, RunConfig
 from gym_exec.experiments.config_file import as_yaml
 
 
@@ -28,7 +28,12 @@ class Section:
 
 
 def write_report(
-    path: Path, config: RunConfig, verdicts: Sequence[str], notes: Sequence[str], sections: Sequence[Section]
+    path: Path,
+    config: RunConfig,
+    verdicts: Sequence[str],
+    notes: Sequence[str],
+    sections: Sequence[Section],
+    shown_config: Json | None = None,
 ) -> None:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["as_data_url"] = _as_data_url
@@ -38,7 +43,7 @@ def write_report(
         verdicts=verdicts,
         notes=notes,
         sections=sections,
-        config=as_yaml(config.as_json()),
+        config=as_yaml(shown_config or config.as_json()),
         version=gym_exec.__version__,
     )
     write_atomically(path, page)

@@ -15,6 +15,7 @@ class Outcome:
     text: str
     rows: pd.DataFrame  # one for each policy and order, or for each episode
     report: Path
+    notes: tuple[str, ...] = ()  # they are in the text too
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Task(Protocol):
     def score(self, policy: Any) -> float:
         """On validation data. Higher is better."""
 
-    def conclude(self, policy: Any, folder: Path, history: History) -> Outcome:
+    def conclude(self, policy: Any, folder: Path, history: History, *, with_report: bool = True) -> Outcome:
         """Evaluate on test data, and write the tables and the report."""
 
     def close(self) -> None: ...

@@ -36,7 +36,9 @@ class Trained:
     interrupted: bool
 
 
-def train(config: RunConfig, out: Path, *, resuming: bool = False, show_progress: bool = True) -> Trained:
+def train(
+    config: RunConfig, out: Path, *, resuming: bool = False, show_progress: bool = True, with_report: bool = True
+) -> Trained:
     """With ``resuming``, go on from the last checkpoint in ``out``; or start, if it has none."""
     run = RunFolder(out)
     if not (resuming and run.exists):
@@ -52,7 +54,7 @@ def train(config: RunConfig, out: Path, *, resuming: bool = False, show_progress
         interrupted = _learn(config, task, run, stack, resuming=resuming, show_progress=show_progress)
         if not run.record()["validation"]:
             return Trained(None, interrupted)
-        outcome = task.conclude(best_policy(run), out, history_of(run))
+        outcome = task.conclude(best_policy(run), out, history_of(run), with_report=with_report)
         if not interrupted:
             run.update(status="done")
         return Trained(outcome, interrupted)

@@ -1,0 +1,89 @@
+"""Run a sweep's unfinished trials, then report on all of them."""
+
+import sys
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from gym_exec._atomic import write_atomically
+from gym_exec.errors import ArgumentError, UsageError
+from gym_exec.experiments.config_file import as_yaml
+from gym_exec.experiments.sweep.config import Sweep
+from gym_exec.experiments.sweep.folder import SweepFolder
+from gym_exec.experiments.sweep.inputs import Inputs
+from gym_exec.experiments.sweep.local import run_locally
+from gym_exec.experiments.sweep.plan import Trial, plan_trials
+from gym_exec.experiments.sweep.worker import Result
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    text: str
+    report: Path
+    n_failed: int
+
+
+def run_sweep(sweep: Sweep, out: Path, *, workers: int | None = None, ray: str | None = None) -> SweepResult:
+    folder = SweepFolder(out)
+    folder.require_usable()
+    inputs = Inputs(sweep, out)
+    trials = plan_trials(sweep, inputs)
+    with folder.opened():
+        kept = folder.names()
+        waiting = [trial for trial in trials if trial.name not in kept]
+        _say(
+            f"{len(trials)} trials (windows {trials[-1].window}, settings {len(sweep.settings)}, seeds "
+            f"{len(sweep.seeds)}), of which {len(trials) - len(waiting)} are finished."
+        )
+        if others := kept - {trial.name for trial in trials}:
+            _say(f"{len(others)} more in {folder.trials} are of another config, other data or other code. They stay.")
+        errors: dict[str, str] = {}
+        if waiting and ray is None:
+            results = run_locally(waiting, sweep.table.trial_timeout_s, workers, folder.scratch)
+            errors = _collect(results, trials, len(waiting), folder, inputs)
+        elif waiting and ray is not None:
+            from gym_exec.experiments.sweep.cluster import run_on_ray
+
+            results = run_on_ray(waiting, sweep.table.trial_timeout_s, workers, ray, inputs)
+            errors = _collect(results, trials, len(waiting), folder, None)  # nodes have copies, which cannot change
+        if len(errors) == len(trials):
+            raise ArgumentError(f"Every trial failed. {errors[trials[0].name]} The logs are in {folder.failures}.")
+
+        from gym_exec.experiments.sweep.report import write_sweep_report  # slow to load, so trials start without it
+
+        folder.clear_results()
+        write_atomically(out / "config.yaml", as_yaml(sweep.as_json()))
+        errors = {trial.name: errors[trial.name] for trial in trials if trial.name in errors}  # whichever ended first
+        return SweepResult(write_sweep_report(sweep, trials, errors, folder), out / "report.html", len(errors))
+
+
+def _collect(
+    results: Generator[tuple[Trial, Result]],
+    trials: Sequence[Trial],
+    n_waiting: int,
+    folder: SweepFolder,
+    inputs: Inputs | None,
+) -> dict[str, str]:
+    """Keeps each result as it comes, and returns the errors by name."""
+    errors = {}
+    with closing(results):
+        for number, (trial, result) in enumerate(results, len(trials) - n_waiting + 1):
+            if inputs is not None and (changed := inputs.changed_file()):
+                raise UsageError(
+                    f"{changed} has changed, so the trials would not be of one experiment. Put it back and run the "
+                    "same command to go on, or run it as it is to start afresh."
+                )
+            if result.error is None:
+                folder.keep(trial.name, result.files | ({"log.txt": result.log} if result.log else {}))
+                news = f"validation {folder.finished(trial.name).validation:.3f}"
+            else:
+                errors[trial.name] = result.error
+                log = folder.keep_failure(trial.name, result.log + f"\n{result.error}\n".encode(errors="replace"))
+                news = f"FAILED. {result.error} See {log}"
+            _say(f"[{number}/{len(trials)}] {trial}: {news}")
+    return errors
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

@@ -1,0 +1,96 @@
+"""A sweep's folder. ``docs/experiments.md`` gives its format."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from gym_exec._atomic import PARTIAL_PREFIX, atomic_path, write_atomically
+from gym_exec.errors import ArgumentError, DataError
+from gym_exec.experiments.run_folder import RunFolder
+
+FORMAT, TRIAL_FORMAT, VERSION = "gym_exec sweep", "gym_exec trial", 1
+TRIAL_RECORD, TRIAL_ROWS = "trial.json", "test.parquet"
+_RESULTS = ("report.html", "orders.csv", "episodes.csv", "summary.csv", "trials.csv", "windows.csv")
+
+
+@dataclass(frozen=True)
+class Finished:
+    validation: float  # the objective in bps for orders, else the mean return
+    notes: list[str]
+
+
+class SweepFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.trials, self.failures = path / "trials", path / "failures"
+        self.scratch = path / f"{PARTIAL_PREFIX}work"
+        self._record = path / "sweep.json"
+
+    def require_usable(self) -> None:
+        if self._record.is_file():
+            try:
+                is_newer = json.loads(self._record.read_bytes())["version"] > VERSION
+            except (ValueError, KeyError, TypeError):
+                raise DataError(f"{self._record} is not a sweep's. Choose another --out.") from None
+            if is_newer:
+                raise DataError(f"{self.path} is a sweep from a newer gym-exec. Upgrade, or choose another --out.")
+        elif self.path.is_file() or any(not entry.name.startswith(".") for entry in self.path.glob("*")):
+            raise ArgumentError(f"{self.path} exists and is neither empty nor a sweep. Choose another --out.")
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        with RunFolder(self.path).locked():
+            try:
+                write_atomically(self._record, json.dumps({"format": FORMAT, "version": VERSION}))
+                for leftover in (self.scratch, self.failures, *self.trials.glob(f"{PARTIAL_PREFIX}*")):
+                    shutil.rmtree(leftover, ignore_errors=True)
+                self.trials.mkdir(exist_ok=True)
+                self.scratch.mkdir(exist_ok=True)
+                yield
+            except OSError as error:
+                raise DataError(
+                    f"The sweep in {self.path} cannot go on: {error}. Its finished trials are kept."
+                ) from error
+            finally:
+                shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def clear_results(self) -> None:
+        """So that none is left to stand beside a config that did not make it. The trials can give them again."""
+        for name in _RESULTS:
+            (self.path / name).unlink(missing_ok=True)
+
+    def names(self) -> set[str]:
+        return {record.parent.name for record in self.trials.glob(f"*/{TRIAL_RECORD}")}
+
+    def keep(self, name: str, files: dict[str, bytes]) -> None:
+        shutil.rmtree(self.trials / name, ignore_errors=True)  # what is left of one that someone half deleted
+        with atomic_path(self.trials / name) as partial:
+            for relative, content in files.items():
+                (partial / relative).parent.mkdir(parents=True, exist_ok=True)
+                (partial / relative).write_bytes(content)
+
+    def keep_failure(self, name: str, log: bytes) -> Path:
+        self.failures.mkdir(exist_ok=True)
+        write_atomically(file := self.failures / f"{name}.log", log)
+        return file
+
+    def finished(self, name: str) -> Finished:
+        with self._reading(name):
+            record = json.loads((self.trials / name / TRIAL_RECORD).read_bytes())
+            return Finished(float(record["validation"]), list(record["notes"]))
+
+    def test_rows(self, name: str) -> pd.DataFrame:
+        with self._reading(name):
+            return pd.read_parquet(self.trials / name / TRIAL_ROWS)
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise DataError(f"{self.trials / name} is damaged. Delete it, and the sweep will run it again.") from error

@@ -1,0 +1,91 @@
+"""From a sweep's config to its trials."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+import gym_exec
+from gym_exec.errors import DataError
+from gym_exec.experiments import registry
+from gym_exec.experiments.config import RunConfig, Splits
+from gym_exec.experiments.env_recipe import EnvRecipe
+from gym_exec.experiments.loader import load_experiment
+from gym_exec.experiments.sweep.config import Setting, Sweep, Windows, require_few
+from gym_exec.experiments.sweep.inputs import Inputs
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Its name stands for all that decides its result, so a finished one is never taken for another."""
+
+    name: str
+    window: int  # from 1
+    setting: str
+    config: RunConfig
+
+    def __str__(self) -> str:
+        return f"window {self.window}, seed {self.config.seed}, {self.setting}"
+
+
+def plan_trials(sweep: Sweep, inputs: Inputs) -> list[Trial]:
+    if sweep.base.experiment is not None:
+        load_experiment(sweep.base.experiment)
+    for setting in sweep.settings:
+        _check_names(setting.config)
+    windows = [sweep.base.splits]
+    if sweep.base.executes_orders:
+        dates = _dates_with_orders(sweep)
+        windows = windows if sweep.table.windows is None else walk_forward(dates, sweep.table.windows)
+    require_few(len(windows) * len(sweep.settings) * len(sweep.seeds))
+    return [
+        _trial(number, splits, setting, seed, inputs)
+        for number, splits in enumerate(windows, 1)
+        for setting in sweep.settings
+        for seed in sweep.seeds
+    ]
+
+
+def walk_forward(dates: Sequence[str], lengths: Windows) -> list[Splits]:
+    """Each window tests on the dates that follow the last one's. The final test period may be short."""
+    lead = lengths.train + lengths.valid
+    if len(dates) <= lead:
+        raise DataError(
+            f"A window needs more than {lead} dates ({lengths.train} to train and {lengths.valid} to validate), and "
+            f"there are orders on {len(dates)}, from {dates[0]} to {dates[-1]}. Shorten sweep.windows, or give more data."
+        )
+    return [
+        Splits(
+            train=(dates[0 if lengths.expanding else start - lead], dates[start - lengths.valid - 1]),
+            valid=(dates[start - lengths.valid], dates[start - 1]),
+            test=(dates[start], dates[min(start + lengths.test, len(dates)) - 1]),
+        )
+        for start in range(lead, len(dates), lengths.test)
+    ]
+
+
+def _check_names(config: RunConfig) -> None:
+    """Once and at once, where every trial would otherwise fail alike."""
+    EnvRecipe.of(config, training=True).check_names()
+    registry.entry("algorithm", config.algorithm.name)
+    for kind, part in (("model", config.model), *(("callback", part) for part in config.callbacks)):
+        if part is not None:
+            registry.entry(kind, part.name)
+
+
+def _dates_with_orders(sweep: Sweep) -> list[str]:
+    from gym_exec.execution.problem import Problem  # loads numba, which other envs do not need
+    from gym_exec.execution.settings import Settings
+    from gym_exec.market.market import date_text
+
+    checked = [Settings.from_kwargs(**setting.config.env.arguments) for setting in sweep.settings]
+    problem = Problem(checked[0])
+    return [date_text(date) for date in np.unique(problem.market.days["date"][problem.orders["row"]])]
+
+
+def _trial(window: int, splits: Splits, setting: Setting, seed: int, inputs: Inputs) -> Trial:
+    config = setting.config.updated({"splits": splits.model_dump(), "seed": seed})
+    identity = json.dumps([config.as_json(), inputs.digest_for(setting.config), gym_exec.__version__], sort_keys=True)
+    return Trial(f"seed{seed}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}", window, setting.label, config)

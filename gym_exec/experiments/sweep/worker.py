@@ -1,0 +1,175 @@
+"""A process that runs trials one after another, so that a crash or a hang costs only one of them."""
+
+import faulthandler
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NoReturn
+
+from gym_exec.errors import GymExecError
+from gym_exec.experiments.config import RunConfig
+from gym_exec.vec.resilient.wire import command_line
+
+_TRIES = 2  # a process may be killed for what another did, such as filling the memory
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_MOST_LOG_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Result:
+    """The run's files by relative path, or why there are none. ``log`` is what the trial printed."""
+
+    files: dict[str, bytes] = field(default_factory=dict)
+    error: str | None = None
+    log: bytes = b""
+
+
+class Worker:
+    """Starts when it is first needed, and ends with the process that owns it, however that ends."""
+
+    def __init__(self, scratch: Path, working_folder: Path | None = None) -> None:
+        self._scratch, self._working_folder = scratch.absolute(), working_folder
+        self._process: subprocess.Popen[bytes] | None = None
+        self._threads = 0
+        self._is_closed = False
+        self._starting = threading.Lock()
+
+    def run(self, config: RunConfig, timeout_s: float) -> Result:
+        for _ in range(_TRIES):
+            with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
+                out, log = Path(folder, "run"), Path(folder, "log")
+                log.touch()
+                error, died = self._attempt(config, out, log, timeout_s)
+                files = [file for file in out.rglob("*") if file.is_file() and not error]
+                contents = {file.relative_to(out).as_posix(): file.read_bytes() for file in files}
+                result = Result(contents, error, _tail(log))
+            if not died:
+                break
+        return result
+
+    def close(self) -> None:
+        """May be called from another thread, to end a ``run``."""
+        with self._starting:
+            self._is_closed = True
+            if self._process is not None:
+                _kill(self._process)
+
+    def _attempt(self, config: RunConfig, out: Path, log: Path, timeout_s: float) -> tuple[str | None, bool]:
+        """The error, if any, and whether it is that the process died."""
+        with self._starting:
+            if self._is_closed:
+                return "The sweep was stopped.", False
+            process = self._started(config.threads)
+        assert process.stdin is not None
+        assert process.stdout is not None
+        timed_out = threading.Event()
+
+        def give_up() -> None:
+            timed_out.set()
+            _kill(process)
+
+        timer = threading.Timer(timeout_s, give_up)
+        timer.daemon = True
+        timer.start()
+        try:
+            pickle.dump((config, out, log), process.stdin)
+            process.stdin.flush()
+            return pickle.load(process.stdout), False
+        except (EOFError, OSError, pickle.UnpicklingError):
+            code = self._stop()
+        finally:
+            timer.cancel()
+        if timed_out.is_set():
+            return f"It did not finish within sweep.trial_timeout_s={timeout_s:g}.", False
+        how = f"exited with code {code}" if code >= 0 else f"was ended by signal {-code} ({signal.strsignal(-code)})"
+        return f"Its process {how}, in each of {_TRIES} tries.", True
+
+    def _started(self, threads: int) -> "subprocess.Popen[bytes]":
+        if self._process is not None and (threads != self._threads or self._process.poll() is not None):
+            self._stop()
+        if self._process is None:
+            self._threads = threads
+            self._process = subprocess.Popen(
+                command_line(__name__),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                cwd=self._working_folder,
+                # The number of threads decides the order of sums, and so a trial's last digits.
+                env=os.environ | dict.fromkeys(_THREAD_LIMITS, str(threads)),
+                start_new_session=True,  # Ctrl-C then reaches the sweep alone
+            )
+        return self._process
+
+    def _stop(self) -> int:
+        process, self._process = self._process, None
+        assert process is not None
+        _kill(process)
+        with suppress(OSError), process:
+            pass  # closes the pipes
+        return process.returncode
+
+
+def _kill(process: "subprocess.Popen[bytes]") -> None:
+    """Together with the simulators that it has started."""
+    if process.returncode is None and hasattr(os, "killpg"):
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+    process.kill()
+    process.wait()
+
+
+def _tail(log: Path) -> bytes:
+    with log.open("rb") as handle:
+        handle.seek(max(log.stat().st_size - _MOST_LOG_BYTES, 0))
+        return handle.read()
+
+
+def main() -> NoReturn:
+    # The pipes move off the standard descriptors, which a trial's own code may use.
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    faulthandler.enable()
+    jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def listen() -> None:
+        try:
+            while True:
+                jobs.put(pickle.load(requests))
+        except EOFError:  # the owner is gone
+            if hasattr(os, "killpg"):
+                os.killpg(os.getpid(), signal.SIGKILL)
+        finally:
+            os._exit(1)
+
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        config, out, log = jobs.get()
+        with log.open("ab") as handle:
+            os.dup2(handle.fileno(), 1)
+            os.dup2(handle.fileno(), 2)
+        error = _error_of(config, out)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        pickle.dump(error, answers)
+        answers.flush()
+
+
+def _error_of(config: RunConfig, out: Path) -> str | None:
+    try:
+        from gym_exec.experiments.sweep.trial import run_trial  # loads torch, which the owner does without
+
+        run_trial(config, out)
+    except Exception as error:
+        traceback.print_exc()
+        message = str(error) if isinstance(error, GymExecError) else f"{type(error).__name__}: {error}"
+        return message.partition("\n")[0]
+    return None
