@@ -181,7 +181,7 @@ def test_plain_arrays(tmp_path):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        ("episode,x,y\n7,1,0.5\n7,2,1.5\n3,3,2.5\n3,4,3.5\n", "utf-8"),
+        ("episode,x,y,note\n7,1,0.5,ok\n7,2,1.5,\n3,3,2.5,\n3,4,3.5,slipped\n", "utf-8"),
         ("Gait lab\r\n\r\nEpisode;x;y\r\n7;1;0,5\r\n7;2;1,5\r\n;;\r\n3;3;2,5\r\n3;4;3,5", "utf-16"),
         (",x,y,episode_id,step\n0,2,1.5,a,1\n1,3,2.5,b,0\n2,1,0.5,a,0\n3,4,3.5,b,1\n", "utf-8-sig"),
     ],
@@ -199,7 +199,7 @@ def test_a_dataframe_with_times_weights_and_a_column_to_leave_out():
             "seconds": [0, 1, 5, 5.5],
             "episode_weight": [1, 1, 3, 3],
             "x": [0, 4, 1, 2],
-            "by": "me",
+            "by": "desk 4",
         }
     )
     windows, weights = load_demos(table, keep=["x"]).windows(dt=0.5)
@@ -216,6 +216,7 @@ def test_a_dataframe_with_times_weights_and_a_column_to_leave_out():
         ("episode,x,y\n1,1,2\n4,3,\n", "line 3: in episode 4, feature 'y' is empty or NaN. Fix the row, or leave"),
         ("episode,x,y\n1,1,2\n1,fast,4\n", "line 3: feature 'x' 'fast' is not a number"),
         ("episode,x,y\n1,1,2\n1,3\n1,3,4\n", "line 3: has 2 field"),
+        ("episode,x,y\n1,1,NaN\n1,3,NaN\n", "line 2: in episode 1, feature 'y' is empty or NaN"),
         ("episode,x,x\n1,1,2\n1,3,4\n", "a different name"),
         ("episode,step,x\n1,0,2\n1,1,4\n1,1,5\n", "episode 1: step 1 comes twice"),
         ("episode,step,x\n1,0,2\n1,1,4\n1,3,5\n", "episode 1: step 1 is followed by 3"),

@@ -15,7 +15,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecMonitor, VecNormalize
 
 from gym_exec.errors import ArgumentError, DataError, UsageError
-from gym_exec.vec import VecAMPReward
+from gym_exec.vec import ResilientVecEnv, VecAMPReward
 from gym_exec.wrappers import (
     AMPReward,
     AMPWarning,
@@ -100,6 +100,15 @@ def test_a_step_cut_by_a_restart_makes_no_window_and_no_episode(kind, features):
     assert env.update()["task_return"] == 1 + 2 + 3
 
 
+def test_a_killed_worker_leaves_no_false_window():
+    makers = [lambda: CrashInjection(Counter(), after_steps=4, kind="kill", workers=[0])] * 2
+    with closing(VecAMPReward(ResilientVecEnv(makers), counts(), discriminator=SMALL)) as venv:
+        venv.reset()
+        cuts = sum(info["restarted"] for _ in range(8) for info in venv.step(np.zeros((2, 1)))[3])
+    assert len(seen(venv)) == 16 - cuts < 16
+    assert (np.diff(seen(venv), axis=1) == [0, 1]).all()
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_info_key_that_resets_lack_starts_one_step_later(kind):
     env, rows = run(kind, [partial(Counter, pose_at_reset=False)] * 2, 12, counts(), info_key="pose")
@@ -156,7 +165,7 @@ def test_discrete_observations_are_one_hot_on_both_sides():
 
 def test_named_demonstrations_choose_the_envs_columns():
     episodes, names = noise(1), ("x", "y", "z")
-    demos = Demonstrations([episodes[0][:, [2, 0]]], names=["z", "x"])
+    demos = Demonstrations([episodes[0][:, [2, 0]]], names=["Z", "x"])
     env = AMPReward(Replayer(episodes, observation_names=names), demos, discriminator=SMALL)
     play(env, 19)
     assert np.array_equal(seen(env), demos.windows()[0])

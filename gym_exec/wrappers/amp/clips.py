@@ -33,7 +33,8 @@ def read_clip(path: Path) -> Demonstrations | None:
         if len(row) != len(rows[0]):
             raise DataError(f"{path}, frame {index}: has {len(row)} values, but the first frame has {len(rows[0])}.")
     loop = clip.get("loop", clip.get("loopmode", "none"))
-    if str(loop).lower() not in _LOOPS:
+    loops = _LOOPS.get(str(loop).strip().lower())
+    if loops is None:
         raise DataError(f'{path}: the loop mode must be "wrap" or "none"; got {loop!r}.')
 
     frames = as_frames(rows, str(path))
@@ -50,7 +51,7 @@ def read_clip(path: Path) -> Demonstrations | None:
         )
     weight = _number(clip["motionweight"], "MotionWeight", path) if "motionweight" in clip else None
     episode = Episode(str(path), frames, weight, durations)
-    if _LOOPS[str(loop).lower()] and len(frames) > 2 and np.isfinite(frames).all():
+    if loops and len(frames) > 2 and np.isfinite(frames).all():
         frames, shift = _one_cycle(frames, ends_on_start=bool(durations[-1] == 0))
         episode = Episode(str(path), frames, weight, durations[: len(frames)], shift)
     return Demonstrations._of([episode])

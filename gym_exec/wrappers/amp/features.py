@@ -67,8 +67,8 @@ class Features:
             return
         width = _flat_size(self._space)
         names = list(names) if names is not None and len(names) == width else None
-        if choice is None and names and known_names and set(known_names) <= set(names):
-            choice, is_list = known_names, True
+        if choice is None and names and known_names and set(wanted := _spelt_as(names, known_names)) <= set(names):
+            choice, is_list = wanted, True
         if choice is None or isinstance(choice, slice):
             columns = np.arange(width)[choice or slice(None)]
         elif is_list:
@@ -131,8 +131,10 @@ class Features:
 
     def fit(self, demos: Demonstrations) -> Demonstrations:
         """The demonstrations as frames of these features. They may hold such frames already, or whole observations."""
-        if self.names and demos.names and set(self.names) <= set(demos.names):
-            return kept(demos, self.names)
+        if self.names and demos.names:
+            demos = Demonstrations._of(demos._episodes, _spelt_as(self.names, demos.names))
+            if set(self.names) <= set(demos.names or ()):
+                return kept(demos, self.names)
         episodes = [self._as_features(episode) for episode in demos._episodes]
         width = episodes[0].frames.shape[1]
         if self.size is not None and width != self.size:
@@ -210,6 +212,12 @@ def _column(item: Any, width: int, names: list[str] | None) -> int:
     if isinstance(item, bool) or not isinstance(item, Integral) or not -width <= int(item) < width:
         raise ArgumentError(f"features holds {item!r}, which is not an index into the observation's {width} values.")
     return int(item) % width
+
+
+def _spelt_as(own: Sequence[str], names: Sequence[str]) -> list[str]:
+    """``names``, in the env's spelling where they differ from its own only in case."""
+    spellings = {name.casefold(): name for name in own}
+    return [name if name in own else spellings.get(name.casefold(), name) for name in names]
 
 
 def _listed(names: Sequence[str] | None) -> str:

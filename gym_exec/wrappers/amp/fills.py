@@ -1,5 +1,6 @@
 """Demonstrations for ExecOrder-v0 from a desk's fills or a baseline's: how much of an order was open at each step."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -20,7 +21,7 @@ from gym_exec.wrappers.amp.episode import Episode
 _DAY_S = 86_400
 _NAMES = ("time", "remaining")
 _BARS_PER_STEP = 30  # the env's default
-_SHARED_HINTS = ("timezone", "dayfirst", "decimal", "encoding", "columns", "instrument")
+_SHARED_HINTS = ("timezone", "dayfirst", "decimal", "encoding", "columns", "instrument", "on_bad_rows")
 _AUCTION_S = 900  # Auctions and late reports are stamped a little outside the hours.
 _MOST_OUTSIDE = 0.1
 
@@ -50,6 +51,12 @@ def demos_from_fills(source: Any, env_kwargs: Mapping[str, Any], own_hints: Mapp
             f"{date_text(held_out[-1])}), and those must not shape training. Give other fills or another split."
         )
 
+    # One order must not fall in two because a row spells its instrument another way.
+    spellings = {_plain(name): name for name in market.instruments} | {name: name for name in market.instruments}
+    names = fills["instrument"].unique()
+    fills["instrument"] = fills["instrument"].map(
+        {n: spellings.get(n) or spellings.get(_plain(n), _plain(n)) for n in names}
+    )
     fills["row"] = market.find_rows(fills["instrument"], fills["date"].to_numpy())
     keys = ["instrument", "date", "side", *(["order_id"] if "order_id" in fills else [])]
     windows = {} if given_orders is None else _order_windows(orders)
@@ -69,6 +76,10 @@ def demos_from_baseline(name: str, env_kwargs: Mapping[str, Any], count: int, se
         by_bar, amount = result.fills(row)["quantity"].to_numpy(), result.orders["amount"].iloc[row]
         episodes.append(_schedule(f"Episode {index}", by_bar, amount, env_kwargs))
     return Demonstrations._of(episodes, _NAMES)
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
 
 
 def _split(env_kwargs: Mapping[str, Any]) -> Any:

@@ -1,5 +1,6 @@
 """Demonstrations from a table with an episode column, read as forgivingly as bars are."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ _COLUMNS = {
     "seconds": "seconds",
     "episode_weight": "episodeweight",
 }
+_VALUE = re.compile(r"\d|^\W*(nan?|n/a|null|none|inf(inity)?|true|false|)$|^#", re.IGNORECASE)
 
 
 def read_table(
@@ -66,7 +68,7 @@ def _refuse_pickles(path: Path) -> None:
 
 
 def _feature_columns(table: Table, roles: Mapping[str, int], keep: Sequence[str | int] | None) -> dict[str, int]:
-    """All other columns, but for the row numbers that pandas, R and spreadsheets add."""
+    """All other columns, but for the row numbers that pandas, R and spreadsheets add, and for remarks."""
     positions = [
         position
         for position, name in enumerate(table.names)
@@ -74,10 +76,17 @@ def _feature_columns(table: Table, roles: Mapping[str, int], keep: Sequence[str 
     ]
     if keep is not None:
         positions = [positions[column] for column in kept_columns(keep, [table.names[at] for at in positions])]
+    else:
+        positions = [position for position in positions if not _holds_words(table.sample(position))]
     features = {table.names[position]: position for position in positions}
     if not features or len(features) < len(positions):
         raise table.error("needs at least one column of features, and a different name for each.")
     return features
+
+
+def _holds_words(cells: list[str]) -> bool:
+    """A feature that is missing or misspelt is not words: it must be refused, and not left out."""
+    return bool(cells) and not any(_VALUE.search(cell) for cell in cells)
 
 
 def _read_rows(
