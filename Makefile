@@ -2,13 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint format
+.PHONY: demo test test-ray lint format
 
 demo: .venv/.installed .venv/.kernel
 	$(BIN)/gym-exec train --out runs/demo-$$(date +%Y%m%d-%H%M%S)
 
 test: .venv/.installed-dev .venv/.kernel
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	@echo 'The tests that start Ray were left out. `make test-ray` runs them, as root, with no network but loopback.'
+
+# Where the namespace is refused, the tests see that they are outside it, and skip with the reason.
+test-ray: .venv/.installed-dev .venv/.kernel
+	$$(tools/loopback-only true 2>/dev/null && echo tools/loopback-only) $(BIN)/pytest -m ray tests/sweep
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -1,6 +1,6 @@
 """One env with its wrappers, as plain values that any process can build it from. Importing this loads no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -19,6 +19,7 @@ class EnvRecipe:
     name: str
     arguments: dict[str, Any]
     layers: tuple[tuple[str, str, dict[str, Any]], ...]  # kind, name and arguments, innermost first
+    classes: dict[tuple[str, str], Any] = field(default_factory=dict)  # by kind and name
 
     @classmethod
     def of(cls, config: "RunConfig", *, training: bool, **more: Any) -> "EnvRecipe":
@@ -34,13 +35,18 @@ class EnvRecipe:
         for kind, name, _ in self.layers:
             registry.find(kind, name)
 
+    def without_folder(self) -> "EnvRecipe":
+        """For a worker on another machine. It holds the classes themselves, and the worker is sent the env ids."""
+        classes = {(kind, name): registry.find(kind, name) for kind, name, _ in self.layers}
+        return replace(self, experiment=None, classes=classes)
+
     def __call__(self) -> gym.Env[Any, Any]:
         if self.experiment is not None:
             load_experiment(self.experiment)
         env = gym.make(self.name, **self.arguments)
         for kind, name, arguments in self.layers:
             try:
-                env = registry.find(kind, name)(env, **arguments)
+                env = (self.classes.get((kind, name)) or registry.find(kind, name))(env, **arguments)
             except TypeError as error:
                 raise ArgumentError(f"The {kind} {name!r} cannot be set up with this config: {error}") from error
         return env

@@ -20,7 +20,7 @@ def is_wrapped(config: RunConfig, *, training: bool) -> bool:
 def make_vec_env(config: RunConfig, n_envs: int, *, training: bool, **more: Any) -> VecEnv:
     """The package's own envs as one batch, unless wrappers need them singly. Others run in resilient workers."""
     name, arguments = config.env.name.removeprefix("gym_exec:"), config.env.arguments | more
-    if not is_wrapped(config, training=training):
+    if not is_wrapped(config, training=training) and config.resilience.get("ray") is None:
         if config.executes_orders:
             return make_sb3_env(name, n_envs, **arguments)
         if name == EXTERNAL_SIM:
@@ -28,7 +28,9 @@ def make_vec_env(config: RunConfig, n_envs: int, *, training: bool, **more: Any)
             return batched
     recipe = EnvRecipe.of(config, training=training, **more)
     recipe.check_names()
-    if config.executes_orders and not config.wrappers:  # nothing here can crash, and workers would each load the bars
+    if config.resilience.get("ray") is not None:
+        recipe = recipe.without_folder()
+    elif config.executes_orders and not config.wrappers:  # nothing can crash, and workers would each load the bars
         return DummyVecEnv([recipe] * n_envs)
     resilient: VecEnv = call(ResilientVecEnv, "resilience", [recipe] * n_envs, **config.resilience)
     return resilient

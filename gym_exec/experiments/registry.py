@@ -2,14 +2,15 @@
 
 import pkgutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, overload
 
 from gym_exec.errors import ArgumentError, suggest
 from gym_exec.experiments.folder_package import own_target, without_package
 
 _BUILT_IN = "gym_exec"
+_T = TypeVar("_T")
 
 
 class Entry(NamedTuple):
@@ -43,19 +44,31 @@ ENTRIES: dict[str, dict[str, Entry]] = {
 }
 
 
+@overload
+def register_model(name: str) -> Callable[[_T], _T]: ...
+@overload
+def register_model(name: Mapping[str, Any]) -> None: ...
 def register_model(name: str | Mapping[str, Any]) -> Any:
     """Name a Stable-Baselines3 policy or features extractor: ``@register_model("name")``, or a dict of them."""
     return _register("model", name)
 
 
+@overload
+def register_algorithm(name: str) -> Callable[[_T], _T]: ...
+@overload
+def register_algorithm(name: Mapping[str, Any]) -> None: ...
 def register_algorithm(name: str | Mapping[str, Any]) -> Any:
     """Name an algorithm's class, as a decorator or from a dict.
 
-    In its place can stand ``"module:Class"``, or a function that returns the class; neither is touched until it is used.
+    ``"module:Class"`` or a function that returns the class can stand for it, and is not touched until it is used.
     """
     return _register("algorithm", name)
 
 
+@overload
+def register_preprocessor(name: str) -> Callable[[_T], _T]: ...
+@overload
+def register_preprocessor(name: Mapping[str, Any]) -> None: ...
 def register_preprocessor(name: str | Mapping[str, Any]) -> Any:
     """Name an observation wrapper: ``@register_preprocessor("name")``, or a dict of them."""
     return _register("preprocessor", name)

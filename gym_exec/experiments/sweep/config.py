@@ -31,7 +31,7 @@ class Windows(Strict):
 
 class SweepTable(Strict):
     seeds: Any = 3
-    settings: Any = {}
+    settings: Any = None
     windows: Windows | None = None
     files: tuple[str, ...] = ()
     trial_timeout_s: Annotated[float, Field(gt=0, le=30 * 86_400)] = 86_400.0

@@ -54,7 +54,7 @@ def walk_forward(dates: Sequence[str], lengths: Windows) -> list[Splits]:
     if len(dates) <= lead:
         raise DataError(
             f"A window needs more than {lead} dates ({lengths.train} to train and {lengths.valid} to validate), and "
-            f"there are orders on {len(dates)}, from {dates[0]} to {dates[-1]}. Shorten sweep.windows, or give more data."
+            f"there are orders on {len(dates)}, from {dates[0]} to {dates[-1]}. Shorten sweep.windows, or add data."
         )
     return [
         Splits(

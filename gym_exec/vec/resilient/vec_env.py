@@ -4,7 +4,7 @@ import os
 import pickle
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar, get_args
 
@@ -21,6 +21,7 @@ from gym_exec.vec.resilient.observations import ObservationTable
 from gym_exec.vec.resilient.pool import WorkerPool
 from gym_exec.vec.resilient.protocol import Fault
 from gym_exec.vec.resilient.recipe import pack_recipes
+from gym_exec.vec.resilient.remote import RayTransport
 from gym_exec.vec.resilient.supervisor import OnFailure, Supervisor
 from gym_exec.wrappers._arguments import seconds, whole_number
 from gym_exec.wrappers._restart import EnvFailedError, cut_info
@@ -48,6 +49,9 @@ class ResilientVecEnv(VecEnv):
             a ``ValueError``.
         start_method: ``"forkserver"`` (the default) forks workers from a small helper process; ``"spawn"`` starts a new
             interpreter for each. Neither imports the main script.
+        ray: The address of a running Ray cluster, or ``"auto"``, to spread the workers over its nodes. By default
+            each env then has a worker of its own.
+        ray_options: Options for each worker's Ray actor, such as ``{"resources": {"simulator": 1}}``.
     """
 
     def __init__(
@@ -61,15 +65,21 @@ class ResilientVecEnv(VecEnv):
         n_workers: int | None = None,
         check_envs: bool = True,
         start_method: str | None = None,
+        ray: str | None = None,
+        ray_options: Mapping[str, Any] | None = None,
     ) -> None:
         if on_failure not in get_args(OnFailure):
             raise ArgumentError(f"on_failure cannot be {on_failure!r}. {suggest(str(on_failure), get_args(OnFailure))}")
         recipes = pack_recipes(list(env_fns)) if isinstance(env_fns, Iterable) else []
         if not recipes:
             raise ArgumentError(f"env_fns must be a list with one function for each env; got {env_fns!r}.")
-        n_workers = max(2, _cores()) if n_workers is None else whole_number("n_workers", n_workers, least=1)
+        if ray is None and ray_options is not None:
+            raise ArgumentError("ray_options needs a cluster. Give its address as ray=.")
+        usual = max(2, _cores()) if ray is None else len(recipes)
+        n_workers = usual if n_workers is None else whole_number("n_workers", n_workers, least=1)
+        start_method = start_method or "forkserver"
         pool = WorkerPool(
-            LocalTransport(start_method or "forkserver"),
+            LocalTransport(start_method) if ray is None else RayTransport(ray, ray_options or {}, start_method),
             len(recipes),
             min(n_workers, len(recipes)),
             step_timeout_s=seconds("step_timeout_s", step_timeout_s),

@@ -1,0 +1,23 @@
+"""PPO's hyperparameters for RL Zoo: those of ``gym-exec train``, with fewer envs, since the Zoo steps them singly.
+
+python -m rl_zoo3.train --gym-packages gym_exec --conf-file gym_exec.rl_zoo --env ExecOrder-v0 --algo ppo
+"""
+
+from typing import Any
+
+__all__ = ["hyperparams"]
+
+hyperparams: dict[str, dict[str, Any]] = {
+    "ExecOrder-v0": {
+        "policy": "MlpPolicy",
+        "n_timesteps": 1_000_000,
+        "n_envs": 16,
+        "n_steps": 416,
+        "batch_size": 1664,
+        "n_epochs": 4,
+        "gamma": 1.0,
+        "gae_lambda": 0.3,
+        "learning_rate": "lin_3e-4",
+        "policy_kwargs": {"log_std_init": -3.0},
+    }
+}
