@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_exec.execution._jit import kernel
+from gym_exec.execution._jit import kernel, summing
 from gym_exec.execution.records import ROUNDING, SQRT, TRANSIENT, Bars, Floats, Record
 from gym_exec.execution.tape import CURVE, ROOM, SLICE, half_spread, holding_risk, move_per_share
 
@@ -15,7 +15,7 @@ def step_end(rules: Record, job: Record, start: int) -> int:
     return min(start + rules.bars_per_step, job.end_bar)  # type: ignore[no-any-return]
 
 
-@kernel
+@summing
 def total(values: NDArray[np.floating]) -> float:
     """In double precision, which the built-in sum of a float32 array is not."""
     result = 0.0
@@ -48,6 +48,16 @@ def has_memory(rules: Record, job: Record) -> bool:
     return rules.impact == TRANSIENT or job.permanent > 0 or rules.risk_aversion > 0  # type: ignore[no-any-return]
 
 
+@summing
+def _sums(fills: Floats, price: Floats, curve: Floats, is_sqrt: bool) -> tuple[float, float, float]:
+    shares = value = impact = 0.0
+    for i in range(len(fills)):
+        shares += fills[i]
+        value += fills[i] * price[i]
+        impact += fills[i] * curve[i] * (math.sqrt(fills[i]) if is_sqrt else fills[i])
+    return shares, value, impact
+
+
 @kernel
 def fill_bars(
     bars: Bars, rules: Record, job: Record, tape: Floats, start: int, quantity: float, left: float, fills: Floats
@@ -57,16 +67,20 @@ def fill_bars(
     slices, room, curve = tape[SLICE][start:stop], tape[ROOM][start:stop], tape[CURVE][start:stop]
     price = bars.price[job.row][start:stop]
     final, lot, evenly, is_sqrt = job.end_bar - 1 - start, job.lot, rules.slices_evenly, rules.impact == SQRT
-    unsent, rounded_off, shares, value, impact = quantity, 0.0, 0.0, 0.0, 0.0
-    for i in range(len(fills)):
-        planned = unsent * slices[i]
-        owed = planned + rounded_off if lot > 0 else planned
-        asked = child_quantity(owed, max(left - shares, 0.0), lot, i == final)
-        filled = fills[i] = min(asked, room[i])
-        unsent, rounded_off = still_unsent(unsent, planned, asked, filled, lot, evenly), owed - asked
-        shares += filled
-        value += filled * price[i]
-        impact += filled * curve[i] * (math.sqrt(filled) if is_sqrt else filled)
+    unsent, rounded_off, shares = quantity, 0.0, 0.0
+    if lot > 0 or evenly:
+        for i in range(len(fills)):
+            planned = unsent * slices[i]
+            owed = planned + rounded_off if lot > 0 else planned
+            asked = child_quantity(owed, max(left - shares, 0.0), lot, i == final)
+            filled = fills[i] = min(asked, room[i])
+            unsent, rounded_off = still_unsent(unsent, planned, asked, filled, lot, evenly), owed - asked
+            shares += filled
+    else:  # the same rules, with each bar waiting on two operations of the bar before and not on six
+        for i in range(len(fills)):
+            fills[i] = min(unsent * slices[i], room[i])
+            unsent = max(unsent * (1 - slices[i]), unsent - room[i])
+    shares, value, impact = _sums(fills, price, curve, is_sqrt)
 
     spread = 0.0 if bars.bid.size else value * job.half_spread
     if bars.bid.size:

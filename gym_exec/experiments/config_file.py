@@ -15,6 +15,7 @@ from gym_exec.experiments.config import Json, RunConfig
 
 ENV_PATHS = ("bars", "orders", "features", "stock_splits")
 _LISTS = ("observations", "features", "order_size", "split", "baselines", "train", "valid", "test")
+_TEXTS = ("env.impact", "env.instrument")  # "none" and "600000" are names here
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _LARGEST_FILE_BYTES = 1 << 20
 
@@ -46,7 +47,19 @@ def read_values(path: Path) -> Json:
         raise ArgumentError(f"{path}{line}: {getattr(error, 'problem', None) or error}.") from error
     if not isinstance(values, dict):
         raise ArgumentError(f"{path} must hold keys and values, such as `steps: 100000`.")
+    _refuse_growth(values, path)
     return anchored(values, path.absolute().parent)
+
+
+def _refuse_growth(values: Json, path: Path) -> None:
+    """YAML's references can make a few lines endless."""
+    unseen: list[Any] = [values]
+    for _ in range(_LARGEST_FILE_BYTES):
+        if not unseen:
+            return
+        value = unseen.pop()
+        unseen += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    raise ArgumentError(f"{path} refers to itself, or repeats itself a million times. Write its values out.")
 
 
 def anchored(values: Json, folder: Path) -> Json:
@@ -97,6 +110,9 @@ def parse_settings(settings: Iterable[str]) -> Json:
             raise ArgumentError(f"--set takes name=value, such as --set bars_per_step=5; got {setting!r}.")
         key = full_key(name)
         is_list = name.rpartition(".")[2] in _LISTS and "," in text and text[0] not in "[({"
+        if key in _TEXTS and text[:1] not in ("'", '"'):
+            changes[key] = text
+            continue
         changes[key] = [_value(item.strip()) for item in text.split(",")] if is_list else _value(text)
     return changes
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from gymnasium import spaces
+from sb3_contrib import MaskablePPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
@@ -23,6 +24,10 @@ def build_model(config: RunConfig, env: VecEnv) -> BaseAlgorithm:
     algorithm = registry.find("algorithm", config.algorithm.name)
     if not issubclass(algorithm, BaseAlgorithm):
         raise ArgumentError(f"The algorithm {config.algorithm.name!r} must derive from a Stable-Baselines3 algorithm.")
+    if issubclass(algorithm, MaskablePPO) and not env.has_attr("action_masks"):
+        raise ArgumentError(
+            f"{config.algorithm.name} needs an env with action_masks(), and this one has none. Use ppo."
+        )
     arguments = {name: _schedule(value) for name, value in config.algorithm.arguments.items()}
     policy = arguments.pop("policy", None) or _default_policy(algorithm, env.observation_space)
     options = dict(arguments.pop("policy_kwargs", None) or {})

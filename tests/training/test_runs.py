@@ -1,0 +1,197 @@
+"""``gym-exec train`` and ``gym-exec evaluate`` as users run them."""
+
+import json
+import re
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import gym_exec
+from gym_exec.execution.records import INFO_KEYS
+from tests.execution.support import rough_bars
+from tests.training.support import GYM_EXEC, QUICK, record, run, summary
+
+AWKWARD_NAMES = ["=1+1", "<script>$x^$</script>", "000001", "NA", "浦发"]
+VERSION_1_RUN = Path(__file__).with_name("run-v1")
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    rough_bars(instruments=AWKWARD_NAMES, days=16, bars=60).to_csv(folder / "bars.csv", index=False)
+    printed = run(
+        "train", "--bars", folder / "bars.csv", "--set", "bars_per_step=10", *QUICK[:4], "--out", folder / "run"
+    )
+    return folder / "run", printed
+
+
+def test_a_run_ends_with_the_table_and_leaves_its_files(trained):
+    folder, printed = trained
+    assert printed.endswith(f"Report: {folder / 'report.html'}\n")
+    assert "15 orders on 3 dates" in printed
+    orders = pd.read_csv(folder / "orders.csv")
+    assert list(orders) == ["policy", "instrument", "date", "side", "amount", *INFO_KEYS]
+    assert list(orders["policy"].unique()) == [
+        "agent",
+        "twap",
+        "vwap",
+        "pov",
+        "almgren_chriss",
+        "best_fixed",
+        "hindsight",
+    ]
+    facts = record(folder)
+    assert facts["status"] == "done"
+    assert max(facts["trained_on"]) < min(facts["validated_on"]) <= max(facts["validated_on"]) < orders["date"].min()
+    assert gym_exec.load_snapshot(folder / "snapshots", best=True).score == max(p["score"] for p in facts["validation"])
+    assert (folder / "model.zip").is_file()
+    assert any((folder / "tensorboard").iterdir())
+
+
+def test_names_stay_text_and_the_report_stands_alone(trained):
+    folder, _ = trained
+    names = pd.read_csv(folder / "orders.csv", dtype=str, keep_default_na=False)["instrument"]
+    assert set(names) == {"'=1+1", *AWKWARD_NAMES[1:]}
+    page = (folder / "report.html").read_text()
+    assert "<script" not in page
+    assert set(re.findall(r'(?:src|href)="(\w+):', page)) == {"data"}
+
+
+def test_the_saved_config_and_evaluate_give_the_same_orders_again(trained, tmp_path):
+    folder, _ = trained
+    expected = (folder / "orders.csv").read_bytes()
+    run("train", folder / "config.yaml", "--out", tmp_path / "same")
+    assert (tmp_path / "same/orders.csv").read_bytes() == expected
+    run("train", folder / "config.yaml", "--seed", 1, "--out", tmp_path / "other")
+    assert (tmp_path / "other/orders.csv").read_bytes() != expected
+    assert "IN-SAMPLE" not in run("evaluate", folder, "--out", tmp_path / "again")
+    assert (tmp_path / "again/orders.csv").read_bytes() == expected
+
+
+@pytest.mark.parametrize("what", [".", "snapshots"])
+def test_other_data_on_training_dates_is_flagged(trained, tmp_path, monkeypatch, what):
+    monkeypatch.chdir(tmp_path)
+    rough_bars(5, days=8, bars=60).to_csv("other.csv", index=False)
+    printed = run("evaluate", trained[0] / what, "--bars", "other.csv", "--split", "all", "--set", "baselines=[vwap]")
+    assert "IN-SAMPLE: the policy was trained on 7 of these 7 dates" in printed
+    assert Path(printed.rpartition("Report: ")[2].strip()).parent.parent.name == "evaluations"
+
+
+def test_a_run_is_never_overwritten_or_resumed_as_something_else(trained):
+    folder, _ = trained
+    before = (folder / "run.json").read_bytes()
+    finished = subprocess.run([GYM_EXEC, "train", "--out", folder], capture_output=True, text=True)
+    assert (finished.returncode, finished.stderr.count("\n")) == (2, 1)
+    assert "already holds a run" in finished.stderr
+    with pytest.raises(gym_exec.GymExecError, match="started with seed: 0, not 5"):
+        run("train", "--resume", "--seed", 5, "--out", folder)
+    assert (folder / "run.json").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--algo", "pop"], "Did you mean 'ppo'"),
+        (["--set", "impact_coeff=1"], "Did you mean 'impact_coef'"),
+        (["--set", "algorithm.gama=1"], "Did you mean 'gamma'"),
+        (["--set", "baselines=[vwop]"], "Did you mean 'vwap'"),
+        (["--set", "split=test"], "splits.test"),
+        (["--set", "splits.valid=2030-01-01,2030-02-01"], "is empty"),
+        (["--set", "observations=oracle"], "only a teacher"),
+        (["--algo", "sac", "--set", "action=discrete"], "cannot be set up"),
+        (["--algo", "maskable_ppo", "--env", "CartPole-v1", "--set", "n_envs=1"], "action_masks"),
+        (["--env", "CartPol-v1"], "Did you mean 'CartPole-v1'"),
+        (["--steps", "0"], "steps"),
+        (["--set", "seed"], "name=value"),
+        (["--bars", "absent.csv"], "absent.csv"),
+        (["bars.csv"], "--bars"),
+    ],
+)
+def test_a_mistake_is_refused_and_leaves_no_folder(tmp_path, flags, message):
+    with pytest.raises(gym_exec.GymExecError, match=message):
+        run("train", *flags, "--out", tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
+def test_a_stopped_run_keeps_what_it_learned_and_goes_on(tmp_path, stop, status):
+    folder = tmp_path / "run"
+    flags = ["--steps", "10000000", "--set", "snapshots=1000", *QUICK[4:], "--out", folder]
+    with subprocess.Popen(
+        [GYM_EXEC, "train", *flags], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as trainer:
+        try:
+            while not list(folder.glob("snapshots/000002-*")) and trainer.poll() is None:
+                time.sleep(0.05)
+            with pytest.raises(gym_exec.GymExecError, match="Another process"):
+                run("train", "--resume", "--out", folder)
+            trainer.send_signal(stop)
+            printed = trainer.communicate(timeout=200)[0]
+        finally:
+            trainer.kill()
+    assert trainer.returncode == status
+    assert ("Training stopped after" in printed) == (folder / "report.html").exists() == (stop == signal.SIGINT)
+    reached = gym_exec.load_snapshot(folder / "snapshots").timestep
+    earlier = len(record(folder)["validation"])
+    run("train", "--resume", "--steps", reached + 20_000, "--set", "snapshots=1", "--out", folder)
+    assert record(folder)["status"] == "done"
+    assert min(point["timestep"] for point in record(folder)["validation"][earlier:]) > reached
+
+
+def test_any_env_trains_through_crashes(tmp_path):
+    config = tmp_path / "config.toml"
+    config.write_text(
+        'env = "CartPole-v1"\nsteps = 12000\nsnapshots = 2\nepisodes = 8\n'
+        '[[wrappers]]\nname = "CrashInjection"\np_step = 0.002\n'
+    )
+    printed = run("train", config, "--out", tmp_path / "run")
+    episodes = pd.read_csv(tmp_path / "run/episodes.csv")
+    assert len(episodes) == 8
+    assert episodes["return"].mean() > 100  # a random policy gets 22
+    assert printed.partition("\n")[0] == run("evaluate", tmp_path / "run").partition("\n")[0]
+
+
+def test_orders_are_evaluated_through_the_runs_wrappers(tmp_path):
+    rough_bars(days=8, bars=60).to_csv(tmp_path / "bars.csv", index=False)
+    stacked = "preprocessors=[{name: gymnasium.wrappers.FrameStackObservation, stack_size: 2}]"
+    flags = ["--bars", tmp_path / "bars.csv", "--set", stacked, "--set", "n_envs=4", "--set", "algorithm.n_steps=16"]
+    run("train", *flags, "--set", "algorithm.batch_size=64", *QUICK[2:], "--steps", 64, "--out", tmp_path / "run")
+    assert gym_exec.load_snapshot(tmp_path / "run/snapshots").observation_space.shape == (2, 12)
+    costs = summary(tmp_path / "run")["cost_bps"]
+    assert costs["agent"] == pytest.approx(costs["vwap"], rel=0.02)  # it has hardly left the forecast's pace
+
+
+def test_a_snapshots_config_cannot_choose_code_to_run(tmp_path):
+    from stable_baselines3 import PPO
+
+    from gym_exec.snapshots import write_snapshot
+
+    config = {
+        "version": 1,
+        "algorithm": "ppo",
+        "env": {"name": "ExternalSim-v0", "command": ["touch", str(tmp_path / "x")]},
+    }
+    write_snapshot(PPO("MlpPolicy", "CartPole-v1"), tmp_path / "snapshot", metadata={"config": config})
+    with pytest.raises(gym_exec.GymExecError, match="would run code"):
+        run("evaluate", tmp_path / "snapshot")
+    assert not (tmp_path / "x").exists()
+
+
+def test_a_run_of_version_1_still_opens(tmp_path):
+    folder = shutil.copytree(VERSION_1_RUN, tmp_path / "run")
+    run("evaluate", folder)
+    assert summary(folder / "evaluations/1")["cost_bps"].to_dict() == pytest.approx(
+        summary(folder)["cost_bps"].to_dict()
+    )
+
+
+@pytest.mark.parametrize(("text", "message"), [(json.dumps({"version": 2}), "newer"), ('{"format": "gym_', "damaged")])
+def test_a_newer_or_damaged_run_is_refused(tmp_path, text, message):
+    (tmp_path / "run.json").write_text(text)
+    with pytest.raises(gym_exec.GymExecError, match=message):
+        run("evaluate", tmp_path)
