@@ -11,8 +11,16 @@ from pathlib import Path
 from gym_exec.sim import build_simulator
 from gym_exec.unreal import UnrealPPO, listen
 
-# The engine's defaults suit batches of 10,000 steps and hours of play. This game's batches have 1,000.
-SETTINGS = {"LearningRatePolicy": 0.003, "PolicyBatchSize": 256, "CriticBatchSize": 256, "IterationsPerGather": 12}
+# The engine's defaults suit batches of 10,000 steps and hours of play. This game has 1,000, and short episodes.
+SETTINGS = {
+    "LearningRatePolicy": 0.001,
+    "LearningRateCritic": 0.003,
+    "PolicyBatchSize": 256,
+    "CriticBatchSize": 256,
+    "IterationsPerGather": 12,
+    "DiscountFactor": 0.8,
+    "AdvantageMin": -10,
+}
 
 task = sys.argv[1] if len(sys.argv) > 1 else "reach"
 with tempfile.TemporaryDirectory() as folder:

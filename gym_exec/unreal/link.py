@@ -162,6 +162,7 @@ class GameLink:
         self._archive.add(files, self._steps)
         with self._exchange():
             for game in self._games:
+                game.check()
                 for number, data in enumerate(files.values()):
                     game.offer_network(number, data)
                     self._await_lowered(game, Slot.NETWORK, f"load the {ROLES[number]}")
@@ -208,7 +209,11 @@ class GameLink:
                     self._await_batch(game, deadline)
                     game.release_batch()
                 game.signal(Slot.COMPLETE)
-                self._await_lowered(game, Slot.COMPLETE, "take note that training is complete", settle=False)
+                try:
+                    self._await_lowered(game, Slot.COMPLETE, "take note that training is complete")
+                except SimulatorError:
+                    if game.is_raised(Slot.COMPLETE):  # Once it has taken note, it is free to leave.
+                        raise
                 self._repeat_complete(game, self._completes_needed() - 1)
 
     def _completes_needed(self) -> int:
@@ -263,13 +268,11 @@ class GameLink:
                 error.args = (f"{error} The last networks are in {self.saved}.",)
             raise
 
-    def _wait(self, is_done: Callable[[], bool], deadline: float, *, settle: bool = True) -> bool:
+    def _wait(self, is_done: Callable[[], bool], deadline: float) -> bool:
         """Whether ``is_done`` came true in time. Raises as soon as any game leaves."""
         while True:
             self._last_active = now = time.monotonic()
             if done := is_done():
-                if not settle:
-                    return True
                 time.sleep(_POLL_S)  # The game has no fences, so its signal can arrive before its data.
                 segments.fence()
             for game in self._games:
@@ -278,9 +281,9 @@ class GameLink:
                 return done
             time.sleep(_POLL_S)
 
-    def _await_lowered(self, game: Game, slot: Slot, task: str, *, settle: bool = True) -> None:
+    def _await_lowered(self, game: Game, slot: Slot, task: str) -> None:
         limit = self._timeouts.answer_s
-        if not self._wait(lambda: not game.is_raised(slot), time.monotonic() + limit, settle=settle):
+        if not self._wait(lambda: not game.is_raised(slot), time.monotonic() + limit):
             game.phase = Phase.GONE
             raise SimulatorStalled(f"{game.name} did not {task} within {limit:g} s. It has frozen or crashed.")
 

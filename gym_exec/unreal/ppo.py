@@ -19,6 +19,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import get_device, update_learning_rate
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 from gym_exec.errors import ArgumentError, DataError, UsageError
 from gym_exec.unreal.batch import Batch, trim
@@ -48,6 +49,10 @@ class _Spaces(gymnasium.Env[Array, Array]):
 
     def step(self, action: Array) -> NoReturn:
         raise UsageError("A Learning Agents game runs the policy itself and cannot be stepped. Use another env here.")
+
+
+def _idle_env(config: GameConfig) -> DummyVecEnv:
+    return DummyVecEnv([lambda: _Spaces(config)])
 
 
 class UnrealPPO(BaseAlgorithm):
@@ -89,12 +94,11 @@ class UnrealPPO(BaseAlgorithm):
             tensorboard_log = link.folder / "tensorboard"
         super().__init__(
             GamePolicy,
-            _Spaces(self.config),
+            _idle_env(self.config),
             self.settings.learning_rate_policy,
             tensorboard_log=None if tensorboard_log is None else os.fspath(tensorboard_log),
             verbose=verbose,
             device=device or ("cpu" if self.settings.device == "CPU" else "auto"),
-            monitor_wrapper=False,
             seed=self.settings.seed % 2**32,
         )
         self.ending = ""
@@ -291,7 +295,7 @@ class UnrealPPO(BaseAlgorithm):
         model.config = _CONFIG.validate_json(data["_game"]["config"])
         model.settings = model.config.settings
         model._initial = Networks(*map(read_network, data["_game"]["networks"]))
-        BaseAlgorithm.__init__(model, GamePolicy, _Spaces(model.config), 0.0, monitor_wrapper=False)
+        BaseAlgorithm.__init__(model, GamePolicy, _idle_env(model.config), 0.0)
         vars(model).update(data, device=get_device(device))
         model._setup_model()
         model.set_parameters(parameters)

@@ -11,6 +11,7 @@
 // Its quirks: --sleep-us=1000 (its timeout counts sleeps)  --exact-sizes  --stale-rows  --utf16  --torn-config
 //            --one-complete (the first complete signal is enough, as in 5.5)
 // Faults:    --fault=kill|freeze|stop with --at=config|greeting|playing|batch|loading|complete and --batch=N
+//            --on-cue (the fault waits for standard input)
 //            --fail-save=ID  --fail-load=ID  --wrong-id  --bad-count=N  --kill-trainer (when it stops)
 //
 // It exits with 0 when training is complete or stopped, and with 99 after a failure.
@@ -95,6 +96,7 @@ class Game {
     }
     void fault_point(const char* place) {
         if (option("--at") != place || batch < number("--batch")) return;
+        if (number("--on-cue")) std::getchar();
         if (option("--fault") == "stop") slots[STOP] = 1, leave(0);
         raise(option("--fault") == "kill" ? SIGKILL : SIGSTOP);
     }
@@ -167,7 +169,6 @@ class Game {
     }
 
     void play() {
-        usleep(20000);  // A tick or two.
         fault_point("playing");
         if (wait_for(EXPERIENCE, false) != Result::success) give_up("the last batch was not taken");
         for (buffer.episodes = buffer.steps = 0; !buffer.is_full();) buffer.add(agent.play(1));

@@ -1,0 +1,34 @@
+import shutil
+import sys
+
+import pytest
+
+from gym_exec.sim import build_simulator
+from tests.unreal.support import EXAMPLES, Arena
+
+
+@pytest.fixture(scope="session")
+def stand_in(tmp_path_factory):
+    if sys.platform != "linux" or not shutil.which("c++"):
+        pytest.skip("the stand-in game needs Linux and a C++ compiler")
+    source = EXAMPLES / "stand_in" / "game.cpp"
+    return build_simulator(source, flags=["-std=c++17", "-O1"], folder=tmp_path_factory.mktemp("stand_in"))
+
+
+@pytest.fixture
+def arena(stand_in, tmp_path):
+    with Arena(stand_in, tmp_path) as arena:
+        yield arena
+
+
+@pytest.fixture(scope="session")
+def configs(stand_in, tmp_path_factory):
+    """The Configs folder of a 5.6 game with every kind of action."""
+    with Arena(stand_in, tmp_path_factory.mktemp("composite")) as arena:
+        link, _ = arena.connected("--task=composite", '--settings="EpsilonClip": 0.1, "Device": "CPU", "Seed": 7')
+        return link.folder / "Configs"
+
+
+@pytest.fixture(scope="session")
+def engine_files(real_data):
+    return real_data / "unreal"
