@@ -2,16 +2,16 @@
 
     python benchmarks/read_csv.py [--rows 5000000]
 
-The readers take turns. ``read_bars`` also checks and sorts the rows, and uses one thread. pandas' pyarrow engine, which
-uses every core, is shown beside its default one.
+The readers take turns. ``read_bars`` also checks and sorts the rows. All of them may use several threads (pandas'
+default engine does so in recent versions), so CPU time is shown as well.
 """
 
 import argparse
-import statistics
 import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow.csv
 from generated_bars import BARS_A_DAY, bar_tables
@@ -30,7 +30,7 @@ READERS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, default=5_000_000)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     table = pyarrow.concat_tables(bar_tables(max(1, arguments.rows // (DAYS * BARS_A_DAY)), DAYS, by_day=False))
     seconds = {name: [] for name in READERS}
@@ -40,15 +40,16 @@ def main():
         print(f"{len(table):,} rows, {path.stat().st_size / 1e6:,.0f} MB")
         for _ in range(arguments.rounds):
             for name, read in READERS.items():
-                start = time.perf_counter()
+                start, start_cpu = time.perf_counter(), time.process_time()
                 bars = read(path)
-                seconds[name].append(time.perf_counter() - start)
+                seconds[name].append((time.perf_counter() - start, time.process_time() - start_cpu))
                 assert bars["volume"].sum() == table["volume"].to_numpy().sum()
                 assert bars["datetime"].dtype.kind == "M"
-    medians = {name: statistics.median(times) for name, times in seconds.items()}
-    for name, median in medians.items():
-        print(f"{name:<32} {median:6.2f} s")
-    print(f"read_bars takes {medians[OURS] / medians[PANDAS]:.2f} times as long as pandas.read_csv (target: at most 1)")
+    medians = {name: np.median(times, axis=0) for name, times in seconds.items()}
+    for name, (wall, cpu) in medians.items():
+        print(f"{name:<32} {wall:6.2f} s {cpu:6.2f} s of CPU")
+    wall, cpu = medians[OURS] / medians[PANDAS]
+    print(f"Against pandas {pd.__version__}: {wall:.2f}x the time (target: at most 1), {cpu:.2f}x the CPU")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ import zipfile
 from fractions import Fraction
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 from gym_exec import read_bars
@@ -40,6 +42,13 @@ def test_a_bad_row_stops_the_load_or_is_dropped_and_counted(tmp_path, row):
     assert sum(bars.attrs["dropped"].values()) == 1
 
 
+def test_a_typed_stamp_far_outside_the_calendar(tmp_path):
+    stamps = pa.array([1_705_051_800_000_000, 2**62], pa.timestamp("us"))
+    pyarrow.parquet.write_table(pa.table({"time": stamps, "close": [1, 2], "volume": [1, 2]}), tmp_path / "A.parquet")
+    with pytest.raises(DataError, match=r"A.parquet, row 1: .* is not a date and time"):
+        read_bars(tmp_path / "A.parquet")
+
+
 def test_conflicting_rows_are_both_named(tmp_path):
     save(tmp_path / "a.csv", CSV)
     save(tmp_path / "b.csv", CSV.replace("10.62", "10.63"))
@@ -59,6 +68,7 @@ def test_conflicting_rows_are_both_named(tmp_path):
         (bytes(range(256)) * 4, "neither text nor a known format"),
         (gzip.compress(CSV.encode(), mtime=0)[:-20], "cut off"),
         (table().to_parquet()[:-20], "cut off"),
+        (b"PAR1\0" + table().to_parquet()[4:], "damaged"),
         (pickle.dumps(table())[:-20], "cut off"),
         (pickle.dumps([1, 2]), "holds a list"),
     ],

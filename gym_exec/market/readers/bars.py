@@ -11,6 +11,7 @@ import pandas as pd
 from gym_exec.errors import DataError
 from gym_exec.market.readers import duplicates
 from gym_exec.market.readers.bar_rows import Arrays, BarReader
+from gym_exec.market.readers.buffers import ColumnBuffer
 from gym_exec.market.readers.hints import COLUMN_NAMES, ReadHints
 from gym_exec.market.readers.names import BARS, Vocabulary
 from gym_exec.market.readers.qlib import qlib_folders
@@ -79,20 +80,21 @@ class BarSource:
 
         All chunks have the same zone. A column that only some files have may be absent from a chunk.
         """
-        reader = BarReader(self._tables)
-        pending: list[Arrays] = []
-        size = 0
+        reader, pending = BarReader(self._tables), ColumnBuffer()
         for arrays in reader:
-            pending.append(arrays)
-            size += len(arrays["line"])
             self.report.rows += len(arrays["line"])
-            if rows is not None and size >= rows:
-                yield self._frame(pending, reader)
-                pending, size = [], 0
+            pending.append(arrays, 2 * rows if rows else self._expected_rows())
+            if rows is not None and pending.size >= rows:
+                yield self._frame(pending.columns(), reader)
+                pending = ColumnBuffer()
         if not self.report.rows:
             raise self.no_bars_error()
-        if pending:
-            yield self._frame(pending, reader)
+        if pending.size:
+            yield self._frame(pending.columns(), reader)
+
+    def _expected_rows(self) -> int:
+        """A generous guess from the share read so far, within bounds in case the first file is unlike the others."""
+        return min(int(1.5 * self.report.rows * self.bytes_total / max(self.bytes_read, 1)), self.bytes_total, 1 << 25)
 
     def sorted_unique(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Rows of chunks by instrument and time, with exact repeats merged and conflicts refused or dropped."""
@@ -116,34 +118,20 @@ class BarSource:
             f"There are no bars in {self.name}" + (f": every row was left out ({dropped})." if dropped else ".")
         )
 
-    def _frame(self, parts: list[Arrays], reader: BarReader) -> pd.DataFrame:
-        sizes = [len(part["line"]) for part in parts]
-
-        def joined(column: str, absent: Any = np.nan) -> Any:
-            # Popping frees each column's parts as soon as they are joined.
-            pieces = [part.pop(column, None) for part in parts]
-            return np.concatenate([np.full(n, absent) if p is None else p for p, n in zip(pieces, sizes, strict=True)])
-
-        codes = joined("instrument")
-        present = sorted(np.flatnonzero(np.bincount(codes)).tolist(), key=reader.instruments.__getitem__)
-        ranks = np.zeros(len(reader.instruments), np.int32)
+    def _frame(self, arrays: Arrays, reader: BarReader) -> pd.DataFrame:
+        codes = arrays["instrument"]
+        is_present = np.zeros(len(reader.instruments), bool)
+        is_present[codes] = True
+        present = sorted(np.flatnonzero(is_present).tolist(), key=reader.instruments.__getitem__)
+        ranks = np.zeros(len(reader.instruments), np.min_scalar_type(-len(present) - 1))
         ranks[present] = np.arange(len(present))
-        stamps = pd.DatetimeIndex(joined("datetime").view("M8[us]"), copy=False)
+        stamps = pd.DatetimeIndex(arrays["datetime"].view("M8[us]"), copy=False)
         columns = {
             "instrument": pd.Categorical.from_codes(ranks[codes], pd.Index([reader.instruments[c] for c in present])),
             "datetime": stamps.tz_localize("UTC").tz_convert(reader.zone) if reader.zone else stamps,
         }
-        for column in (
-            *_VALUES,
-            *(f"extra {name}" for name in self.hints.extra_columns),
-            "utc_offset_s",
-            "file",
-            "line",
-        ):
-            if any(column in part for part in parts):
-                columns[column.removeprefix("extra ")] = joined(
-                    column, np.int32(0) if column == "utc_offset_s" else np.nan
-                )
+        names = (*_VALUES, *(f"extra {name}" for name in self.hints.extra_columns), "utc_offset_s", "file", "line")
+        columns |= {name.removeprefix("extra "): arrays[name] for name in names if name in arrays}
         return pd.DataFrame(columns, copy=False)
 
 

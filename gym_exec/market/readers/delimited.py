@@ -3,8 +3,11 @@
 import csv
 import dataclasses
 import itertools
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +17,14 @@ import pyarrow.csv
 from gym_exec.errors import DataError
 from gym_exec.market.readers import limits
 from gym_exec.market.readers.archives import Member
+from gym_exec.market.readers.decoding import count_lines
 from gym_exec.market.readers.header import count_values, find_header, is_remark
 from gym_exec.market.readers.names import Vocabulary
 from gym_exec.market.readers.report import ReadReport
-from gym_exec.market.readers.table import SAMPLE_ROWS, Batch, EmptyError, Table, plain
+from gym_exec.market.readers.table import SAMPLE_ROWS, Batch, EmptyError, Table, cast_or_none, plain
 
 _MAX_LINES_IN_A_ROW = 100
+_MAX_THREADS = 4
 
 
 def delimited_table(
@@ -51,11 +56,27 @@ def delimited_table(
     first_block = header.start + 1, opening[sum(len(line) + 1 for line in raw_lines[: header.start]) :]
 
     def batches(positions: Sequence[int]) -> Iterator[Batch]:
-        for line, block in itertools.chain([first_block], blocks):
-            if block:
-                yield splitter.at_once(block, line, positions) or splitter.row_by_row(block, line, positions)
+        def split(line: int, block: bytes) -> Batch:
+            return splitter.at_once(block, line, positions) or splitter.row_by_row(block, line, positions)
+
+        if first_block[1]:
+            yield split(*first_block)
+        yield from _in_threads(split, blocks)
 
     return Table(member.name, member.path, names, batches, "line", header.tickers, delimiter, data)
+
+
+def _in_threads(split: Callable[[int, bytes], Batch], blocks: Iterator[tuple[int, bytes]]) -> Iterator[Batch]:
+    """In order, and only a few blocks ahead. Arrow lets go of the interpreter while it parses."""
+    n_threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    with ThreadPoolExecutor(n_threads) as pool:
+        ahead: deque[Future[Batch]] = deque()
+        for line, block in blocks:
+            ahead.append(pool.submit(split, line, block))
+            if len(ahead) > n_threads:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,12 +105,13 @@ class _Splitter:
             )
         except pa.ArrowInvalid:
             return None
-        if b'"' in block and (table.num_rows != block.count(b"\n") or block.count(b'"') % 2):
+        if b'"' in block and (table.num_rows != count_lines(block) or block.count(b'"') % 2):
             return None
         if any(pc.any(pc.not_equal(table[name], "")).as_py() for name in spare):
             return None
         columns = {position: plain(table[names[position]]) for position in positions}
-        return Batch(columns, np.arange(line, line + table.num_rows))
+        floats = {position: cast_or_none(texts, pa.float64()) for position, texts in columns.items()}
+        return Batch(columns, np.arange(line, line + table.num_rows), floats=floats)
 
     def row_by_row(self, block: bytes, first_line: int, positions: Sequence[int]) -> Batch:
         batch = Batch({}, np.empty(0, np.int64))

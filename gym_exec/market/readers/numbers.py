@@ -31,10 +31,12 @@ class NumberReader:
     def __init__(self, mark: str | None, delimiter: str | None, report: ReadReport) -> None:
         self._mark, self._delimiter, self._report = mark, delimiter, report
 
-    def read(self, columns: Mapping[str, pa.Array]) -> dict[str, tuple[Floats, Mask | None]]:
+    def read(
+        self, columns: Mapping[str, pa.Array], parsed: Mapping[str, pa.Array | None]
+    ) -> dict[str, tuple[Floats, Mask | None]]:
         """For each column its values, NaN where a cell is empty or no number, and the cells that are no number."""
         casts = {
-            name: array.cast(pa.float64(), safe=False) if is_number(array) else self._cast(array)
+            name: array.cast(pa.float64(), safe=False) if is_number(array) else self._cast(array, parsed[name])
             for name, array in columns.items()
         }
         if self._mark is None and (written := [name for name, array in columns.items() if not is_number(array)]):
@@ -49,10 +51,10 @@ class NumberReader:
             for name, cast in casts.items()
         }
 
-    def _cast(self, array: pa.Array) -> pa.Array | None:
+    def _cast(self, array: pa.Array, parsed: pa.Array | None) -> pa.Array | None:
         if self._mark == "," or array.type != pa.string():
             return None
-        cast = cast_or_none(array, pa.float64())
+        cast = cast_or_none(array, pa.float64()) if parsed is None else parsed
         if cast is None and (empty := pc.equal(array, "")).true_count:
             return cast_or_none(pc.if_else(empty, None, array), pa.float64())
         return cast

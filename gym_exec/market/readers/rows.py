@@ -18,7 +18,7 @@ from gym_exec.market.readers.numbers import NumberReader
 from gym_exec.market.readers.paths import day_in_path
 from gym_exec.market.readers.source import TableSource
 from gym_exec.market.readers.stamps import StampReader, Stamps
-from gym_exec.market.readers.table import Batch, Floats, Ints, Mask, Table, as_mask, cell_text, distinct
+from gym_exec.market.readers.table import Batch, Floats, Ints, Mask, Table, as_mask, as_python, cell_text, distinct
 
 T = TypeVar("T")
 
@@ -86,11 +86,7 @@ class Rows:
         return self._batch.columns[self._reader.columns[ours]]
 
     def text(self, ours: str, row: int) -> str:
-        cell = self.raw(ours)[row]
-        try:
-            value = cell.as_py()
-        except (OverflowError, ValueError):  # a stamp far outside the calendar
-            value = cell.value
+        value = as_python(self.raw(ours)[row])
         return (str(value) if isinstance(value, float) else cell_text(value)).strip()[:60]
 
     def where(self, line: int) -> str:
@@ -118,7 +114,11 @@ class Rows:
 
     def numbers(self, names: Iterable[str]) -> dict[str, Floats]:
         """Those of the named columns that the table has, with NaN for empty cells."""
-        read = self._clearly(self._reader.numbers.read, {ours: self.raw(ours) for ours in names if ours in self})
+        parsed = {ours: self._batch.floats.get(position) for ours, position in self._reader.columns.items()}
+        read = self._clearly(
+            functools.partial(self._reader.numbers.read, parsed=parsed),
+            {ours: self.raw(ours) for ours in names if ours in self},
+        )
         for ours, (values, garbled) in read.items():
             self.refuse(garbled, ours, "is not a number")
             self.refuse(np.isinf(values), ours, "is not finite")

@@ -1,6 +1,7 @@
 """The tables in a source, whatever their formats, and the way back from a row to its place in a file."""
 
 import contextlib
+import dataclasses
 import itertools
 import lzma
 import re
@@ -78,22 +79,21 @@ class TableSource:
         if self._passed_over:
             self.report.tally("Files passed over as other data", len(self._passed_over), str(self._passed_over[0]))
         if not self.files:
-            yield 0, 0, self._in_memory()
+            yield 0, 0, _guarded(self._in_memory())
         for file, (path, size) in enumerate(zip(self.files, self._sizes, strict=True)):
             with opened(path) as member:
                 self._position = lambda batch, m=member, done=done: done + (0 if m.stream.closed else m.stream.tell())  # type: ignore[misc]
                 for part, table in enumerate(self._file_tables(member, size, self.report)):
                     if (table.name, table.unit) != (member.name, "line"):
                         self._places[file, part] = table.name, table.unit
-                    yield file, part << LINE_BITS, table
+                    yield file, part << LINE_BITS, _guarded(table)
             self.bytes_read = done = done + size
         self.bytes_read = self.bytes_total
 
     def batches(self, table: Table, positions: Sequence[int]) -> Iterator[Batch]:
-        with _reading(table.name):
-            for batch in table.batches(sorted(set(positions))):
-                self.bytes_read = min(max(self.bytes_read, self._position(batch)), self.bytes_total)
-                yield batch
+        for batch in table.batches(sorted(set(positions))):
+            self.bytes_read = min(max(self.bytes_read, self._position(batch)), self.bytes_total)
+            yield batch
 
     def _in_memory(self) -> Table:
         if self._frame is not None:
@@ -154,6 +154,16 @@ def _year_last_dates(table: Table, vocabulary: Vocabulary) -> Iterator[str]:
         for column in batch.columns.values():
             if column.type == pa.string():
                 yield from distinct(pc.extract_regex(column, _YEAR_LAST).flatten()[0])[1]
+
+
+def _guarded(table: Table) -> Table:
+    """Damage shows when cells are read, which may be as early as a look at the first few."""
+
+    def batches(positions: Sequence[int]) -> Iterator[Batch]:
+        with _reading(table.name):
+            yield from table.batches(positions)
+
+    return dataclasses.replace(table, batches=batches)
 
 
 @contextlib.contextmanager

@@ -37,6 +37,8 @@ class Batch:
     """Lines that could not be split into the table's columns, and why."""
     remarks: int = 0
     """How many comments and footers were passed over."""
+    floats: dict[int, pa.Array | None] = dataclasses.field(default_factory=dict)
+    """Columns of text that were already parsed as plain numbers, on another thread."""
 
 
 @dataclasses.dataclass
@@ -62,7 +64,7 @@ class Table:
             cells = [row[position] for row in self.first_rows if position < len(row)]
         else:
             batch = next(self.batches([position]), None)
-            cells = [cell_text(cell) for cell in batch.columns[position][:SAMPLE_ROWS].to_pylist()] if batch else []
+            cells = [cell_text(as_python(cell)) for cell in batch.columns[position][:SAMPLE_ROWS]] if batch else []
         return [cell.strip() for cell in cells if cell.strip()]
 
     def label(self, position: int) -> str:
@@ -70,6 +72,13 @@ class Table:
 
     def error(self, message: str) -> DataError:
         return DataError(f"{self.name or 'The table'}: {message}")
+
+
+def as_python(cell: pa.Scalar) -> Any:
+    try:
+        return cell.as_py()
+    except (OverflowError, ValueError):  # a stamp far outside the calendar, or text that is not UTF-8
+        return cell.as_buffer().to_pybytes() if cell.type == pa.string() else cell.value
 
 
 def cell_text(value: Any) -> str:
@@ -130,7 +139,7 @@ def is_number(array: pa.Array) -> bool:
 def distinct(array: pa.Array) -> tuple[Ints, list[str]]:
     """Each row's index into the column's distinct cells, and those as text. Parsing only these is fast."""
     encoded = pc.dictionary_encode(array, null_encoding="encode")
-    return encoded.indices.to_numpy(), [cell_text(value) for value in encoded.dictionary.to_pylist()]
+    return encoded.indices.to_numpy(), [cell_text(as_python(cell)) for cell in encoded.dictionary]
 
 
 def as_mask(flags: pa.Array) -> Mask:
