@@ -33,11 +33,12 @@ def _axes(label: str, x_label: str, y_label: str, *, wide: bool) -> tuple[Figure
     return figure, axes
 
 
-def learning_curve(points: Sequence[Mapping[str, Any]], unit: str) -> Figure:
+def learning_curve(points: Sequence[Mapping[str, Any]], unit: str, *, keeps_the_last: bool) -> Figure:
     figure, axes = _axes(f"Validation score in {unit} against training steps", "training steps", unit, wide=True)
     steps, scores = np.array(sorted((point["timestep"], point["score"]) for point in points)).T
     axes.plot(steps, scores, marker=".", color=_COLOURS["agent"])
-    axes.plot(steps[scores.argmax()], scores.max(), "o", markersize=12, fillstyle="none", color="black", label="kept")
+    kept = -1 if keeps_the_last else scores.argmax()
+    axes.plot(steps[kept], scores[kept], "o", markersize=12, fillstyle="none", color="black", label="kept")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.legend(frameon=False)
     return figure

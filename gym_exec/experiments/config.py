@@ -103,6 +103,11 @@ class RunConfig(Strict):
     def executes_orders(self) -> bool:
         return self.env.name.removeprefix("gym_exec:") == EXEC_ORDER
 
+    @property
+    def keeps_the_last(self) -> bool:
+        """A validation score leaves style out, so choosing by it would undo the style reward."""
+        return self.style is not None
+
     def as_json(self) -> Json:
         return self.model_dump(mode="json")
 

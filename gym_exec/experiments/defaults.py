@@ -67,7 +67,7 @@ PRESETS: dict[str, Json] = {
     "adaptive": {
         "env.bars_per_step": 1,
         "env.observations": ["volume", "market", "clock", "volatility"],
-        "steps": 8_000_000,
+        "steps": 3_000_000,
         "baselines": ["twap", "vwap", "pov", "almgren_chriss", "best_fixed", "adaptive_vwap", "hindsight"],
     },
 }

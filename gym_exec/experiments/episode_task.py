@@ -52,10 +52,8 @@ class EpisodeTask:
         ]
         sections = [Section("Returns", "Of each test episode.", charts=[charts.returns(episodes["return"].to_numpy())])]
         if history.validation:
-            curve = charts.learning_curve(history.validation, "mean return")
-            sections.insert(
-                0, Section("Learning curve", "On validation episodes. The best point is kept.", charts=[curve])
-            )
+            curve = charts.learning_curve(history.validation, "mean return", keeps_the_last=self._config.keeps_the_last)
+            sections.insert(0, Section("Learning curve", "On validation episodes.", charts=[curve]))
         write_csv(folder / "episodes.csv", episodes)
         if with_report:
             write_report(folder / "report.html", self._config, [verdict], notes, sections)

@@ -23,8 +23,10 @@ _CLOSE_TO_VWAP = ("agent", "vwap", "best_fixed", "adaptive_vwap", "hindsight")
 def write_order_report(path: Path, config: RunConfig, result: Evaluation, history: History) -> None:
     sections = comparison_sections(result.summary)
     if history.validation:
-        curve = charts.learning_curve(history.validation, "bps saved against vwap")
-        sections.append(Section("Learning curve", "On the validation orders. The best point is kept.", charts=[curve]))
+        curve = charts.learning_curve(
+            history.validation, "bps saved against vwap", keeps_the_last=config.keeps_the_last
+        )
+        sections.append(Section("Learning curve", "On the validation orders.", charts=[curve]))
     sections += [_schedules(result), _by_side_and_size(result), _examples(result), glossary(result.summary)]
     write_report(path, config, list(verdicts(result.summary, "agent")), result.notes, sections)
 

@@ -62,7 +62,7 @@ class Validator:
 
     def __init__(self, task: Task, run: RunFolder) -> None:
         self._task, self._run = task, run
-        self._points = run.record()["validation"]
+        self._points, self._keeps_the_last = run.record()["validation"], run.config().keeps_the_last
 
     def __call__(self, model: BaseAlgorithm) -> float | None:
         if not all(parameter.isfinite().all() for parameter in model.policy.parameters()):
@@ -72,7 +72,7 @@ class Validator:
         is_best = score >= max((point["score"] for point in self._points), default=-np.inf)
         self._points.append({"timestep": int(model.num_timesteps), "score": score})
         try:
-            if is_best:
+            if is_best or self._keeps_the_last:
                 self._save(model)
             self._run.update(validation=self._points)
         except OSError as error:

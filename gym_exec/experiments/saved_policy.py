@@ -35,7 +35,7 @@ def load_model(run: RunFolder) -> Any:
 def best_policy(run: RunFolder) -> Any:
     """The best snapshot, which holds no pickle; or the model, for a policy that cannot be exported."""
     try:
-        return load_snapshot(run.snapshots, best=True)
+        return load_snapshot(run.snapshots, best=not run.config().keeps_the_last)
     except NotFoundError:
         return load_model(run)
 
