@@ -1,5 +1,6 @@
 """Qlib's daily order data: where its folders are, and its features. Its bars and orders are read like any table."""
 
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -79,7 +80,7 @@ def _features(
     frame: pd.DataFrame, member: Member, hints: ReadHints
 ) -> Iterator[tuple[str, NDArray[np.datetime64], NDArray[np.float32]]]:
     vocabulary = Vocabulary({ours: SPLITS[ours] for ours in ("instrument", "date")}, ReadHints(dayfirst=hints.dayfirst))
-    labels = list(frame.columns)
+    labels = frame.columns.tolist()
     key_labels = [label for label in labels if label in ("instrument", "datetime", "date")]
     keys = frame[key_labels]
     names, days = _keys(keys, member, vocabulary)
@@ -124,7 +125,8 @@ def _keys(
     return np.concatenate(names), np.concatenate(days)
 
 
-def _natural(label: object) -> list[int]:
+@functools.lru_cache(maxsize=1 << 16)  # every file has the same thousands of names
+def _natural(label: object) -> tuple[int, ...]:
     """Sorts FEATURE_2 before FEATURE_10. Columns that are not numbered so keep their order."""
     match = re.fullmatch(r"(?:feature_?)?(\d+)", str(label), re.IGNORECASE)
-    return [0, int(match[1])] if match else [1]
+    return (0, int(match[1])) if match else (1,)
