@@ -1,0 +1,1 @@
+from tests.experiments_folder.support import cli, forget_experiments  # noqa: F401
