@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gym_exec.cli._settings import parse_settings
 from gym_exec.errors import ArgumentError, DataError
 
 if TYPE_CHECKING:
@@ -84,6 +83,8 @@ def _one_or_all(paths: list[str]) -> str | list[str]:
 
 
 def _options(calendar: str | None, timezone: str | None, hints: list[str] | None) -> "MarketOptions":
+    from gym_exec.experiments.config_file import parse_settings
     from gym_exec.market.options import MarketOptions
 
-    return MarketOptions.from_kwargs(**{"calendar": calendar, "timezone": timezone, **parse_settings(hints)})
+    given = {key.removeprefix("env."): value for key, value in parse_settings(hints or ()).items()}
+    return MarketOptions.from_kwargs(**{"calendar": calendar, "timezone": timezone, **given})

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from gym_exec.cli import main
-from gym_exec.cli._settings import parse_settings
 from gym_exec.market import summary
 from tests.market.support import WEEK, at, make_bars, play
 
@@ -81,9 +80,8 @@ def test_names_that_the_terminal_cannot_show(tmp_path):
     assert rb"\u5e73\u5b89" in out
 
 
-def test_settings_are_json_python_or_text():
-    pairs = ["a=true", "b=None", "c=1e4", "d=10:00-11:00", "e={'close': 3}", "instrument=600000"]
-    assert list(parse_settings(pairs).values()) == [True, None, 1e4, "10:00-11:00", {"close": 3}, "600000"]
-    for wrong in ("dayfirst", "columns={close:Last}"):
-        with pytest.raises(ValueError, match="--set"):
-            parse_settings([wrong])
+def test_hints_can_be_pasted_from_an_error(run):
+    make_bars().drop(columns="instrument").rename(columns={"close": "Schluss"}).to_csv("bars.csv", index=False)
+    assert "columns={'close': ...}" in run("check bars.csv")[2]
+    assert "1: 600000" in run("check bars.csv --set columns={'close':'Schluss'} --set instrument=600000")[1]
+    assert "Did you mean 'hours'" in run("check bars.csv --set hour=10:00-11:00")[2]
