@@ -126,4 +126,4 @@ def step_quantity(rules: Record, job: Record, episode: Record, action: float) ->
         quantity = job.amount * QUARTER_SHARES[int(action)]
     else:
         quantity = left * action
-    return min(max(quantity, 0.0), left)  # type: ignore[no-any-return]
+    return min(max(quantity, 0.0), left)

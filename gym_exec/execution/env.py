@@ -1,7 +1,7 @@
 """ExecOrder-v0 as a single Gymnasium env."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -39,7 +39,7 @@ class ExecOrderEnv(gym.Env[Observation, Any]):
     | Column | Meaning |
     |---|---|
     | ``time``, ``remaining`` | Share of the window that has passed; share of the order still open |
-    | ``forecast_left``, ``forecast_next`` | Share of the window's forecast volume to come; the next step's share of that |
+    | ``forecast_left``, ``forecast_next`` | Share of the window's forecast to come; the next step's share of it |
     | ``lag`` | log(remaining / forecast_left): positive when behind the forecast |
     | ``surprise_last``, ``_smooth``, ``_day`` | log(volume / forecast): the last step, smoothed, and since the open |
     | ``order_size`` | log(order / 5% of the window's forecast volume) |
@@ -62,7 +62,7 @@ class ExecOrderEnv(gym.Env[Observation, Any]):
     | Argument | Default | Meaning |
     |---|---|---|
     | ``bars`` | built-in market | A file, folder, glob, store or DataFrame |
-    | ``orders``, ``order_size`` | drawn, ``(0.01, 0.08)`` | A table of orders; else sizes, as shares of trailing volume |
+    | ``orders``, ``order_size`` | drawn, ``(0.01, 0.08)`` | A table; else sizes, as shares of trailing volume |
     | ``split`` | ``"train"`` | ``"valid"``, ``"test"``, ``"all"`` (the default for given orders), ``[first, last]`` |
     | ``sampling`` | ``"random"`` | or ``"sequential"`` |
     | ``calendar``, ``hours`` | inferred | An exchange code such as ``"XNYS"``; hours such as ``"09:30-16:00"`` |
@@ -90,7 +90,7 @@ class ExecOrderEnv(gym.Env[Observation, Any]):
         self._action = np.zeros(1)
         self._is_running = False
         self.observation_names = problem.observation_names
-        self.observation_space = problem.observation_space()
+        self.observation_space = cast(gym.Space[Observation], problem.observation_space())
         self.action_space = action_space(problem.settings.action)
         self.sees_the_future = problem.sees_the_future
 

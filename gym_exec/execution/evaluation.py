@@ -143,9 +143,9 @@ def _notes(problem: Problem, chosen: Orders, training: Orders, fitted: list[str]
     if unset:
         yield f"Not set, so left out of the costs: {', '.join(unset)}. Bars do not reveal them."
     if settings.impact != "none" and settings.impact_coef == Settings.impact_coef:
-        yield f"Impact is an assumption ({settings.impact}, coefficient 0.5). `gym-exec calibrate` fits it to your fills."
+        yield f"Impact is an assumption ({settings.impact}, coefficient 0.5); gym-exec calibrate fits it."
     if fitted and (seen := np.isin(dates[chosen["row"]], dates[training["row"]])).any():
-        yield f"{' and '.join(fitted)} had {seen.mean():.0%} of these orders' dates to fit on, so that much is in-sample."
+        yield f"{' and '.join(fitted)} had {seen.mean():.0%} of these orders' dates to fit on: that is in-sample."
     if len(np.unique(dates[chosen["row"]])) < _FEW_DATES:
         yield f"There are fewer than {_FEW_DATES} dates, so the intervals are rough."
     yield from (f"{count:,} {what}." for what, count in problem.skipped.items() if count)

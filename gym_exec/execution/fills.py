@@ -30,7 +30,7 @@ def child_quantity(owed: float, left: float, lot: float, is_final: bool) -> floa
     if is_final or (lot > 0 and owed >= left * (1 - ROUNDING)):
         return left
     if lot > 0:
-        return min(max(np.floor(owed / lot + 0.5), 0.0) * lot, left)  # type: ignore[no-any-return]
+        return min(max(np.floor(owed / lot + 0.5), 0.0) * lot, left)
     return owed
 
 

@@ -92,6 +92,9 @@ class LiveExecution:
         self._predictor = Predictor("the snapshot", policy)
         self._bar = int(self._job["open_bar"])
         self.remaining, self.quantity = float(self._job["amount"]), 0.0
+        # The running step, as ``fill_bars`` keeps it.
+        self._unsent = self._planned = self._owed = self._rounded_off = self._filled_in_step = 0.0
+        self._slices = np.zeros(0)
         self._plan()
 
     @property

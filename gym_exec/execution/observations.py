@@ -40,7 +40,7 @@ class Group:
 
     def read(self, table: Table, slots: Indices, bars: Indices) -> Table:
         entries = table[slots[:, None], bars[:, None] + np.arange(self.window)]
-        return np.clip(entries.reshape(len(slots), -1), -self.bound, self.bound)
+        return entries.reshape(len(slots), -1).clip(-self.bound, self.bound)
 
     def check(self, rows: Indices) -> None:
         """Refuse days that the group cannot describe."""
@@ -147,4 +147,4 @@ def _users_signal(market: Market, column: str, jobs: Jobs) -> Table:
     matrix, rows = market.columns[column], jobs["row"]
     overnight = np.where(np.isnan(jobs["prior_close"]), np.nan, matrix[rows - 1, -1])[:, None]
     values = np.hstack([overnight, np.where(np.isnan(matrix[rows]), overnight, matrix[rows])])
-    return np.clip(np.nan_to_num(values), -_USERS_BOUND, _USERS_BOUND).astype(np.float32)[..., None]
+    return np.asarray(np.nan_to_num(values).clip(-_USERS_BOUND, _USERS_BOUND), np.float32)[..., None]

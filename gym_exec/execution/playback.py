@@ -66,4 +66,5 @@ def between(first: NDArray[np.int64], end: NDArray[np.int64], matrix: NDArray[An
 
 def at_next_bar(batch: Batch, matrix: Floats) -> Floats:
     """Each slot's value for the bar that is about to open."""
-    return matrix[np.arange(batch.size), np.minimum(batch.slots.episodes["bar"], matrix.shape[1] - 1)]
+    bars = np.minimum(batch.slots.episodes["bar"], matrix.shape[1] - 1)
+    return np.asarray(matrix[np.arange(batch.size), bars])

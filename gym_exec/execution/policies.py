@@ -88,7 +88,8 @@ class WrappedEnvPlayer:
             masks = (
                 np.stack([env.get_wrapper_attr("action_masks")() for env in envs]) if predictor.takes_masks else None
             )
-            actions = predictor(concatenate(space, seen, create_empty_array(space, len(envs))), starts, masks)
+            empty: Any = create_empty_array(space, len(envs))
+            actions = predictor(concatenate(space, seen, empty), starts, masks)
             starts = np.zeros_like(starts)
             for index in np.flatnonzero(~ended):
                 seen[index], _, terminated, truncated, _ = envs[index].step(actions[index])

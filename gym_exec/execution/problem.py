@@ -100,4 +100,4 @@ def read_only(bars: Bars) -> Bars:
     views = [np.ascontiguousarray(array).view() for array in bars]
     for view in views:
         view.flags.writeable = False
-    return Bars(*views)
+    return Bars._make(views)

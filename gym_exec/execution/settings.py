@@ -106,6 +106,6 @@ def _size_range(given: Any) -> tuple[float, float]:
     sizes = tuple(given) if isinstance(given, list | tuple) else (given, given)
     if len(sizes) != 2 or not all(map(_is_number, sizes)) or not 0 < sizes[0] <= sizes[1] <= 10:
         raise ArgumentError(
-            f"order_size must be the least and the greatest share of a day's volume, such as (0.01, 0.08), not {given!r}."
+            f"order_size must be the least and greatest share of a day's volume, like (0.01, 0.08), not {given!r}."
         )
     return float(sizes[0]), float(sizes[1])

@@ -1,6 +1,7 @@
 """The comparison of policies: one row each, as a table and in words."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -35,7 +36,7 @@ def summarise(orders: pd.DataFrame) -> pd.DataFrame:
     rows = {}
     for name, table in tables.items():
         dates = table["date"].to_numpy()[: objectives[name].shape[1]]
-        row = {"orders": len(dates), "dates": len(np.unique(dates))}
+        row: dict[str, Any] = {"orders": len(dates), "dates": len(np.unique(dates))}
         row |= {column: table[column].mean() for column in _MEANS if column in table}
         rows[name] = row | {"glr": gain_loss_ratio(table["pa_bps"].to_numpy())}
         for other in (other for other in REFERENCES if other in tables):
@@ -83,12 +84,12 @@ def verdicts(summary: pd.DataFrame, policy: str) -> Iterator[str]:
 def as_text(summary: pd.DataFrame, own_policies: list[str], notes: list[str]) -> str:
     n_orders, n_dates = summary["orders"].iloc[0], summary["dates"].iloc[0]
     blocks = [
-        f"Means over {n_orders:,} orders on {n_dates} dates, in bps of the order's value. Positive is a cost, but for PA.",
+        f"Means over {n_orders:,} orders on {n_dates} dates, in bps. Positive is a cost, except for PA.",
         figures_table(summary).to_string(index_names=False),
     ]
     if references(summary):
         blocks += [
-            f"Paired differences in the objective, with {CONFIDENCE:.0%} intervals clustered by date ({n_dates} dates).",
+            f"Paired differences in the objective, with {CONFIDENCE:.0%} intervals clustered by {n_dates} dates.",
             differences_table(summary).to_string(index_names=False),
         ]
     blocks.append("\n".join(sentence for policy in own_policies for sentence in verdicts(summary, policy)))

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from gym_exec.errors import ArgumentError
 from gym_exec.experiments.config import Json, RunConfig
@@ -103,7 +104,7 @@ def full_key(name: str) -> str:
 
 def parse_settings(settings: Iterable[str]) -> Json:
     """``name=value`` pairs by dotted key."""
-    changes = {}
+    changes: Json = {}
     for setting in settings:
         name, equals, text = (part.strip() for part in setting.partition("="))
         if not name or not equals:

@@ -95,7 +95,7 @@ class OPD(PPO):
         advice = self._teacher().advice() if self.distill_coef else columns[1]
         tensors = [buffer.to_torch(column).float() for column in (*columns, advice.reshape(columns[1].shape))]
         for _ in range(self.n_epochs):
-            for rows in torch.randperm(len(advice)).split(self.batch_size):
+            for rows in torch.split(torch.randperm(len(advice)), self.batch_size):
                 losses = self._losses(*(tensor[rows] for tensor in tensors))
                 weights = (1.0, self.vf_coef, self.ent_coef, self.distill_coef)
                 self.policy.optimizer.zero_grad()

@@ -34,7 +34,7 @@ def write_order_report(path: Path, config: RunConfig, result: Evaluation, histor
 def comparison_sections(summary: pd.DataFrame) -> list[Section]:
     n_orders, n_dates = summary["orders"].iloc[0], summary["dates"].iloc[0]
     means = (
-        f"Means over {n_orders:,} orders on {n_dates} dates, in bps of the order's value at arrival. Cost is the sum of "
+        f"Means over {n_orders:,} orders on {n_dates} dates, in bps of the order's value. Cost is the sum of "
         "the parts beside it, and shortfall adds the price's drift. PA is the price advantage over the window's mean "
         "price, FFR the share filled, and GLR the mean gain in PA over the mean loss."
     )

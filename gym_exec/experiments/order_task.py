@@ -107,7 +107,7 @@ class OrderTask:
 
     def _warnings(self, facts: Json) -> Iterator[str]:
         if (seconds := facts.get("bar_seconds")) not in (None, self._problem.market.bar_seconds):
-            yield f"The policy was trained on bars of {seconds} s, and these are of {self._problem.market.bar_seconds} s."
+            yield f"The policy was trained on bars of {seconds} s, and not of {self._problem.market.bar_seconds} s."
         if "trained_on" not in facts:
             yield "The dates that this policy was trained on are not known, so they may be among these."
             return

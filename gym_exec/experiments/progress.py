@@ -50,7 +50,7 @@ class Progress(BaseCallback):
         )
 
     def _on_step(self) -> bool:
-        self._bar.update(min(self.num_timesteps, self._bar.total) - self._bar.n)
+        self._bar.update(min(self.num_timesteps, self._bar_options["total"]) - self._bar.n)
         return not self.interrupted
 
     def _on_training_end(self) -> None:

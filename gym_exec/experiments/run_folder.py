@@ -99,5 +99,5 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
     def as_text(cell: Any) -> Any:
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
-    texts = {name: table[name].map(as_text) for name in table if table[name].dtype.kind not in "fiubM"}
+    texts = {str(name): table[name].map(as_text) for name in table if table[name].dtype.kind not in "fiubM"}
     write_atomically(path, table.assign(**texts).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC))

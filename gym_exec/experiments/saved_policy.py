@@ -85,7 +85,7 @@ def _config_of(snapshot: Snapshot, changes: Mapping[str, Any]) -> RunConfig:
     elif spec is not None:
         for name in spec["omitted"]:
             if f"env.{name}" not in changes:
-                raise ArgumentError(f"The snapshot could not keep its env's {name}. Give it with --set {name}=VALUE.")
+                raise ArgumentError(f"The snapshot could not keep its env's {name}. Give --set {name}=VALUE.")
         arguments = {name: value for name, value in spec["kwargs"].items() if name not in _ARGUMENTS_OF_TRAINING}
         config = parse_config({"env": arguments | {"name": spec["id"]}, "algorithm": snapshot.algorithm})
     elif "env.name" in changes:

@@ -152,9 +152,7 @@ def _needs_teacher(config: RunConfig) -> bool:
     if not issubclass(registry.find("algorithm", config.algorithm.name), OPD):
         return False
     if not config.executes_orders or is_wrapped(config, training=True):
-        raise ArgumentError(
-            "opd needs ExecOrder-v0 without wrappers or preprocessors, to show a teacher the whole day."
-        )
+        raise ArgumentError("opd needs ExecOrder-v0, without wrappers or preprocessors, for its teacher.")
     return bool(config.algorithm.arguments["distill_coef"])
 
 

@@ -18,7 +18,7 @@ def quantities(env):
 def test_square_root_impact_spread_and_fees():
     env = make(**one_day([10, 11, 12, 13], [2500] * 4), bars_per_step=2, spread_bps=4, fee_bps=1)
     *_, info = play(env, 0.0)
-    # 25 shares are 1% of each bar: 0.5 × 2% × 0.1 = 10 bps, with 2 for half the spread and 1 in fees, on a mean of 11.5.
+    # 25 shares are 1% of each bar: 0.5 × 2% × 0.1 = 10 bps, with 2 in spread and 1 in fees, on a mean of 11.5.
     assert quantities(env) == pytest.approx([25] * 4)
     assert info["cost_bps"] == pytest.approx(13 * 1.15)
     assert info["avg_price"] == pytest.approx(11.5 * 1.0012)

@@ -94,7 +94,7 @@ class _MeanObjective:
             value, gradient = self(tilts)
             rises = np.diff(tilts)
             bends = np.diff(rises, prepend=0.0, append=0.0)
-            return scale * value + weight * rises @ rises / 2, scale * gradient - weight * bends
+            return scale * value + weight * float(rises @ rises) / 2, scale * gradient - weight * bends
 
         bounds = [(-_LARGEST_TILT, _LARGEST_TILT)] * len(start)
         return minimize(

@@ -44,7 +44,8 @@ def solve(program: Program) -> Floats:
     low, high = np.where(is_free, x, 1.0), room - x
     push = np.abs(program.linear).max(axis=1, keepdims=True).clip(1.0) / is_free.sum(axis=1, keepdims=True)
     low_dual, high_dual = is_free * push / low, is_free * push / high
-    best, running = np.zeros_like(x), np.arange(len(x))
+    best: Floats = np.zeros_like(x)
+    running = np.arange(len(x))
     for _ in range(_MAX_ITERATIONS):
         x = best[running] = low * is_free
         gap = (low * low_dual + high * high_dual).sum(axis=1, keepdims=True)

@@ -1,5 +1,7 @@
 """Baselines that need no fitting."""
 
+from typing import Any
+
 import numpy as np
 
 from gym_exec.execution.playback import Jobs, Played, at_next_bar, begin, between, finish
@@ -43,7 +45,7 @@ def pov(problem: Problem, rate: float, jobs: Jobs) -> Played:
 def _follow(problem: Problem, jobs: Jobs, weights: Floats) -> Played:
     """``vwap`` with other weights in the forecast's place, so that steps, slices and caps all work alike."""
     by_row = {name: array for name, array in problem.bars._asdict().items() if name != "volatility_shape"}
-    gathered = {name: array[jobs["row"]] for name, array in by_row.items() if array.size}
+    gathered: dict[str, Any] = {name: array[jobs["row"]] for name, array in by_row.items() if array.size}
     bars = read_only(problem.bars._replace(**gathered | {"forecast": weights.astype(np.float32)}))
     renumbered = jobs.copy()
     renumbered["row"] = np.arange(len(jobs))

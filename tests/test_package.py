@@ -1,0 +1,58 @@
+"""The package as a whole: what importing it loads, and which way its parts import one another."""
+
+import ast
+import graphlib
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import gym_exec
+
+ROOT = Path(gym_exec.__file__).parent
+LAYERS = [
+    {"market"},
+    {"wrappers", "snapshots", "execution", "sim"},
+    {"callbacks", "vec", "unreal"},
+    {"experiments"},
+    {"cli"},
+]
+HEAVY = {"torch", "numba", "pandas", "stable_baselines3"}
+
+
+def imported_by(part):
+    """Top-level names, and the package's own parts, also from imports inside functions."""
+    names = set()
+    for file in (ROOT / part).rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                names |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                names |= {f"{node.module}.{alias.name}" for alias in node.names}
+    return {name.removeprefix("gym_exec.").partition(".")[0] for name in names} - {part}
+
+
+def test_imports_run_one_way():
+    rank = {part: level for level, parts in enumerate(LAYERS) for part in parts}
+    assert set(rank) == {folder.parent.name for folder in ROOT.glob("*/__init__.py")}
+    uses = {part: imported_by(part) & rank.keys() for part in rank}
+    assert [(part, used) for part in uses for used in uses[part] if rank[used] > rank[part]] == []
+    graphlib.TopologicalSorter(uses).prepare()  # raises on a cycle
+
+
+def test_wrappers_need_no_stable_baselines():
+    assert not imported_by("wrappers") & {"stable_baselines3", "sb3_contrib"}
+
+
+@pytest.mark.parametrize(
+    ("code", "allowed"),
+    [
+        ("import gym_exec, gym_exec.cli, gym_exec.wrappers, gym_exec.sim", set()),
+        ("from gym_exec import load_snapshot", set()),
+        ("from gym_exec import LiveExecution, evaluate", {"numba", "pandas"}),
+    ],
+)
+def test_imports_stay_light(code, allowed):
+    command = [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"]
+    assert set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()) & HEAVY == allowed
