@@ -3,7 +3,8 @@
     python benchmarks/unreal.py
 
 Both learners get the same steps, batch, discount and learning rate, and 12 updates of about 256 steps a batch. A score
-is the mean return without noise. Needs Linux and a C++ compiler.
+is the mean return without noise. The networks differ, and the settings were chosen on UnrealPPO, so this shows that it
+learns soundly, not that it is the better algorithm. Needs Linux and a C++ compiler.
 """
 
 import statistics
@@ -18,6 +19,7 @@ import numpy as np
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.logger import Logger
 
 from gym_exec.sim import build_simulator
 from gym_exec.unreal import UnrealPPO, listen
@@ -77,7 +79,8 @@ def time_the_link(program):
     """With the engine's default networks, buffer and settings."""
     with playing(program, "--hidden=128", "--memory=64", "--max-steps=10000") as (link, game):
         model, updates, sends = UnrealPPO(link), [], []
-        for _ in range(4):
+        model.set_logger(Logger(None, []))
+        for _ in range(3):
             batch = link.receive()
             start = time.perf_counter()
             model._train(batch)

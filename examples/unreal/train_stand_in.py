@@ -3,6 +3,7 @@
 python examples/unreal/train_stand_in.py [reach|recall|composite]
 """
 
+import json
 import subprocess
 import sys
 import tempfile
@@ -11,20 +12,13 @@ from pathlib import Path
 from gym_exec.sim import build_simulator
 from gym_exec.unreal import UnrealPPO, listen
 
+STAND_IN = Path(__file__).parent / "stand_in"
 # The engine's defaults suit batches of 10,000 steps and hours of play. This game has 1,000, and short episodes.
-SETTINGS = {
-    "LearningRatePolicy": 0.001,
-    "LearningRateCritic": 0.003,
-    "PolicyBatchSize": 256,
-    "CriticBatchSize": 256,
-    "IterationsPerGather": 12,
-    "DiscountFactor": 0.8,
-    "AdvantageMin": -10,
-}
+SETTINGS = json.loads((STAND_IN / "settings.json").read_text())
 
 task = sys.argv[1] if len(sys.argv) > 1 else "reach"
 with tempfile.TemporaryDirectory() as folder:
-    program = build_simulator(Path(__file__).parent / "stand_in" / "game.cpp", flags=["-std=c++17"], folder=folder)
+    program = build_simulator(STAND_IN / "game.cpp", flags=["-std=c++17"], folder=folder)
     with listen(folder) as link:
         game = subprocess.Popen([program, f"--task={task}", *link.game_options[0]])
         link.connect([game])

@@ -114,7 +114,7 @@ def _memory_cell(cell: Any, z: Tensor) -> Tensor:
 def _set(layer: Any, x: Tensor) -> Tensor:
     slots, flags = torch.split(x, [layer.n * layer.inputs, layer.n], -1)
     present = flags != 0
-    elements = layer.element(slots.unflatten(-1, (layer.n, layer.inputs)))
+    elements = layer.element(torch.unflatten(slots, -1, (layer.n, layer.inputs)))
     products = (layer.query(elements) * layer.key(elements)).unflatten(-1, (layer.heads, layer.attention_size))
     scores = (products.sum(-1) / math.sqrt(max(layer.attention_size, 1))).masked_fill(~present[..., None], -math.inf)
     # The engine adds its 1 after subtracting the top score, so this is not a softmax with one more entry.

@@ -12,15 +12,7 @@ from gym_exec.unreal.layers import make_layer
 EXAMPLES = Path(__file__).parents[2] / "examples" / "unreal"
 SHARED_MEMORY = Path("/dev/shm")
 PATIENT = Timeouts(connect_s=120, batch_s=120, answer_s=120)
-QUICK_LEARNING = {
-    "LearningRatePolicy": 0.001,
-    "LearningRateCritic": 0.003,
-    "PolicyBatchSize": 256,
-    "CriticBatchSize": 256,
-    "IterationsPerGather": 12,
-    "DiscountFactor": 0.8,
-    "AdvantageMin": -10,
-}
+QUICK_LEARNING = json.loads((EXAMPLES / "stand_in" / "settings.json").read_text())
 
 
 def settings_option(settings):

@@ -1,17 +1,22 @@
 import base64
 import json
+import re
 import shutil
 import struct
+import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from gym_exec.errors import ArgumentError, DataError
-from gym_exec.unreal import attach, read_config, read_networks
+from gym_exec.unreal import UnrealPPO, attach, read_config, read_networks
 from gym_exec.unreal.config import check_sizes, read_placements
 from gym_exec.unreal.hashes import hash_schema, hash_words
 from gym_exec.unreal.schema import ActionNode, ObservationNode
-from gym_exec.unreal.segments import new_guid
+from gym_exec.unreal.segments import create, new_guid, remove_own
+from tests.unreal.support import PATIENT, SHARED_MEMORY
 
 
 def test_the_real_config_maps_and_gives_the_real_hashes(engine_files):
@@ -30,6 +35,31 @@ def test_the_real_config_maps_and_gives_the_real_hashes(engine_files):
     assert placements["memories"] == ("{EA3791EB-41FF-799C-CFC7-3D8271ECFBDF}", "<f4", (10000, 64))
     assert placements["final_observations"].shape == (1000, 11)
     assert placements["modifiers"].shape == (10000, 0)
+
+
+def test_the_real_config_and_networks_go_through_the_link(engine_files, arena):
+    config = arena.folder / "LearningAgents" / "Configs" / "real.json"
+    config.parent.mkdir(parents=True)
+    text = (engine_files / "ue55_config.json").read_text()
+    config.write_text(re.sub(r"\{[0-9A-F-]{36}\}", lambda _: new_guid()[0], text))
+    real = read_networks(engine_files).files()
+    for what, (name, dtype, shape) in read_placements(config, read_config(config)).items():
+        if name:
+            (SHARED_MEMORY / name).write_bytes(real.get(f"{what}.bin") or np.zeros(shape, dtype).tobytes())
+    name = new_guid()[0]
+    slots = create(name, 10)
+    arena.callback(remove_own, name)
+    link = attach(["train.py", "dir", "module", "SharedMemory", name, "1", str(config)], timeouts=PATIENT)
+    arena.callback(link.close)
+    slots[3] = 1
+    with ThreadPoolExecutor() as pool:
+        connecting = pool.submit(link.connect)
+        for number in range(4):
+            while not slots[4] and not connecting.done():
+                time.sleep(0.001)
+            slots[8], slots[4] = number, 0
+        connecting.result()
+    assert UnrealPPO(link).snapshot_files() == real
 
 
 def test_known_hashes():

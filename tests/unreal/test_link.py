@@ -193,7 +193,9 @@ def test_a_restarted_game_is_noticed(arena):
     game.wait()
     for segment in segments_named_in(arena.folder):
         segment.unlink()
-    arena.game(*link.game_options[0])
+    again = arena.game(*link.game_options[0])
+    while not segments_named_in(arena.folder) and again.poll() is None:
+        time.sleep(0.01)
     with pytest.raises(ProtocolError, match="was restarted"):
         link.receive()
 

@@ -53,8 +53,9 @@ struct Buffer {
 
     void create(bool rounds_to_pages, bool has_stale_rows) {
         size_t E = max_episodes, N = max_steps, O = agent.observation.width(), M = agent.memory;
-        size_t bytes[COUNT] = {0, 0, 0, 0, 4 * E, 4 * E, E, 4 * E * O, 4 * E * M, 4 * N * O, 4 * N * agent.action.width(),
-                               4 * N * agent.action.modifier() * has_modifiers, 4 * N * M, 4 * N};
+        size_t bytes[COUNT] = {0, 0, 0, 0, 4 * E, 4 * E, E, 4 * E * O, 4 * E * M, 4 * N * O,
+                               4 * N * agent.action.width(), 4 * N * agent.action.modifier() * has_modifiers,
+                               4 * N * M, 4 * N};
         for (int i = 0; i < COUNT; i++) {
             segments[i].create(i < STARTS ? agent.networks[i].bytes.size() : bytes[i], rounds_to_pages);
             if (has_stale_rows && bytes[i]) std::memset(segments[i].data, 0xFF, bytes[i]);  // NaN, or -1.
@@ -89,14 +90,16 @@ struct Buffer {
         };
         std::vector<Text> networks, buffer{
             entry("Id", "0"), entry("MaxEpisodeNum", max_episodes), entry("MaxStepNum", max_steps),
-            entry("HasCompletions", "true"), entry("HasFinalObservations", "true"), entry("HasFinalMemoryStates", "true"),
+            entry("HasCompletions", "true"), entry("HasFinalObservations", "true"),
+            entry("HasFinalMemoryStates", "true"),
             stream("Observations", agent.observation.width(), true), stream("Actions", agent.action.width(), true),
             stream("MemoryStates", agent.memory, false), stream("Rewards", 1, false)};
         if (has_modifiers) buffer.push_back(stream("ActionModifiers", agent.action.modifier(), true));
         for (size_t id = 0; id < 4; id++)
             networks.push_back(object({entry("Id", id), entry("Name", quote("DA_Network" + std::to_string(id))),
                                        entry("MaxByteNum", agent.networks[id].bytes.size())}));
-        Text schemas = object({schema("Observations", agent.observation, false), schema("Actions", agent.action, true)});
+        Text schemas = object({schema("Observations", agent.observation, false),
+                               schema("Actions", agent.action, true)});
         return joined({entry("Networks", list(networks)), entry("ReplayBuffers", list({object(buffer)})),
                        entry("Schemas", schemas)});
     }
@@ -109,7 +112,8 @@ struct Buffer {
         for (size_t i = 0; i < COUNT; i++) {
             Text guid = quote(segments[i].name);
             if (i < STARTS) networks.push_back(object({entry("NetworkId", i), entry("Guid", guid)}));
-            else if (i != MODIFIERS || has_modifiers) arrays.push_back(entry(keys[i - STARTS], i > MODES ? list({guid}) : guid));
+            else if (i != MODIFIERS || has_modifiers)
+                arrays.push_back(entry(keys[i - STARTS], i > MODES ? list({guid}) : guid));
         }
         return joined({entry("NetworkGuids", list(networks)), entry("ReplayBuffers", list({object(arrays)}))});
     }

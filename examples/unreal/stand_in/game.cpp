@@ -120,7 +120,8 @@ class Game {
 
     void launch_trainer() {
         Text root = option("--intermediate", ".") + "/LearningAgents", task = root + "/Training0";
-        Text configs = (is_56 ? task : root) + "/Configs", path = option("--module-path", "."), name = option("--module", "-");
+        Text configs = (is_56 ? task : root) + "/Configs";
+        Text path = option("--module-path", "."), name = option("--module", "-");
         for (const Text& folder : {root, is_56 ? task : root, configs}) mkdir(folder.c_str(), 0777);
         config_path = is_56 ? configs : configs + "/Training_" + name + "_SharedMemory_2025-01-01_00-00-00.json";
         Text python = option("--python"), script = option("--script", "train.py");
@@ -141,7 +142,8 @@ class Game {
     void publish_config() {
         Text settings = joined({entry("TrainerMethod", quote("PPO")), entry("TimeStamp", quote("2025-01-01_00-00-00")),
                                 entry("PPOSettings", object({option("--settings")}))});
-        Text data_path = is_56 ? config_path + "/data-config.json" : config_path, data = object({buffer.data_entries()});
+        Text data_path = is_56 ? config_path + "/data-config.json" : config_path;
+        Text data = object({buffer.data_entries()});
         if (is_56) {
             write_file(config_path + "/trainer-config.json", object({settings}));
             write_file(config_path + "/shared-memory-" + controls.name + ".json", object({buffer.name_entries()}));
@@ -172,7 +174,8 @@ class Game {
         fault_point("playing");
         if (wait_for(EXPERIENCE, false) != Result::success) give_up("the last batch was not taken");
         for (buffer.episodes = buffer.steps = 0; !buffer.is_full();) buffer.add(agent.play(1));
-        slots[EPISODE_NUM] = buffer.episodes, slots[STEP_NUM] = number("--bad-count", buffer.steps), slots[BUFFER_ID] = 0;
+        slots[EPISODE_NUM] = buffer.episodes, slots[STEP_NUM] = number("--bad-count", buffer.steps);
+        slots[BUFFER_ID] = 0;
         __sync_synchronize();
         slots[EXPERIENCE] = 1;
         fault_point("batch");

@@ -197,7 +197,8 @@ class Layer {
             float top = 0, total = 1;
             for (const Floats& score : scores) top = std::max(top, score[i / width]);
             for (const Floats& score : scores) total += std::exp(score[i / width] - top);
-            for (size_t e = 0; e < scores.size(); e++) y[i] += std::exp(scores[e][i / width] - top) / total * values[e][i];
+            for (size_t e = 0; e < scores.size(); e++)
+                y[i] += std::exp(scores[e][i / width] - top) / total * values[e][i];
         }
         y.push_back(float(scores.size()) / most);
         return y;

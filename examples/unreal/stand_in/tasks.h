@@ -36,7 +36,8 @@ class Agent {
                 {"Steer", "Continuous", 2},
                 {"Gear", "NamedDiscreteExclusive", 3},
                 {"Lights", "Array", 2, {{"", "DiscreteInclusive", 2}}},
-                {"Tool", "OrExclusive", 0, {{"Aim", "Continuous", 1}, {"Idle", "Null"}, {"Pick", "DiscreteExclusive", 2}}},
+                {"Tool", "OrExclusive", 0,
+                 {{"Aim", "Continuous", 1}, {"Idle", "Null"}, {"Pick", "DiscreteExclusive", 2}}},
                 {"Extras", "OrInclusive", 0, {{"Horn", "Null"}, {"Boost", "Continuous", 1}}},
                 {"Trim", "Encoding", 4, {real}}};
         build_networks(hidden);
