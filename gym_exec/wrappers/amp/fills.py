@@ -9,21 +9,16 @@ import numpy as np
 import pandas as pd
 
 from gym_exec.errors import DataError
-from gym_exec.market.calendars import exchange_zone
+from gym_exec.market.fills import load_fills
 from gym_exec.market.load import load_market
-from gym_exec.market.market import Market, clock_text, date_text
+from gym_exec.market.market import Market, date_text
 from gym_exec.market.options import MarketOptions
 from gym_exec.market.orders import Orders, load_orders, select_split
-from gym_exec.market.readers import ReadHints, read_fills
 from gym_exec.wrappers.amp.demos import Demonstrations, as_frames
 from gym_exec.wrappers.amp.episode import Episode
 
-_DAY_S = 86_400
 _NAMES = ("time", "remaining")
 _BARS_PER_STEP = 30  # the env's default
-_SHARED_HINTS = ("timezone", "dayfirst", "decimal", "encoding", "columns", "instrument", "on_bad_rows")
-_AUCTION_S = 900  # Auctions and late reports are stamped a little outside the hours.
-_MOST_OUTSIDE = 0.1
 
 
 def demos_from_fills(source: Any, env_kwargs: Mapping[str, Any], own_hints: Mapping[str, Any]) -> Demonstrations:
@@ -34,17 +29,15 @@ def demos_from_fills(source: Any, env_kwargs: Mapping[str, Any], own_hints: Mapp
     """
     options = MarketOptions.from_kwargs(**{key: env_kwargs[key] for key in MarketOptions.names() & env_kwargs.keys()})
     market, given_orders = load_market(env_kwargs.get("bars"), options), env_kwargs.get("orders")
-    hints = ReadHints.from_kwargs(**{key: getattr(options.hints, key) for key in _SHARED_HINTS} | dict(own_hints))
-    fills = read_fills(source, hints)
-    stamps = _exchange_time(fills["datetime"], hints, options)
-    fills["date"] = (stamps - min(market.bar_starts[0], 0)) // _DAY_S  # A session can open on the evening before.
-    fills["clock"] = stamps - fills["date"] * _DAY_S
-    _refuse_wrong_zone(fills, market)
+    fills = load_fills(source, market, options, own_hints)
 
     orders = load_orders(market, given_orders, (1.0, 1.0), options.hints, Counter())
-    chosen = select_split(market, orders, _split(env_kwargs))
-    held_out = np.setdiff1d(market.days["date"][orders["row"]], market.days["date"][chosen["row"]])
-    fills = fills[~fills["date"].isin(held_out)].copy()
+    dates, own = (
+        market.days["date"][part["row"]] for part in (orders, select_split(market, orders, _split(env_kwargs)))
+    )
+    held_out = np.setdiff1d(dates, own)
+    is_beyond = fills["date"].between(dates.min(), dates.max()) & ~fills["date"].between(own.min(), own.max())
+    fills = fills[~(is_beyond | fills["date"].isin(held_out))].copy()
     if fills.empty:
         raise DataError(
             f"All the fills are from dates outside the env's split ({date_text(held_out[0])} to "
@@ -91,28 +84,6 @@ def _schedule(label: str, by_bar: np.ndarray, amount: float, env_kwargs: Mapping
     edges = np.append(np.arange(0, len(by_bar), int(env_kwargs.get("bars_per_step", _BARS_PER_STEP))), len(by_bar))
     remaining = np.maximum(1 - np.append(0, np.cumsum(by_bar))[edges] / amount, 0)
     return Episode(label, as_frames(np.column_stack([edges / len(by_bar), remaining]), label))
-
-
-def _exchange_time(stamps: pd.Series, hints: ReadHints, options: MarketOptions) -> np.ndarray:
-    """Seconds since 1970 on the exchange's clock, by the rules that bars follow."""
-    zone = exchange_zone(options.calendar) if options.calendar else options.hints.timezone
-    if stamps.dt.tz is None and hints.timezone and zone not in (None, hints.timezone):
-        stamps = stamps.dt.tz_localize(hints.timezone, np.zeros(len(stamps), bool), nonexistent="shift_forward")
-    if stamps.dt.tz is not None:
-        stamps = stamps.dt.tz_convert(zone or hints.timezone or stamps.dt.tz).dt.tz_localize(None)
-    return stamps.to_numpy().astype("datetime64[s]").astype(np.int64)
-
-
-def _refuse_wrong_zone(fills: pd.DataFrame, market: Market) -> None:
-    opens, closes = market.bar_starts[0], market.bar_starts[-1] + market.bar_seconds
-    is_outside = ~fills["clock"].between(opens - _AUCTION_S, closes + _AUCTION_S)
-    if is_outside.mean() > _MOST_OUTSIDE:
-        first = fills[is_outside].iloc[0]
-        raise DataError(
-            f"{first['where']}: this fill, at {clock_text(first['clock'])}, and {is_outside.mean():.0%} of all lie "
-            f"outside the trading hours, {clock_text(opens)}-{clock_text(closes)}. Give each fill its time of day. If "
-            "the stamps are in another zone, give the env a calendar= and use load_demos(path, env=env, timezone=...)."
-        )
 
 
 def _order_windows(orders: Orders) -> dict[tuple[int, int], list[tuple[int, int]]]:
