@@ -41,13 +41,13 @@ def test_says_which_file_gave_each_name(tmp_path):
     files = {
         "envs/a.py": "import z",
         "envs/z.py": f"from gymnasium.envs.registration import register\nregister(id='Z-v0', entry_point={CARTPOLE!r})",
-        "envs/spaced.py": "import gymnasium.envs.registration as r\nwith r.namespace('desk'): r.register('N-v1', 'x:Y')",
+        "envs/n.py": "import gymnasium.envs.registration as r\nwith r.namespace('desk'): r.register('N-v1', 'x:Y')",
         "models/m.py": model_file("m"),
         "algorithms/lazy.py": "from gym_exec.experiments import *\nregister_algorithm({'one': 'a:B', 'two': 'c:D'})",
         "preprocessors/p.py": "from gym_exec.experiments import register_preprocessor as r\n@r('p')\nclass P: ...",
     }
     found = load_experiment(write_files(tmp_path, files))
-    assert found.envs == {"Z-v0": tmp_path / "envs/z.py", "desk/N-v1": tmp_path / "envs/spaced.py"}
+    assert found.envs == {"Z-v0": tmp_path / "envs/z.py", "desk/N-v1": tmp_path / "envs/n.py"}
     assert found.models == {"m": tmp_path / "models/m.py"}
     assert found.algorithms == dict.fromkeys(["one", "two"], tmp_path / "algorithms/lazy.py")
     assert found.preprocessors == {"p": tmp_path / "preprocessors/p.py"}

@@ -6,15 +6,37 @@ import pytest
 
 from gym_exec.experiments.run_folder import RunFolder
 from tests.experiments_folder.support import write_files
-from tests.sweep.support import TABLES, kill_node, read_until, start_sweep, write_project
+from tests.sweep.support import TABLES, kill_node, read_until, start_sweep, wait_for, write_project
 
 pytestmark = pytest.mark.ray
+
+# Once half of the good trials are in, holds the rest at a gate, so that a node is sure to die in the middle of one.
+GATED = """
+    import os, pathlib, time
+    from gym_exec.experiments import register_algorithm
+    from touchy import touchy
+
+    @register_algorithm("gated")
+    def gated():
+        class Gated(touchy()):
+            def train(self):
+                gate = pathlib.Path({gate!r})
+                if gate.exists() and len(list(gate.parent.glob("ray/trials/seed*"))) >= 4:
+                    (gate / str(os.getpid())).touch()
+                    while gate.exists():
+                        time.sleep(0.1)
+                super().train()
+
+        return Gated
+"""
 
 
 def test_gives_the_local_numbers_with_no_shared_disk_though_a_node_is_killed(cluster, tmp_path):
     project = tmp_path / "project"
-    config = write_project(project)
-    options = ["--set=steps=1280", "--set=sweep.settings={'algorithm.learning_rate': [0.001, 0.02, 0.5]}"]
+    config, gate = write_project(project), tmp_path / "gate"
+    write_files(project, {"algorithms/gated.py": GATED.format(gate=str(gate))})
+    options = ["--set=sweep.settings={'algorithm.learning_rate': [0.001, 0.02, 0.5]}"]
+    options += ["--set=algorithm.name=gated"]
     with start_sweep(config, tmp_path / "local", *options) as local:
         text = local.communicate()[0]
     assert local.returncode == 1, text
@@ -23,11 +45,15 @@ def test_gives_the_local_numbers_with_no_shared_disk_though_a_node_is_killed(clu
         try:
             read_until(sweep, "Waiting for a node")
             project.rename(tmp_path / "out of reach")
-            doomed, _ = cluster.join(), cluster.join()
-            read_until(sweep, "[6/12]")
+            gate.mkdir()
+            doomed = cluster.join()
+            wait_for(lambda: len(list(gate.iterdir())) == 1, 300)
+            cluster.join()
+            wait_for(lambda: len(list(gate.iterdir())) == 2, 300)
             copies = {copy.name.rpartition("-")[2]: copy for copy in cluster.scratch.glob("gym-exec-*")}
             assert len(copies) == 2
             kill_node(cluster, doomed)
+            gate.rename(tmp_path / "open")
             text = sweep.communicate()[0]
         finally:
             sweep.kill()

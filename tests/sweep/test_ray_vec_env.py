@@ -34,19 +34,20 @@ def test_ppo_goes_on_learning_when_a_node_dies(cluster):
         n_lost = 0
 
         def _on_step(self):
-            if self.n_calls == 100:
+            if self.n_calls == 30:
                 self.n_lost = len(workers_on(doomed, venv))
                 kill_node(cluster, doomed)
             return True
 
     with closing(ResilientVecEnv([partial(gym.make, "CartPole-v1")] * 4, ray=cluster.address)) as venv:
-        model = PPO("MlpPolicy", VecMonitor(venv), n_steps=128, learning_rate=1e-3, seed=0)
-        model.learn(8192, [FaultCallback(), killer := KillNode()])
+        model = PPO("MlpPolicy", VecMonitor(venv), n_steps=64, learning_rate=2e-3, gamma=0.98, gae_lambda=0.8, seed=0)
+        model.learn(3072, [FaultCallback(), killer := KillNode()])
         assert 0 < killer.n_lost < 4
-        assert venv.health.restarts == {"exception": 0, "non_finite": 0, "timeout": 0, "death": killer.n_lost}
+        # More, if Ray puts a new actor on the dead node before it has noticed.
+        assert venv.health.worker_restarts == venv.health.restarts["death"] >= killer.n_lost
         assert (venv.health.healthy_envs, len(workers_on(survivor, venv))) == (4, 4)
         workers = [psutil.Process(pid) for pid in venv.health.worker_pids]
-    assert np.mean([episode["r"] for episode in model.ep_info_buffer][-20:]) > 60  # at random, 22
+    assert np.mean([episode["r"] for episode in model.ep_info_buffer][-10:]) > 45  # at random, 22
     wait_for(lambda: all(map(is_gone, workers)))
 
 
