@@ -63,6 +63,15 @@ def test_a_store_equals_the_market_in_memory_in_any_order_of_rows(tmp_path, monk
     np.testing.assert_array_equal(play(tmp_path / "store", features="signal")[0], play(bars, features="signal")[0])
 
 
+@pytest.mark.parametrize("name", ["zoned.parquet", "offsets.csv"])
+def test_a_store_keeps_the_local_clock_of_stamps_with_a_zone(tmp_path, name):
+    bars = make_bars(["2024-03-08", "2024-03-11"])
+    bars["datetime"] = bars["datetime"].dt.tz_localize("America/New_York")
+    (bars.to_csv if name.endswith("csv") else bars.to_parquet)(tmp_path / name)
+    market = build(tmp_path / name, tmp_path / "store")
+    assert (market.bar_starts[0], market.days["volume"].tolist()) == (34200, [390_000] * 2)
+
+
 def test_files_with_different_columns_make_one_store(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "CHUNK_ROWS", 100)
     monkeypatch.setattr(spool, "_GROUP_ROWS", 100)

@@ -18,11 +18,12 @@ class ColumnBuffer:
         """Columns that only some batches have are NaN in the others, or 0 if they hold whole numbers."""
         start, stop = self.size, self.size + len(next(iter(batch.values())))
         if stop > self._capacity:
-            self._capacity = max(2 * stop, expected_rows)  # room that is never written takes no memory
+            # Room that is never written takes no memory.
+            self._capacity = max(expected_rows, stop, 2 * self._capacity)
             for name, column in self._columns.items():
                 self._columns[name] = np.empty(self._capacity, column.dtype)
                 self._columns[name][:start] = column[:start]
-        for name in batch.keys() - self._columns.keys():
+        for name in [name for name in batch if name not in self._columns]:
             self._columns[name] = np.empty(self._capacity, batch[name].dtype)
             self._columns[name][:start] = _absent(batch[name])
         for name, column in self._columns.items():

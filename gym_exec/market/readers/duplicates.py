@@ -17,8 +17,6 @@ def sorted_unique(frame: pd.DataFrame, source: TableSource) -> pd.DataFrame:
     if not names.categories.is_monotonic_increasing:
         names = names.reorder_categories(names.categories.sort_values())
     frame = frame.assign(instrument=names)
-    if "utc_offset_s" in frame and frame["utc_offset_s"].dtype != np.int32:  # joined with chunks that had none
-        frame["utc_offset_s"] = frame["utc_offset_s"].fillna(0).astype(np.int32)
     codes, stamps = np.asarray(names.codes), frame["datetime"].to_numpy("M8[us]").view(np.int64)
     if (order := _order(codes, stamps)) is not None:
         frame, codes, stamps = frame.take(order), codes[order], stamps[order]

@@ -220,6 +220,7 @@ class Rows:
             raise DataError(f"{self.where(self.lines[unclear.row])}: {unclear}") from None
 
 
+@functools.lru_cache(maxsize=1 << 15)  # every batch has the same names again
 def clean_name(text: str) -> str | None:
     """A name without what spreadsheets put around it to keep it text, or None if it cannot be one."""
     name = unicodedata.normalize("NFC", text).strip("\x00\ufeff\u200b").strip()

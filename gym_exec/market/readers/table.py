@@ -139,7 +139,11 @@ def is_number(array: pa.Array) -> bool:
 def distinct(array: pa.Array) -> tuple[Ints, list[str]]:
     """Each row's index into the column's distinct cells, and those as text. Parsing only these is fast."""
     encoded = pc.dictionary_encode(array, null_encoding="encode")
-    return encoded.indices.to_numpy(), [cell_text(as_python(cell)) for cell in encoded.dictionary]
+    try:
+        values = encoded.dictionary.to_pylist()
+    except (OverflowError, ValueError):
+        values = map(as_python, encoded.dictionary)
+    return encoded.indices.to_numpy(), [cell_text(value) for value in values]
 
 
 def as_mask(flags: pa.Array) -> Mask:
