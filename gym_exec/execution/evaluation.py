@@ -22,7 +22,7 @@ from gym_exec.market.market import clock_text
 from gym_exec.market.orders import SPLITS, Orders, order_table
 from gym_exec.snapshots.runtime import load_snapshot
 
-_FEW_DATES = 10
+FEW_DATES = 10
 
 
 class Evaluation:
@@ -146,8 +146,8 @@ def _notes(problem: Problem, chosen: Orders, training: Orders, fitted: list[str]
         yield f"Impact is an assumption ({settings.impact}, coefficient 0.5); gym-exec calibrate fits it."
     if fitted and (seen := np.isin(dates[chosen["row"]], dates[training["row"]])).any():
         yield f"{' and '.join(fitted)} had {seen.mean():.0%} of these orders' dates to fit on: that is in-sample."
-    if len(np.unique(dates[chosen["row"]])) < _FEW_DATES:
-        yield f"There are fewer than {_FEW_DATES} dates, so the intervals are rough."
+    if len(np.unique(dates[chosen["row"]])) < FEW_DATES:
+        yield f"There are fewer than {FEW_DATES} dates, so the intervals are rough."
     yield from (f"{count:,} {what}." for what, count in problem.skipped.items() if count)
 
 

@@ -75,7 +75,9 @@ def test_a_saved_config_means_the_same_from_another_folder(tmp_path):
 def test_a_trial_keeps_its_name_until_its_config_data_or_code_changes(tmp_path):
     config = write_project(tmp_path)
     first = names(config)
-    assert first < names(config, **{"sweep.seeds": 3, "sweep.settings": {"algorithm.learning_rate": [1, 0.02, 0.001]}})
+    assert first < names(
+        config, **{"sweep.seeds": "3", "sweep.settings": {"algorithm.learning_rate": [1, 0.02, 0.001]}}
+    )
     assert not first & names(config, steps=256)
     write_files(tmp_path, {"plots.py": "", "out/trials/x.py": "", "algorithms/__pycache__/x.pyc": ""})
     assert names(config) == first
@@ -106,7 +108,7 @@ WINDOWS = {"train": 5, "valid": 2, "test": 3}
         ({"sweep": {"windows": WINDOWS | {"valid": 0}}}, "sweep.windows.valid: Input should be greater"),
         ({"sweep": {"windows": WINDOWS | {"train": 117}}}, "there are orders on 119, from 2024-01-03"),
         ({"sweep": {"windows": WINDOWS}, "splits": {"test": "all"}}, "both say which dates"),
-        ({"sweep": {"windows": WINDOWS}, "env": "CartPole-v1"}, "only ExecOrder-v0 has"),
+        ({"sweep": {"windows": WINDOWS}, "env": "CartPole-v1"}, "and the env is 'CartPole-v1'"),
         ({"sweep": {"settings": ["steps"]}}, "must be a table of keys"),
         ({"sweep": {"settings": {"steps": 5}}}, "needs a list of the values to try for steps"),
         ({"sweep": {"settings": {"steps": [5, -1]}}}, "with steps=-1, steps: Input should be greater"),

@@ -22,7 +22,7 @@ def order_rows(window, agent):
     return table.assign(objective_bps=costs, cost_bps=costs, pa_bps=0.0, ffr=1.0)
 
 
-def report(tmp_path, results, env="ExecOrder-v0"):
+def report(tmp_path, results, env="ExecOrder-v0", notes=()):
     """``results`` has a validation figure and test figures, or None for a failure, by window, setting and seed."""
     write_files(tmp_path, {"a.yaml": f"env: {env}\nsweep: {{seeds: 2}}"})
     sweep, folder = read_sweep(tmp_path / "a.yaml", {}), SweepFolder(tmp_path / "out")
@@ -36,7 +36,7 @@ def report(tmp_path, results, env="ExecOrder-v0"):
                 continue
             is_orders = sweep.base.executes_orders
             rows = order_rows(window, result[1]) if is_orders else pd.DataFrame({"return": result[1], "length": 1})
-            record = json.dumps({"validation": result[0], "notes": []})
+            record = json.dumps({"validation": result[0], "notes": notes})
             folder.keep(name, {"trial.json": record.encode(), "test.parquet": rows.to_parquet()})
         text = write_sweep_report(sweep, trials, errors, folder)
     return text, {file.stem: pd.read_csv(file) for file in folder.path.glob("*.csv")}
@@ -83,6 +83,12 @@ def test_windows_are_joined_though_different_seeds_failed_in_each(tmp_path):
     assert "none of their trials finished: windows 3." in text
     assert "only 1 of 2 seeds" in text
     assert "the intervals leave out the luck of training" in text
+
+
+def test_overlapping_splits_are_not_called_out_of_sample(tmp_path):
+    text, _ = report(tmp_path, RESULTS, notes=["IN-SAMPLE: the policy was trained on these dates."])
+    assert "NOT out of sample" in text
+    assert text.count("IN-SAMPLE") == 1
 
 
 def test_other_envs_choose_the_highest_return(tmp_path):

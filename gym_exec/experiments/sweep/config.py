@@ -39,6 +39,7 @@ class SweepTable(Strict):
     @field_validator("seeds")
     @classmethod
     def _count_or_list(cls, given: Any) -> Any:
+        given = int(given) if isinstance(given, str) and given.isdecimal() else given
         is_count = type(given) is int and 1 <= given <= MOST_TRIALS
         is_list = isinstance(given, list) and given and all(type(seed) is int and 0 <= seed < 2**31 for seed in given)
         if not (is_count or (is_list and len(set(given)) == len(given))):
@@ -73,7 +74,9 @@ def read_sweep(path: Path, changes: Mapping[str, Any]) -> Sweep:
     base = parse_config(anchored(with_changes(read_values(path), changes), Path.cwd()), where)
     table: SweepTable = validated(_SweepFile, {"sweep": base.sweep or {}}, where).sweep
     if table.windows is not None and not base.executes_orders:
-        raise ArgumentError(f"{where}: windows are of dates, which only ExecOrder-v0 has. Leave sweep.windows out.")
+        raise ArgumentError(
+            f"{where}: only ExecOrder-v0 has dates, and the env is {base.env.name!r}. Leave sweep.windows out."
+        )
     if table.windows is not None and base.splits != Splits():
         raise ArgumentError(f"{where}: sweep.windows and splits both say which dates to use. Leave one out.")
     grids = [_grid(grid, base, folder, where) for grid in _listed(table.settings or {})]

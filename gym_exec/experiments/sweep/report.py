@@ -40,8 +40,8 @@ def write_sweep_report(sweep: Sweep, trials: Sequence[Trial], errors: Mapping[st
     write_csv(folder.path / "trials.csv", table)
 
     notes = list(_gaps(sweep, trials, errors, chosen))
-    notes += dict.fromkeys(note for trial in used for note in finished[trial.name].notes if _holds(note, len(chosen)))
-    joined = (_join_orders if sweep.base.executes_orders else _join_episodes)(chosen, folder)
+    notes += dict.fromkeys(note for trial in used for note in finished[trial.name].notes)
+    joined = _join_orders(chosen, folder, notes) if sweep.base.executes_orders else _join_episodes(chosen, folder)
     settings = _settings_section(table, sweep.base.executes_orders)
     assert settings.table is not None
     write_report(
@@ -49,11 +49,6 @@ def write_sweep_report(sweep: Sweep, trials: Sequence[Trial], errors: Mapping[st
     )
     blocks = [f"{settings.caption}\n\n{settings.table.to_string(index_names=False)}", joined.text]
     return "\n\n".join(filter(None, [*blocks, "\n".join(f"Note: {note}" for note in notes)]))
-
-
-def _holds(note: str, n_windows: int) -> bool:
-    """A window with few dates has rough intervals, which says nothing of the joined ones."""
-    return n_windows == 1 or not note.startswith("There are fewer than")
 
 
 def _gaps(sweep: Sweep, trials: Sequence[Trial], errors: Mapping[str, str], chosen: Chosen) -> Iterator[str]:
@@ -97,7 +92,8 @@ def _settings_section(table: pd.DataFrame, executes_orders: bool) -> Section:
     return Section("Settings", f"Validation {figure}, as the mean over seeds. * marks the choice.", pd.DataFrame(cells))
 
 
-def _join_orders(chosen: Chosen, folder: SweepFolder) -> _Joined:
+def _join_orders(chosen: Chosen, folder: SweepFolder, notes: list[str]) -> _Joined:
+    from gym_exec.execution.evaluation import FEW_DATES
     from gym_exec.experiments.order_report import comparison_sections, glossary  # loads numba
 
     tests = {trial.name: folder.test_rows(trial.name) for seeds in chosen.values() for trial in seeds}
@@ -116,6 +112,8 @@ def _join_orders(chosen: Chosen, folder: SweepFolder) -> _Joined:
     parts = [rows_of(seeds[replicate], replicate) for replicate in range(n_seeds) for seeds in chosen.values()]
     orders = pd.concat(parts, ignore_index=True)
     summary = summary_of(orders)
+    if summary["dates"].iloc[0] >= FEW_DATES:  # what holds for a short window does not for all of them together
+        notes[:] = [note for note in notes if "intervals are rough" not in note]
     windows = pd.DataFrame(
         _window_row(seeds[0], summary_of(orders[orders["window"] == window])) for window, seeds in chosen.items()
     )
@@ -124,7 +122,8 @@ def _join_orders(chosen: Chosen, folder: SweepFolder) -> _Joined:
     write_csv(folder.path / "summary.csv", summary.reset_index())
     write_csv(folder.path / "windows.csv", windows)
 
-    scope = f"Out of sample, over {_count(len(chosen), 'window')} and {_count(n_seeds, 'seed')}."
+    sample = "NOT out of sample" if any(note.startswith("IN-SAMPLE") for note in notes) else "Out of sample"
+    scope = f"{sample}, over {_count(len(chosen), 'window')} and {_count(n_seeds, 'seed')}."
     scope += " The agent's intervals cover both dates and seeds." * (n_seeds > 1)
     by_window = _windows_section(windows, references(summary))
     assert by_window.table is not None
