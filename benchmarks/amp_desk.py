@@ -69,7 +69,7 @@ def plot(table, references, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--weights", type=float, nargs="+", default=[0, 0.03, 0.1, 0.3, 1])
+    parser.add_argument("--weights", type=float, nargs="+", default=[0, 0.3, 1, 3, 10, 30])
     parser.add_argument("--steps", type=int, default=40_000)
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--plot")

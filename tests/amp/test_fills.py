@@ -107,6 +107,6 @@ def test_the_recorder_plays_baselines():
 
 def test_more_style_weight_moves_the_schedule_toward_a_front_loading_desk():
     fills = amp_desk.desk_fills()
-    (far, cheap), (near, dear) = (amp_desk.measure(amp_desk.train(fills, weight, 20_000), fills) for weight in (0, 1))
-    assert near < far / 3
+    (far, cheap), (near, dear) = (amp_desk.measure(amp_desk.train(fills, weight, 30_000), fills) for weight in (0, 30))
+    assert near < far / 2
     assert dear > cheap

@@ -35,12 +35,12 @@ class Discriminator:
         names: A name for each feature, for error messages.
         device: Where it is trained.
         history: Frames in a window. Default 2.
-        hidden: Sizes of the hidden layers. Default ``(256, 128)``.
+        hidden: Sizes of the hidden layers. Default ``(64, 64)``.
         activation: ``"relu"`` (default), ``"leaky_relu"``, ``"elu"``, ``"silu"`` or ``"tanh"``.
         normalize: Standardise each feature by its running moments over reference and policy frames, and clip it to
             ±10. Default true.
         loss: ``"least_squares"`` (default) or ``"cross_entropy"``.
-        gradient_penalty: Weight of the squared gradient by the normalised input, on reference windows. Default 5.
+        gradient_penalty: Weight of the squared gradient by the normalised input, on reference windows. Default 1.
         last_layer_l2: Weight of the last layer's squared weights. Default 0.05.
         weight_decay: Weight of all layers' squared weights. Default 1e-4.
         learning_rate: Adam's. Default 1e-3.

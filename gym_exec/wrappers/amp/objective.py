@@ -19,11 +19,11 @@ class Settings:
     """``Discriminator`` documents each of these."""
 
     history: int = 2
-    hidden: Sequence[int] = (256, 128)
+    hidden: Sequence[int] = (64, 64)
     activation: str = "relu"
     normalize: bool = True
     loss: str = "least_squares"
-    gradient_penalty: float = 5.0
+    gradient_penalty: float = 1.0
     last_layer_l2: float = 0.05
     weight_decay: float = 1e-4
     learning_rate: float = 1e-3
