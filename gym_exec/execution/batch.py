@@ -1,6 +1,7 @@
 """A batch of episodes: the one Python layer over the kernel, under all three kinds of env and under evaluation."""
 
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -130,6 +131,8 @@ class DealtBatch(Batch):
     def __init__(self, problem: Problem, size: int, *, split: Any, threads: int = 1) -> None:
         super().__init__(problem, size, threads=threads)
         self.jobs = problem.jobs(problem.select(split, default="train"))
+        for what, count in (+problem.skipped).items():
+            warnings.warn(f"{count:,} {what}.", stacklevel=2)
         self.deck = Deck(len(self.jobs), shuffled=problem.settings.sampling == "random")
 
     def reset(self, indices: Indices, rng: np.random.Generator, options: Mapping[str, Any] | None = None) -> None:

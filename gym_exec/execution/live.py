@@ -73,7 +73,8 @@ class LiveExecution:
         self._signals = signal_columns(self._settings.features)
         if any(map(is_folder, as_list(self._settings.features))):
             raise ArgumentError("This policy reads folders of features, which cannot be fed live. Use columns of bars.")
-        past, parsed = market_of(self._settings), parse_order(order)
+        past = market_of(self._settings)
+        parsed = parse_order(order, self._settings.market_options.hints, zone=past.timezone)
         if (trained := policy.metadata.get("bar_seconds", past.bar_seconds)) != past.bar_seconds:
             raise ArgumentError(
                 f"The policy was trained on bars of {trained} s, not {past.bar_seconds} s. Resample them."

@@ -67,7 +67,7 @@ class Problem:
 
     def jobs_for(self, orders: list[Mapping[str, Any]]) -> NDArray[np.void]:
         """Jobs for orders that a user spelled out."""
-        parsed = [parse_order(order) for order in orders]
+        parsed = [parse_order(order, self.settings.market_options.hints, zone=self.market.timezone) for order in orders]
         return self.jobs(place_orders(self.market, {name: [order[name] for order in parsed] for name in parsed[0]}))
 
 

@@ -6,17 +6,25 @@ from gym_exec.errors import ArgumentError, suggest
 from gym_exec.experiments import registry
 from gym_exec.experiments.config import Json, RunConfig
 
-# An advantage reward credits each decision at once, so a short trace is enough; and as 0 is the forecast's own pace, a
-# narrow first policy starts as good as vwap.
+# Whole returns, with no bootstrapping. An order that is behind is mostly on a thin day, where there is more to save, so
+# a critic learns that being behind is good; a policy that leans on it falls behind on purpose.
 _PPO: Json = {
     "n_steps": 26,
     "batch_size": 1664,
     "n_epochs": 4,
     "gamma": 1.0,
+    "gae_lambda": 1.0,
+    "learning_rate": {"from": 2e-3, "to": 0.0},
+}
+_NARROW: Json = {"log_std_init": -2.0}  # around 0, the forecast's own pace, so that learning starts from vwap
+# Over hundreds of steps whole returns are too noisy, and the advantage reward credits each decision at once anyway.
+_FOR_LONG_EPISODES: Json = {
     "gae_lambda": 0.3,
     "learning_rate": {"from": 3e-4, "to": 0.0},
+    "policy_kwargs": {"log_std_init": -3.0},
 }
-_NARROW: Json = {"log_std_init": -3.0}
+_FEWEST_BARS_OF_A_LONG_STEP = 10
+_COARSE_MARKETS = ("synthetic:almgren_chriss", "synthetic:obizhaeva_wang")
 _OFF_POLICY: Json = {"gamma": 0.8, "batch_size": 512, "buffer_size": 200_000, "train_freq": 1, "gradient_steps": 1}
 _SOFT: Json = _OFF_POLICY | {"learning_rate": {"from": 2e-3, "to": 0.0}, "ent_coef": 0.002, "learning_starts": 0}
 _DQN: Json = _OFF_POLICY | {
@@ -32,7 +40,7 @@ _SMALL: Json = {"net_arch": [64, 64]}
 _FOR_ORDERS: dict[str, tuple[int, int, Json]] = {
     "ppo": (1_000_000, 256, _PPO | {"policy_kwargs": _NARROW}),
     "opd": (1_000_000, 256, _PPO | {"policy_kwargs": _NARROW, "distill_coef": 0.01}),
-    "maskable_ppo": (1_000_000, 256, _PPO | {"learning_rate": {"from": 3e-3, "to": 0.0}}),
+    "maskable_ppo": (1_000_000, 256, _PPO),
     "recurrent_ppo": (400_000, 256, _PPO | {"policy_kwargs": _NARROW | {"lstm_hidden_size": 32}}),
     "a2c": (1_000_000, 256, {"gamma": 1.0, "gae_lambda": 0.3, "policy_kwargs": _NARROW}),
     "sac": (300_000, 64, _SOFT | {"policy_kwargs": _SMALL}),
@@ -90,8 +98,8 @@ def resolved(config: RunConfig) -> RunConfig:
             changes["env.action"] = env.get("action", "discrete")
         if family == "opd" and "observations" not in env and config.model is None:
             changes |= {"env.observations": ["recent_bars"], "model": "sequence"}
-        if env.get("action") in ("discrete", "quarters") and family in ("ppo", "opd", "recurrent_ppo"):
-            arguments = arguments | {"learning_rate": _FOR_ORDERS["maskable_ppo"][2]["learning_rate"]}
+        if family in ("ppo", "opd", "recurrent_ppo") and _has_long_episodes(env):
+            arguments = _merged(arguments, _FOR_LONG_EPISODES)
         normalize = bool(env.get("features"))  # the built-in columns are scaled already, and users' own may not be
     elif family in _OFF_POLICY_NAMES:
         steps, n_envs, arguments, normalize = 50_000, 1, {}, False
@@ -108,6 +116,10 @@ def resolved(config: RunConfig) -> RunConfig:
         "normalize": normalize if config.normalize is None else config.normalize,
     }
     return config.updated(changes)
+
+
+def _has_long_episodes(env: Json) -> bool:
+    return env.get("bars_per_step") in range(_FEWEST_BARS_OF_A_LONG_STEP) and env.get("bars") not in _COARSE_MARKETS
 
 
 def _family(name: str) -> str:

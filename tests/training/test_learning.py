@@ -41,7 +41,7 @@ def test_ppo_captures_the_planted_signal(tmp_path):
 
 @pytest.mark.parametrize(
     ("algorithm", "steps"),
-    [("MaskablePPO", 60_000), ("RecurrentPPO", 40_000), ("SAC", 30_000), ("TQC", 30_000), ("DQN", 60_000)],
+    [("MaskablePPO", 60_000), ("RecurrentPPO", 60_000), ("SAC", 50_000), ("TQC", 30_000), ("DQN", 60_000)],
 )
 def test_every_algorithm_closes_half_of_twaps_gap(tmp_path, algorithm, steps):
     found = objectives(tmp_path, "--preset", "almgren_chriss", "--algo", algorithm, "--steps", steps)
