@@ -3,7 +3,8 @@
     python benchmarks/sweep_speed.py [STEPS]
 
 Times the whole command, start-up and report included, held to one core and then to two. Both must give the same
-tables. It needs two cores that nothing else is using.
+tables. It needs two cores that nothing else is using. Start-up and the report are a fixed cost, so longer trials come
+nearer to twice as fast.
 """
 
 import os
@@ -57,4 +58,4 @@ def main(steps):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 700_000)
