@@ -1,0 +1,72 @@
+"""PPO on the markets whose answer is known.
+
+    python benchmarks/known_answers.py
+
+Each null run gets a random walk of its own as well as its own seed, so that the runs are independent trials.
+"""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from gym_exec.execution import almgren_chriss, obizhaeva_wang, signal_value_bps
+from gym_exec.execution.summary import summarise
+from gym_exec.experiments.config import RunConfig
+from gym_exec.experiments.defaults import preset
+from gym_exec.experiments.training import train
+
+SEEDS, NULL_RUNS = 3, 20
+ORDER = {"size": 0.05, "volatility": 0.02}
+OPTIMA = {
+    "almgren_chriss": (almgren_chriss(n_bars=13, **ORDER, impact_coef=0.5, risk_aversion=0.002), 0.01),
+    "obizhaeva_wang": (obizhaeva_wang(n_bars=13, **ORDER, impact_coef=0.5, impact_half_life_bars=5), 0.02),
+}
+
+
+def summary_of(name, seed, **changes):
+    config = RunConfig().updated(preset(name) | {"seed": seed, "baselines": ["twap", "vwap", "best_fixed"]} | changes)
+    with tempfile.TemporaryDirectory() as folder:
+        return summarise(train(config, Path(folder), show_progress=False).outcome.rows)
+
+
+def write_random_walk(path, seed, n_instruments=5, n_days=100, n_bars=390):
+    stamps = (
+        pd.bdate_range("2024-01-02", periods=n_days).to_numpy()[:, None] + (570 + np.arange(n_bars)).astype("m8[m]")
+    ).ravel()
+    moves = np.random.default_rng(seed).normal(0, 0.02 / n_bars**0.5, (n_instruments, len(stamps)))
+    close = 100 * (1 + moves).cumprod(axis=1)
+    names = np.repeat([f"S{index}" for index in range(n_instruments)], len(stamps))
+    pd.DataFrame(
+        {"instrument": names, "datetime": np.tile(stamps, n_instruments), "close": close.ravel(), "volume": 1e4}
+    ).to_parquet(path)
+
+
+def main():
+    for name, (optimum, target) in OPTIMA.items():
+        excess = [summary_of(name, seed)["objective_bps"] / optimum.objective_bps - 1 for seed in range(SEEDS)]
+        found = ", ".join(f"{each['agent']:.2%}" for each in excess)
+        print(
+            f"{name}: PPO is {found} over the optimum (target {target:.0%}); TWAP {excess[0]['twap']:.1%}", flush=True
+        )
+
+    value = signal_value_bps(n_steps=13, **ORDER, impact_coef=5, drift_bps=100)
+    shares = (-summary_of("signal", seed).loc["agent", "vs_twap_bps"] / value for seed in range(SEEDS))
+    print(
+        f"signal: PPO captures {', '.join(f'{share:.0%}' for share in shares)} of {value:.2f} bps (target 70%)",
+        flush=True,
+    )
+
+    wins = dict.fromkeys(("twap", "vwap", "best_fixed"), 0)
+    with tempfile.TemporaryDirectory() as folder:
+        for seed in range(NULL_RUNS):
+            write_random_walk(path := Path(folder) / f"{seed}.parquet", seed)
+            row = summary_of("null", seed, **{"env.bars": str(path)}).loc["agent"]
+            for other in wins:
+                wins[other] += row[f"vs_{other}_verdict"] == "cheaper"
+    print(f"null: wins claimed in {NULL_RUNS} runs: {wins} (target at most 3)")
+
+
+if __name__ == "__main__":
+    main()
