@@ -134,6 +134,10 @@ class LiveExecution:
                 f"filled={filled:g} is more than this order could fill: {state}. Give this bar's alone."
             )
         self._today.write(0, self._bar, values)
+        if values.get("volume") and not self._today.columns["volume"][1, : self._bar].any():
+            old, self._job["prior_close"] = self._job["prior_close"], self._today.restate_for_a_split()
+            if self._episode["arrival"] == old:
+                self._episode["arrival"] = self._job["prior_close"]
         for instrument, volume in others.items():
             self._today.write(instrument, self._bar, {"volume": volume})
         if self._bar >= self._job["first_bar"]:

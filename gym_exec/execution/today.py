@@ -10,7 +10,7 @@ from gym_exec.errors import DataError
 from gym_exec.market.build import split_ratios
 from gym_exec.market.calendars import calendar_schedule
 from gym_exec.market.forecast import POOLED_DAYS, VolumeForecaster
-from gym_exec.market.history import describe_history, detect_splits
+from gym_exec.market.history import describe_history, detect_splits, restate_last_close
 from gym_exec.market.hours import Hours
 from gym_exec.market.market import DAY, Market, date_text
 from gym_exec.market.options import MarketOptions
@@ -44,6 +44,13 @@ class Today:
         """A close or a signal stands until the next one, as it does in the env's bars."""
         for name, value in values.items():
             self.columns[name][2 * instrument + 1, bar : bar + 1 if name in ("volume", "open") else None] = value
+
+    def restate_for_a_split(self) -> float:
+        """Call when the first instrument's first trade has closed. Returns the last close, in today's shares."""
+        day, columns = self.market.days[1:2].copy(), {name: matrix[1:2] for name, matrix in self.columns.items()}
+        if self._options.detects_splits:
+            restate_last_close(day, columns, detect_splits(day, columns["close"], columns["volume"]))
+        return float(day["prior_close"][0])
 
     def _empty_day(self) -> NDArray[np.void]:
         past, day = self._past, np.zeros(1, DAY)
@@ -81,7 +88,8 @@ class Today:
         columns["close"][-1] = days["prior_close"][-1] = columns["close"][-2, -1] / announced[-1]
         columns["forecast"][-1] = self._forecaster.forecast(days, columns["volume"])[-1]
         detected = np.ones(len(days))
-        if self._options.detects_splits:
+        if self._options.detects_splits:  # from the closes, since the past days' prior closes are restated already
+            days["prior_close"] = np.append(np.nan, columns["close"][:-1, -1]) / announced
             detected = detect_splits(days, columns["close"], columns["volume"])
         describe_history(days, columns, past.bar_seconds, announced, detected)
         return days[-2:], {column: matrix[-2:] for column, matrix in columns.items()}

@@ -72,6 +72,23 @@ def test_live_fills_are_the_envs(algorithm, rules, window):
     assert_same_fills(fills, fills_in_the_env(snapshot, order, **arguments))
 
 
+@pytest.mark.parametrize("split_day", [6, 9])
+@pytest.mark.parametrize("opens_empty", [False, True])
+@pytest.mark.parametrize("is_announced", [False, True])
+def test_on_and_after_a_stock_split(split_day, opens_empty, is_announced):
+    arguments = rough(3, empty=0)
+    bars = arguments["bars"].drop(columns="open")
+    bars.loc[bars["datetime"] >= DATES[split_day], ["close", "volume"]] *= [0.25, 4]
+    bars = arguments["bars"] = bars[(bars["datetime"] != DATES[9] + pd.Timedelta("570min")) | (not opens_empty)]
+    table = pd.DataFrame({"instrument": ["B"], "date": DATES[split_day], "ratio": 4})
+    splits = {"stock_splits": table} if is_announced else {}
+    snapshot = jumpy_snapshot(**arguments, **splits)
+    live = gym_exec.LiveExecution(snapshot, bars[bars["datetime"] < DATES[9]], ORDER, bar_label="start", **splits)
+    assert_same_fills(
+        fills_live(live, bars, "B", lambda volume: volume / 4), fills_in_the_env(snapshot, ORDER, **arguments, **splits)
+    )
+
+
 @pytest.mark.parametrize("date", ["2020-12-24", "2020-12-29"], ids=["half day", "full day"])
 def test_on_real_bars(real_data, date):
     arguments = {"bars": real_data / "panels/us_av_2020.parquet", "calendar": "XNYS", "observations": ["market"]}
