@@ -13,7 +13,6 @@ from gym_exec.execution.evaluation import Evaluation
 from gym_exec.execution.settings import Settings
 from gym_exec.experiments.config import RunConfig
 from gym_exec.market.options import MarketOptions
-from gym_exec.sim.settings import Settings as SimSettings
 
 PACKAGES = ["", ".callbacks", ".execution", ".experiments", ".sim", ".snapshots", ".unreal", ".vec", ".wrappers"]
 
@@ -56,12 +55,12 @@ def public_api():
         for name in module.__all__:
             yield from members(f"{module.__name__}.{name}", getattr(module, name), constructed=name != "Snapshot")
     yield from members("Evaluation", Evaluation, constructed=False)
-    for env_id, settings in (("ExecOrder-v0", Settings), ("ExternalSim-v0", SimSettings)):
+    for env_id in ("ExecOrder-v0", "ExternalSim-v0"):
         for entry_point in (gym.spec(env_id).entry_point, gym.spec(env_id).vector_entry_point):
             yield from members(entry_point.partition(":")[2], gym.envs.registration.load_env_creator(entry_point))
-        yield from (
-            f"{env_id}({field.name}={field.default!r})" for field in fields(settings) if field.default is not MISSING
-        )
+    yield from (
+        f"ExecOrder-v0({field.name}={field.default!r})" for field in fields(Settings) if field.default is not MISSING
+    )
     yield from (f"ExecOrder-v0({name})" for name in MarketOptions.names())
     yield from (f"config: {key}" for key in RunConfig.model_fields)
     yield from commands("gym-exec", typer.main.get_command(app))

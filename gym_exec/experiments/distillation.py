@@ -40,7 +40,7 @@ class VecTeacher(VecEnvWrapper):
         self.spec = dataclasses.replace(spec, kwargs=spec.kwargs | {"observations": groups})
         self._seen: deque[np.ndarray] = deque(maxlen=1)
 
-    def remember(self, n_steps: int) -> None:
+    def _remember(self, n_steps: int) -> None:
         self._seen = deque(self._seen, maxlen=n_steps + 1)
 
     def reset(self) -> np.ndarray:
@@ -54,7 +54,7 @@ class VecTeacher(VecEnvWrapper):
             infos[slot]["terminal_observation"] = infos[slot]["terminal_observation"][self._shown]
         return self._seen[-1][:, self._shown], rewards, dones, infos
 
-    def advice(self) -> np.ndarray:
+    def _advice(self) -> np.ndarray:
         """What the teacher would have done at each remembered step, env by env as a rollout buffer lists them."""
         if self.teacher is None:
             raise UsageError("VecTeacher has no teacher. Pass a model that was trained with the 'oracle' columns.")
@@ -83,7 +83,7 @@ class OPD(PPO):
 
     def collect_rollouts(self, *positional: Any, **arguments: Any) -> bool:
         if self.distill_coef:
-            self._teacher().remember(self.n_steps)
+            self._teacher()._remember(self.n_steps)
         return super().collect_rollouts(*positional, **arguments)
 
     def train(self) -> None:
@@ -92,7 +92,7 @@ class OPD(PPO):
         buffer = self.rollout_buffer
         names = ("observations", "actions", "log_probs", "advantages", "returns")
         columns = [buffer.swap_and_flatten(getattr(buffer, name)) for name in names]
-        advice = self._teacher().advice() if self.distill_coef else columns[1]
+        advice = self._teacher()._advice() if self.distill_coef else columns[1]
         tensors = [buffer.to_torch(column).float() for column in (*columns, advice.reshape(columns[1].shape))]
         for _ in range(self.n_epochs):
             for rows in torch.split(torch.randperm(len(advice)), self.batch_size):

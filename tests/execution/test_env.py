@@ -33,7 +33,19 @@ def test_a_seeded_rollout_never_changes():
         *("time", "remaining", "forecast_left", "forecast_next", "lag", "surprise_last", "surprise_smooth"),
         *("surprise_day", "order_size", "side", "price_move", "standing_impact"),
     )
-    assert (env.order, observations[5].tolist(), rewards.sum(), info) == "PINNED"
+    assert env.order == {
+        "instrument": "SYN03",
+        "date": "2024-01-18",
+        "side": "sell",
+        "amount": pytest.approx(810442.878),
+    }
+    assert observations[5, :6] == pytest.approx(
+        [0.3846154, 0.3909587, 0.4905561, 0.1177756, -0.2264196, -0.5353999], rel=1e-5
+    )
+    assert observations[5, 6:] == pytest.approx([-0.5458159, -0.7554147, 0.131705, -1, 0.4073822, 0], rel=1e-5)
+    assert rewards.sum() == pytest.approx(-1.316002752)
+    figures = [info[key] for key in ("avg_price", "cost_bps", "drift_bps", "pa_bps")]
+    assert figures == pytest.approx([62.68048904, 18.96413458, 33.33089231, -1.284770862])
 
 
 def test_a_pickled_env_goes_on_where_it_was():
