@@ -39,7 +39,7 @@ class Group:
     sees_the_future: bool = False
 
     def read(self, table: Table, slots: Indices, bars: Indices) -> Table:
-        entries = table[slots[:, None], bars[:, None] + np.arange(self.window)]
+        entries: Table = table[slots[:, None], bars[:, None] + np.arange(self.window)]
         return entries.reshape(len(slots), -1).clip(-self.bound, self.bound)
 
     def check(self, rows: Indices) -> None:

@@ -97,7 +97,7 @@ def _config_of(snapshot: Snapshot, changes: Mapping[str, Any]) -> RunConfig:
 
 
 def _require_consent(config: RunConfig, changes: Mapping[str, Any]) -> None:
-    """A snapshot holds no pickle so that it is safe to take from others. It must not start code by its config either."""
+    """A snapshot holds no pickle, to be safe to take from others. Its config must not start code either."""
     arguments = config.env.arguments
     runs_code = {
         "env.command": arguments.get("command"),

@@ -175,8 +175,8 @@ def _require_same(run: RunFolder, config: RunConfig) -> None:
     changed = [key for key in saved if saved[key] != given[key] and key not in ("steps", "snapshots", "threads")]
     if changed:
         raise ArgumentError(
-            f"{run.path} was started with {changed[0]}: {saved[changed[0]]}, not {given[changed[0]]}. A resumed run can "
-            "change only its steps. Drop the change, or start a new run with another --out."
+            f"{run.path} was started with {changed[0]}: {saved[changed[0]]}, not {given[changed[0]]}. A resumed run "
+            "can change only its steps. Drop the change, or start a new run with another --out."
         )
 
 

@@ -46,7 +46,8 @@ def _follow(problem: Problem, jobs: Jobs, weights: Floats) -> Played:
     """``vwap`` with other weights in the forecast's place, so that steps, slices and caps all work alike."""
     by_row = {name: array for name, array in problem.bars._asdict().items() if name != "volatility_shape"}
     gathered: dict[str, Any] = {name: array[jobs["row"]] for name, array in by_row.items() if array.size}
-    bars = read_only(problem.bars._replace(**gathered | {"forecast": weights.astype(np.float32)}))
+    gathered["forecast"] = weights.astype(np.float32)
+    bars = read_only(problem.bars._replace(**gathered))
     renumbered = jobs.copy()
     renumbered["row"] = np.arange(len(jobs))
     return finish(begin(problem, renumbered, bars=bars, action=PACE), lambda step: np.zeros(len(jobs)))
