@@ -12,14 +12,14 @@ from torch import nn
 
 from gym_exec.wrappers import VectorAMPReward, record_demos
 
-N_ENVS, STEPS, GAMMA, NOISE = 32, 20, 0.5, 0.4
+N_ENVS, STEPS, GAMMA, NOISE = 32, 20, 0.5, 0.2
 
 
 class Puck(gym.Env):
     """The observation is a position, and the action a velocity."""
 
     observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float32)
-    action_space = gym.spaces.Box(-1, 1, (2,), np.float32)
+    action_space = gym.spaces.Box(-3, 3, (2,), np.float32)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -28,7 +28,7 @@ class Puck(gym.Env):
         return self.position, {}
 
     def step(self, action):
-        self.position = self.position + np.float32(0.5 * np.clip(action, -1, 1))
+        self.position = self.position + np.float32(0.5 * np.clip(action, -3, 3))
         return self.position, 0.0, False, False, {}
 
 
@@ -46,9 +46,9 @@ def train(rollouts=120, seed=0):
     torch.manual_seed(seed)
     envs = gym.vector.SyncVectorEnv([make_env] * N_ENVS, autoreset_mode="SameStep")
     demos = record_demos(make_env(), circle)
-    envs = VectorAMPReward(envs, demos, task_weight=0, style_weight=1)
+    envs = VectorAMPReward(envs, demos, task_weight=0, style_weight=1, discriminator={"gradient_penalty": 0.1})
     policy = nn.Sequential(nn.Linear(2, 32), nn.Tanh(), nn.Linear(32, 2))
-    optimizer = torch.optim.Adam(policy.parameters(), lr=0.01)
+    optimizer = torch.optim.Adam(policy.parameters(), lr=0.005)
     observations, _ = envs.reset(seed=seed)
     for rollout in range(rollouts):  # REINFORCE, with an episode of each env in a rollout
         log_probs, returns = [], torch.zeros(STEPS, N_ENVS)
@@ -75,5 +75,6 @@ def describe(policy):
 
 
 if __name__ == "__main__":
+    torch.set_num_threads(1)
     for name, policy in (("demonstrator", circle), ("agent", train())):
         print("{}: radius {:.2f}, {:.2f} radians a step".format(name, *describe(policy)))
