@@ -21,7 +21,7 @@ SEEDS, NULL_RUNS = 3, 20
 ORDER = {"size": 0.05, "volatility": 0.02}
 OPTIMA = {
     "almgren_chriss": (almgren_chriss(n_bars=13, **ORDER, impact_coef=0.5, risk_aversion=0.002), 0.01),
-    "obizhaeva_wang": (obizhaeva_wang(n_bars=13, **ORDER, impact_coef=0.5, impact_half_life_bars=5), 0.02),
+    "obizhaeva_wang": (obizhaeva_wang(n_bars=26, **ORDER, impact_coef=0.5, impact_half_life_bars=8), 0.02),
 }
 
 

@@ -32,7 +32,7 @@ _SURPRISE_FLOOR = 0.05  # of the expected volume, so that an empty bar is a surp
 @kernel
 def open_episode(bars: Bars, rules: Record, job: Record, episode: Record) -> None:
     episode.bar, episode.done, episode.left, episode.standing = job.first_bar, 0, job.amount, 0.0
-    episode.paid = episode.cost = episode.unfilled = episode.move = episode.risk = 0.0
+    episode.rounded_off = episode.paid = episode.cost = episode.unfilled = episode.move = episode.risk = 0.0
     episode.forecast_total = episode.forecast_left = total(bars.forecast[job.row][job.first_bar : job.end_bar])
     episode.volume_seen = episode.volume_expected = episode.surprise_last = episode.surprise_smooth = 0.0
     for steps_before in range(-((job.open_bar - job.first_bar) // rules.bars_per_step) - 1, -1, -1):
@@ -113,7 +113,7 @@ def _bounded(value: float) -> float:
 @kernel
 def step_quantity(rules: Record, job: Record, episode: Record, action: float) -> float:
     """The shares that an action asks of the next step."""
-    left: float = episode.left
+    left: float = max(episode.left - episode.rounded_off, 0.0)
     if step_end(rules, job, episode.bar) == job.end_bar:
         return left
     if rules.action == PACE:

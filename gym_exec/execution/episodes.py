@@ -81,9 +81,10 @@ def step_episodes(
 def _advance(
     bars: Bars, rules: Record, job: Record, tape: Floats, episode: Record, quantity: float, fills: Floats
 ) -> None:
-    shares, episode.standing, paid, cost, move, risk = work_step(
-        bars, rules, job, tape, episode.arrival, episode.bar, quantity, episode.left, episode.standing, fills
-    )
+    shares, episode.rounded_off, episode.standing, paid, cost, move, risk = work_step(
+        bars, rules, job, tape, episode.arrival, episode.bar,
+        quantity, episode.left, episode.rounded_off, episode.standing, fills,
+    )  # fmt: skip
     left = episode.left - shares
     episode.left = left if left > ROUNDING * job.amount else 0.0
     episode.done = episode.left == 0 or step_end(rules, job, episode.bar) == job.end_bar

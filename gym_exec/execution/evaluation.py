@@ -14,6 +14,7 @@ from gym_exec.execution.batch import fills_table
 from gym_exec.execution.cost_parts import cost_parts
 from gym_exec.execution.playback import Player, chunks
 from gym_exec.execution.policies import PolicyPlayer
+from gym_exec.execution.policy_fit import training_notes
 from gym_exec.execution.problem import Problem
 from gym_exec.execution.records import INFO_KEYS
 from gym_exec.execution.settings import Settings
@@ -76,12 +77,16 @@ def evaluate(policies: Any = None, **env_kwargs: Any) -> Evaluation:
             ``"almgren_chriss:3"`` set the rate and the urgency. If no baseline is named, the first six are added.
         **env_kwargs: The arguments of ExecOrder-v0. ``split`` is ``"test"`` unless ``orders`` is given.
     """
-    problem = Problem(Settings.from_kwargs(**env_kwargs))
+    settings = Settings.from_kwargs(**env_kwargs)
+    problem = Problem(settings)
     chosen = problem.select(problem.settings.split, default="test")
     named = _by_name(policies)
     standard = {name: policy for name, policy in named.items() if baselines.is_baseline(policy)}
-    own = {name: PolicyPlayer(problem, name, _loaded(named[name])) for name in named if name not in standard}
-    return compare(problem, chosen, _training_orders(problem, chosen), own, standard)
+    loaded = {name: _loaded(policy) for name, policy in named.items() if name not in standard}
+    own = {name: PolicyPlayer(problem, name, policy) for name, policy in loaded.items()}
+    result = compare(problem, chosen, _training_orders(problem, chosen), own, standard)
+    result.notes[:0] = [note for name, policy in loaded.items() for note in training_notes(name, policy, settings)]
+    return result
 
 
 def compare(
@@ -144,6 +149,11 @@ def _notes(problem: Problem, chosen: Orders, training: Orders, fitted: list[str]
         yield f"Not set, so left out of the costs: {', '.join(unset)}. Bars do not reveal them."
     if settings.impact != "none" and settings.impact_coef == Settings.impact_coef:
         yield f"Impact is an assumption ({settings.impact}, coefficient 0.5); gym-exec calibrate fits it."
+    if settings.reward != "advantage" and settings.drift_weight == 0:
+        yield (
+            f"reward={settings.reward!r} pays for prices, but the objective, which judges policies, leaves them out. "
+            "Set drift_weight=1 to count them."
+        )
     if fitted and (seen := np.isin(dates[chosen["row"]], dates[training["row"]])).any():
         yield f"{' and '.join(fitted)} had {seen.mean():.0%} of these orders' dates to fit on: that is in-sample."
     if len(np.unique(dates[chosen["row"]])) < FEW_DATES:

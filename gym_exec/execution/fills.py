@@ -60,21 +60,33 @@ def _sums(fills: Floats, price: Floats, curve: Floats, is_sqrt: bool) -> tuple[f
 
 @kernel
 def fill_bars(
-    bars: Bars, rules: Record, job: Record, tape: Floats, start: int, quantity: float, left: float, fills: Floats
-) -> tuple[float, float, float, float]:
-    """Write the ``fills`` of the bars from ``start``. Returns their shares, value, spread and temporary impact."""
+    bars: Bars,
+    rules: Record,
+    job: Record,
+    tape: Floats,
+    start: int,
+    quantity: float,
+    left: float,
+    rounded_off: float,
+    fills: Floats,
+) -> tuple[float, float, float, float, float]:
+    """Write the ``fills`` of the bars from ``start``.
+
+    Returns their shares and the new ``rounded_off``, then their value, spread and temporary impact.
+    """
     stop = start + len(fills)
     slices, room, curve = tape[SLICE][start:stop], tape[ROOM][start:stop], tape[CURVE][start:stop]
     price = bars.price[job.row][start:stop]
     final, lot, evenly, is_sqrt = job.end_bar - 1 - start, job.lot, rules.slices_evenly, rules.impact == SQRT
-    unsent, rounded_off, shares = quantity, 0.0, 0.0
+    unsent, shares = quantity, 0.0
     if lot > 0 or evenly:
         for i in range(len(fills)):
             planned = unsent * slices[i]
-            owed = planned + rounded_off if lot > 0 else planned
+            owed = planned + rounded_off
             asked = child_quantity(owed, max(left - shares, 0.0), lot, i == final)
             filled = fills[i] = min(asked, room[i])
-            unsent, rounded_off = still_unsent(unsent, planned, asked, filled, lot, evenly), owed - asked
+            unsent = still_unsent(unsent, planned, asked, filled, lot, evenly)
+            rounded_off = owed - asked if lot > 0 else 0.0
             shares += filled
     else:  # the same rules, with each bar waiting on two operations of the bar before and not on six
         for i in range(len(fills)):
@@ -86,7 +98,7 @@ def fill_bars(
     if bars.bid.size:
         for i in range(len(fills)):
             spread += fills[i] * price[i] * half_spread(bars, job, start + i)
-    return shares, value, spread, impact
+    return shares, rounded_off, value, spread, impact
 
 
 @kernel
@@ -99,15 +111,18 @@ def work_step(
     start: int,
     quantity: float,
     left: float,
+    rounded_off: float,
     standing: float,
     day_fills: Floats,
-) -> tuple[float, float, float, float, float, float]:
+) -> tuple[float, float, float, float, float, float, float]:
     """Work ``quantity`` through the step that begins at ``start``, and write its bars of ``day_fills``.
 
-    Returns the shares filled and the new ``standing``, then the step's paid, cost, move and risk.
+    Returns the shares filled and the new ``rounded_off`` and ``standing``, then the step's paid, cost, move and risk.
     """
     fills = day_fills[start : step_end(rules, job, start)]
-    shares, value, spread, impact = fill_bars(bars, rules, job, tape, start, quantity, left, fills)
+    shares, rounded_off, value, spread, impact = fill_bars(
+        bars, rules, job, tape, start, quantity, left, rounded_off, fills
+    )
     markup, risk = spread + impact, 0.0
     if has_memory(rules, job):
         transient, permanent = move_per_share(rules, job, arrival)
@@ -118,4 +133,4 @@ def work_step(
             standing = (standing + fills[i]) * rules.decay
             risk += left**2 * holding_risk(bars, rules, job, arrival, start + i)
     paid, cost, move = value + job.side * markup, markup + job.fee * value, job.side * (value - shares * arrival)
-    return shares, standing, paid, cost, move, risk
+    return shares, rounded_off, standing, paid, cost, move, risk

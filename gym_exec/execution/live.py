@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,6 +22,7 @@ from gym_exec.execution.agent_view import (
 from gym_exec.execution.fills import child_quantity, step_end, still_unsent
 from gym_exec.execution.jobs import make_jobs, make_rules
 from gym_exec.execution.observations import ExtraObservations, observation_groups, signal_columns
+from gym_exec.execution.policy_fit import check_settings
 from gym_exec.execution.predictor import Predictor
 from gym_exec.execution.problem import kernel_bars, market_of
 from gym_exec.execution.records import EPISODE, ROUNDING
@@ -43,6 +45,7 @@ _HARMLESS_WRAPPERS = (
     "AutoRestart",
     "AMPReward",
 )
+_LONGEST_BREAK_DAYS = 14
 _ONLY_SLOT = np.zeros(1, np.int64)
 
 
@@ -70,6 +73,7 @@ class LiveExecution:
         if past_days is None:
             raise ArgumentError("past_days must be bars: a file, a folder, a store or a DataFrame.")
         self._settings = Settings.from_kwargs(**_trained_settings(policy) | settings | {"bars": past_days})
+        check_settings("snapshot", policy, self._settings)
         self._signals = signal_columns(self._settings.features)
         if any(map(is_folder, as_list(self._settings.features))):
             raise ArgumentError("This policy reads folders of features, which cannot be fed live. Use columns of bars.")
@@ -84,6 +88,10 @@ class LiveExecution:
             codes = np.unique(past.days["instrument"][past.days["date"] < date])
             instruments = list(dict.fromkeys([*instruments, *(past.instruments[code] for code in codes)]))
         self._today = Today(past, date, instruments, self._settings.market_options)
+        if len(earlier := past.days["date"][past.days["date"] < date]) and date - earlier.max() > _LONGEST_BREAK_DAYS:
+            warnings.warn(
+                f"past_days end {date - earlier.max()} days before the order. Give recent ones.", stacklevel=2
+            )
         market = self._today.market
         observation_groups(market, self._settings)  # refuses a missing signal now, and not at the first decision
         self._jobs = make_jobs(market, place_orders(market, {key: [parsed[key]] for key in parsed}), self._settings)
@@ -94,7 +102,7 @@ class LiveExecution:
         self._bar = int(self._job["open_bar"])
         self.remaining, self.quantity = float(self._job["amount"]), 0.0
         # The running step, as ``fill_bars`` keeps it.
-        self._unsent = self._planned = self._owed = self._rounded_off = self._filled_in_step = 0.0
+        self._unsent = self._planned = self._owed = self._filled_in_step = 0.0
         self._slices = np.zeros(0)
         self._plan()
 
@@ -171,6 +179,10 @@ class LiveExecution:
             if others:
                 raise ArgumentError("This policy watches the market's volume. Pass market={instrument: volume, ...}.")
             return {}
+        if not isinstance(volumes, Mapping | pd.Series):
+            raise ArgumentError(f"market must map instruments to volumes, not be {volumes!r:.200}.")
+        if others and len(volumes) and not any(name in volumes for name in self._today.market.instruments):
+            raise ArgumentError(f"market names no instrument of past_days, such as {others[0][1]!r}. Spell them alike.")
         return {code: _number(f"The volume of {name}", volumes[name]) for code, name in others if name in volumes}
 
     def _note_fill(self, filled: float) -> None:
@@ -178,7 +190,8 @@ class LiveExecution:
         if self._bar == job["first_bar"]:
             episode["arrival"] = arrival_price(self._bars, job)
         unsent = still_unsent(self._unsent, self._planned, self.quantity, filled, job["lot"], rules["slices_evenly"])
-        self._unsent, self._rounded_off = unsent if job["lot"] else max(unsent, 0.0), self._owed - self.quantity
+        self._unsent = unsent if job["lot"] else max(unsent, 0.0)
+        episode["rounded_off"] = self._owed - self.quantity if job["lot"] else 0.0
         self._filled_in_step += filled
         episode["standing"] = (episode["standing"] + filled) * rules["decay"]
         left = episode["left"] - self._filled_in_step
@@ -198,7 +211,7 @@ class LiveExecution:
             close_step(self._bars, rules, job, episode)
             self._decide()
         self._planned = self._unsent * self._slices[bar - episode["bar"]]
-        self._owed = self._planned + self._rounded_off if job["lot"] else self._planned
+        self._owed = self._planned + episode["rounded_off"]
         asked = child_quantity(self._owed, self.remaining, job["lot"], bar == job["end_bar"] - 1)
         self.quantity = min(float(asked), self.remaining)
 
@@ -213,7 +226,7 @@ class LiveExecution:
         masks = action_masks(settings.action, self._jobs, self._episodes) if self._predictor.takes_masks else None
         action = self._predictor(observation, np.array([self._bar == job["first_bar"]]), masks)
         self._unsent = step_quantity(rules, job, episode, checked_actions(action, 1, settings.action)[0])
-        self._rounded_off = self._filled_in_step = 0.0
+        self._filled_in_step = 0.0
         self._slices = np.zeros(step_end(rules, job, self._bar) - self._bar)
         write_slices(
             self._bars.forecast[job["row"], self._bar :][: len(self._slices)], rules["slices_evenly"], self._slices

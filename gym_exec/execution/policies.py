@@ -5,20 +5,17 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from gym_exec.errors import ArgumentError
-from gym_exec.execution.actions import CHOICES, action_space, checked_actions
+from gym_exec.execution.actions import CHOICES, checked_actions
 from gym_exec.execution.batch import Batch, describe_order
 from gym_exec.execution.playback import Jobs, Played, begin, finish
+from gym_exec.execution.policy_fit import check_settings, check_spaces
 from gym_exec.execution.predictor import Predictor
 from gym_exec.execution.problem import Problem
 from gym_exec.execution.records import INFO_KEYS, Floats
-from gym_exec.execution.settings import Settings
 
-# A policy can be tried on other data and costs, but these give its numbers their meaning.
-_INTERFACE = ("action", "bars_per_step")
 _WRAPPED_ENVS = 32
 
 
@@ -30,7 +27,8 @@ class PolicyPlayer:
                 "predict(), or a function from one observation to an action."
             )
         self._problem, self._name, self._policy = problem, name, policy
-        _check_fit(problem, name, policy)
+        check_settings(name, policy, problem.settings)
+        check_spaces(name, policy, problem)
 
     def __call__(self, jobs: Jobs) -> Played:
         batch = begin(self._problem, jobs)
@@ -94,23 +92,3 @@ class WrappedEnvPlayer:
             for index in np.flatnonzero(~ended):
                 seen[index], _, terminated, truncated, _ = envs[index].step(actions[index])
                 ended[index] = terminated or truncated
-
-
-def _check_fit(problem: Problem, name: str, policy: Any) -> None:
-    spec = getattr(policy, "env_spec", None)
-    if spec and spec["id"] == "ExecOrder-v0":
-        for setting in _INTERFACE:
-            trained, given = spec["kwargs"].get(setting, getattr(Settings, setting)), getattr(problem.settings, setting)
-            if trained != given:
-                raise ArgumentError(f"{name!r} was trained with {setting}={trained!r}, not {given!r}. Pass the same.")
-    observed, acted = (getattr(policy, space, None) for space in ("observation_space", "action_space"))
-    if isinstance(observed, spaces.Space) and observed.shape != problem.observation_space().shape:
-        raise ArgumentError(
-            f"{name!r} takes observations of shape {observed.shape}, but the env gives "
-            f"{problem.observation_space().shape}. Pass the observations= and features= that it was trained with."
-        )
-    if isinstance(acted, spaces.Space) and acted != action_space(problem.settings.action):
-        raise ArgumentError(
-            f"{name!r} acts in {acted}, but action={problem.settings.action!r} is "
-            f"{action_space(problem.settings.action)}. Pass the action= that it was trained with."
-        )

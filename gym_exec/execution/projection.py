@@ -30,7 +30,7 @@ def prepare_shortcuts(
         if not scales_simply:
             continue
         fills, room = scratch[start:stop], tape[ROOM][start:stop]
-        shares, value, spread, impact = fill_bars(bars, rules, job, tape, start, _PROBE, _PROBE, fills)
+        shares, _, value, spread, impact = fill_bars(bars, rules, job, tape, start, _PROBE, _PROBE, 0.0, fills)
         shortcut.filled = shares / _PROBE
         shortcut.linear = (
             spread + job.fee * value + rules.drift_weight * job.side * (value - shares * arrival)
@@ -52,19 +52,20 @@ def objective_to_finish(
     bars: Bars, rules: Record, job: Record, tape: Floats, episode: Record, shortcuts: NDArray[np.void], scratch: Floats
 ) -> float:
     """``scratch`` is overwritten from the episode's next bar on."""
-    left, standing, forecast_left = episode.left, episode.standing, episode.forecast_left
+    left, rounded_off, standing = episode.left, episode.rounded_off, episode.standing
+    forecast_left = episode.forecast_left
     step = (episode.bar - job.first_bar) // rules.bars_per_step
     objective = 0.0
     for start in range(episode.bar, job.end_bar, rules.bars_per_step):
         shortcut: Record = shortcuts[step]
         is_last = start + rules.bars_per_step >= job.end_bar
-        quantity = left if is_last else left * (shortcut.weight / forecast_left)
+        quantity = max(left - rounded_off, 0.0) * (1.0 if is_last else shortcut.weight / forecast_left)
         if quantity <= shortcut.limit:
             shares = quantity * shortcut.filled
             objective += quantity * (shortcut.linear + _growth(rules, quantity) * shortcut.curved)
         else:
-            shares, standing, _, cost, move, risk = work_step(
-                bars, rules, job, tape, episode.arrival, start, quantity, left, standing, scratch
+            shares, rounded_off, standing, _, cost, move, risk = work_step(
+                bars, rules, job, tape, episode.arrival, start, quantity, left, rounded_off, standing, scratch
             )
             objective += cost + rules.drift_weight * move + risk
         left = max(left - shares, 0.0)

@@ -48,10 +48,11 @@ JOB = _record(
 #   bar: the next one to open                     bank: which of two rows of fills it writes
 #   standing: past fills, decayed                 pace: the forecast's share of what is left for the next step
 #   paid: fills × their prices                    move: fills × the adverse move since arrival
+#   rounded_off: the part of left that steps have asked for and whole lots put off; below 0 if they rounded up
 #   projected: the objective, were the order to follow the forecast from here on
 EPISODE = _record(
     "bar done bank previous_bar",
-    "left standing arrival mean_price paid cost unfilled move risk projected "
+    "left rounded_off standing arrival mean_price paid cost unfilled move risk projected "
     "pace forecast_total forecast_left forecast_next volume_seen volume_expected surprise_last surprise_smooth",
 )
 

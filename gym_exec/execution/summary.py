@@ -15,7 +15,7 @@ _PHRASES = {
     "cheaper": "is cheaper than {other} by {size:.3f} bps ({interval})",
     "dearer": "is dearer than {other} by {size:.3f} bps ({interval})",
     "noise": "cannot be told from {other}: the difference of {mean:+.3f} bps is noise ({interval})",
-    "same": "does the same as {other}",
+    "same": "has the same objective as {other}",
     "too few dates": "differs from {other} by {mean:+.3f} bps, but one date gives no interval, so that proves nothing",
 }
 

@@ -60,7 +60,7 @@ PRESETS: dict[str, Json] = {
         "env.bars": "synthetic:obizhaeva_wang",
         "env.bars_per_step": 1,
         "env.impact": "transient",
-        "env.impact_half_life_bars": 5,
+        "env.impact_half_life_bars": 8,
         "steps": 300_000,
     },
     "null": _PLAIN | {"env.bars": "synthetic:null", "env.drift_weight": 1, "steps": 200_000},

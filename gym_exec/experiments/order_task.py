@@ -57,7 +57,8 @@ class OrderTask:
         splits = self._problem.orders["split"]
         is_absent = self._config.splits.valid == "valid" and not (splits == SPLITS.index("valid")).any()
         orders = self._train if is_absent else self._select(self._config.splits.valid)
-        return orders[:: -(-len(orders) // _MOST_VALIDATION_ORDERS)]
+        # At random, since a stride through sorted orders can skip the same instruments on every date.
+        return orders[np.sort(np.random.default_rng(0).permutation(len(orders))[:_MOST_VALIDATION_ORDERS])]
 
     def facts(self) -> Json:
         for orders in (self._train, self._valid, self._test):
@@ -118,6 +119,8 @@ class OrderTask:
                     f"IN-SAMPLE: the policy was {done} on {len(overlap)} of these {len(dates)} dates ({overlap[0]} to "
                     f"{overlap[-1]}), so its figures may flatter it."
                 )
+        if not dates & trained and max(trained, default="") > min(dates):
+            yield f"The policy was trained on dates up to {max(trained)}, which is after some of these."
         if trained == set(facts["validated_on"]):
             yield "There was no validation split, so the policy was chosen on its training orders."
 

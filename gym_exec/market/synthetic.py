@@ -126,7 +126,7 @@ def _plain_days(
 _PRESETS: dict[str, tuple[Callable[[np.random.Generator, int, int], Days], int, int, int]] = {
     "synthetic": (_realistic_days, 20, 120, N_BARS),
     "synthetic:almgren_chriss": (_plain_days, 2, 40, _COARSE_BARS),
-    "synthetic:obizhaeva_wang": (_plain_days, 2, 40, _COARSE_BARS),
+    "synthetic:obizhaeva_wang": (_plain_days, 2, 40, 2 * _COARSE_BARS),
     "synthetic:null": (partial(_plain_days, noise=PLAIN_VOLATILITY), 10, 200, N_BARS),
     "synthetic:signal": (
         partial(_plain_days, noise=PLAIN_VOLATILITY / 4, drift_bps=PLANTED_DRIFT_BPS),

@@ -6,7 +6,7 @@ from scipy.optimize import LinearConstraint, minimize
 
 import gym_exec
 from gym_exec.execution import almgren_chriss, obizhaeva_wang, signal_value_bps
-from gym_exec.execution.baselines.best_fixed import objectives_and_slopes
+from gym_exec.execution.baselines.best_fixed import BestFixed, objectives_and_slopes
 from gym_exec.execution.playback import begin
 from gym_exec.execution.problem import Problem
 from gym_exec.execution.records import SHARE_OF_LEFT
@@ -18,8 +18,8 @@ KNOWN = {"n_bars": 13, "size": 0.05, "volatility": 0.02, "impact_coef": 0.5}
 OPTIMA = {
     "almgren_chriss": ({"impact": "linear", "risk_aversion": 0.002}, almgren_chriss(**KNOWN, risk_aversion=0.002)),
     "obizhaeva_wang": (
-        {"impact": "transient", "impact_half_life_bars": 5},
-        obizhaeva_wang(**KNOWN, impact_half_life_bars=5),
+        {"impact": "transient", "impact_half_life_bars": 8},
+        obizhaeva_wang(**KNOWN | {"n_bars": 26}, impact_half_life_bars=8),
     ),
 }
 
@@ -105,11 +105,41 @@ def test_best_fixeds_gradient_matches_finite_differences(name):
     problem = Problem(Settings.from_kwargs(**rough(8) | RULE_SETS[name]))
     batch = begin(problem, problem.jobs(problem.orders), action=SHARE_OF_LEFT)
     tilts, direction = np.random.default_rng(0).normal(0, 0.5, (2, batch.size, 24))
-    (below, _), (_, slopes), (above, _) = (
-        objectives_and_slopes(batch.bars, batch.rules, batch.slots, tilts + size * direction)
+    (below, *_), (_, by_tilt, by_catch_up), (above, *_) = (
+        objectives_and_slopes(batch.bars, batch.rules, batch.slots, tilts + size * direction, 3 * size - 0.5)
         for size in (-1e-6, 0, 1e-6)
     )
-    assert (slopes * direction).sum(axis=1) == pytest.approx((above - below) / 2e-6, rel=1e-3, abs=1e-4)
+    slopes = (by_tilt * direction).sum(axis=1) + 3 * by_catch_up
+    assert slopes == pytest.approx((above - below) / 2e-6, rel=1e-3, abs=1e-4)
+
+
+def test_best_fixed_sends_its_share_of_the_backlog():
+    problem = Problem(Settings.from_kwargs(**one_day([10] * 4, [0, 999, 999, 999]), bars_per_step=1))
+    jobs = problem.jobs(problem.orders)
+    player = BestFixed(problem, jobs)
+    player.schedules[:] = 0  # the forecast's curve, which is flat, and half of the backlog
+    # 25 behind: a third of the 100 left, and half of the two thirds of the backlog that would stay.
+    second = 100 / 3 + 25 / 3
+    third = (100 - second) / 2 + (50 - second) / 4
+    assert player(jobs).fills[0] == pytest.approx([0, second, third, 100 - second - third])
+
+
+def test_on_thin_days_best_fixed_is_no_worse_than_any_curve_that_catches_up():
+    arguments = rough(3, days=30, empty=0.5) | {"order_size": 0.08, "split": "train", "action": "fraction"}
+    arguments["bars_per_step"] = 2
+
+    def on_curve(power):
+        return lambda seen: seen[1] - (seen[2] * (1 - seen[3])) ** power
+
+    policies = {f"curve {power}": on_curve(power) for power in (1, 1.5, 2, 3)} | {"best_fixed": "best_fixed"}
+    assert gym_exec.evaluate(policies, **arguments).summary["objective_bps"].idxmin() == "best_fixed"
+
+
+@pytest.mark.parametrize("bars_per_step", [1, 3, 12])
+def test_twap_in_lots_stays_on_schedule_however_often_it_decides(bars_per_step):
+    # 8.33 shares a bar: a lot of 25 goes whenever 12.5 or more are owed.
+    fills = fills_of("twap", **one_day([10] * 12, [999] * 12), lot_size=25, bars_per_step=bars_per_step)
+    assert fills.tolist() == [0, 25, 0] * 4
 
 
 def test_fitted_baselines_learn_from_the_training_split_alone():
@@ -121,6 +151,7 @@ def test_fitted_baselines_learn_from_the_training_split_alone():
         for bars in (arguments["bars"], changed)
     )
     assert first.orders.equals(second.orders)
+    assert not any("in-sample" in note for note in first.notes)
 
 
 def test_each_baseline_improves_on_the_last_in_the_built_in_market():

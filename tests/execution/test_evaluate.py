@@ -1,11 +1,14 @@
 """``gym_exec.evaluate``: its tables, intervals and words."""
 
+from functools import partial
+
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 from stable_baselines3 import PPO
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
 import gym_exec
 from gym_exec.execution.records import INFO_KEYS
@@ -75,13 +78,38 @@ def test_a_model_its_normaliser_and_its_snapshot_give_the_same_figures(tmp_path)
     assert costs["model"] == pytest.approx(costs["snapshot"], rel=1e-5)
     assert costs["model"] != pytest.approx(costs["vwap"], rel=1e-3)
 
-    with pytest.raises(gym_exec.GymExecError, match="trained with bars_per_step=60"):
-        gym_exec.evaluate(path)
+    for policy in (path, model):
+        with pytest.raises(gym_exec.GymExecError, match="trained with bars_per_step=60"):
+            gym_exec.evaluate(policy)
     with pytest.raises(gym_exec.GymExecError, match="observations="):
-        gym_exec.evaluate(model, observations="clock")
+        gym_exec.evaluate(model, bars_per_step=60, observations="clock")
     model.save(tmp_path / "model")
     with pytest.raises(gym_exec.GymExecError, match="VecNormalize"):
         gym_exec.evaluate(PPO.load(tmp_path / "model"))
+
+
+def test_what_differs_from_training_or_overlaps_it_is_noted():
+    arguments = rough() | {"spread_bps": 3}
+    model = PPO("MlpPolicy", gym_exec.make_sb3_env("ExecOrder-v0", 2, **arguments))
+    notes = gym_exec.evaluate([model, "vwap"], bars_per_step=5).notes
+    assert notes[:2] == [
+        "agent was trained on your bars, but this is the built-in market. Pass bars=.",
+        "agent was trained with spread_bps=3, unlike here.",
+    ]
+    assert notes[2].startswith("agent was trained on split='all' and is judged on 'test'")
+    model.set_env(gym_exec.make_sb3_env("ExecOrder-v0", 2, **arguments | {"split": None}))
+    assert "trained" not in str(gym_exec.evaluate([model, "vwap"], **arguments | {"split": None}))
+
+
+def test_a_model_whose_workers_were_closed_can_be_evaluated():
+    env = SubprocVecEnv([partial(gym.make, "gym_exec:ExecOrder-v0", **rough())], "fork")
+    model = PPO("MlpPolicy", env)
+    env.close()
+    assert list(gym_exec.evaluate([model, "vwap"], **rough()).summary.index) == ["agent", "vwap"]
+
+
+def test_a_reward_for_prices_that_the_objective_ignores_is_noted():
+    assert "Set drift_weight=1" in str(gym_exec.evaluate("vwap", **rough(), reward="price_advantage"))
 
 
 @pytest.mark.parametrize(

@@ -130,3 +130,15 @@ def test_an_order_without_history_and_another_envs_policy_are_refused():
         )
     with pytest.raises(gym_exec.GymExecError, match="trained on ExecOrder-v0"):
         gym_exec.LiveExecution(make_snapshot(PPO("MlpPolicy", "CartPole-v1")), arguments["bars"], ORDER)
+
+
+def test_settings_markets_and_past_days_that_do_not_fit_are_named():
+    arguments = rough(3)
+    snapshot = jumpy_snapshot(**arguments, observations="market")
+    with pytest.raises(gym_exec.GymExecError, match="trained with action='pace', not 'fraction'"):
+        gym_exec.LiveExecution(snapshot, arguments["bars"], ORDER, bar_label="start", action="fraction")
+    with pytest.warns(UserWarning, match="end 30 days before"):
+        live = gym_exec.LiveExecution(snapshot, arguments["bars"], ORDER | {"date": "2021-04-15"}, bar_label="start")
+    for market, message in (({"a": 100}, "such as 'A'"), ([100], "must map"), (5, "must map")):
+        with pytest.raises(gym_exec.GymExecError, match=message):
+            live.update(None, 0, market=market)

@@ -24,7 +24,7 @@ def objectives(tmp_path, *flags):
     ("preset", "optimum", "tolerance"),
     [
         ("almgren_chriss", ALMGREN_CHRISS, 0.01),
-        ("obizhaeva_wang", obizhaeva_wang(**KNOWN, impact_half_life_bars=5).objective_bps, 0.02),
+        ("obizhaeva_wang", obizhaeva_wang(**KNOWN | {"n_bars": 26}, impact_half_life_bars=8).objective_bps, 0.02),
     ],
 )
 def test_ppo_finds_the_known_optimum(tmp_path, preset, optimum, tolerance):

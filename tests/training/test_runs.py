@@ -73,6 +73,21 @@ def test_the_saved_config_and_evaluate_give_the_same_orders_again(trained, tmp_p
     assert (tmp_path / "again/orders.csv").read_bytes() == expected
 
 
+def test_the_test_dates_shape_neither_the_policy_nor_its_choice_nor_the_baselines(tmp_path):
+    bars = rough_bars(days=16, bars=60)
+    for name in ("plain", "changed"):
+        bars.to_csv(tmp_path / "bars.csv", index=False)
+        run("train", "--bars", tmp_path / "bars.csv", "--set", "bars_per_step=10", *QUICK[:4], "--out", tmp_path / name)
+        on_last_date = bars["datetime"].dt.normalize() == bars["datetime"].max().normalize()
+        bars.loc[on_last_date, "volume"] *= bars["datetime"].dt.minute[on_last_date] + 1
+    plain, changed = (pd.read_csv(tmp_path / name / "orders.csv") for name in ("plain", "changed"))
+    is_earlier = plain["date"] < plain["date"].max()
+    assert is_earlier.any()
+    assert plain[is_earlier].equals(changed[is_earlier])
+    assert not plain.equals(changed)
+    assert record(tmp_path / "plain")["validation"] == record(tmp_path / "changed")["validation"]
+
+
 @pytest.mark.parametrize("what", [".", "snapshots"])
 def test_other_data_on_training_dates_is_flagged(trained, tmp_path, monkeypatch, what):
     monkeypatch.chdir(tmp_path)

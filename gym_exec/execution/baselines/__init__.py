@@ -72,7 +72,7 @@ def describe(name: str) -> str:
         "vwap": "follows the volume forecast",
         "pov": f"{100 * (parameter or POV_RATE):g}% of the last bar's volume; catches up in the last step",
         "almgren_chriss": f"front-loaded with urgency {parameter or URGENCY:g}, in volume time",
-        "best_fixed": "the best tilt of the forecast for each step, fitted on the training orders",
+        "best_fixed": "the best fixed curve and rate of catching up with it, fitted on the training orders",
         "adaptive_vwap": "best_fixed, tilted by a regression on past volume surprises",
         "hindsight": "the least objective with the whole day known; a floor, not a policy",
     }[kind]
