@@ -16,8 +16,8 @@ hyperparams: dict[str, dict[str, Any]] = {
         "batch_size": 1664,
         "n_epochs": 4,
         "gamma": 1.0,
-        "gae_lambda": 0.3,
-        "learning_rate": "lin_3e-4",
-        "policy_kwargs": {"log_std_init": -3.0},
+        "gae_lambda": 1.0,
+        "learning_rate": "lin_2e-3",
+        "policy_kwargs": {"log_std_init": -2.0},
     }
 }

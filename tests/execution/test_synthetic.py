@@ -68,4 +68,8 @@ def test_the_forecast_finds_the_profile_from_earlier_days():
     columns = synthetic_market("synthetic").columns
     shares = columns["volume"] / columns["volume"].sum(axis=1, keepdims=True)
     assert columns["forecast"][0] == pytest.approx(np.full(390, 1 / 390))
-    assert columns["forecast"][119] == pytest.approx(shares.mean(axis=0), rel=0.2)
+    error, error_of_plain_mean = (
+        np.abs(forecast / shares.mean(axis=0) - 1).mean()
+        for forecast in (columns["forecast"][119], shares[99:119].mean(axis=0))
+    )
+    assert error < min(0.06, error_of_plain_mean / 2)
