@@ -38,7 +38,7 @@ _SMALL: Json = {"net_arch": [64, 64]}
 
 # By algorithm: steps, envs and arguments.
 _FOR_ORDERS: dict[str, tuple[int, int, Json]] = {
-    "ppo": (1_000_000, 256, _PPO | {"policy_kwargs": _NARROW}),
+    "ppo": (1_500_000, 256, _PPO | {"policy_kwargs": _NARROW, "learning_rate": {"from": 1e-3, "to": 0.0}}),
     "opd": (500_000, 256, _PPO | {"policy_kwargs": _NARROW, "distill_coef": 0.01}),
     "maskable_ppo": (1_000_000, 256, _PPO),
     "recurrent_ppo": (400_000, 256, _PPO | {"policy_kwargs": _NARROW | {"lstm_hidden_size": 32}}),
