@@ -40,8 +40,8 @@ def demos_from_fills(source: Any, env_kwargs: Mapping[str, Any], own_hints: Mapp
     fills = fills[~(is_beyond | fills["date"].isin(held_out))].copy()
     if fills.empty:
         raise DataError(
-            f"All the fills are from dates outside the env's split ({date_text(held_out[0])} to "
-            f"{date_text(held_out[-1])}), and those must not shape training. Give other fills or another split."
+            f"All the fills are from dates outside the env's split, which runs from {date_text(own.min())} to "
+            f"{date_text(own.max())}. Held-out dates must not shape training, so give other fills or another split."
         )
 
     # One order must not fall in two because a row spells its instrument another way.
