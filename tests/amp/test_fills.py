@@ -48,7 +48,7 @@ def test_fills_become_the_share_open_at_each_step_and_held_out_dates_stay_out(de
     assert demos.episodes[0][:, 0] == pytest.approx([0, 1 / 3, 2 / 3, 1])
     assert remaining(demos) == [[1, 0.5, 0.2, 0], [1, 1, 0, 0], [1, 1, 1, 0]]
     assert remaining(load_demos(desk, env=make(split="all", bars_per_step=60)))[2] == [1, 0, 0]
-    with pytest.raises(DataError, match="outside the env's split"):
+    with pytest.raises(DataError, match="outside the env's split, which runs from 2021-03-02 to 2021-03-08"):
         load_demos(pd.read_csv(desk).tail(1), env=make())
     with pytest.raises(DataError, match="only for an ExecOrder-v0"):
         load_demos(desk)
