@@ -58,7 +58,8 @@ def compare(folder, steps, seeds):
     print(f"demonstrator, {steps:,} steps: return {goal:.0f}", flush=True)
     for seed in seeds:
         venv = make_vec_env(ENV_ID, N_ENVS)
-        venv = VecAMPReward(venv, demos, task_weight=0, style_weight=1, discriminator={"seed": seed})
+        discriminator = {"gradient_penalty": 5, "seed": seed}
+        venv = VecAMPReward(venv, demos, task_weight=0, style_weight=1, discriminator=discriminator)
         with tempfile.TemporaryDirectory() as pupil:
             train(venv, steps, seed, pupil, [AMPCallback()])
             reached = true_return(gym_exec.load_snapshot(pupil))
