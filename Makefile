@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-ray lint format
+.PHONY: demo test test-ray test-ecosystem test-windows lint format
 
 demo: .venv/.installed .venv/.kernel
 	$(BIN)/gym-exec train --out runs/demo-$$(date +%Y%m%d-%H%M%S)
@@ -14,6 +14,13 @@ test: .venv/.installed-dev .venv/.kernel
 # Where the namespace is refused, the tests see that they are outside it, and skip with the reason.
 test-ray: .venv/.installed-dev .venv/.kernel
 	$$(tools/loopback-only true 2>/dev/null && echo tools/loopback-only) $(BIN)/pytest -m ray tests/sweep
+
+# Each of these two sets up an interpreter of its own, and takes minutes.
+test-ecosystem: .venv/.installed-dev
+	tools/test-ecosystem
+
+test-windows:
+	tools/test-windows
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -36,6 +43,6 @@ $(BIN)/python:
 	touch $@ .venv/.installed
 
 # numba's cache misses edits to the files that a compiled function calls into.
-.venv/.kernel: $(wildcard gym_exec/execution/*.py) | $(BIN)/python
+.venv/.kernel: $(wildcard gym_exec/*/kernel/*.py) | $(BIN)/python
 	find gym_exec -name '*.nb[ic]' -delete
 	touch $@

@@ -21,9 +21,9 @@ import torch
 from stable_baselines3.common.vec_env import VecEnvWrapper
 
 import gym_exec
-from gym_exec.experiments.config import RunConfig
-from gym_exec.experiments.defaults import resolved
-from gym_exec.experiments.models import build_model
+from gym_exec.experiments.config.defaults import resolved
+from gym_exec.experiments.config.schema import RunConfig
+from gym_exec.experiments.training.models import build_model
 
 ROUNDS, ROUND_S, BATCH = 9, 0.4, 1024
 PACES = np.random.default_rng(0).normal(0, 0.05, (64, BATCH, 1)).astype(np.float32)  # as a young PPO policy's are

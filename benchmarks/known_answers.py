@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from gym_exec.evaluation.summary import summarise
 from gym_exec.execution import almgren_chriss, obizhaeva_wang, signal_value_bps
-from gym_exec.execution.summary import summarise
-from gym_exec.experiments.config import RunConfig
-from gym_exec.experiments.defaults import preset
-from gym_exec.experiments.training import train
+from gym_exec.experiments.config.defaults import preset
+from gym_exec.experiments.config.schema import RunConfig
+from gym_exec.experiments.training.run import train
 
 SEEDS, NULL_RUNS = 3, 20
 ORDER = {"size": 0.05, "volatility": 0.02}

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from gym_exec.execution.summary import differences_table, summarise
+from gym_exec.evaluation.summary import differences_table, summarise
 
 ALL_BASELINES = ["--set", "baselines=twap,vwap,pov,almgren_chriss,best_fixed,adaptive_vwap,hindsight"]
 # By how often they decide, then by name: the number of seeds, and the flags.

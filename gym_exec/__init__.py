@@ -1,16 +1,18 @@
 """Gymnasium environments for order execution. Importing this package registers their ids."""
 
+import sys
 from typing import TYPE_CHECKING
 
 import gymnasium
 
 from gym_exec._lazy import lazy_exports
+from gym_exec._moved import MovedModules
 from gym_exec.errors import GymExecError
 
 if TYPE_CHECKING:
+    from gym_exec.execution.desk.live import LiveExecution
     from gym_exec.execution.evaluation import evaluate
-    from gym_exec.execution.live import LiveExecution
-    from gym_exec.experiments.loader import load_experiment
+    from gym_exec.experiments.plugins.loader import load_experiment
     from gym_exec.market.readers import read_bars
     from gym_exec.market.sampler import DailySampler
     from gym_exec.snapshots.runtime import load_snapshot
@@ -31,19 +33,20 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "DailySampler": ".market.sampler",
-        "LiveExecution": ".execution.live",
+        "LiveExecution": ".execution.desk.live",
         "evaluate": ".execution.evaluation",
-        "load_experiment": ".experiments.loader",
+        "load_experiment": ".experiments.plugins.loader",
         "load_snapshot": ".snapshots.runtime",
         "make_sb3_env": ".vec.factory",
         "read_bars": ".market.readers",
     },
 )
 
+sys.meta_path.append(MovedModules())
 gymnasium.register(
     "ExecOrder-v0",
-    entry_point="gym_exec.execution.env:ExecOrderEnv",
-    vector_entry_point="gym_exec.execution.vector_env:ExecOrderVectorEnv",
+    entry_point="gym_exec.execution.envs.single:ExecOrderEnv",
+    vector_entry_point="gym_exec.execution.envs.vector:ExecOrderVectorEnv",
 )
 gymnasium.register(
     "ExternalSim-v0",

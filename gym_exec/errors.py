@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+__all__ = ["ArgumentError", "DataError", "GymExecError", "UsageError"]
+
 
 class GymExecError(Exception):
     """Base of every error that the package raises on purpose."""
@@ -10,6 +12,10 @@ class GymExecError(Exception):
 
 class ArgumentError(GymExecError, ValueError):
     """An argument, option or action is not one that can be used."""
+
+
+class UnknownArgumentError(ArgumentError, TypeError):
+    """No argument has this name."""
 
 
 class DataError(GymExecError, ValueError):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from gym_exec.experiments.config import parse_config
-from gym_exec.experiments.config_file import read_values
+from gym_exec.experiments.config.files import read_values
+from gym_exec.experiments.config.schema import parse_config
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted(

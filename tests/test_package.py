@@ -12,8 +12,10 @@ import gym_exec
 
 ROOT = Path(gym_exec.__file__).parent
 LAYERS = [
-    {"market"},
-    {"wrappers", "snapshots", "execution", "sim"},
+    {"market", "snapshots"},
+    {"evaluation"},
+    {"execution", "sim"},
+    {"wrappers"},
     {"callbacks", "vec", "unreal"},
     {"experiments"},
     {"cli"},

@@ -9,9 +9,9 @@ import gymnasium as gym
 import typer.main
 
 from gym_exec.cli import app
+from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.evaluation import Evaluation
-from gym_exec.execution.settings import Settings
-from gym_exec.experiments.config import RunConfig
+from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.market.options import MarketOptions
 
 PACKAGES = ["", ".callbacks", ".execution", ".experiments", ".sim", ".snapshots", ".unreal", ".vec", ".wrappers"]

@@ -4,11 +4,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
+from gym_exec._arguments import whole_number
 from gym_exec.callbacks.amp_replay import Rescorer
 from gym_exec.errors import ArgumentError
 from gym_exec.snapshots.describe_env import env_layers
 from gym_exec.vec.amp import VecAMPReward
-from gym_exec.wrappers._arguments import whole_number
 from gym_exec.wrappers.amp.core import Core
 from gym_exec.wrappers.amp.env import AMPReward, wrapper_layers
 from gym_exec.wrappers.amp.returns import mean_returns

@@ -18,9 +18,9 @@ def calibrate(
     ] = None,
 ) -> None:
     """Fit the impact coefficient and the spread to your own fills, with intervals."""
-    from gym_exec.execution import calibration
-    from gym_exec.experiments.config import with_changes
-    from gym_exec.experiments.config_file import parse_settings
+    from gym_exec.execution.desk import calibration
+    from gym_exec.experiments.config.files import parse_settings
+    from gym_exec.experiments.config.schema import with_changes
 
     given = {key.removeprefix("env."): value for key, value in parse_settings(settings or ()).items()}
     arguments = with_changes({"bars": bars, "calendar": calendar, "impact": impact, "fills": {}}, given)

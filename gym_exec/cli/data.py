@@ -83,7 +83,7 @@ def _one_or_all(paths: list[str]) -> str | list[str]:
 
 
 def _options(calendar: str | None, timezone: str | None, hints: list[str] | None) -> "MarketOptions":
-    from gym_exec.experiments.config_file import parse_settings
+    from gym_exec.experiments.config.files import parse_settings
     from gym_exec.market.options import MarketOptions
 
     given = {key.removeprefix("env."): value for key, value in parse_settings(hints or ()).items()}

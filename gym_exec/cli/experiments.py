@@ -13,7 +13,7 @@ _SOME_TRIALS_FAILED = 1
 
 def init(folder: Annotated[Path, typer.Argument(help="Where the experiment goes.")]) -> None:
     """Write a small working experiment: an env, a model, an algorithm, a preprocessor and two configs."""
-    from gym_exec.experiments.scaffold import write_experiment
+    from gym_exec.experiments.plugins.scaffold import write_experiment
 
     folder = folder.expanduser()
     print(*(f"Wrote {file}" for file in write_experiment(folder)), sep="\n")
@@ -26,8 +26,8 @@ def list_names(
     folder: Annotated[Path | None, typer.Argument(help="An experiment folder. Its Python files are run.")] = None,
 ) -> None:
     """Show the envs, models, algorithms and preprocessors that a config can name."""
-    from gym_exec.experiments.loader import load_experiment
-    from gym_exec.experiments.registry import ENTRIES
+    from gym_exec.experiments.plugins.loader import load_experiment
+    from gym_exec.experiments.plugins.registry import ENTRIES
 
     sources = {"envs": dict.fromkeys(("ExecOrder-v0", "ExternalSim-v0"), "built in")}
     sources |= {f"{kind}s": dict.fromkeys(ENTRIES[kind], "built in") for kind in ("model", "algorithm", "preprocessor")}
@@ -56,7 +56,7 @@ def sweep(
     settings: Settings = None,
 ) -> None:
     """Train seeds × settings × walk-forward windows, choose on validation, and report out of sample."""
-    from gym_exec.experiments.config_file import parse_settings
+    from gym_exec.experiments.config.files import parse_settings
     from gym_exec.experiments.sweep.config import read_sweep
     from gym_exec.experiments.sweep.driver import run_sweep
 

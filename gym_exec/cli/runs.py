@@ -44,10 +44,11 @@ def train(
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the last checkpoint in --out.")] = False,
 ) -> None:
     """Train a policy, choose the best on the validation split, and evaluate it on the test split."""
-    from gym_exec.experiments import defaults, training
-    from gym_exec.experiments.config import parse_config, with_changes
-    from gym_exec.experiments.config_file import anchored, parse_settings, read_values
-    from gym_exec.experiments.run_folder import RunFolder
+    from gym_exec.experiments.config import defaults
+    from gym_exec.experiments.config.files import anchored, parse_settings, read_values
+    from gym_exec.experiments.config.schema import parse_config, with_changes
+    from gym_exec.experiments.training import run as training
+    from gym_exec.experiments.training.run_folder import RunFolder
 
     run = RunFolder(out.expanduser())
     if resume and not run.exists and not any((config, bars, env, algo, preset, settings, steps)):
@@ -82,8 +83,8 @@ def evaluate(
     ] = None,
 ) -> None:
     """Evaluate a trained policy again, with the run's own settings but for those given here."""
-    from gym_exec.experiments.config_file import parse_settings
-    from gym_exec.experiments.saved_policy import evaluate_saved
+    from gym_exec.experiments.config.files import parse_settings
+    from gym_exec.experiments.training.saved_policy import evaluate_saved
 
     changes = _data_flags(bars, orders, calendar, env) | parse_settings(
         [*(settings or ()), *([f"split={split}"] if split else [])]

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from gym_exec.execution._jit import compiled
-from gym_exec.execution.agent_view import arrival_price
+from gym_exec._jit import compiled
+from gym_exec.execution.envs.problem import Problem
+from gym_exec.execution.kernel.agent_view import arrival_price
+from gym_exec.execution.kernel.liquidity import half_spread
+from gym_exec.execution.kernel.records import Bars, Floats, Record
 from gym_exec.execution.playback import Jobs, Played
-from gym_exec.execution.problem import Problem
-from gym_exec.execution.records import Bars, Floats, Record
-from gym_exec.execution.tape import half_spread
 
 
 def cost_parts(problem: Problem, jobs: Jobs, played: Played) -> Floats:

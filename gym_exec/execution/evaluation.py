@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 
 from gym_exec.errors import ArgumentError, suggest
+from gym_exec.evaluation.summary import COST_PARTS, as_text, summarise
 from gym_exec.execution import baselines
-from gym_exec.execution.batch import fills_table
 from gym_exec.execution.cost_parts import cost_parts
+from gym_exec.execution.envs.batch import fills_table
+from gym_exec.execution.envs.problem import Problem
+from gym_exec.execution.envs.settings import Settings
+from gym_exec.execution.kernel.records import INFO_KEYS
 from gym_exec.execution.playback import Player, chunks
 from gym_exec.execution.policies import PolicyPlayer
 from gym_exec.execution.policy_fit import training_notes
-from gym_exec.execution.problem import Problem
-from gym_exec.execution.records import INFO_KEYS
-from gym_exec.execution.settings import Settings
-from gym_exec.execution.summary import COST_PARTS, as_text, summarise
 from gym_exec.market.market import clock_text
 from gym_exec.market.orders import SPLITS, Orders, order_table
 from gym_exec.snapshots.runtime import load_snapshot

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_exec.execution.batch import Batch
-from gym_exec.execution.problem import Problem
-from gym_exec.execution.records import INFO_KEYS, SHORTFALL, Bars, Floats
+from gym_exec.execution.envs.batch import Batch
+from gym_exec.execution.envs.problem import Problem
+from gym_exec.execution.kernel.records import INFO_KEYS, SHORTFALL, Bars, Floats
 
 Jobs = NDArray[np.void]
 

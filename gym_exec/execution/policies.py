@@ -8,13 +8,13 @@ import numpy as np
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from gym_exec.errors import ArgumentError
-from gym_exec.execution.actions import CHOICES, checked_actions
-from gym_exec.execution.batch import Batch, describe_order
+from gym_exec.evaluation.predictor import Predictor
+from gym_exec.execution.envs.actions import CHOICES, checked_actions
+from gym_exec.execution.envs.batch import Batch, describe_order
+from gym_exec.execution.envs.problem import Problem
+from gym_exec.execution.kernel.records import INFO_KEYS, Floats
 from gym_exec.execution.playback import Jobs, Played, begin, finish
 from gym_exec.execution.policy_fit import check_settings, check_spaces
-from gym_exec.execution.predictor import Predictor
-from gym_exec.execution.problem import Problem
-from gym_exec.execution.records import INFO_KEYS, Floats
 
 _WRAPPED_ENVS = 32
 

@@ -7,9 +7,9 @@ from typing import Any
 from gymnasium import spaces
 
 from gym_exec.errors import ArgumentError, GymExecError
-from gym_exec.execution.actions import action_space
-from gym_exec.execution.problem import Problem
-from gym_exec.execution.settings import Settings
+from gym_exec.execution.envs.actions import action_space
+from gym_exec.execution.envs.problem import Problem
+from gym_exec.execution.envs.settings import Settings
 from gym_exec.market.features import as_list
 
 # A policy can be tried on other data and costs, but these give its numbers their meaning.

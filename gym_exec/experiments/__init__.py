@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING
 
 from gym_exec._lazy import lazy_exports
-from gym_exec.experiments.registry import register_algorithm, register_model, register_preprocessor
+from gym_exec.experiments.plugins.registry import register_algorithm, register_model, register_preprocessor
 
 if TYPE_CHECKING:
-    from gym_exec.experiments.distillation import OPD, VecTeacher
-    from gym_exec.experiments.sequence import SequenceExtractor
+    from gym_exec.experiments.algorithms.distillation import OPD, VecTeacher
+    from gym_exec.experiments.algorithms.sequence import SequenceExtractor
 
 __all__ = [
     "OPD",
@@ -18,5 +18,10 @@ __all__ = [
     "register_preprocessor",
 ]
 __getattr__ = lazy_exports(
-    __name__, {"OPD": ".distillation", "SequenceExtractor": ".sequence", "VecTeacher": ".distillation"}
+    __name__,
+    {
+        "OPD": ".algorithms.distillation",
+        "SequenceExtractor": ".algorithms.sequence",
+        "VecTeacher": ".algorithms.distillation",
+    },
 )

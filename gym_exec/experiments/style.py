@@ -5,8 +5,8 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from gym_exec.callbacks.amp import AMPCallback
 from gym_exec.errors import ArgumentError
-from gym_exec.experiments.config import RunConfig
-from gym_exec.experiments.models import call
+from gym_exec.experiments.config.schema import RunConfig
+from gym_exec.experiments.training.models import call
 from gym_exec.vec.amp import VecAMPReward
 
 

@@ -6,8 +6,8 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from gym_exec.market.assemble import MemorySink
-from gym_exec.market.build import MarketBuilder
+from gym_exec.market.build.assemble import MemorySink
+from gym_exec.market.build.builder import MarketBuilder
 from gym_exec.market.market import Market
 from gym_exec.market.options import MarketOptions
 from gym_exec.market.readers import BarSource

@@ -10,9 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gym_exec.errors import ArgumentError, DataError, suggest
+from gym_exec.market.build.survey import DAY_SECONDS
 from gym_exec.market.market import Market, clock_text, date_text
 from gym_exec.market.readers import ReadHints, read_orders
-from gym_exec.market.survey import DAY_SECONDS
 
 SPLITS = ("train", "valid", "test")
 ORDER = np.dtype(
@@ -165,3 +165,22 @@ def order_table(market: Market, orders: Orders) -> pd.DataFrame:
             "amount": orders["amount"],
         }
     )
+
+
+class OrderCycle:
+    """Draws every index once before any comes again: in order, or shuffled anew for each pass."""
+
+    def __init__(self, size: int, *, shuffled: bool) -> None:
+        self._size, self._shuffled = size, shuffled
+        self._waiting = np.arange(0)
+
+    def restart(self) -> None:
+        self._waiting = np.arange(0)
+
+    def draw(self, count: int, rng: np.random.Generator) -> NDArray[np.int64]:
+        if count > len(self._waiting):
+            n_passes = -(-(count - len(self._waiting)) // self._size)
+            passes = [rng.permutation(self._size) if self._shuffled else np.arange(self._size) for _ in range(n_passes)]
+            self._waiting = np.concatenate([self._waiting, *passes])
+        drawn, self._waiting = self._waiting[:count], self._waiting[count:]
+        return drawn

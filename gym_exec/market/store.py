@@ -15,11 +15,11 @@ from tqdm import tqdm
 
 from gym_exec._atomic import atomic_path
 from gym_exec.errors import ArgumentError, DataError
-from gym_exec.market.build import MarketBuilder
+from gym_exec.market.build.builder import MarketBuilder
+from gym_exec.market.build.external_sort import Spool
 from gym_exec.market.market import DAY, Market
 from gym_exec.market.options import MarketOptions
 from gym_exec.market.readers import BarSource, limits
-from gym_exec.market.spool import Spool
 
 FORMAT_VERSION = 1
 _MANIFEST = "bar-store.json"

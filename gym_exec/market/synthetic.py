@@ -11,7 +11,7 @@ from scipy.interpolate import PchipInterpolator
 from scipy.signal import lfilter
 
 from gym_exec.errors import ArgumentError, suggest
-from gym_exec.market.assemble import Assembler, MemorySink
+from gym_exec.market.build.assemble import Assembler, MemorySink
 from gym_exec.market.forecast import Floats
 from gym_exec.market.market import DAY, Market
 

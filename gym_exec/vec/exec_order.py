@@ -10,13 +10,13 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from gym_exec.errors import UsageError
-from gym_exec.execution.actions import CHOICES, action_space, checked_actions
-from gym_exec.execution.batch import DealtBatch, describe_order, fills_table
-from gym_exec.execution.env import ExecOrderEnv, Observation
-from gym_exec.execution.problem import Problem
-from gym_exec.execution.records import INFO_KEYS
-from gym_exec.execution.render import check_render_mode, render_episode
-from gym_exec.execution.settings import Settings
+from gym_exec.execution.envs.actions import CHOICES, action_space, checked_actions
+from gym_exec.execution.envs.batch import DealtBatch, describe_order, fills_table
+from gym_exec.execution.envs.problem import Problem
+from gym_exec.execution.envs.render import check_render_mode, render_episode
+from gym_exec.execution.envs.settings import Settings
+from gym_exec.execution.envs.single import ExecOrderEnv, Observation
+from gym_exec.execution.kernel.records import INFO_KEYS
 
 
 class ExecOrderVecEnv(VecEnv):
@@ -42,7 +42,7 @@ class ExecOrderVecEnv(VecEnv):
     def reset(self) -> Observation:
         if self._seeds[0] is not None:
             self._rng = np.random.default_rng(self._seeds[0])
-            self._batch.deck.restart()
+            self._batch.cycle.restart()
         if any(self._options):
             for index, options in enumerate(self._options):
                 self._batch.reset(np.array([index]), self._rng, options)

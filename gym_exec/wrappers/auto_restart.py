@@ -13,8 +13,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
+from gym_exec._arguments import finite_number, whole_number
 from gym_exec.errors import ArgumentError, UsageError
-from gym_exec.wrappers._arguments import finite_number, whole_number
 from gym_exec.wrappers._monitor_logs import keeping_logs, monitor_logs
 from gym_exec.wrappers._restart import (
     MAX_FAILURES_IN_A_ROW,

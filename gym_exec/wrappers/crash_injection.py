@@ -11,8 +11,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
+from gym_exec._arguments import chance, seconds, whole_number
 from gym_exec.errors import ArgumentError, GymExecError, suggest
-from gym_exec.wrappers._arguments import chance, seconds, whole_number
 from gym_exec.wrappers._restart import EnvContext, derive_seed, env_context
 
 KINDS = ("raise", "stall", "hang", "kill", "segfault", "nan")

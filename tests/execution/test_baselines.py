@@ -7,10 +7,10 @@ from scipy.optimize import LinearConstraint, minimize
 import gym_exec
 from gym_exec.execution import almgren_chriss, obizhaeva_wang, signal_value_bps
 from gym_exec.execution.baselines.best_fixed import BestFixed, objectives_and_slopes
+from gym_exec.execution.envs.problem import Problem
+from gym_exec.execution.envs.settings import Settings
+from gym_exec.execution.kernel.records import SHARE_OF_LEFT
 from gym_exec.execution.playback import begin
-from gym_exec.execution.problem import Problem
-from gym_exec.execution.records import SHARE_OF_LEFT
-from gym_exec.execution.settings import Settings
 from tests.execution.support import RULE_SETS, make, one_day, play, rough
 
 PLAIN = {"order_size": 0.05, "participation_cap": None, "bars_per_step": 1}

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 import gym_exec
 from gym_exec.cli import app
-from gym_exec.execution.calibration import calibrate
+from gym_exec.execution.desk.calibration import calibrate
 from tests.execution.support import hours_of, make, rough
 
 

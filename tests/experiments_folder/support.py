@@ -7,8 +7,8 @@ import gymnasium as gym
 import pytest
 
 from gym_exec.cli import main
-from gym_exec.experiments import folder_envs, loader, registry
-from gym_exec.experiments.folder_package import close_package
+from gym_exec.experiments.plugins import folder_envs, loader, registry
+from gym_exec.experiments.plugins.folder_package import close_package
 
 GYM_EXEC = [sys.executable, "-c", "from gym_exec.cli import main; main()"]
 

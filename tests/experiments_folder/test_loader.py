@@ -7,7 +7,7 @@ import gymnasium as gym
 import pytest
 
 from gym_exec import GymExecError, load_experiment
-from gym_exec.experiments import registry
+from gym_exec.experiments.plugins import registry
 from tests.experiments_folder.support import write_files
 
 CARTPOLE = "gymnasium.envs.classic_control:CartPoleEnv"

@@ -11,9 +11,9 @@ import pytest
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
 from gym_exec import load_experiment
-from gym_exec.experiments import registry
-from gym_exec.experiments.config import parse_config
-from gym_exec.experiments.envs import make_vec_env
+from gym_exec.experiments.config.schema import parse_config
+from gym_exec.experiments.plugins import registry
+from gym_exec.experiments.training.envs import make_vec_env
 from gym_exec.vec import ResilientVecEnv
 from tests.experiments_folder.support import SEVEN, write_files
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from gym_exec.errors import ArgumentError, DataError
-from gym_exec.execution.agent_view import OBSERVATION_NAMES
+from gym_exec.execution.kernel.agent_view import OBSERVATION_NAMES
 from tests.market.support import WEEK, play, write_qlib
 
 ORDER = {"instrument": "SZ000001", "date": WEEK[2], "side": "sell", "amount": 2000}

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 from gym_exec.errors import ArgumentError, DataError
-from gym_exec.market import spool
+from gym_exec.market.build import external_sort as spool
 from gym_exec.market.options import MarketOptions
 from gym_exec.market.readers import BarSource, limits
 from gym_exec.market.store import build_store
@@ -132,7 +132,7 @@ def test_a_build_replaces_nothing_and_a_failed_one_leaves_nothing(store, tmp_pat
 def test_a_killed_build_leaves_no_store_and_can_be_run_again(tmp_path):
     make_bars().to_csv(tmp_path / "bars.csv", index=False)
     stalls_before_the_end = (
-        "import time; from gym_exec.cli import main; from gym_exec.market.assemble import Assembler;"
+        "import time; from gym_exec.cli import main; from gym_exec.market.build.assemble import Assembler;"
         "Assembler.finish = lambda self: time.sleep(600); main()"
     )
     command = [sys.executable, "-c", stalls_before_the_end, "data", "build", "bars.csv", "--out", "store"]

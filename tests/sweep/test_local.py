@@ -10,10 +10,10 @@ import psutil
 import pytest
 
 import gym_exec
-from gym_exec.experiments.run_folder import RunFolder
 from gym_exec.experiments.sweep.config import read_sweep
 from gym_exec.experiments.sweep.driver import run_sweep
-from gym_exec.experiments.training import train
+from gym_exec.experiments.training.run import train
+from gym_exec.experiments.training.run_folder import RunFolder
 from tests.sweep.support import is_gone, read_until, start_sweep, write_project
 
 SETTINGS = {"algorithm.learning_rate": [0.001, 0.5, 0.02]}

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from gym_exec.experiments.sweep import parcel
+from gym_exec.experiments.sweep import bundle as parcel
 from gym_exec.experiments.sweep.config import read_sweep
 from gym_exec.experiments.sweep.inputs import Inputs
-from gym_exec.market.readers.paths import instrument_in_path
+from gym_exec.market.readers.parsing.paths import instrument_in_path
 from tests.experiments_folder.support import write_files
 
 

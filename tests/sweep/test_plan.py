@@ -6,7 +6,7 @@ import re
 import pytest
 
 from gym_exec import GymExecError
-from gym_exec.experiments.config_file import as_yaml
+from gym_exec.experiments.config.files import as_yaml
 from gym_exec.experiments.sweep.config import Windows, read_sweep
 from gym_exec.experiments.sweep.inputs import Inputs
 from gym_exec.experiments.sweep.plan import plan_trials, walk_forward

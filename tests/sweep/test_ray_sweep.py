@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from gym_exec.experiments.run_folder import RunFolder
+from gym_exec.experiments.training.run_folder import RunFolder
 from tests.experiments_folder.support import write_files
 from tests.sweep.support import TABLES, kill_node, read_until, start_sweep, wait_for, write_project
 

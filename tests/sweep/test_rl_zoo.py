@@ -1,7 +1,7 @@
 """The Zoo is no dependency, so this checks only that its settings keep up with those of ``gym-exec train``."""
 
-from gym_exec.experiments.config import RunConfig
-from gym_exec.experiments.defaults import resolved
+from gym_exec.experiments.config.defaults import resolved
+from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.rl_zoo import hyperparams
 
 

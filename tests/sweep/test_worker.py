@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from gym_exec.experiments.config import RunConfig
+from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.experiments.sweep.worker import Worker
 from tests.experiments_folder.support import write_files
 from tests.sweep.support import is_gone, wait_for, write_project

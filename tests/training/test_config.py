@@ -3,8 +3,8 @@
 import pytest
 
 import gym_exec
-from gym_exec.experiments.config import parse_config
-from gym_exec.experiments.config_file import parse_settings, read_values
+from gym_exec.experiments.config.files import parse_settings, read_values
+from gym_exec.experiments.config.schema import parse_config
 
 YAML = """
 env: {bars: data/bars.csv, hours: 09:30-16:00, fee_bps: {NO: 1, "000001": 2}}

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import gym_exec
-from gym_exec.execution.records import INFO_KEYS
+from gym_exec.execution.kernel.records import INFO_KEYS
 from tests.execution.support import rough_bars
 from tests.training.support import GYM_EXEC, QUICK, record, run, summary
 

@@ -10,8 +10,8 @@ from gym_exec.execution.baselines import schedules
 from gym_exec.execution.baselines.adaptive import AdaptiveVwap
 from gym_exec.execution.baselines.best_fixed import BestFixed
 from gym_exec.execution.baselines.hindsight import hindsight
+from gym_exec.execution.envs.problem import Problem
 from gym_exec.execution.playback import Jobs, Player
-from gym_exec.execution.problem import Problem
 from gym_exec.market.orders import Orders
 
 STANDARD = ("twap", "vwap", "pov", "almgren_chriss", "best_fixed", "hindsight")

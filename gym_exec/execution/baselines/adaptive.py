@@ -3,10 +3,10 @@
 import numpy as np
 
 from gym_exec.execution.baselines.best_fixed import BestFixed
+from gym_exec.execution.envs.problem import Problem
+from gym_exec.execution.envs.signals import fading_mean, sum_ahead
+from gym_exec.execution.kernel.records import Floats
 from gym_exec.execution.playback import Jobs, Played, between
-from gym_exec.execution.problem import Problem
-from gym_exec.execution.records import Floats
-from gym_exec.execution.signals import fading_mean, sum_ahead
 from gym_exec.market.cross_section import volume_residuals
 
 _MIDDLE_HALF_LIFE_BARS = 10

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from gym_exec.execution._jit import compiled, kernel
-from gym_exec.execution.fills import step_end, total, work_step
+from gym_exec._jit import compiled, kernel
+from gym_exec.execution.envs.problem import Problem
+from gym_exec.execution.kernel.fills import step_end, total, work_step
+from gym_exec.execution.kernel.liquidity import unfilled_charge
+from gym_exec.execution.kernel.records import SHARE_OF_LEFT, Bars, Floats, Record, Slots
 from gym_exec.execution.playback import Jobs, Played, at_next_bar, begin, finish
-from gym_exec.execution.problem import Problem
-from gym_exec.execution.records import SHARE_OF_LEFT, Bars, Floats, Record, Slots
-from gym_exec.execution.tape import unfilled_charge
 
 _SMOOTHING_CHOICES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 0.0)
 _LARGEST_TILT = 12.0

@@ -3,13 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_exec.execution._jit import compiled
+from gym_exec._jit import compiled
 from gym_exec.execution.baselines.interior_point import Program, solve
-from gym_exec.execution.batch import Batch
+from gym_exec.execution.envs.batch import Batch
+from gym_exec.execution.envs.problem import Problem
+from gym_exec.execution.kernel.liquidity import CURVE, ROOM, half_spread, holding_risk, move_per_share, unfilled_charge
+from gym_exec.execution.kernel.records import FRACTION, SQRT, Bars, Floats, Record, Slots
 from gym_exec.execution.playback import Jobs, Played, at_next_bar, begin, finish
-from gym_exec.execution.problem import Problem
-from gym_exec.execution.records import FRACTION, SQRT, Bars, Floats, Record, Slots
-from gym_exec.execution.tape import CURVE, ROOM, half_spread, holding_risk, move_per_share, unfilled_charge
 
 _TOLERANCE = 1e-8  # of the order
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gym_exec.execution._jit import compiled
-from gym_exec.execution.records import Floats
+from gym_exec._jit import compiled
+from gym_exec.execution.kernel.records import Floats
 
 _MAX_ITERATIONS = 150
 _FINAL_GAP = 1e-11

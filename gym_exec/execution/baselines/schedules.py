@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from gym_exec.execution.envs.problem import Problem, read_only
+from gym_exec.execution.kernel.records import FRACTION, PACE, Floats
 from gym_exec.execution.playback import Jobs, Played, at_next_bar, begin, between, finish
-from gym_exec.execution.problem import Problem, read_only
-from gym_exec.execution.records import FRACTION, PACE, Floats
 
 
 def vwap(problem: Problem, jobs: Jobs) -> Played:

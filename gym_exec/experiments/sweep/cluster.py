@@ -11,9 +11,9 @@ from typing import Any
 import gym_exec
 from gym_exec._ray import connect
 from gym_exec.errors import UsageError
-from gym_exec.experiments.config import Json, parse_config
+from gym_exec.experiments.config.schema import Json, parse_config
+from gym_exec.experiments.sweep.bundle import Parcel, pack
 from gym_exec.experiments.sweep.inputs import Inputs
-from gym_exec.experiments.sweep.parcel import Parcel, pack
 from gym_exec.experiments.sweep.plan import Trial
 from gym_exec.experiments.sweep.worker import Result, Worker
 

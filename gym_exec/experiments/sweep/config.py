@@ -11,8 +11,17 @@ from typing import Annotated, Any
 from pydantic import Field, field_validator
 
 from gym_exec.errors import ArgumentError
-from gym_exec.experiments.config import Count, Json, RunConfig, Splits, Strict, parse_config, validated, with_changes
-from gym_exec.experiments.config_file import anchored, full_key, read_values
+from gym_exec.experiments.config.files import anchored, full_key, read_values
+from gym_exec.experiments.config.schema import (
+    Count,
+    Json,
+    RunConfig,
+    Splits,
+    Strict,
+    parse_config,
+    validated,
+    with_changes,
+)
 
 MOST_TRIALS = 100_000
 # Settings are ranked by one figure, so they must all face the same test.
@@ -152,7 +161,7 @@ def _require_comparable(base: RunConfig, config: RunConfig, where: str) -> None:
     own, other = test_of(base), test_of(config)
     for key in (key for key in (*own, *other) if own.get(key) != other.get(key)):
         if base.executes_orders and config.executes_orders:
-            from gym_exec.execution.settings import Settings
+            from gym_exec.execution.envs.settings import Settings
 
             Settings.from_kwargs(**config.env.arguments)  # a misspelt name is the likelier fault
         raise ArgumentError(

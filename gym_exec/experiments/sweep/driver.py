@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gym_exec._atomic import write_atomically
 from gym_exec.errors import ArgumentError, UsageError
-from gym_exec.experiments.config_file import as_yaml
+from gym_exec.experiments.config.files import as_yaml
 from gym_exec.experiments.sweep.config import Sweep
 from gym_exec.experiments.sweep.folder import SweepFolder
 from gym_exec.experiments.sweep.inputs import Inputs

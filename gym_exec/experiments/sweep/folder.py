@@ -11,7 +11,7 @@ import pandas as pd
 
 from gym_exec._atomic import PARTIAL_PREFIX, atomic_path, write_atomically
 from gym_exec.errors import ArgumentError, DataError
-from gym_exec.experiments.run_folder import RunFolder
+from gym_exec.experiments.training.run_folder import RunFolder
 
 FORMAT, TRIAL_FORMAT, VERSION = "gym_exec sweep", "gym_exec trial", 1
 TRIAL_RECORD, TRIAL_ROWS = "trial.json", "test.parquet"

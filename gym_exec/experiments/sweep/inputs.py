@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from gym_exec.errors import DataError
-from gym_exec.experiments.config import RunConfig
-from gym_exec.experiments.config_file import ENV_PATHS
-from gym_exec.experiments.loader import SUBFOLDERS
+from gym_exec.experiments.config.files import ENV_PATHS
+from gym_exec.experiments.config.schema import RunConfig
+from gym_exec.experiments.plugins.loader import SUBFOLDERS
 from gym_exec.experiments.sweep.config import Sweep
-from gym_exec.market.readers.files import find_files, is_hidden
+from gym_exec.market.readers.formats.files import find_files, is_hidden
 from gym_exec.market.store import is_store
 
 

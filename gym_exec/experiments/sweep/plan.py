@@ -9,12 +9,12 @@ import numpy as np
 
 import gym_exec
 from gym_exec.errors import DataError
-from gym_exec.experiments import registry
-from gym_exec.experiments.config import RunConfig, Splits
-from gym_exec.experiments.env_recipe import EnvRecipe
-from gym_exec.experiments.loader import load_experiment
+from gym_exec.experiments.config.schema import RunConfig, Splits
+from gym_exec.experiments.plugins import registry
+from gym_exec.experiments.plugins.loader import load_experiment
 from gym_exec.experiments.sweep.config import Setting, Sweep, Windows, require_few
 from gym_exec.experiments.sweep.inputs import Inputs
+from gym_exec.experiments.training.env_recipe import EnvRecipe
 
 
 @dataclass(frozen=True)
@@ -76,8 +76,8 @@ def _check_names(config: RunConfig) -> None:
 
 
 def _dates_with_orders(sweep: Sweep) -> list[str]:
-    from gym_exec.execution.problem import Problem  # loads numba, which other envs do not need
-    from gym_exec.execution.settings import Settings
+    from gym_exec.execution.envs.problem import Problem  # loads numba, which other envs do not need
+    from gym_exec.execution.envs.settings import Settings
     from gym_exec.market.market import date_text
 
     checked = [Settings.from_kwargs(**setting.config.env.arguments) for setting in sweep.settings]

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gym_exec.execution.statistics import CONFIDENCE, paired_difference
-from gym_exec.execution.summary import as_text, references, summarise, verdicts
-from gym_exec.experiments.report import Section, write_report
-from gym_exec.experiments.run_folder import write_csv
+from gym_exec.evaluation.statistics import CONFIDENCE, paired_difference
+from gym_exec.evaluation.summary import as_text, references, summarise, verdicts
+from gym_exec.experiments.reports.page import Section, write_report
 from gym_exec.experiments.sweep.choice import choose
 from gym_exec.experiments.sweep.config import Sweep
 from gym_exec.experiments.sweep.folder import SweepFolder
 from gym_exec.experiments.sweep.plan import Trial
+from gym_exec.experiments.training.run_folder import write_csv
 
 Chosen = dict[int, list[Trial]]
 
@@ -94,7 +94,7 @@ def _settings_section(table: pd.DataFrame, executes_orders: bool) -> Section:
 
 def _join_orders(chosen: Chosen, folder: SweepFolder, notes: list[str]) -> _Joined:
     from gym_exec.execution.evaluation import FEW_DATES
-    from gym_exec.experiments.order_report import comparison_sections, glossary  # loads numba
+    from gym_exec.experiments.reports.order_report import comparison_sections, glossary  # loads numba
 
     tests = {trial.name: folder.test_rows(trial.name) for seeds in chosen.values() for trial in seeds}
     n_seeds = len(next(iter(chosen.values())))

@@ -5,17 +5,17 @@ import shutil
 from pathlib import Path
 
 from gym_exec.errors import UsageError
-from gym_exec.experiments.config import RunConfig
-from gym_exec.experiments.run_folder import RunFolder
+from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.experiments.sweep.folder import TRIAL_FORMAT, TRIAL_RECORD, TRIAL_ROWS, VERSION
-from gym_exec.experiments.training import train
+from gym_exec.experiments.training.run import train
+from gym_exec.experiments.training.run_folder import RunFolder
 
 _last_task: list[object] = []  # keeps the bars in memory, so that a worker reads them only once
 
 
 def run_trial(config: RunConfig, out: Path) -> None:
     if config.executes_orders:
-        from gym_exec.experiments.order_task import OrderTask
+        from gym_exec.experiments.training.order_task import OrderTask
 
         _last_task[:] = [task := OrderTask(config)]
     trained = train(config, out, show_progress=False, with_report=False)

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from gym_exec.errors import GymExecError
-from gym_exec.experiments.config import RunConfig
+from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.vec.resilient.wire import command_line
 
 _TRIES = 2  # a process may be killed for what another did, such as filling the memory

@@ -4,13 +4,13 @@
 ``bars``, ``orders``, ``fills`` and ``splits`` each say what their own kind of table must hold.
 """
 
-from gym_exec.market.readers.bars import BarSource, read_bars
-from gym_exec.market.readers.fills import read_fills
 from gym_exec.market.readers.hints import ReadHints
-from gym_exec.market.readers.orders import parse_order, read_orders
-from gym_exec.market.readers.qlib import QlibFolders, qlib_folders, read_qlib_features
 from gym_exec.market.readers.report import ReadReport
-from gym_exec.market.readers.splits import read_splits
+from gym_exec.market.readers.tables.bars import BarSource, read_bars
+from gym_exec.market.readers.tables.fills import read_fills
+from gym_exec.market.readers.tables.orders import parse_order, read_orders
+from gym_exec.market.readers.tables.qlib import QlibFolders, qlib_folders, read_qlib_features
+from gym_exec.market.readers.tables.splits import read_splits
 
 __all__ = [
     "BarSource",

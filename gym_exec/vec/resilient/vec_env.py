@@ -13,6 +13,7 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
+from gym_exec._arguments import seconds, whole_number
 from gym_exec.errors import ArgumentError, GymExecError, UsageError, suggest
 from gym_exec.vec.resilient import check, host
 from gym_exec.vec.resilient.health import Health
@@ -23,7 +24,6 @@ from gym_exec.vec.resilient.protocol import Fault
 from gym_exec.vec.resilient.recipe import pack_recipes
 from gym_exec.vec.resilient.remote import RayTransport
 from gym_exec.vec.resilient.supervisor import OnFailure, Supervisor
-from gym_exec.wrappers._arguments import seconds, whole_number
 from gym_exec.wrappers._restart import EnvFailedError, cut_info
 
 _T = TypeVar("_T")

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_exec._arguments import finite_number
 from gym_exec.errors import ArgumentError
-from gym_exec.wrappers._arguments import finite_number
 
 Floats = NDArray[np.float32]
 Flags = NDArray[np.bool_]

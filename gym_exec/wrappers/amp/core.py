@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 
 import numpy as np
 
+from gym_exec._arguments import seconds, whole_number
 from gym_exec.errors import ArgumentError, DataError, suggest
-from gym_exec.wrappers._arguments import seconds, whole_number
 from gym_exec.wrappers.amp.checks import AMPWarning, Flags, Floats, at_least_zero, first_bad_value
 from gym_exec.wrappers.amp.demos import Demonstrations
 from gym_exec.wrappers.amp.discriminator import Discriminator

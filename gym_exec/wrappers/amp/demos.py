@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from gym_exec._arguments import seconds, whole_number
 from gym_exec.errors import ArgumentError, DataError, suggest
-from gym_exec.wrappers._arguments import seconds, whole_number
 from gym_exec.wrappers.amp import archive
 from gym_exec.wrappers.amp.checks import Floats, as_floats, at_least_zero, first_bad_value
 from gym_exec.wrappers.amp.episode import Episode

@@ -12,8 +12,8 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from gym_exec._arguments import whole_number
 from gym_exec.errors import ArgumentError, DataError, UsageError
-from gym_exec.wrappers._arguments import whole_number
 from gym_exec.wrappers.amp import archive
 from gym_exec.wrappers.amp.checks import AMPWarning, Floats, as_floats, first_bad_value
 from gym_exec.wrappers.amp.memory import Moments, Replay

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gym_exec.errors import DataError
-from gym_exec.market.fills import load_fills
+from gym_exec.market.desk_trades import load_fills
 from gym_exec.market.load import load_market
 from gym_exec.market.market import Market, date_text
 from gym_exec.market.options import MarketOptions

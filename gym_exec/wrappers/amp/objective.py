@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from gym_exec._arguments import whole_number
 from gym_exec.errors import ArgumentError, suggest
-from gym_exec.wrappers._arguments import whole_number
 from gym_exec.wrappers.amp.checks import Floats, at_least_zero
 from gym_exec.wrappers.amp.network import ACTIVATIONS, Network
 

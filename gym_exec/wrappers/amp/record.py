@@ -8,8 +8,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from gym_exec._arguments import whole_number
 from gym_exec.errors import ArgumentError, DataError
-from gym_exec.wrappers._arguments import whole_number
 from gym_exec.wrappers.amp.demos import Demonstrations, as_frames
 from gym_exec.wrappers.amp.episode import Episode
 from gym_exec.wrappers.amp.features import Choice, EnvView, Features

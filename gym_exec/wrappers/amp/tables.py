@@ -11,10 +11,10 @@ from gymnasium.envs.registration import EnvSpec
 
 from gym_exec.errors import DataError
 from gym_exec.market.readers import ReadHints
-from gym_exec.market.readers.archives import Unpacker
-from gym_exec.market.readers.names import Vocabulary, normalised
-from gym_exec.market.readers.rows import ADVICE, Rows, TableReader, clean_name
-from gym_exec.market.readers.source import TableSource, opened
+from gym_exec.market.readers.formats.archives import Unpacker
+from gym_exec.market.readers.formats.source import TableSource, opened
+from gym_exec.market.readers.parsing.names import Vocabulary, normalised
+from gym_exec.market.readers.parsing.rows import ADVICE, Rows, TableReader, clean_name
 from gym_exec.market.readers.table import Table
 from gym_exec.wrappers.amp.demos import Demonstrations, as_frames, kept, kept_columns
 from gym_exec.wrappers.amp.episode import Episode

@@ -1,0 +1,1 @@
+"""For any order env: playing policies, what they were trained with, statistics and verdicts."""

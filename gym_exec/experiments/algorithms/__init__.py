@@ -1,0 +1,1 @@
+"""The algorithms and models that this package adds to Stable-Baselines3."""

@@ -1,0 +1,137 @@
+"""Settings that work, for whatever a config leaves open. A run saves them, so later changes here do not alter it."""
+
+from typing import Any
+
+from gym_exec.errors import ArgumentError, suggest
+from gym_exec.experiments.config.schema import Json, RunConfig
+from gym_exec.experiments.plugins import registry
+
+# Whole returns, with no bootstrapping. An order that is behind is mostly on a thin day, where there is more to save, so
+# a critic learns that being behind is good; a policy that leans on it falls behind on purpose.
+_PPO: Json = {
+    "n_steps": 26,
+    "batch_size": 1664,
+    "n_epochs": 4,
+    "gamma": 1.0,
+    "gae_lambda": 1.0,
+    "learning_rate": {"from": 2e-3, "to": 0.0},
+}
+_NARROW: Json = {"log_std_init": -2.0}  # around 0, the forecast's own pace, so that learning starts from vwap
+# Over hundreds of steps whole returns are too noisy, and the advantage reward credits each decision at once anyway.
+_FOR_LONG_EPISODES: Json = {
+    "gae_lambda": 0.3,
+    "learning_rate": {"from": 3e-4, "to": 0.0},
+    "policy_kwargs": {"log_std_init": -3.0},
+}
+_FEWEST_BARS_OF_A_LONG_STEP = 10
+_COARSE_MARKETS = ("synthetic:almgren_chriss", "synthetic:obizhaeva_wang")
+_OFF_POLICY: Json = {"gamma": 0.8, "batch_size": 512, "buffer_size": 200_000, "train_freq": 1, "gradient_steps": 1}
+_SOFT: Json = _OFF_POLICY | {"learning_rate": {"from": 2e-3, "to": 0.0}, "ent_coef": 0.002, "learning_starts": 0}
+_DQN: Json = _OFF_POLICY | {
+    "learning_rate": {"from": 2e-3, "to": 0.0},
+    "target_update_interval": 6400,
+    "exploration_initial_eps": 0.5,
+    "exploration_fraction": 0.3,
+    "exploration_final_eps": 0.1,
+}
+_SMALL: Json = {"net_arch": [64, 64]}
+
+# By algorithm: steps, envs and arguments.
+_FOR_ORDERS: dict[str, tuple[int, int, Json]] = {
+    "ppo": (1_500_000, 256, _PPO | {"policy_kwargs": _NARROW, "learning_rate": {"from": 1e-3, "to": 0.0}}),
+    "opd": (500_000, 256, _PPO | {"policy_kwargs": _NARROW, "distill_coef": 0.01}),
+    "maskable_ppo": (1_000_000, 256, _PPO),
+    "recurrent_ppo": (400_000, 256, _PPO | {"policy_kwargs": _NARROW | {"lstm_hidden_size": 32}}),
+    "a2c": (1_000_000, 256, {"gamma": 1.0, "gae_lambda": 0.3, "policy_kwargs": _NARROW}),
+    "sac": (300_000, 64, _SOFT | {"policy_kwargs": _SMALL}),
+    "tqc": (300_000, 64, _SOFT | {"policy_kwargs": _SMALL | {"n_quantiles": 8}, "top_quantiles_to_drop_per_net": 0}),
+    "dqn": (600_000, 64, _DQN),
+    "qrdqn": (600_000, 64, _DQN | {"policy_kwargs": {"n_quantiles": 8}}),
+}
+_DISCRETE_ONLY = ("maskable_ppo", "dqn", "qrdqn")
+_OFF_POLICY_NAMES = ("sac", "tqc", "td3", "dqn", "qrdqn")
+
+_PLAIN: Json = {"env.order_size": 0.05, "env.participation_cap": None, "env.impact": "linear"}
+PRESETS: dict[str, Json] = {
+    "almgren_chriss": _PLAIN
+    | {"env.bars": "synthetic:almgren_chriss", "env.bars_per_step": 1, "env.risk_aversion": 0.002, "steps": 200_000},
+    "obizhaeva_wang": _PLAIN
+    | {
+        "env.bars": "synthetic:obizhaeva_wang",
+        "env.bars_per_step": 1,
+        "env.impact": "transient",
+        "env.impact_half_life_bars": 8,
+        "steps": 300_000,
+    },
+    "null": _PLAIN | {"env.bars": "synthetic:null", "env.drift_weight": 1, "steps": 200_000},
+    "signal": _PLAIN
+    | {
+        "env.bars": "synthetic:signal",
+        "env.drift_weight": 1,
+        "env.impact_coef": 5,
+        "env.features": ["signal"],
+        "steps": 200_000,
+    },
+    "adaptive": {
+        "env.bars_per_step": 1,
+        "env.observations": ["volume", "market", "clock", "volatility"],
+        "steps": 3_000_000,
+        "baselines": ["twap", "vwap", "pov", "almgren_chriss", "best_fixed", "adaptive_vwap", "hindsight"],
+    },
+}
+
+
+def preset(name: str) -> Json:
+    if name not in PRESETS:
+        raise ArgumentError(f"There is no preset {name!r}. {suggest(name, PRESETS)}")
+    return PRESETS[name]
+
+
+def resolved(config: RunConfig) -> RunConfig:
+    """With steps, envs, normalisation and the algorithm's arguments all spelled out."""
+    name, env = registry.canonical("algorithm", config.algorithm.name), config.env.arguments
+    family = _family(name)
+    changes: Json = {}
+    if config.executes_orders:
+        steps, n_envs, arguments = _FOR_ORDERS.get(family, (300_000, 64, {}))
+        if family in _DISCRETE_ONLY:
+            changes["env.action"] = env.get("action", "discrete")
+        if family == "opd" and "observations" not in env and config.model is None:
+            changes |= {"env.observations": ["recent_bars"], "model": "sequence"}
+        if family in ("ppo", "opd", "recurrent_ppo") and _has_long_episodes(env):
+            arguments = _merged(arguments, _FOR_LONG_EPISODES)
+        normalize = bool(env.get("features"))  # the built-in columns are scaled already, and users' own may not be
+    elif family in _OFF_POLICY_NAMES:
+        steps, n_envs, arguments, normalize = 50_000, 1, {}, False
+    else:
+        steps, n_envs, normalize = 100_000, 8, True
+        arguments = {"n_steps": 128, "batch_size": 256} if family.endswith("ppo") else {}
+    n_envs = config.n_envs or n_envs
+    if "n_steps" in arguments and config.executes_orders:  # the same rollout, however many envs share it
+        arguments = arguments | {"n_steps": -(-arguments["n_steps"] * _FOR_ORDERS[family][1] // n_envs)}
+    changes |= {
+        "algorithm": _merged({"name": name} | arguments, config.algorithm.arguments),
+        "steps": config.steps or steps,
+        "n_envs": n_envs,
+        "normalize": normalize if config.normalize is None else config.normalize,
+    }
+    return config.updated(changes)
+
+
+def _has_long_episodes(env: Json) -> bool:
+    return env.get("bars_per_step") in range(_FEWEST_BARS_OF_A_LONG_STEP) and env.get("bars") not in _COARSE_MARKETS
+
+
+def _family(name: str) -> str:
+    """The built-in algorithm that this one is, or derives from; it gets the same settings."""
+    built_in = {known.replace("_", ""): known for known in (*_FOR_ORDERS, *_OFF_POLICY_NAMES)}
+    ancestors = (base.__name__.lower() for base in registry.find("algorithm", name).__mro__)
+    return next((built_in[ancestor] for ancestor in ancestors if ancestor in built_in), name)
+
+
+def _merged(defaults: Json, given: Json) -> Json:
+    def merge(name: str, value: Any) -> Any:
+        is_table = name == "policy_kwargs" and isinstance(value, dict)
+        return defaults.get(name, {}) | value if is_table else value
+
+    return defaults | {name: merge(name, value) for name, value in given.items()}

@@ -1,0 +1,132 @@
+"""Configs as files and as ``--set name=value``. Nothing in either is ever run as code."""
+
+import ast
+import codecs
+import io
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from gym_exec.errors import ArgumentError
+from gym_exec.experiments.config.schema import Json, RunConfig
+
+ENV_PATHS = ("bars", "orders", "features", "stock_splits")
+_LISTS = ("observations", "features", "order_size", "split", "baselines", "train", "valid", "test")
+_TEXTS = ("env.impact", "env.instrument")  # "none" and "600000" are names here
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_LARGEST_FILE_BYTES = 1 << 20
+
+
+def _yaml() -> YAML:
+    yaml = YAML(typ="safe", pure=True)  # YAML 1.2, in which 3e-4 is a number and NO and 09:30 are text
+    yaml.default_flow_style = False
+    yaml.representer.sort_base_mapping_type_on_output = False
+    return yaml
+
+
+def read_values(path: Path) -> Json:
+    """A YAML or TOML file's keys, with the paths in it taken from the file's own folder."""
+    if path.suffix.lower() not in (".yaml", ".yml", ".toml", ".json"):
+        raise ArgumentError(f"{path} is not a config, which ends in .yaml or .toml. Give bars with --bars.")
+    try:
+        if path.stat().st_size > _LARGEST_FILE_BYTES:
+            raise ArgumentError(f"{path} is over 1 MB, which no config is.")
+        raw = path.read_bytes()
+        text = raw.decode("utf-16" if raw[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+        values = tomllib.loads(text) if path.suffix.lower() == ".toml" else _yaml().load(text)
+    except OSError as error:
+        raise ArgumentError(f"Cannot read the config {path}: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise ArgumentError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except (YAMLError, ValueError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f", line {mark.line + 1}" if mark else ""
+        raise ArgumentError(f"{path}{line}: {getattr(error, 'problem', None) or error}.") from error
+    if not isinstance(values, dict):
+        raise ArgumentError(f"{path} must hold keys and values, such as `steps: 100000`.")
+    _refuse_growth(values, path)
+    return anchored(values, path.absolute().parent)
+
+
+def _refuse_growth(values: Json, path: Path) -> None:
+    """YAML's references can make a few lines endless."""
+    unseen: list[Any] = [values]
+    for _ in range(_LARGEST_FILE_BYTES):
+        if not unseen:
+            return
+        value = unseen.pop()
+        unseen += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    raise ArgumentError(f"{path} refers to itself, or repeats itself a million times. Write its values out.")
+
+
+def anchored(values: Json, folder: Path) -> Json:
+    """With every path absolute, so that the config means the same from any working folder."""
+
+    def absolute(value: Any, *, if_exists: bool = False) -> Any:
+        if isinstance(value, list | tuple):
+            return [absolute(item, if_exists=if_exists) for item in value]
+        if isinstance(value, Mapping) and "path" in value:
+            return {**value, "path": absolute(value["path"])}
+        if not isinstance(value, str | Path) or str(value).partition(":")[0] in ("synthetic", "detect"):
+            return value
+        path = folder / Path(value).expanduser()
+        return value if if_exists and not path.is_dir() else str(path.resolve())
+
+    result = dict(values)
+    if "experiment" in result:
+        result["experiment"] = absolute(result["experiment"])
+    if isinstance(style := result.get("style"), Mapping) and "demos" in style:
+        result["style"] = {**style, "demos": absolute(style["demos"])}
+    if isinstance(env := result.get("env"), Mapping) and str(env.get("name", "ExecOrder-v0")).endswith("ExecOrder-v0"):
+        paths = {name: absolute(env[name], if_exists=name == "features") for name in ENV_PATHS if name in env}
+        result["env"] = {**env, **paths}
+    return result
+
+
+def as_yaml(values: Json) -> str:
+    text = io.StringIO()
+    _yaml().dump(values, text)
+    return text.getvalue()
+
+
+def from_yaml(text: str) -> Any:
+    return _yaml().load(text)
+
+
+def full_key(name: str) -> str:
+    """A name that is no key of a config is one of the env's arguments."""
+    return name if name.partition(".")[0] in RunConfig.model_fields else f"env.{name}"
+
+
+def parse_settings(settings: Iterable[str]) -> Json:
+    """``name=value`` pairs by dotted key."""
+    changes: Json = {}
+    for setting in settings:
+        name, equals, text = (part.strip() for part in setting.partition("="))
+        if not name or not equals:
+            raise ArgumentError(f"--set takes name=value, such as --set bars_per_step=5; got {setting!r}.")
+        key = full_key(name)
+        is_list = name.rpartition(".")[2] in _LISTS and "," in text and text[0] not in "[({"
+        if key in _TEXTS and text[:1] not in ("'", '"'):
+            changes[key] = text
+            continue
+        changes[key] = [_value(item.strip()) for item in text.split(",")] if is_list else _value(text)
+    return changes
+
+
+def _value(text: str) -> Any:
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    try:
+        return ast.literal_eval(text)  # reads numbers, quotes and brackets, and calls nothing
+    except (ValueError, SyntaxError, TypeError):
+        if not text.startswith(("[", "{")):
+            return text
+    try:
+        return _yaml().load(text)
+    except (YAMLError, ValueError) as error:
+        raise ArgumentError(f"{text!r} is not a list or a table: {getattr(error, 'problem', error)}.") from error

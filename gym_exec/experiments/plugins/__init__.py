@@ -1,0 +1,1 @@
+"""Users' own envs, models and algorithms, loaded from an experiment's folder."""

@@ -1,0 +1,52 @@
+"""One env with its wrappers, as plain values that any process can build it from. Importing this loads no torch."""
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+
+from gym_exec.errors import ArgumentError, suggest
+from gym_exec.experiments.plugins import registry
+from gym_exec.experiments.plugins.loader import load_experiment
+
+if TYPE_CHECKING:
+    from gym_exec.experiments.config.schema import RunConfig
+
+
+@dataclass(frozen=True)
+class EnvRecipe:
+    experiment: str | None
+    name: str
+    arguments: dict[str, Any]
+    layers: tuple[tuple[str, str, dict[str, Any]], ...]  # kind, name and arguments, innermost first
+    classes: dict[tuple[str, str], Any] = field(default_factory=dict)  # by kind and name
+
+    @classmethod
+    def of(cls, config: "RunConfig", *, training: bool, **more: Any) -> "EnvRecipe":
+        wrappers = [part for part in config.wrappers if training or part.is_for_evaluation]
+        layers = [("wrapper", part.name, part.arguments) for part in wrappers]
+        layers += [("preprocessor", part.name, part.arguments) for part in config.preprocessors]
+        return cls(config.experiment, config.env.name, config.env.arguments | more, tuple(layers))
+
+    def check_names(self) -> None:
+        """Here, a wrong name gets one message. In a worker it would look like a crash."""
+        if ":" not in self.name and self.name not in gym.registry:
+            raise ArgumentError(f"There is no env {self.name!r}. {suggest(self.name, gym.registry)}")
+        for kind, name, _ in self.layers:
+            registry.find(kind, name)
+
+    def without_folder(self) -> "EnvRecipe":
+        """For a worker on another machine. It holds the classes themselves, and the worker is sent the env ids."""
+        classes = {(kind, name): registry.find(kind, name) for kind, name, _ in self.layers}
+        return replace(self, experiment=None, classes=classes)
+
+    def __call__(self) -> gym.Env[Any, Any]:
+        if self.experiment is not None:
+            load_experiment(self.experiment)
+        env = gym.make(self.name, **self.arguments)
+        for kind, name, arguments in self.layers:
+            try:
+                env = (self.classes.get((kind, name)) or registry.find(kind, name))(env, **arguments)
+            except TypeError as error:
+                raise ArgumentError(f"The {kind} {name!r} cannot be set up with this config: {error}") from error
+        return env

@@ -1,0 +1,36 @@
+"""From a config's env, wrappers and preprocessors to envs."""
+
+from typing import Any
+
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+
+from gym_exec.experiments.config.schema import RunConfig
+from gym_exec.experiments.training.env_recipe import EnvRecipe
+from gym_exec.experiments.training.models import call
+from gym_exec.vec.factory import make_sb3_env
+from gym_exec.vec.resilient.vec_env import ResilientVecEnv
+
+EXTERNAL_SIM = "ExternalSim-v0"
+
+
+def is_wrapped(config: RunConfig, *, training: bool) -> bool:
+    return bool(config.preprocessors) or any(training or part.is_for_evaluation for part in config.wrappers)
+
+
+def make_vec_env(config: RunConfig, n_envs: int, *, training: bool, **more: Any) -> VecEnv:
+    """The package's own envs as one batch, unless wrappers need them singly. Others run in resilient workers."""
+    name, arguments = config.env.name.removeprefix("gym_exec:"), config.env.arguments | more
+    if not is_wrapped(config, training=training) and config.resilience.get("ray") is None:
+        if config.executes_orders:
+            return make_sb3_env(name, n_envs, **arguments)
+        if name == EXTERNAL_SIM:
+            batched: VecEnv = call(make_sb3_env, name, name, n_envs, **{"on_failure": "restart"} | arguments)
+            return batched
+    recipe = EnvRecipe.of(config, training=training, **more)
+    recipe.check_names()
+    if config.resilience.get("ray") is not None:
+        recipe = recipe.without_folder()
+    elif config.executes_orders and not config.wrappers:  # nothing can crash, and workers would each load the bars
+        return DummyVecEnv([recipe] * n_envs)
+    resilient: VecEnv = call(ResilientVecEnv, "resilience", [recipe] * n_envs, **config.resilience)
+    return resilient

@@ -1,0 +1,79 @@
+"""From a config's algorithm and model to a Stable-Baselines3 model."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from sb3_contrib import MaskablePPO
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import VecEnv
+
+from gym_exec.errors import ArgumentError, GymExecError, suggest
+from gym_exec.experiments.config.schema import Json, RunConfig
+from gym_exec.experiments.plugins import registry
+from gym_exec.snapshots.describe_env import env_attribute
+
+
+def build_model(config: RunConfig, env: VecEnv) -> BaseAlgorithm:
+    algorithm = registry.find("algorithm", config.algorithm.name)
+    if not issubclass(algorithm, BaseAlgorithm):
+        raise ArgumentError(f"The algorithm {config.algorithm.name!r} must derive from a Stable-Baselines3 algorithm.")
+    if issubclass(algorithm, MaskablePPO) and not env.has_attr("action_masks"):
+        raise ArgumentError(
+            f"{config.algorithm.name} needs an env with action_masks(), and this one has none. Use ppo."
+        )
+    arguments = {name: _schedule(value) for name, value in config.algorithm.arguments.items()}
+    policy = arguments.pop("policy", None) or _default_policy(algorithm, env.observation_space)
+    options = dict(arguments.pop("policy_kwargs", None) or {})
+    if isinstance(activation := options.get("activation_fn"), str):
+        if activation not in torch.nn.modules.activation.__all__:
+            known = torch.nn.modules.activation.__all__
+            raise ArgumentError(f"activation_fn={activation!r} is not in torch.nn. {suggest(activation, known)}")
+        options["activation_fn"] = getattr(torch.nn, activation)
+    if config.model is not None:
+        model, given = registry.find("model", config.model.name), config.model.arguments
+        if isinstance(model, type) and issubclass(model, BasePolicy):
+            policy, options = model, options | given
+        elif isinstance(model, type) and issubclass(model, BaseFeaturesExtractor):
+            if "observation_names" in inspect.signature(model).parameters:
+                given.setdefault("observation_names", env_attribute(env, "observation_names"))
+            options |= {"features_extractor_class": model, "features_extractor_kwargs": given}
+        else:
+            raise ArgumentError(f"The model {config.model.name!r} must be a Stable-Baselines3 policy or extractor.")
+    settled = {"seed": config.seed, "device": "cpu", "policy_kwargs": options or None}
+    built: BaseAlgorithm = call(
+        algorithm, f"The algorithm {config.algorithm.name!r}", policy, env, **settled | arguments
+    )
+    return built
+
+
+def call(factory: Callable[..., Any], what: str, /, *positional: Any, **arguments: Any) -> Any:
+    """Build something from a config's values. Libraries refuse those in several ways, and all become one message."""
+    parameters = inspect.signature(factory).parameters
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for name in arguments.keys() - parameters.keys():
+            raise ArgumentError(f"{what} has no argument {name!r}. {suggest(name, parameters)}")
+    try:
+        return factory(*positional, **arguments)
+    except GymExecError:
+        raise
+    except (AssertionError, TypeError, ValueError, NotImplementedError) as error:
+        raise ArgumentError(f"{what} cannot be set up with this config: {error or type(error).__name__}") from error
+
+
+def _schedule(value: Any) -> Any:
+    """``{from: a, to: b}`` is a straight line over the run."""
+    is_schedule = isinstance(value, Mapping) and value.keys() == {"from", "to"}
+    return LinearSchedule(value["from"], value["to"], 1.0) if is_schedule else value
+
+
+def _default_policy(algorithm: type[BaseAlgorithm], space: spaces.Space[Any]) -> str:
+    prefix = "MultiInput" if isinstance(space, spaces.Dict) else "Cnn" if is_image_space(space) else "Mlp"
+    aliases: Json = algorithm.policy_aliases
+    return next((alias for alias in aliases if alias.startswith(prefix)), "MlpPolicy")

@@ -1,0 +1,191 @@
+"""Train a config's policy into a run folder, then evaluate it."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import configure
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
+
+from gym_exec.callbacks import FaultCallback, SnapshotCallback, resume
+from gym_exec.errors import ArgumentError
+from gym_exec.experiments.algorithms.distillation import OPD, VecTeacher
+from gym_exec.experiments.config.defaults import resolved
+from gym_exec.experiments.config.schema import RunConfig
+from gym_exec.experiments.plugins import registry
+from gym_exec.experiments.plugins.loader import load_experiment
+from gym_exec.experiments.training.envs import is_wrapped
+from gym_exec.experiments.training.models import build_model, call
+from gym_exec.experiments.training.progress import Progress, Validator
+from gym_exec.experiments.training.run_folder import RunFolder
+from gym_exec.experiments.training.saved_policy import best_policy, history_of, load_model
+from gym_exec.experiments.training.task import Outcome, Task, make_task
+from gym_exec.snapshots.errors import NotFoundError
+
+
+@dataclass(frozen=True)
+class Trained:
+    outcome: Outcome | None  # None if it was interrupted before there was anything to evaluate
+    interrupted: bool
+
+
+def train(
+    config: RunConfig, out: Path, *, resuming: bool = False, show_progress: bool = True, with_report: bool = True
+) -> Trained:
+    """With ``resuming``, go on from the last checkpoint in ``out``; or start, if it has none."""
+    run = RunFolder(out)
+    if not (resuming and run.exists):
+        run.require_free()
+    if config.experiment is not None:
+        load_experiment(config.experiment)
+    config = resolved(config)
+    if resuming and run.exists:
+        _require_same(run, config)
+    with _torch_threads(config.threads), closing(make_task(config)) as task, ExitStack() as stack:
+        if "oracle" in _observations(config):
+            raise ArgumentError("'oracle' shows the future, so only a teacher may see it. --algo opd trains one.")
+        interrupted = _learn(config, task, run, stack, resuming=resuming, show_progress=show_progress)
+        if not run.record()["validation"]:
+            return Trained(None, interrupted)
+        outcome = task.conclude(best_policy(run), out, history_of(run), with_report=with_report)
+        if not interrupted:
+            run.update(status="done")
+        return Trained(outcome, interrupted)
+
+
+def _learn(
+    config: RunConfig, task: Task, run: RunFolder, stack: ExitStack, *, resuming: bool, show_progress: bool
+) -> bool:
+    """Returns whether it was interrupted. The run stays locked until ``stack`` closes."""
+    assert config.steps is not None
+    facts, is_teacher = task.facts(), "oracle" in _observations(config)
+    if resuming and run.exists and any(run.record().get(name) != value for name, value in facts.items()):
+        raise ArgumentError(f"The data now splits into other dates than when {run.path} began. Start a new run.")
+    progress = Progress(config.steps, label="teacher" if is_teacher else "training", shown=show_progress)
+    with ExitStack() as envs:
+        teacher = None
+        if _needs_teacher(config):
+            teacher = VecTeacher(task.training_env(observations=[*_observations(config), "oracle"]))
+        env = envs.enter_context(closing(teacher or task.training_env()))
+        env, callbacks = _equip(config, env)
+        # Everything that a config can get wrong is built before the folder is, so a typo leaves nothing behind.
+        model = build_model(config, env)
+        stack.enter_context(run.locked())
+        if resuming and run.exists:
+            run.write_config(config)
+            run.update(status="training")
+        else:
+            run.require_free()
+            run.start(config, facts)
+        if teacher is not None:
+            if (trained := _train_teacher(config, run, show_progress)) is None:
+                run.update(status="interrupted")
+                return True
+            teacher.teacher = trained
+        if is_teacher:
+            model.export_refusal = "it is a teacher, which was trained with the whole day in view"  # type: ignore[attr-defined]
+
+        snapshots = SnapshotCallback(
+            run.snapshots,
+            every_steps=max(config.steps // config.snapshots, 1),
+            score=Validator(task, run),
+            onnx=config.onnx and not is_teacher,
+            checkpoint=True,
+            metadata=facts | {"config": config.as_json()},
+            on_unexportable="raise" if config.onnx and not is_teacher else "warn",
+        )
+        callbacks += [snapshots, progress]
+        if resuming:
+            with suppress(NotFoundError):
+                model = resume(run.snapshots, env, callback=callbacks, device=str(model.device))
+        if model.num_timesteps < config.steps:
+            model.set_logger(configure(str(run.tensorboard), ["tensorboard"]))
+            with progress.catching_signals(), closing(model.logger), warnings.catch_warnings():
+                if is_teacher:
+                    warnings.filterwarnings("ignore", message="Writing checkpoints but no snapshots")
+                model.learn(config.steps - model.num_timesteps, callbacks, reset_num_timesteps=not model.num_timesteps)
+                model.logger.dump(model.num_timesteps)
+    if progress.interrupted:
+        run.update(status="interrupted")
+    return progress.interrupted
+
+
+def _equip(config: RunConfig, env: VecEnv) -> tuple[VecEnv, list[BaseCallback]]:
+    """The VecEnv wrappers and callbacks that a config asks for."""
+    can_fail = not config.executes_orders or bool(config.wrappers)
+    callbacks: list[BaseCallback] = [FaultCallback()] if can_fail else []
+    env = VecMonitor(env)
+    if config.style is not None:
+        from gym_exec.experiments.style import with_style
+
+        env, callback = with_style(config, env)
+        callbacks.append(callback)
+    if config.normalize:
+        space = env.observation_space
+        parts = space.spaces if isinstance(space, spaces.Dict) else {"": space}
+        keys = [key for key, part in parts.items() if isinstance(part, spaces.Box) and not is_image_space(part)]
+        env = VecNormalize(
+            env,
+            norm_obs=bool(keys),
+            norm_obs_keys=keys if isinstance(space, spaces.Dict) and keys else None,
+            norm_reward=not config.executes_orders,
+            gamma=config.algorithm.arguments.get("gamma", 0.99),
+        )
+    for part in config.callbacks:
+        callbacks.append(call(registry.find("callback", part.name), f"The callback {part.name!r}", **part.arguments))
+    return env, callbacks
+
+
+def _observations(config: RunConfig) -> list[Any]:
+    given = config.env.arguments.get("observations") if config.executes_orders else None
+    return [given] if isinstance(given, str) else list(given or ())
+
+
+def _needs_teacher(config: RunConfig) -> bool:
+    if not issubclass(registry.find("algorithm", config.algorithm.name), OPD):
+        return False
+    if not config.executes_orders or is_wrapped(config, training=True):
+        raise ArgumentError("opd needs ExecOrder-v0, without wrappers or preprocessors, for its teacher.")
+    return bool(config.algorithm.arguments["distill_coef"])
+
+
+def _train_teacher(config: RunConfig, run: RunFolder, show_progress: bool) -> Any:
+    """Plain PPO with the oracle's columns, as a run of its own inside the student's. None if it was interrupted."""
+    arguments = {name: value for name, value in config.algorithm.arguments.items() if name != "distill_coef"}
+    changes = {"algorithm": arguments | {"name": "ppo"}, "env.observations": [*_observations(config), "oracle"]}
+    teacher_config = config.updated(changes | {"model": None, "style": None, "callbacks": []})
+    folder = RunFolder(run.teacher)
+    if not folder.exists or folder.record()["status"] != "done":
+        with closing(make_task(teacher_config)) as task, ExitStack() as stack:
+            if _learn(teacher_config, task, folder, stack, resuming=True, show_progress=show_progress):
+                return None
+            folder.update(status="done")
+    return load_model(folder)
+
+
+def _require_same(run: RunFolder, config: RunConfig) -> None:
+    saved, given = run.config().as_json(), config.as_json()
+    changed = [key for key in saved if saved[key] != given[key] and key not in ("steps", "snapshots", "threads")]
+    if changed:
+        raise ArgumentError(
+            f"{run.path} was started with {changed[0]}: {saved[changed[0]]}, not {given[changed[0]]}. A resumed run "
+            "can change only its steps. Drop the change, or start a new run with another --out."
+        )
+
+
+@contextmanager
+def _torch_threads(count: int) -> Iterator[None]:
+    """Small networks are fastest on one thread, and a fixed count makes a seed give the same result."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

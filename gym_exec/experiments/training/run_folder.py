@@ -1,0 +1,103 @@
+"""A run's folder. ``docs/training.md`` gives its format."""
+
+import csv
+import json
+import platform
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from gym_exec._atomic import write_atomically
+from gym_exec.errors import ArgumentError, DataError, UsageError
+from gym_exec.experiments.config.files import as_yaml, read_values
+from gym_exec.experiments.config.schema import Json, RunConfig, parse_config
+
+FORMAT, VERSION = "gym_exec run", 1
+_LIBRARIES = ("gym-exec", "gymnasium", "stable-baselines3", "sb3-contrib", "torch", "numpy", "numba", "pandas")
+_LOCK = ".lock"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.record_file, self.config_file = path / "run.json", path / "config.yaml"
+        self.model, self.normalizer = path / "model.zip", path / "vecnormalize.pkl"
+        self.snapshots, self.tensorboard, self.teacher = path / "snapshots", path / "tensorboard", path / "teacher"
+
+    @property
+    def exists(self) -> bool:
+        return self.record_file.is_file()
+
+    def require_free(self) -> None:
+        if self.exists:
+            raise ArgumentError(f"{self.path} already holds a run. Choose another --out, or go on with --resume.")
+        # A run that was killed before its record was written left nothing of value.
+        leftovers = (_LOCK, self.config_file.name) if (self.path / _LOCK).exists() else ()
+        if self.path.exists() and (self.path.is_file() or any(e.name not in leftovers for e in self.path.iterdir())):
+            raise ArgumentError(f"{self.path} exists and is not an empty folder. Choose another --out.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The operating system frees the lock when its holder dies, so a killed run can be resumed at once."""
+        lock = FileLock(self.path / _LOCK, timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise UsageError(f"Another process is working in {self.path}. Wait for it, or stop it.") from None
+        except OSError as error:
+            raise ArgumentError(f"Cannot write to {self.path}: {error.strerror}. Choose another --out.") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def start(self, config: RunConfig, facts: Json) -> None:
+        self.write_config(config)
+        versions = {"python": platform.python_version()} | {name: metadata.version(name) for name in _LIBRARIES}
+        record = {"format": FORMAT, "version": VERSION, "status": "training", "command": sys.argv, "versions": versions}
+        self._write_record(record | facts | {"validation": []})
+
+    def write_config(self, config: RunConfig) -> None:
+        write_atomically(self.config_file, as_yaml(config.as_json()))
+
+    def config(self) -> RunConfig:
+        self.record()
+        return parse_config(read_values(self.config_file), str(self.config_file))
+
+    def record(self) -> Json:
+        if not self.exists:
+            raise DataError(f"{self.path} is not a run: it has no run.json. Give the --out of `gym-exec train`.")
+        try:
+            record: Json = json.loads(self.record_file.read_bytes())
+            is_newer = record["version"] > VERSION
+            is_sound = record["format"] == FORMAT and isinstance(record["validation"], list)
+        except (ValueError, KeyError, TypeError):
+            is_newer = is_sound = False
+        if is_newer:
+            raise DataError(f"{self.path} is a run of version {record['version']}, from a newer gym-exec. Upgrade.")
+        if not is_sound:
+            raise DataError(f"{self.record_file} is damaged. The run's snapshots can still be evaluated by their path.")
+        return record
+
+    def update(self, **changes: Any) -> None:
+        self._write_record(self.record() | changes)
+
+    def _write_record(self, record: Json) -> None:
+        write_atomically(self.record_file, json.dumps(record, indent=1))
+
+
+def write_csv(path: Path, table: pd.DataFrame) -> None:
+    """Text is quoted, and a cell that a spreadsheet would run as a formula gets an apostrophe in front."""
+
+    def as_text(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+    texts = {str(name): table[name].map(as_text) for name in table if table[name].dtype.kind not in "fiubM"}
+    write_atomically(path, table.assign(**texts).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC))

@@ -1,0 +1,119 @@
+"""Evaluate a run or a snapshot again, perhaps on other data."""
+
+import itertools
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from gym_exec._atomic import atomic_path
+from gym_exec.errors import ArgumentError, DataError
+from gym_exec.experiments.config.files import anchored
+from gym_exec.experiments.config.schema import RunConfig, parse_config
+from gym_exec.experiments.plugins import registry
+from gym_exec.experiments.plugins.loader import load_experiment
+from gym_exec.experiments.training.run_folder import RunFolder
+from gym_exec.experiments.training.task import History, Outcome, make_task
+from gym_exec.snapshots.convert import load_normalizer
+from gym_exec.snapshots.errors import NotFoundError
+from gym_exec.snapshots.runtime import Snapshot, load_snapshot
+
+_ARGUMENTS_OF_TRAINING = ("split", "sampling", "render_mode")
+
+
+def load_model(run: RunFolder) -> Any:
+    """The run's best model, which takes raw observations through ``Predictor``. Loading it unpickles."""
+    if not run.model.is_file():
+        raise DataError(f"{run.path} stopped before it saved a policy. Go on with `gym-exec train --resume`.")
+    config = run.config()
+    model = registry.find("algorithm", config.algorithm.name).load(run.model, device="cpu")
+    if config.normalize:
+        model._vec_normalize_env = load_normalizer(run.normalizer)
+    return model
+
+
+def best_policy(run: RunFolder) -> Any:
+    """The best snapshot, which holds no pickle; or the model, for a policy that cannot be exported."""
+    try:
+        return load_snapshot(run.snapshots, best=not run.config().keeps_the_last)
+    except NotFoundError:
+        return load_model(run)
+
+
+def history_of(run: RunFolder) -> History:
+    record = run.record()
+    notes: tuple[str, ...] = ()
+    if record["validation"] and (reached := record["validation"][-1]["timestep"]) < (steps := run.config().steps or 0):
+        notes = (f"Training stopped after {reached:,} of {steps:,} steps. `gym-exec train --resume` goes on.",)
+    return History(record["validation"], record, notes)
+
+
+def evaluate_saved(path: Path, changes: Mapping[str, Any], out: Path | None) -> Outcome:
+    """``changes`` to the config go by dotted key. The results go to a new folder, so earlier ones stay."""
+    if not path.exists():
+        raise ArgumentError(f"There is no run or snapshot at {path}.")
+    run = RunFolder(path)
+    snapshot = None if run.exists else load_snapshot(path)
+    config = run.config() if snapshot is None else _config_of(snapshot, changes)
+    if {"env.bars", "env.orders"} & changes.keys():
+        config = config.updated({"splits": {}})  # dates chosen for the old data mean nothing in the new
+    config = parse_config(anchored(config.updated(changes).as_json(), Path.cwd()))
+    if config.experiment is not None:
+        load_experiment(config.experiment)
+    if out is None:
+        parent = path / "evaluations" if snapshot is None else Path("evaluations")
+        out = next(folder for number in itertools.count(1) if not (folder := parent / str(number)).exists())
+    RunFolder(out).require_free()
+    policy, history = (
+        (best_policy(run), history_of(run)) if snapshot is None else (snapshot, History([], snapshot.metadata))
+    )
+    with closing(make_task(config)) as task:
+        try:
+            out.parent.mkdir(parents=True, exist_ok=True)
+            with atomic_path(out.absolute()) as partial:
+                partial.mkdir()
+                outcome = task.conclude(policy, partial, history)
+        except PermissionError as error:
+            raise ArgumentError(f"Cannot write to {out}: {error.strerror}. Choose a folder with --out.") from error
+    return Outcome(outcome.text, outcome.rows, out / outcome.report.name)
+
+
+def _config_of(snapshot: Snapshot, changes: Mapping[str, Any]) -> RunConfig:
+    spec = snapshot.env_spec
+    if isinstance(saved := snapshot.metadata.get("config"), dict) and {"version", "algorithm", "env"} <= saved.keys():
+        config = parse_config(saved, f"The config in {snapshot.path}")
+    elif spec is not None:
+        for name in spec["omitted"]:
+            if f"env.{name}" not in changes:
+                raise ArgumentError(f"The snapshot could not keep its env's {name}. Give --set {name}=VALUE.")
+        arguments = {name: value for name, value in spec["kwargs"].items() if name not in _ARGUMENTS_OF_TRAINING}
+        config = parse_config({"env": arguments | {"name": spec["id"]}, "algorithm": snapshot.algorithm})
+    elif "env.name" in changes:
+        config = parse_config({"algorithm": snapshot.algorithm})
+    else:
+        raise ArgumentError(f"{snapshot.path} does not say which env it is for. Name it with --env.")
+    _require_consent(config, changes)
+    return config
+
+
+def _require_consent(config: RunConfig, changes: Mapping[str, Any]) -> None:
+    """A snapshot holds no pickle, to be safe to take from others. Its config must not start code either."""
+    arguments = config.env.arguments
+    runs_code = {
+        "env.command": arguments.get("command"),
+        "env.trust_pickles": arguments.get("trust_pickles"),
+        "env.name": ":" in config.env.name.removeprefix("gym_exec:") and config.env.name,
+        "wrappers": [part.name for part in config.wrappers if part.is_for_evaluation and _is_foreign(part.name)],
+        "preprocessors": [part.name for part in config.preprocessors if _is_foreign(part.name)],
+        "experiment": config.experiment,
+    }
+    for key, value in runs_code.items():
+        if value and key not in changes:
+            raise ArgumentError(
+                f"This snapshot's {key} is {value!r}, which would run code. If you trust it, say so with "
+                f"--set {key.removeprefix('env.')}=VALUE, or evaluate the run's folder."
+            )
+
+
+def _is_foreign(name: str) -> bool:
+    return name.replace(":", ".").rpartition(".")[0] not in ("", "gymnasium.wrappers", "gym_exec.wrappers")

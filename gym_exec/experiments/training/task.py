@@ -1,0 +1,52 @@
+"""What training needs of a kind of env: envs to learn in, a score to choose by, and a final evaluation."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import pandas as pd
+from stable_baselines3.common.vec_env import VecEnv
+
+from gym_exec.experiments.config.schema import Json, RunConfig
+
+
+@dataclass(frozen=True)
+class Outcome:
+    text: str
+    rows: pd.DataFrame  # one for each policy and order, or for each episode
+    report: Path
+    notes: tuple[str, ...] = ()  # they are in the text too
+
+
+@dataclass(frozen=True)
+class History:
+    """What is known of how a policy was trained."""
+
+    validation: list[Json] = field(default_factory=list)  # a timestep and a score each
+    facts: Json = field(default_factory=dict)  # what Task.facts gave
+    notes: tuple[str, ...] = ()
+
+
+class Task(Protocol):
+    def facts(self) -> Json:
+        """What a later evaluation must know of this training. It is kept with the run and in every snapshot."""
+
+    def training_env(self, **more: Any) -> VecEnv: ...
+
+    def score(self, policy: Any) -> float:
+        """On validation data. Higher is better."""
+
+    def conclude(self, policy: Any, folder: Path, history: History, *, with_report: bool = True) -> Outcome:
+        """Evaluate on test data, and write the tables and the report."""
+
+    def close(self) -> None: ...
+
+
+def make_task(config: RunConfig) -> Task:
+    if config.executes_orders:
+        from gym_exec.experiments.training.order_task import OrderTask  # loads numba, which other envs do not need
+
+        return OrderTask(config)
+    from gym_exec.experiments.training.episode_task import EpisodeTask
+
+    return EpisodeTask(config)

@@ -1,0 +1,88 @@
+"""Sorted rows onto the grid."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_exec.market.build.hours import Hours, Ints
+from gym_exec.market.forecast import Floats
+from gym_exec.market.market import DAY
+
+OFF_GRID = "rows between the grid's stamps, joined to the bar they fall in"
+PLACED = "rows placed"
+_OF_THE_BAR_ALONE = ("open", "high", "low", "vwap", "bid", "ask")
+
+
+def place_rows(
+    stamps: Ints, values: Mapping[str, Floats], hours: Hours, tally: Counter[str]
+) -> tuple[NDArray[np.void], Ints, dict[str, Floats]]:
+    """One instrument's days, and the cell and values of each of its bars within the hours."""
+    dates, bars, aligned = hours.locate(stamps)
+    open_bars, close_bars = hours.bar_ranges(dates)
+    if hours.has_closing_auction:
+        bars = np.where(bars == close_bars, bars - 1, bars)  # the auction of an early close
+    is_shut = open_bars == close_bars
+    kept = (bars >= open_bars) & (bars < close_bars)
+    tally["rows dropped on dates when the calendar has the exchange shut"] += int(is_shut.sum())
+    tally["rows dropped outside the trading hours"] += int((~kept & ~is_shut).sum())
+    tally[OFF_GRID] += int((kept & ~aligned).sum())
+    tally[PLACED] += int(kept.sum())
+
+    order = np.flatnonzero(kept)
+    unique_dates, rows = np.unique(dates[order], return_inverse=True)
+    cells = rows * len(hours.bar_starts) + bars[order]
+    if (np.diff(cells) < 0).any():  # the hour that repeats when clocks go back
+        by_cell = np.argsort(cells, kind="stable")
+        cells, order = cells[by_cell], order[by_cell]
+    days = np.zeros(len(unique_dates), DAY)
+    days["date"] = unique_dates
+    if len(days):
+        days["open_bar"], days["close_bar"] = hours.bar_ranges(unique_dates)
+    return days, *_merge_shared_cells(cells, {name: column[order] for name, column in values.items()})
+
+
+def _merge_shared_cells(cells: Ints, values: dict[str, Floats]) -> tuple[Ints, dict[str, Floats]]:
+    """An auction's row and its neighbour's become one bar."""
+    firsts = np.flatnonzero(np.diff(cells, prepend=-1))
+    if len(firsts) == len(cells):
+        return cells, values
+    lasts = np.append(firsts[1:], len(cells)) - 1
+    merged = {name: column[firsts if name == "open" else lasts] for name, column in values.items()}
+    merged["volume"] = np.add.reduceat(values["volume"], firsts)
+    for name, extreme in (("high", np.fmax), ("low", np.fmin)):
+        if name in values:
+            merged[name] = extreme.reduceat(values[name], firsts)
+    if "vwap" in values:
+        prices = np.where(np.isnan(values["vwap"]), values["close"], values["vwap"])
+        turnover = np.add.reduceat(prices * values["volume"], firsts)
+        np.divide(turnover, merged["volume"], out=merged["vwap"], where=(lasts > firsts) & (merged["volume"] > 0))
+    return cells[firsts], merged
+
+
+def spread_on_grid(
+    days: NDArray[np.void], cells: Ints, values: Mapping[str, Floats], n_bars: int, announced_splits: Floats
+) -> dict[str, NDArray[Any]]:
+    """A matrix for each column. Also sets the days' own volume and prior close."""
+    columns = {}
+    for name, column in values.items():
+        matrix = np.full((len(days), n_bars), 0.0 if name == "volume" else np.nan)
+        matrix.flat[cells] = column
+        columns[name] = matrix if name in ("volume", *_OF_THE_BAR_ALONE) else _carry_forward(matrix)
+
+    close = columns["close"]
+    days["volume"] = columns["volume"].sum(axis=1)
+    days["prior_close"] = np.append(np.nan, close[:-1, -1]) / announced_splits
+    # Only an instrument's very first day has no earlier price; its first trade then stands in, and so shows no move.
+    opening = np.where(np.isnan(days["prior_close"]), values["close"][0], days["prior_close"])
+    np.copyto(close, opening[:, None], where=np.isnan(close))
+    if "vwap" in columns:
+        np.copyto(columns["vwap"], close, where=np.isnan(columns["vwap"]))
+    return columns
+
+
+def _carry_forward(matrix: Floats) -> Floats:
+    latest = np.where(np.isnan(matrix), 0, np.arange(matrix.shape[1]))
+    return np.take_along_axis(matrix, np.maximum.accumulate(latest, axis=1), axis=1)

@@ -1,0 +1,45 @@
+"""A desk's fills on a market's clock."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gym_exec.errors import DataError
+from gym_exec.market.build.survey import DAY_SECONDS
+from gym_exec.market.market import Market, clock_text
+from gym_exec.market.options import MarketOptions
+from gym_exec.market.readers import ReadHints, read_fills
+
+_SHARED_HINTS = ("timezone", "dayfirst", "decimal", "encoding", "columns", "instrument")
+_AUCTION_SECONDS = 900  # auctions and late reports are stamped a little outside the hours
+_MOST_OUTSIDE = 0.1
+
+
+def load_fills(source: Any, market: Market, options: MarketOptions, own_hints: Mapping[str, Any]) -> pd.DataFrame:
+    """What ``read_fills`` gives, with each fill's trading ``date``, ``clock`` and ``row`` of the market, or -1."""
+    hints = ReadHints.from_kwargs(**{key: getattr(options.hints, key) for key in _SHARED_HINTS} | dict(own_hints))
+    fills = read_fills(source, hints)
+    stamps = _exchange_seconds(fills["datetime"], hints.timezone, market.timezone or options.hints.timezone)
+    opens, closes = market.bar_starts[0], market.bar_starts[-1] + market.bar_seconds
+    fills["date"] = (stamps - min(opens, 0)) // DAY_SECONDS  # a session can open on the evening before
+    fills["clock"] = stamps - fills["date"] * DAY_SECONDS
+    is_outside = ~fills["clock"].between(opens - _AUCTION_SECONDS, closes + _AUCTION_SECONDS)
+    if is_outside.mean() > _MOST_OUTSIDE:
+        first = fills[is_outside].iloc[0]
+        raise DataError(
+            f"{first['where']}: this fill, at {clock_text(first['clock'])}, and {is_outside.mean():.0%} of all lie "
+            f"outside the trading hours, {clock_text(opens)}-{clock_text(closes)}. Give each fill its time of day. If "
+            "the stamps are in another zone, name the exchange's calendar, and give the fills a timezone hint."
+        )
+    fills["row"] = market.find_rows(fills["instrument"], fills["date"].to_numpy())
+    return fills
+
+
+def _exchange_seconds(stamps: pd.Series, written_zone: str | None, exchange_zone: str | None) -> np.ndarray:
+    if stamps.dt.tz is None and written_zone and exchange_zone not in (None, written_zone):
+        stamps = stamps.dt.tz_localize(written_zone, np.zeros(len(stamps), bool), nonexistent="shift_forward")
+    if stamps.dt.tz is not None:
+        stamps = stamps.dt.tz_convert(exchange_zone or written_zone or stamps.dt.tz).dt.tz_localize(None)
+    return stamps.to_numpy().astype("datetime64[s]").astype(np.int64)

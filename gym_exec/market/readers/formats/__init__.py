@@ -1,0 +1,1 @@
+"""From bytes to tables of raw cells, whatever the file's format."""

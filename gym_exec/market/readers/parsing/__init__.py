@@ -1,0 +1,1 @@
+"""From raw cells to values: stamps, numbers and names."""

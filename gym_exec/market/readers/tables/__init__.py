@@ -1,0 +1,1 @@
+"""What each kind of table must hold: bars, orders, fills and stock splits."""

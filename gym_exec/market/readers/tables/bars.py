@@ -1,0 +1,139 @@
+"""Bars from files or a DataFrame: as checked chunks of bounded size, or all at once."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gym_exec.errors import DataError
+from gym_exec.market.readers.formats.source import TableSource
+from gym_exec.market.readers.hints import COLUMN_NAMES, ReadHints
+from gym_exec.market.readers.parsing.names import BARS, Vocabulary
+from gym_exec.market.readers.tables import duplicates
+from gym_exec.market.readers.tables.bar_rows import Arrays, BarReader
+from gym_exec.market.readers.tables.buffers import ColumnBuffer
+from gym_exec.market.readers.tables.qlib import qlib_folders
+from gym_exec.market.readers.tables.vendors import bar_files
+
+_VALUES = ("close", "volume", "open", "high", "low", "vwap", "bid", "ask")
+
+
+def read_bars(path: Any, **hints: Any) -> pd.DataFrame:
+    """Read bars as they were downloaded or saved.
+
+    Args:
+        path: A file, a folder, a glob, a list of those, a Qlib data folder or a DataFrame.
+        **hints: Only for what the files leave open; an error names the one that it needs. They are ``dayfirst``,
+            ``decimal``, ``encoding``, ``columns``, ``instrument``, ``price_scale``, ``volume_unit``,
+            ``extra_columns``, ``on_bad_rows``, ``trust_pickles``, ``timezone`` and ``bar_label``.
+
+    Returns:
+        Every bar, sorted by ``instrument`` and ``datetime``, with ``close``, ``volume`` and, where known, ``open``,
+        ``high``, ``low``, ``vwap``, ``bid`` and ``ask``. Stamps are as written: naive ones stay naive, and those with
+        offsets or in epoch time are in UTC. ``attrs["dropped"]`` counts the rows left out, by reason, and
+        ``attrs["notes"]`` says what was assumed or converted.
+
+    Raises:
+        DataError: A file cannot be read, is ambiguous or has a bad row. The message names the file and the line.
+    """
+    source = BarSource(path, ReadHints.from_kwargs(**hints))
+    frame = source.sorted_unique(next(source.chunks(rows=None)))
+    if frame.empty:
+        raise source.no_bars_error()
+    frame = frame.drop(columns=["file", "line", "utc_offset_s"], errors="ignore")
+    names = frame["instrument"].cat
+    frame["instrument"] = names.categories.array.take(names.codes.to_numpy())
+    frame.attrs = {"dropped": dict(source.report.dropped), "notes": source.report.notes}
+    source.report.warn_of_bad_rows(source.name)
+    return frame
+
+
+class BarSource:
+    """A file, folder, glob, list of those, Qlib folder or DataFrame of bars."""
+
+    def __init__(self, source: Any, hints: ReadHints) -> None:
+        as_given = str(source) if isinstance(source, str | os.PathLike) else None
+        if isinstance(source, str | os.PathLike) and (qlib := qlib_folders(source)) and qlib.backtest:
+            source = qlib.backtest
+        self._tables = TableSource(source, Vocabulary(BARS, hints), bar_files)
+        self.hints = hints
+        self.files: list[Path] = self._tables.files
+        self.label = as_given or (self._tables.name if self.files else "The table of bars")
+        """The source as the user knows it, to open a message with."""
+        self.name = self._tables.name
+        self.report = self._tables.report
+        self.bytes_total = self._tables.bytes_total
+
+    @property
+    def bytes_read(self) -> int:
+        return self._tables.bytes_read
+
+    def where(self, file: int, line: int) -> str:
+        """A row's place, for an error, from its ``file`` and ``line``."""
+        return self._tables.where(file, line)
+
+    def chunks(self, rows: int | None) -> Iterator[pd.DataFrame]:
+        """Checked bars in the order of the files, about ``rows`` at a time. Each pass starts the report afresh.
+
+        All chunks have the same zone. A column that only some files have may be absent from a chunk.
+        """
+        reader, pending = BarReader(self._tables), ColumnBuffer()
+        for arrays in reader:
+            self.report.rows += len(arrays["line"])
+            pending.append(arrays, 2 * rows if rows else self._expected_rows())
+            if rows is not None and pending.size >= rows:
+                yield self._frame(pending.columns(), reader)
+                pending = ColumnBuffer()
+        if not self.report.rows:
+            raise self.no_bars_error()
+        if pending.size:
+            yield self._frame(pending.columns(), reader)
+
+    def _expected_rows(self) -> int:
+        """A generous guess from the share read so far, within bounds in case the first file is unlike the others."""
+        return min(int(1.5 * self.report.rows * self.bytes_total / max(self.bytes_read, 1)), self.bytes_total, 1 << 25)
+
+    def sorted_unique(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Rows of chunks by instrument and time, with exact repeats merged and conflicts refused or dropped."""
+        return duplicates.sorted_unique(frame, self._tables)
+
+    def describe(self) -> dict[str, str]:
+        """What has been read so far, for people."""
+        report = self.report
+        return {
+            "source": self.label + (f" ({report.vendor} layout)" if report.vendor else ""),
+            "rows": f"{report.rows:,}",
+            "columns": ", ".join(
+                ours if ours == theirs else f"{ours} = {theirs}"
+                for ours, theirs in sorted(report.columns.items(), key=lambda item: _rank(item[0]))
+            ),
+        }
+
+    def no_bars_error(self) -> DataError:
+        dropped = "; ".join(f"{reason}: {count:,}" for reason, count in self.report.dropped.most_common())
+        return DataError(
+            f"There are no bars in {self.name}" + (f": every row was left out ({dropped})." if dropped else ".")
+        )
+
+    def _frame(self, arrays: Arrays, reader: BarReader) -> pd.DataFrame:
+        codes = arrays["instrument"]
+        is_present = np.zeros(len(reader.instruments), bool)
+        is_present[codes] = True
+        present = sorted(np.flatnonzero(is_present).tolist(), key=reader.instruments.__getitem__)
+        ranks = np.zeros(len(reader.instruments), np.min_scalar_type(-len(present) - 1))
+        ranks[present] = np.arange(len(present))
+        stamps = pd.DatetimeIndex(arrays["datetime"].view("M8[us]"), copy=False)
+        columns = {
+            "instrument": pd.Categorical.from_codes(ranks[codes], pd.Index([reader.instruments[c] for c in present])),
+            "datetime": stamps.tz_localize("UTC").tz_convert(reader.zone) if reader.zone else stamps,
+        }
+        names = (*_VALUES, *(f"extra {name}" for name in self.hints.extra_columns), "utc_offset_s", "file", "line")
+        columns |= {name.removeprefix("extra "): arrays[name] for name in names if name in arrays}
+        return pd.DataFrame(columns, copy=False)
+
+
+def _rank(column: str) -> int:
+    return (*COLUMN_NAMES, column).index(column)

@@ -1,0 +1,70 @@
+"""Put bars in order, and settle rows that claim the same instrument and time."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gym_exec.errors import DataError
+from gym_exec.market.readers.formats.source import TableSource
+from gym_exec.market.readers.table import Ints, Mask
+
+_NOT_VALUES = ["instrument", "datetime", "file", "line", "utc_offset_s"]
+
+
+def sorted_unique(frame: pd.DataFrame, source: TableSource) -> pd.DataFrame:
+    names = pd.Categorical(frame["instrument"])
+    if not names.categories.is_monotonic_increasing:
+        names = names.reorder_categories(names.categories.sort_values())
+    frame = frame.assign(instrument=names)
+    codes, stamps = np.asarray(names.codes), frame["datetime"].to_numpy("M8[us]").view(np.int64)
+    if (order := _order(codes, stamps)) is not None:
+        frame, codes, stamps = frame.take(order), codes[order], stamps[order]
+    repeats = np.zeros(len(frame), bool)
+    repeats[1:] = (stamps[1:] == stamps[:-1]) & (codes[1:] == codes[:-1])
+    frame = frame.reset_index(drop=True)
+    return _merge(frame, repeats, source) if repeats.any() else frame
+
+
+def _order(codes: Any, stamps: Ints) -> Ints | None:
+    def in_order(codes: Any, stamps: Ints) -> bool:
+        return not np.any((codes[1:] < codes[:-1]) | ((codes[1:] == codes[:-1]) & (stamps[1:] < stamps[:-1])))
+
+    if in_order(codes, stamps):
+        return None
+    order = np.argsort(codes, kind="stable")  # a radix sort, and enough for files in order of time
+    return order if in_order(codes[order], stamps[order]) else np.lexsort((stamps, codes))
+
+
+def _merge(frame: pd.DataFrame, repeats: Mask, source: TableSource) -> pd.DataFrame:
+    """Rows agree if every value that two of them know is the same; the merged row has all that any knows."""
+    rows = np.flatnonzero(repeats | np.append(repeats[1:], False))
+    starts = np.flatnonzero(~repeats[rows])
+    sizes = np.diff(starts, append=len(rows))
+    conflicts = np.zeros(len(starts), bool)
+    for column in frame.columns.difference(_NOT_VALUES, sort=False):
+        values = frame[column].to_numpy(copy=True)
+        least, most = np.fmin.reduceat(values[rows], starts), np.fmax.reduceat(values[rows], starts)
+        differ = most - least > 1e-12 * np.abs(most)  # text may round the last bit
+        if differ.any() and source.hints.on_bad_rows == "raise":
+            group = int(differ.argmax())
+            raise _conflict(frame.iloc[rows[starts[group] :][: sizes[group]]], column, source)
+        conflicts |= differ
+        values[rows[starts]] = least
+        frame[column] = values
+    keep = ~repeats
+    keep[rows[starts[conflicts]]] = False
+    source.report.drop("an exact repeat of another row", int((sizes[~conflicts] - 1).sum()))
+    source.report.drop("conflicts with another row for the same bar", int(sizes[conflicts].sum()), bad=True)
+    return frame[keep].reset_index(drop=True)
+
+
+def _conflict(rows: pd.DataFrame, column: str, source: TableSource) -> DataError:
+    ends = sorted([int(np.nanargmin(rows[column])), int(np.nanargmax(rows[column]))])
+    first, second = (rows.iloc[position] for position in ends)
+    return DataError(
+        f"{source.where(first['file'], first['line'])} and {source.where(second['file'], second['line'])} are "
+        f"conflicting duplicates: both are {first['instrument']} at {first['datetime']}, but with {column} "
+        f'{first[column]:.12g} and {second[column]:.12g}. Remove one, or pass on_bad_rows="drop" to drop both. If they '
+        "are different instruments, name the column that tells them apart with columns={'instrument': ...}."
+    )
