@@ -2,14 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-ray test-ecosystem test-windows lint format
+.PHONY: demo test test-slow test-ray test-ecosystem test-windows lint format
 
 demo: .venv/.installed .venv/.kernel
 	$(BIN)/gym-exec train --out runs/demo-$$(date +%Y%m%d-%H%M%S)
 
 test: .venv/.installed-dev .venv/.kernel
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
-	@echo 'The tests that start Ray were left out. `make test-ray` runs them, as root, with no network but loopback.'
+	@echo 'Left out: the slow tests (`make test-slow`), and those that start Ray (`make test-ray`, as root).'
+
+test-slow: .venv/.installed-dev .venv/.kernel
+	$(BIN)/pytest --numprocesses 2 -m 'slow and not ray'
 
 # Where the namespace is refused, the tests see that they are outside it, and skip with the reason.
 test-ray: .venv/.installed-dev .venv/.kernel
