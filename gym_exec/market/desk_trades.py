@@ -7,24 +7,24 @@ import numpy as np
 import pandas as pd
 
 from gym_exec.errors import DataError
-from gym_exec.market.build.survey import DAY_SECONDS
 from gym_exec.market.market import Market, clock_text
 from gym_exec.market.options import MarketOptions
-from gym_exec.market.readers import ReadHints, read_fills
+from gym_exec.market.readers import Keep, ReadHints, read_fills
 
 _SHARED_HINTS = ("timezone", "dayfirst", "decimal", "encoding", "columns", "instrument")
 _AUCTION_SECONDS = 900  # auctions and late reports are stamped a little outside the hours
 _MOST_OUTSIDE = 0.1
 
 
-def load_fills(source: Any, market: Market, options: MarketOptions, own_hints: Mapping[str, Any]) -> pd.DataFrame:
+def load_fills(
+    source: Any, market: Market, options: MarketOptions, own_hints: Mapping[str, Any], *, keep: Keep = ()
+) -> pd.DataFrame:
     """What ``read_fills`` gives, with each fill's trading ``date``, ``clock`` and ``row`` of the market, or -1."""
     hints = ReadHints.from_kwargs(**{key: getattr(options.hints, key) for key in _SHARED_HINTS} | dict(own_hints))
-    fills = read_fills(source, hints)
+    fills = read_fills(source, hints, keep=keep)
     stamps = _exchange_seconds(fills["datetime"], hints.timezone, market.timezone or options.hints.timezone)
     opens, closes = market.bar_starts[0], market.bar_starts[-1] + market.bar_seconds
-    fills["date"] = (stamps - min(opens, 0)) // DAY_SECONDS  # a session can open on the evening before
-    fills["clock"] = stamps - fills["date"] * DAY_SECONDS
+    fills["date"], fills["clock"] = market.hours.on_trading_clock(stamps)
     is_outside = ~fills["clock"].between(opens - _AUCTION_SECONDS, closes + _AUCTION_SECONDS)
     if is_outside.mean() > _MOST_OUTSIDE:
         first = fills[is_outside].iloc[0]

@@ -1,14 +1,20 @@
 """Bars as dense arrays: a row for each instrument and day, a column for each bar of the trading hours."""
 
+import hashlib
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from gym_exec.errors import DataError, suggest
+from gym_exec.market.hours import Hours, Schedule, clock_text, date_text
+
+__all__ = ["DAY", "Auction", "BarPlace", "Market", "clock_text", "date_text"]
 
 DAY = np.dtype(
     [
@@ -23,6 +29,24 @@ DAY = np.dtype(
         ("typical_bar_ratio", "<f8"),  # the geometric mean of traded bars' volume over its forecast
     ]
 )
+_FINGERPRINT_ROWS = 1024
+
+
+class Auction(NamedTuple):
+    """The closing auction of each row. The day's last bar includes it."""
+
+    volume: NDArray[np.float64]  # 0 on a day without one
+    price: NDArray[np.float64]  # NaN on a day without one
+    continuous_close: NDArray[np.float64]  # the last bar's close, and
+    continuous_price: NDArray[np.float64]  # its fill price, without the auction
+
+
+class BarPlace(NamedTuple):
+    """Where a vendor's bar belongs on the grid."""
+
+    date: int  # the trading date
+    bar: int  # the column, or -1 outside the day's hours
+    is_closing_auction: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +66,12 @@ class Market:
     notes: tuple[str, ...] = ()  # what was dropped, filled or assumed
     reopen: Callable[[], "Market"] | None = None  # lets another process map or make the arrays instead of copying
     timezone: str | None = None  # of the exchange's clock, where known
+    fitted_hours: Hours | None = None  # see ``hours``
+    auction: Auction | None = None  # only where the data shows the closing auction apart
+    warnings: tuple[str, ...] = ()  # sentences on what may make results wrong
 
     def __post_init__(self) -> None:
-        for array in (self.days, *self.columns.values()):
+        for array in (self.days, *self.columns.values(), *(self.auction or ())):
             array.flags.writeable = False
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -65,6 +92,30 @@ class Market:
     @property
     def fill_price(self) -> NDArray[np.float64]:
         return self.columns.get("vwap", self.columns["close"])
+
+    @cached_property
+    def hours(self) -> Hours:
+        """The sessions, and the rules by which the bars' stamps were put on the grid."""
+        if self.fitted_hours is not None:
+            return self.fitted_hours
+        session = int(self.bar_starts[0]), int(self.bar_starts[-1]) + self.bar_seconds
+        return Hours(Schedule((session,)), self.bar_starts, self.bar_seconds)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Tells this data from other data, from files or a store alike. Runs record it, so it must never change.
+
+        It covers the names, the grid, each day's volume and last close, and all the bars of up to 1,024 evenly spread
+        days. It leaves out what we estimate, and the last bits of each number.
+        """
+        digest = hashlib.sha256(json.dumps([self.instruments, self.bar_starts.tolist()]).encode())
+        for name in ("instrument", "date"):
+            digest.update(self.days[name].astype("<i8").tobytes())
+        rows = np.arange(0, len(self.days), -(-len(self.days) // _FINGERPRINT_ROWS))
+        by_day = [self.days[name] for name in ("volume", "prior_close")]
+        for values in (*by_day, self.columns["close"][rows], self.columns["volume"][rows]):
+            digest.update(np.nan_to_num(values).astype("<f4").tobytes())
+        return digest.hexdigest()[:16]
 
     @cached_property
     def dates(self) -> NDArray[np.int64]:
@@ -98,18 +149,20 @@ class Market:
 
     def stamps(self, row: int) -> NDArray[np.datetime64]:
         """When each bar of a row starts, in exchange time."""
-        seconds: NDArray[np.int64] = self.days["date"][row] * 86400 + self.bar_starts
-        return seconds.astype("datetime64[s]")
+        return self.hours.stamps(int(self.days["date"][row])).astype("datetime64[s]")
+
+    def locate_bar(self, stamp: Any, open_bar: int = 0, close_bar: int | None = None) -> BarPlace:
+        """The place of a new bar that is stamped as this market's were. A stamp without a zone is in exchange time.
+
+        ``open_bar`` and ``close_bar`` are the day's own range of columns, if it is a short one.
+        """
+        moment = pd.Timestamp(stamp)
+        if moment.tz is not None:
+            moment = moment.tz_convert(self.timezone or moment.tz).tz_localize(None)
+        places = self.hours.locate(np.array([moment.to_datetime64()]).astype("datetime64[s]").astype(np.int64))
+        places = self.hours.within_day(places, np.array([open_bar]), np.array([close_bar or self.n_bars]))
+        return BarPlace(int(places.dates[0]), int(places.bars[0]), bool(places.is_closing_auction[0]))
 
 
 def _day_keys(instruments: NDArray[np.int64], dates: NDArray[np.int64]) -> NDArray[np.int64]:
     return instruments * 2**32 + dates
-
-
-def date_text(date: int) -> str:
-    return str(np.datetime64(int(date), "D"))
-
-
-def clock_text(seconds: float) -> str:
-    minutes, rest = divmod(int(seconds) % 86400, 60)
-    return f"{minutes // 60:02}:{minutes % 60:02}" + (f":{rest:02}" if rest else "")

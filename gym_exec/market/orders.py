@@ -10,9 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gym_exec.errors import ArgumentError, DataError, suggest
-from gym_exec.market.build.survey import DAY_SECONDS
+from gym_exec.market.forecast import Floats
+from gym_exec.market.hours import DAY_SECONDS, Ints
 from gym_exec.market.market import Market, clock_text, date_text
 from gym_exec.market.readers import ReadHints, read_orders
+from gym_exec.market.readers.tables.order_terms import NO_TERMS
 
 SPLITS = ("train", "valid", "test")
 ORDER = np.dtype(
@@ -23,9 +25,21 @@ ORDER = np.dtype(
         ("side", "f8"),  # +1 buys, -1 sells
         ("amount", "f8"),
         ("split", "i8"),  # index into SPLITS
+        ("limit_price", "f8"),  # NaN if none
+        ("max_participation", "f8"),  # the most of a bar's volume that the order may take; NaN if none
+        ("on_close", "?"),  # for the closing auction alone; its window is the day's last bar
+        ("order_id", "O"),  # text; empty if none
     ]
 )
 Orders = NDArray[np.void]
+
+
+def blank_orders(count: int) -> Orders:
+    """Orders with no limit, cap or id, for the caller to fill in."""
+    orders = np.zeros(count, ORDER)
+    for name, default in NO_TERMS.items():
+        orders[name] = default
+    return orders
 
 
 def load_orders(
@@ -56,7 +70,7 @@ def draw_orders(market: Market, order_size: tuple[float, float]) -> Orders:
     names = np.array([zlib.crc32(name.encode()) for name in market.instruments], dtype=np.uint64)
     bits = _scramble((names[days["instrument"][rows]] << np.uint64(32)) + days["date"][rows].astype(np.uint64))
     low, high = order_size
-    orders = np.zeros(len(rows), ORDER)
+    orders = blank_orders(len(rows))
     orders["row"], orders["first_bar"], orders["end_bar"] = rows, days["open_bar"][rows], days["close_bar"][rows]
     orders["side"] = np.where(bits & np.uint64(1), 1.0, -1.0)
     orders["amount"] = (low + (high - low) * (bits >> np.uint64(11)) / 2.0**53) * days["trailing_volume"][rows]
@@ -74,27 +88,50 @@ def _scramble(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
 def place_orders(
     market: Market, table: Mapping[str, Any] | pd.DataFrame, skipped: Counter[str] | None = None
 ) -> Orders:
-    """What ``read_orders`` gives, on the grid. An order without bars is refused, or counted in ``skipped``."""
-    instruments, where, labels = (np.asarray(table[name], dtype=object) for name in ("instrument", "where", "split"))
-    dates = np.asarray(table["date"], dtype="datetime64[D]").astype(np.int64)
-    rows = market.find_rows(instruments, dates)
-    days = market.days[rows]
-    orders = np.zeros(len(rows), ORDER)
-    orders["row"], orders["side"], orders["amount"] = rows, table["side"], table["amount"]
-    orders["first_bar"] = np.maximum(_bar_at(market, table["start"], 0), days["open_bar"])
-    orders["end_bar"] = np.minimum(_bar_at(market, table["end"], market.n_bars), days["close_bar"])
+    """What ``read_orders`` gives, on the grid. An order that does not fit is refused, or counted in ``skipped``.
 
-    is_usable = (rows >= 0) & (orders["first_bar"] < orders["end_bar"])
+    The order's window is the bars that lie wholly between its start and its end.
+    """
+    instruments, where, labels = (np.asarray(table[name], dtype=object) for name in ("instrument", "where", "split"))
+    written_dates = np.asarray(table["date"], dtype="datetime64[D]").astype(np.int64)
+    (start_dates, starts), (end_dates, ends) = (_edge(market, table, written_dates, name) for name in ("start", "end"))
+    # A start in full that is on the order's date settles it: Friday 21:00 may trade for Monday.
+    dates = np.where(np.asarray(table["start_day"]) == 0, start_dates, written_dates).astype(np.int64)
+    start_dates, end_dates = (np.where(np.isnan(edge), dates, edge) for edge in (start_dates, end_dates))
+
+    rows, bar_ends = market.find_rows(instruments, dates), market.hours.bar_ends
+    days = market.days[rows]
+    closes = bar_ends[days["close_bar"] - 1]
+    orders = blank_orders(len(rows))
+    orders["row"] = rows
+    for name in ("side", "amount", *NO_TERMS):
+        orders[name] = table[name]
+    orders["on_close"] |= starts == closes
+    first_bars = np.searchsorted(market.bar_starts, np.nan_to_num(starts, nan=-np.inf))
+    orders["first_bar"] = np.where(orders["on_close"], days["close_bar"] - 1, np.maximum(first_bars, days["open_bar"]))
+    # An end of 15:59:59 takes in its own second.
+    end_bars = np.searchsorted(bar_ends, np.nan_to_num(ends, nan=np.inf) + (ends % 60 == 59), side="right")
+    orders["end_bar"] = np.minimum(end_bars, days["close_bar"])
+
+    is_in_one_day = (start_dates == dates) & (end_dates == dates)
+    is_usable = is_in_one_day & (rows >= 0) & (orders["first_bar"] < orders["end_bar"])
     if skipped is not None and is_usable.any():
-        skipped["orders dropped for want of bars"] += int((~is_usable).sum())
+        skipped["orders dropped for not lying within one trading day"] += int((~is_in_one_day).sum())
+        skipped["orders dropped for want of bars"] += int((is_in_one_day & ~is_usable).sum())
     elif not is_usable.all():
         bad = int(is_usable.argmin())
+        if not is_in_one_day[bad]:
+            raise _not_in_one_day(where[bad], dates[bad], start_dates[bad], end_dates[bad])
         if rows[bad] < 0:
             raise market.explain_missing(where[bad], instruments[bad], dates[bad])
-        opens, closes = market.bar_starts[[days["open_bar"][bad], days["close_bar"][bad] - 1]]
+        problem = (
+            "the order is for the close, but ends before it"
+            if orders["on_close"][bad]
+            else f"no bar lies between the order's start and end (a bar lasts {market.bar_seconds} s)"
+        )
         raise DataError(
-            f"{where[bad]}: no bar lies between the order's start and end. On {date_text(dates[bad])} the hours are "
-            f"{clock_text(opens)}-{clock_text(closes + market.bar_seconds)}, in exchange time."
+            f"{where[bad]}: {problem}. On {date_text(dates[bad])} the hours are "
+            f"{clock_text(market.bar_starts[days['open_bar'][bad]])}-{clock_text(closes[bad])}, in exchange time."
         )
     orders, labels = orders[is_usable], labels[is_usable]
     comes_split = np.isin(labels, SPLITS)
@@ -106,13 +143,22 @@ def place_orders(
     return orders
 
 
-def _bar_at(market: Market, clock: Any, default: int) -> NDArray[np.int64]:
-    """The first bar that starts at or after each time of day."""
-    seconds = np.asarray(clock, dtype=float)
-    if market.bar_starts[0] < 0:
-        opens = market.bar_starts[0] + DAY_SECONDS
-        seconds = np.where(seconds > opens if default else seconds >= opens, seconds - DAY_SECONDS, seconds)
-    return np.where(np.isnan(seconds), default, np.searchsorted(market.bar_starts, seconds))
+def _edge(market: Market, table: Mapping[str, Any] | pd.DataFrame, dates: Ints, name: str) -> tuple[Floats, Floats]:
+    """The trading date of each start or end, if it was written in full, and its time on the trading clock; else NaN."""
+    seconds, days = (np.asarray(table[column], dtype=float) for column in (name, f"{name}_day"))
+    stamps = (dates + np.nan_to_num(days)) * DAY_SECONDS + np.nan_to_num(seconds)
+    trading_dates, clock = market.hours.on_trading_clock(stamps, are_ends=name == "end")
+    return np.where(np.isnan(days), np.nan, trading_dates), np.where(np.isnan(seconds), np.nan, clock)
+
+
+def _not_in_one_day(where: str, date: int, start_date: int, end_date: int) -> DataError:
+    first, last = date_text(start_date), date_text(end_date)
+    if first == last:
+        return DataError(f"{where}: the order is dated {date_text(date)}, but its times are on {first}. Correct one.")
+    return DataError(
+        f"{where}: the order starts on the trading day {first} and ends on {last}. An order is worked within one "
+        "trading day, so split it by day."
+    )
 
 
 def _split_by_date(dates: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -123,6 +169,11 @@ def _split_by_date(dates: NDArray[np.int64]) -> NDArray[np.int64]:
     valid_from = max(1, min(valid_from, len(unique) - 2))
     test_from = max(1, min(max(test_from, valid_from + 1), len(unique) - 1))
     return np.searchsorted([valid_from, test_from], inverse, side="right")
+
+
+def default_split(split: Any, *, orders_are_given: bool, drawn: str) -> Any:
+    """What ``split=None`` means: all of a user's own orders, or the ``drawn`` split of ours."""
+    return split if split is not None else "all" if orders_are_given else drawn
 
 
 def select_split(market: Market, orders: Orders, split: Any) -> Orders:
@@ -155,7 +206,7 @@ def _date_range(split: Any) -> tuple[int, int]:
 
 
 def order_table(market: Market, orders: Orders) -> pd.DataFrame:
-    """Orders in the form that ``orders=`` takes."""
+    """Orders in the form that ``orders=`` takes. A column of optional terms is there if any order has that term."""
     days = market.days[orders["row"]]
     return pd.DataFrame(
         {
@@ -163,6 +214,11 @@ def order_table(market: Market, orders: Orders) -> pd.DataFrame:
             "date": days["date"].astype("datetime64[D]").astype("datetime64[us]"),
             "side": np.where(orders["side"] > 0, "buy", "sell"),
             "amount": orders["amount"],
+            **{
+                name: orders[name]
+                for name, default in NO_TERMS.items()
+                if (pd.notna(orders[name]) & (orders[name] != default)).any()
+            },
         }
     )
 

@@ -15,7 +15,7 @@ from gym_exec.errors import ArgumentError
 from gym_exec.market.features import as_list, load_feature_folder
 from gym_exec.market.load import load_market
 from gym_exec.market.options import MarketOptions
-from gym_exec.market.orders import Orders, load_orders, select_split
+from gym_exec.market.orders import Orders, default_split, load_orders, select_split
 
 _DRAWN_SIZES = (0.01, 0.08)
 _EPOCH = datetime.date(1970, 1, 1)
@@ -76,7 +76,9 @@ class DailySampler:
         if not _is_whole(seed):
             raise ArgumentError(f"seed must be a whole number of at least 0, not {seed!r}.")
         _check_shard(shard, n_shards)
-        orders = self._select(self._orders, split, "all" if self._orders_are_given else "train")
+        orders = self._select(
+            self._orders, default_split(split, orders_are_given=self._orders_are_given, drawn="train")
+        )
 
         def passes(rng: np.random.Generator, first: int) -> Iterator[DailySample]:
             while True:
@@ -94,8 +96,8 @@ class DailySampler:
         env; by default all given orders, or the test split of drawn ones.
         """
         _check_shard(shard, n_shards)
-        default = "all" if orders is not None or self._orders_are_given else "test"
-        chosen = self._select(self._orders if orders is None else self._load(orders), split, default)
+        split = default_split(split, orders_are_given=orders is not None or self._orders_are_given, drawn="test")
+        chosen = self._select(self._orders if orders is None else self._load(orders), split)
         return self._samples(chosen[shard::n_shards])
 
     def _load(self, source: Any) -> Orders:
@@ -105,8 +107,8 @@ class DailySampler:
             warnings.warn(f"{count:,} {what}.", stacklevel=3)
         return orders
 
-    def _select(self, orders: Orders, split: Any, default: str) -> Orders:
-        chosen = select_split(self._market, orders, default if split is None else split)
+    def _select(self, orders: Orders, split: Any) -> Orders:
+        chosen = select_split(self._market, orders, split)
         for folder in self._folders:
             folder.rows(self._market, chosen["row"])  # a missing day is refused now, and not hours into training
         return chosen

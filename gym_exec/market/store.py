@@ -1,6 +1,7 @@
 """The bar store: a market on disk, as raw arrays that processes map and share. ``docs/data.md`` has the format."""
 
 import json
+import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -17,13 +18,15 @@ from gym_exec._atomic import atomic_path
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.market.build.builder import MarketBuilder
 from gym_exec.market.build.external_sort import Spool
-from gym_exec.market.market import DAY, Market
+from gym_exec.market.hours import Hours, Schedule, parse_hours
+from gym_exec.market.market import DAY, Auction, Market
 from gym_exec.market.options import MarketOptions
 from gym_exec.market.readers import BarSource, limits
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "bar-store.json"
 _DAYS = "days.bin"
+_AUCTION = "auction.bin"
 _DTYPES: dict[str, np.dtype[Any]] = {"<f4": np.dtype("<f4"), "<f8": np.dtype("<f8")}
 _REBUILD = "Copy the store again, or rebuild it with `gym-exec data build`."
 
@@ -73,6 +76,8 @@ def build_store(rows: BarSource, out: Path, options: MarketOptions, *, progress:
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 market = MarketBuilder(rows, options).build(_spooled(rows, Path(scratch), progress), sink)
             market.days.tofile(folder / _DAYS)
+            if market.auction is not None:
+                np.array(market.auction, "<f8").tofile(folder / _AUCTION)
             (folder / _MANIFEST).write_text(json.dumps(_manifest(market, sink, options), indent=1), encoding="utf-8")
     except OSError as error:
         raise DataError(f"The store {out} could not be written: {error}. Check its space and permissions.") from error
@@ -107,6 +112,16 @@ def _manifest(market: Market, sink: _FileSink, options: MarketOptions) -> dict[s
         "timezone": market.timezone,
         "description": market.description,
         "notes": market.notes,
+        "warnings": market.warnings,
+        "has_auction": market.auction is not None,
+        "hours": {
+            "sessions": market.hours.schedule.sessions,
+            "bar_label": market.hours.bar_label,
+            "stamp_offset": market.hours.stamp_offset,
+            "auctions": list(market.hours.auctions.items()),
+            "evenings": list(market.hours.evenings.items()),
+            "night_dates": market.hours.night_dates,
+        },
         "n_days": len(market.days),
         "columns": sink.layout,
         "bar_seconds": market.bar_seconds,
@@ -149,6 +164,9 @@ def open_store(path: Path, options: MarketOptions | None = None) -> Market:
             tuple(manifest["notes"]),
             partial(open_store, path.absolute()),
             manifest["timezone"],
+            _hours(manifest),
+            Auction(*_map(path / _AUCTION, _DTYPES["<f8"], (4, shape[0]))) if manifest.get("has_auction") else None,
+            tuple(manifest.get("warnings", ())),
         )
         built_with = dict(manifest["built_with"])
     except DataError:
@@ -164,6 +182,20 @@ def open_store(path: Path, options: MarketOptions | None = None) -> Market:
                 "Leave the argument out, or build the store again with it."
             )
     return market
+
+
+def _hours(manifest: dict[str, Any]) -> Hours | None:
+    starts, bar = np.array(manifest["bar_starts"], dtype=np.int64), int(manifest["bar_seconds"])
+    if manifest["format_version"] > 1:
+        kept = manifest["hours"]
+        schedule = Schedule(tuple((first, last) for first, last in kept["sessions"]))
+        rules = dict(kept["auctions"]), dict(kept["evenings"]), kept["night_dates"]
+        return Hours(schedule, starts, bar, kept["bar_label"], kept["stamp_offset"], *rules)
+    # Version 1 has the sessions and the label only in its description, which may show seconds.
+    described = manifest["description"]
+    sessions = re.fullmatch(r"((?:\d\d:\d\d-\d\d:\d\d(?:, )?)+)(?: \(inferred\))?", described["hours"])
+    label = "end" if "stamped at their end" in described["bars"] else "start"
+    return Hours(parse_hours(sessions[1]), starts, bar, label, bar * (label == "end")) if sessions else None
 
 
 def _map(file: Path, dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:

@@ -13,7 +13,7 @@ from scipy.signal import lfilter
 from gym_exec.errors import ArgumentError, suggest
 from gym_exec.market.build.assemble import Assembler, MemorySink
 from gym_exec.market.forecast import Floats
-from gym_exec.market.market import DAY, Market
+from gym_exec.market.market import DAY, Auction, Market
 
 N_BARS = 390
 PLAIN_VOLATILITY = 0.02
@@ -24,6 +24,7 @@ _HALF_HOUR_VOLUME = [18.1, 10.5, 8.3, 7.1, 6.2, 5.5, 5.0, 4.7, 4.8, 4.8, 5.2, 5.
 _HALF_HOUR_VOLATILITY = [1.99, 1.31, 1.08, 0.96, 0.87, 0.76, 0.71, 0.68, 0.70, 0.71, 0.71, 0.72, 0.96]
 _COARSE_BARS = 13  # few enough for a learner to decide on every one, as the closed forms do
 _EDGE_MINUTE_VOLUME = 2.2  # per cent of the day, in the first minute and in the last
+_AUCTION_SHARE = 0.6  # of the last minute's volume
 
 Days = dict[str, Floats]
 
@@ -49,12 +50,15 @@ def synthetic_market(name: str) -> Market:
         days["prior_close"] = np.append(np.nan, columns["close"][:-1, -1])
         assembler.add(f"SYN{index:02}", days, columns, np.ones(n_days))
     days, matrices = assembler.finish(), sink.columns()
-    if make_days is not _realistic_days:
+    auction = None
+    if make_days is _realistic_days:
+        close, volume = matrices["close"][:, -1].copy(), np.floor(_AUCTION_SHARE * matrices["volume"][:, -1])
+        auction = Auction(volume, np.where(volume > 0, close, np.nan), close, close)
+    else:
         days["volatility"] = PLAIN_VOLATILITY  # a closed form needs the true figure, not an estimate of it
     market = Market(tuple(assembler.instruments), 34200 + bar_seconds * np.arange(n_bars), bar_seconds, days, matrices)
-    return replace(
-        market, description={"source": f"the built-in market {name!r}"}, reopen=partial(synthetic_market, name)
-    )
+    description = {"source": f"the built-in market {name!r}"}
+    return replace(market, description=description, reopen=partial(synthetic_market, name), auction=auction)
 
 
 def as_rows(market: Market, n_instruments: int, n_days: int) -> pd.DataFrame:

@@ -196,3 +196,22 @@ def test_a_split_is_neither_a_price_move_nor_visible_before_the_first_trade(stoc
     assert info["drift_bps"] == pytest.approx(unsplit_info["drift_bps"], abs=0.1)
     if isinstance(stock_splits, str):
         np.testing.assert_array_equal(observations[:2], unsplit_observations[:2])
+
+
+@pytest.mark.parametrize("label", ["start", "end"])
+def test_the_closing_auction_is_also_kept_apart(label):
+    auctions = make_bars(WEEK[:4], [("16:00", 1)], label=label, price=102, volume=9000).assign(close=102)
+    bars = pd.concat([make_bars(label=label), auctions])
+    market = load(bars.assign(vwap=bars["close"] - 0.01), calendar="XNYS", bar_label=label)
+    expected = [[9000, 101.99, 100.1, 100.09], [0, float("nan"), 100.1, 100.09]]
+    for row, values in zip((0, 4), expected, strict=True):
+        assert [column[row] for column in market.auction] == pytest.approx(values, nan_ok=True)
+    stamp = auctions["datetime"].iloc[0]
+    assert market.locate_bar(stamp)[1:] == (389, True)
+    assert market.locate_bar(stamp.tz_localize("America/New_York").tz_convert("UTC") - pd.Timedelta("1min"))[1:] == (
+        389,
+        False,
+    )
+    assert market.locate_bar(stamp - pd.Timedelta("3h"), close_bar=210)[1:] == (209, True)
+    assert market.locate_bar(stamp + pd.Timedelta("1h")).bar == -1
+    assert load(make_bars(label=label)).auction is None

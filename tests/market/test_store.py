@@ -81,6 +81,16 @@ def test_files_with_different_columns_make_one_store(tmp_path, monkeypatch):
     assert load(tmp_path).instruments == ("A", "B")  # the store among the files is not read as one of them
 
 
+def test_a_store_keeps_the_auction_the_hours_and_the_fingerprint(tmp_path):
+    bars = pd.concat([make_bars(label="end"), make_bars(sessions=[("16:01", 1)], price=102, volume=9000)])
+    expected, market = load(bars, calendar="XNYS"), build(bars, tmp_path / "store", calendar="XNYS")
+    np.testing.assert_equal(market.auction, expected.auction)
+    assert market.locate_bar("2024-01-16 16:01")[1:] == (389, True)
+    assert market.fingerprint == expected.fingerprint == load(bars.assign(x=1), extra_columns=["x"]).fingerprint
+    for other in (bars.assign(instrument="B"), bars.assign(close=bars["close"] + 0.01), bars[1:]):
+        assert load(other, calendar="XNYS").fingerprint != market.fingerprint
+
+
 def test_a_worker_is_sent_the_stores_path_and_not_its_arrays(tmp_path):
     market = build(make_bars(), tmp_path / "store")
     sent = pickle.dumps(market)
@@ -106,8 +116,8 @@ def test_days_that_point_outside_the_arrays_are_refused(store):
 
 
 def test_a_newer_store_is_refused(store):
-    (store / "bar-store.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(DataError, match=r"version 2.*Upgrade"):
+    (store / "bar-store.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(DataError, match=r"version 99.*Upgrade"):
         load(store)
 
 

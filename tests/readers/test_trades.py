@@ -79,7 +79,8 @@ def test_orders_that_cannot_be_trusted(read, content, message):
 @pytest.mark.parametrize("date", ["2024-01-12", "12 Jan 2024", datetime.date(2024, 1, 12), np.datetime64("2024-01-12")])
 def test_one_order_reads_as_a_tables_row_does(date):
     order = {"instrument": "000001", "date": date, "side": "Sell", "amount": 100, "start": "10:00", "end": "11:00"}
-    assert parse_order(order) == read_orders([order], ReadHints()).iloc[0].to_dict() | {"where": "the order"}
+    row = read_orders([order], ReadHints()).iloc[0].to_dict()
+    np.testing.assert_equal(parse_order(order), row | {"where": "the order"})
     assert parse_order(order)["date"] == pd.Timestamp("2024-01-12")
 
 

@@ -13,12 +13,12 @@ from gym_exec.errors import DataError
 from gym_exec.market import readers
 from gym_exec.market.build.assemble import Assembler, ColumnSink
 from gym_exec.market.build.calendars import calendar_schedule, exchange_zone
-from gym_exec.market.build.dense import OFF_GRID, PLACED, place_rows, spread_on_grid
+from gym_exec.market.build.dense import OFF_GRID, PLACED, closing_auctions, place_rows, spread_on_grid
 from gym_exec.market.build.fit_hours import fit_hours
-from gym_exec.market.build.hours import Hours, Ints, Schedule, parse_hours
-from gym_exec.market.build.survey import DAY_SECONDS, Survey
+from gym_exec.market.build.survey import Survey
 from gym_exec.market.forecast import Floats
-from gym_exec.market.market import Market, date_text
+from gym_exec.market.hours import DAY_SECONDS, Hours, Ints, Schedule, parse_hours
+from gym_exec.market.market import Auction, Market, date_text
 from gym_exec.market.options import MarketOptions
 
 _BOOKKEEPING = {"instrument", "datetime", "utc_offset_s", "file", "line"}
@@ -53,10 +53,13 @@ class MarketBuilder:
         assembler = Assembler(
             sink, len(hours.bar_starts), hours.bar_seconds, detects_splits=self._options.detects_splits
         )
+        auctions = []
         for group in groups():
             for instrument, stamps, values in self._instruments(self._source.sorted_unique(group), dates):
-                days, cells, values = place_rows(stamps, values, hours, self._tally)
+                days, cells, values, is_auction = place_rows(stamps, values, hours, self._tally)
                 if len(days):
+                    if hours.has_closing_auction:
+                        auctions.append(closing_auctions(days, cells, values, is_auction, len(hours.bar_starts)))
                     ratios = split_ratios(splits, instrument, days["date"])
                     columns = spread_on_grid(days, cells, values, len(hours.bar_starts), ratios)
                     assembler.add(instrument, days, columns, ratios)
@@ -74,6 +77,8 @@ class MarketBuilder:
             self._describe(hours),
             (*self._source.report.notes, *reader_notes, *tally_notes, *assembler.notes),
             timezone=self._zone,
+            fitted_hours=replace(hours, schedule=Schedule(hours.schedule.sessions)),
+            auction=Auction(*np.hstack(auctions)) if auctions else None,
         )
 
     @property

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gym_exec.errors import ArgumentError, DataError, suggest
-from gym_exec.market.build.hours import Schedule, Session
-from gym_exec.market.build.survey import DAY_SECONDS
+from gym_exec.market.hours import DAY_SECONDS, Schedule, Session
 from gym_exec.market.market import date_text
 
 # exchange_calendars has no entry for these; each keeps the hours and holidays of its neighbour.

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_exec.market.build.hours import Hours, Ints
 from gym_exec.market.forecast import Floats
-from gym_exec.market.market import DAY
+from gym_exec.market.hours import Hours, Ints
+from gym_exec.market.market import DAY, Auction
 
 OFF_GRID = "rows between the grid's stamps, joined to the bar they fall in"
 PLACED = "rows placed"
@@ -18,17 +18,15 @@ _OF_THE_BAR_ALONE = ("open", "high", "low", "vwap", "bid", "ask")
 
 def place_rows(
     stamps: Ints, values: Mapping[str, Floats], hours: Hours, tally: Counter[str]
-) -> tuple[NDArray[np.void], Ints, dict[str, Floats]]:
-    """One instrument's days, and the cell and values of each of its bars within the hours."""
-    dates, bars, aligned = hours.locate(stamps)
-    open_bars, close_bars = hours.bar_ranges(dates)
-    if hours.has_closing_auction:
-        bars = np.where(bars == close_bars, bars - 1, bars)  # the auction of an early close
-    is_shut = open_bars == close_bars
-    kept = (bars >= open_bars) & (bars < close_bars)
+) -> tuple[NDArray[np.void], Ints, dict[str, Floats], NDArray[np.bool_]]:
+    """One instrument's days, and for its rows within the hours: their cells, their values and which are auctions."""
+    places = hours.locate(stamps)
+    open_bars, close_bars = hours.bar_ranges(places.dates)
+    dates, bars, is_on_grid, is_auction = hours.within_day(places, open_bars, close_bars)
+    is_shut, kept = open_bars == close_bars, bars >= 0
     tally["rows dropped on dates when the calendar has the exchange shut"] += int(is_shut.sum())
     tally["rows dropped outside the trading hours"] += int((~kept & ~is_shut).sum())
-    tally[OFF_GRID] += int((kept & ~aligned).sum())
+    tally[OFF_GRID] += int((kept & ~is_on_grid).sum())
     tally[PLACED] += int(kept.sum())
 
     order = np.flatnonzero(kept)
@@ -39,12 +37,31 @@ def place_rows(
         cells, order = cells[by_cell], order[by_cell]
     days = np.zeros(len(unique_dates), DAY)
     days["date"] = unique_dates
-    if len(days):
-        days["open_bar"], days["close_bar"] = hours.bar_ranges(unique_dates)
-    return days, *_merge_shared_cells(cells, {name: column[order] for name, column in values.items()})
+    days["open_bar"], days["close_bar"] = hours.bar_ranges(unique_dates)
+    return days, cells, {name: column[order] for name, column in values.items()}, is_auction[order]
 
 
-def _merge_shared_cells(cells: Ints, values: dict[str, Floats]) -> tuple[Ints, dict[str, Floats]]:
+def closing_auctions(
+    days: NDArray[np.void], cells: Ints, values: Mapping[str, Floats], is_auction: NDArray[np.bool_], n_bars: int
+) -> Auction:
+    """What the last bar of each day is made of, before its rows are merged."""
+    rows, close, volume = cells // n_bars, values["close"], values["volume"]
+    prices = np.where(np.isnan(values["vwap"]), close, values["vwap"]) if "vwap" in values else close
+
+    def traded(chosen: NDArray[np.bool_]) -> tuple[Floats, Floats]:
+        shares = np.bincount(rows[chosen], volume[chosen], len(days)).astype(float)
+        turnover = np.bincount(rows[chosen], volume[chosen] * prices[chosen], len(days))
+        return shares, np.divide(turnover, shares, out=np.full(len(days), np.nan), where=shares > 0)
+
+    # On a day with nothing but its auction, that is the only price there is.
+    latest = np.searchsorted(rows, np.arange(len(days)))
+    np.maximum.at(latest, rows[~is_auction], np.flatnonzero(~is_auction))
+    _, last_price = traded(~is_auction & (cells % n_bars == days["close_bar"][rows] - 1))
+    has_own_price = ~np.isnan(last_price) & ("vwap" in values)
+    return Auction(*traded(is_auction), close[latest], np.where(has_own_price, last_price, close[latest]))
+
+
+def _merge_shared_cells(cells: Ints, values: Mapping[str, Floats]) -> tuple[Ints, Mapping[str, Floats]]:
     """An auction's row and its neighbour's become one bar."""
     firsts = np.flatnonzero(np.diff(cells, prepend=-1))
     if len(firsts) == len(cells):
@@ -66,6 +83,7 @@ def spread_on_grid(
     days: NDArray[np.void], cells: Ints, values: Mapping[str, Floats], n_bars: int, announced_splits: Floats
 ) -> dict[str, NDArray[Any]]:
     """A matrix for each column. Also sets the days' own volume and prior close."""
+    cells, values = _merge_shared_cells(cells, values)
     columns = {}
     for name, column in values.items():
         matrix = np.full((len(days), n_bars), 0.0 if name == "volume" else np.nan)

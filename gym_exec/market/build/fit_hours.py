@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_exec.errors import DataError
-from gym_exec.market.build.hours import Hours, Ints, Schedule, Session, dated_by_their_end
-from gym_exec.market.build.survey import DAY_SECONDS, RUSH_SECONDS, Survey
+from gym_exec.market.build.survey import RUSH_SECONDS, Survey
+from gym_exec.market.hours import DAY_SECONDS, Hours, Ints, Schedule, Session, dated_by_their_end
 
 _HOUR = 3600
 _SHORTEST_BREAK = 900

@@ -7,8 +7,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gym_exec.errors import DataError
+from gym_exec.market.hours import DAY_SECONDS
 
-DAY_SECONDS = 86400
 RUSH_SECONDS = 900
 _ENOUGH_DAYS = 500  # instrument-days sampled from each batch of rows
 

@@ -12,6 +12,7 @@ from gym_exec.errors import ArgumentError, suggest
 COLUMN_NAMES = (
     *("instrument", "datetime", "date", "time", "open", "high", "low", "close", "volume", "vwap", "turnover"),
     *("bid", "ask", "side", "amount", "start", "end", "split", "quantity", "price", "order_id", "ratio"),
+    *("limit_price", "max_participation", "order_type", "on_close"),
 )
 _CHOICES: dict[str, tuple[object, ...]] = {
     "bar_label": ("auto", "start", "end"),

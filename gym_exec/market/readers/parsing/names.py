@@ -24,7 +24,21 @@ _DATETIME = (
 _DATE = "date tradedate tradingdate day tradingday tradeday dtyyyymmdd yyyymmdd 日期 交易日期 交易日 成交日期"
 _TIME = "time minute hhmm hhmmss timeofday 时间 時間 成交时间"
 _SIDE = "side direction buysell bs action orderside tradeside 买卖方向 方向 买卖 买卖标志 操作 買賣 ordertype type"
-_SHARES = "quantity qty shares size volume vol 数量 股数 數量"
+# "Amount" is shares in our own tables and Qlib's, but beside one of these it is money.
+_SHARES = "quantity qty shares numberofshares 数量 股数 數量"
+_ORDER_ID = "orderid parentorderid parentid parent order clordid orderno ordernumber orderref 委托编号 订单号"
+# In a blotter, a bare "Price" or "Quantity" beside one of these is what the order asked for.
+_FILLED = (
+    "lastqty lastshares lastquantity fillqty fillquantity fillsize filledqty filledquantity filledshares qtyfilled "
+    "quantityfilled sharesfilled execqty execquantity execshares executedqty executedquantity tradeqty tradequantity "
+    "filled 成交数量 成交量"
+)
+_FILL_PRICE = (
+    "lastpx fillprice fillpx filledprice execprice execpx executionprice executedprice tradeprice tradepx "
+    "avgfillprice averagefillprice avgfillpx filledavgprice avgfilledprice avgexecprice avgexecutionprice "
+    "averageexecutionprice 成交价格 成交价 成交均价"
+)
+AVERAGE_PRICE = "avgprice averageprice avgpx"
 
 BARS = {
     "instrument": _INSTRUMENT,
@@ -49,20 +63,28 @@ ORDERS = {
     "date": f"{_DATE} orderdate 委托日期",
     "datetime": _DATETIME,
     "side": _SIDE,
-    "amount": f"amount orderqty orderquantity ordersize 委托数量 {_SHARES} signedamount signedquantity signedqty",
+    "amount": f"orderqty orderquantity ordersize ordershares totalqty totalquantity 委托数量 {_SHARES} amount size "
+    "volume vol signedamount signedquantity signedqty",
     "start": "start starttime begin begintime from arrival arrivaltime 开始时间 开始 起始时间 time 时间 委托时间",
     "end": "end endtime stop stoptime finish until to deadline 结束时间 结束 截止时间",
     "split": "split",
+    "limit_price": "limitprice limitpx lmtprice lmtpx limit lmt 限价 委托价格 委托价",
+    "max_participation": "maxparticipation maxparticipationrate maxpart maxpartrate participationcap "
+    "participationlimit maxpov povcap povlimit max% maxpct maxpctvol maxpctvolume maxpctofvolume max%vol max%volume "
+    "max%ofvolume maxvol% maxvolume% maxparticipation% maxparticipationpct max%participation maxpov% 最大参与率",
+    "order_id": f"{_ORDER_ID} id",
+    "order_type": "ordtype pricetype 委托类型 订单类型",
+    "on_close": "onclose moc",
 }
 FILLS = {
     "instrument": _INSTRUMENT,
-    "datetime": f"{_DATETIME} filltime executiontime exectime transacttime executedat filledat",
+    "datetime": f"filltime executiontime exectime transacttime executedat filledat {_DATETIME}",
     "date": _DATE,
     "time": _TIME,
     "side": _SIDE,
-    "quantity": f"lastqty lastshares fillqty fillquantity filledqty execqty filled 成交数量 成交量 {_SHARES} amount",
-    "price": "price fillprice lastpx execprice executionprice tradeprice px avgprice 成交价格 成交价 成交均价 价格",
-    "order_id": "orderid parentorderid parentid parent order clordid orderno ordernumber orderref 委托编号 订单号",
+    "quantity": f"{_FILLED} {_SHARES} size volume vol amount",
+    "price": f"{_FILL_PRICE} {AVERAGE_PRICE} price px 价格",
+    "order_id": _ORDER_ID,
 }
 SPLITS = {
     "instrument": _INSTRUMENT,
@@ -70,6 +92,7 @@ SPLITS = {
     "ratio": "ratio splitratio split splits stocksplits splitfactor splitcoefficient 拆股比例 比例",
 }
 
+UNNAMED = re.compile(r"(unnamed\d*|index|level\d|indexlevel\d|x)?")  # what a saved index is called
 _UNIT = re.compile(r"(?<=\S)\s*[(\[].*[)\]]\s*$")
 _ZONE_OR_UNIT = re.compile(r"^(?:utc|gmt)(?=time|date)|(?:(?<=time)|(?<=stamp)|(?<=date))(?:utc|gmt|et|ms|us|ns|s)$")
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from gym_exec.errors import DataError
 from gym_exec.market.readers import limits
@@ -24,6 +25,7 @@ T = TypeVar("T")
 
 ADVICE = 'Fix the row or pass on_bad_rows="drop".'
 _REMARKS = "a comment, total or repeated header"
+_KEPT_AS_TEXT = r"""^="(.*)"$|^'(\d[\w.]*)$"""  # how spreadsheets keep 007 from becoming 7
 
 
 class TableReader:
@@ -114,11 +116,17 @@ class Rows:
 
     def numbers(self, names: Iterable[str]) -> dict[str, Floats]:
         """Those of the named columns that the table has, with NaN for empty cells."""
+        return self._numbers({ours: self.raw(ours) for ours in names if ours in self})
+
+    def number(self, ours: str, *, without: str) -> Floats:
+        """One column, less any text that matches a pattern, such as a per cent sign."""
+        array = self.raw(ours)
+        trimmed = pc.replace_substring_regex(array, without, "") if array.type == pa.string() else array
+        return self._numbers({ours: trimmed})[ours]
+
+    def _numbers(self, arrays: Mapping[str, pa.Array]) -> dict[str, Floats]:
         parsed = {ours: self._batch.floats.get(position) for ours, position in self._reader.columns.items()}
-        read = self._clearly(
-            functools.partial(self._reader.numbers.read, parsed=parsed),
-            {ours: self.raw(ours) for ours in names if ours in self},
-        )
+        read = self._clearly(functools.partial(self._reader.numbers.read, parsed=parsed), arrays)
         for ours, (values, garbled) in read.items():
             self.refuse(garbled, ours, "is not a number")
             self.refuse(np.isinf(values), ours, "is not finite")
@@ -141,6 +149,17 @@ class Rows:
         if None in parsed:
             self.refuse(np.array([value is None for value in parsed])[codes], ours, problem)
         return codes, parsed
+
+    def words(self, ours: str) -> NDArray[np.object_]:
+        """A column as text, such as an id. Empty cells are ""."""
+        array = self.raw(ours)
+        if not (array.type == pa.string() or pa.types.is_integer(array.type)):
+            codes, texts = distinct(array)
+            array = pa.array(texts, pa.string()).take(codes)
+        trimmed = pc.utf8_trim_whitespace(array.cast(pa.string()).fill_null(""))
+        if pc.match_substring_regex(trimmed, "^[=']").true_count:
+            trimmed = pc.replace_substring_regex(trimmed, _KEPT_AS_TEXT, r"\1\2")
+        return np.asarray(trimmed.to_numpy(zero_copy_only=False))
 
     def instruments(self, default: str | None) -> tuple[Ints, list[str | None]]:
         if "instrument" in self:
@@ -225,6 +244,6 @@ def clean_name(text: str) -> str | None:
     """A name without what spreadsheets put around it to keep it text, or None if it cannot be one."""
     name = unicodedata.normalize("NFC", text).strip("\x00\ufeff\u200b").strip()
     if len(name) > 1 and name[0] in "='":
-        name = re.sub(r"""^="(.*)"$|^'(\d[\w.]*)$""", r"\1\2", name)
+        name = re.sub(_KEPT_AS_TEXT, r"\1\2", name)
     unusable = not name or len(name) > limits.MAX_NAME_CHARS or re.search(r"[\x00-\x1f\x7f\ufffd]", name)
     return None if unusable else name

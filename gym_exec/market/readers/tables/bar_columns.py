@@ -7,12 +7,11 @@ import numpy as np
 
 from gym_exec.market.readers.formats.header import count_values
 from gym_exec.market.readers.parsing.dates import looks_like_day
-from gym_exec.market.readers.parsing.names import Vocabulary, find_column, missing_column, normalised, require
+from gym_exec.market.readers.parsing.names import UNNAMED, Vocabulary, find_column, missing_column, normalised, require
 from gym_exec.market.readers.table import Floats, Table
 from gym_exec.market.readers.tables.vendors import Vendor
 
 _STAMPS = {"datetime", "date", "time"}
-_UNNAMED = re.compile(r"(unnamed\d*|index|level\d|x)?")
 _EPOCH = re.compile(r"[1-4]\d{9}(\d{3}){0,3}(\.\d+)?|(19|20)\d{10}(\d\d)?")
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?")
 _PRICE_ORDERS = (("open", "high", "low", "close"), ("open", "close", "high", "low"))
@@ -45,7 +44,7 @@ def bar_columns(table: Table, vocabulary: Vocabulary, vendor: Vendor | None) -> 
 def _add_unnamed(table: Table, found: dict[str, int], positions: list[int], *, wants_instrument: bool) -> None:
     """An index that was saved without its name holds the stamps, or the instruments."""
     for position in positions:
-        if position in found.values() or not _UNNAMED.fullmatch(normalised(table.names[position])):
+        if position in found.values() or not UNNAMED.fullmatch(normalised(table.names[position])):
             continue
         if "datetime" in found and ("instrument" in found or not wants_instrument):
             return

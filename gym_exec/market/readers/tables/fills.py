@@ -8,19 +8,19 @@ import pandas as pd
 from gym_exec.errors import DataError
 from gym_exec.market.readers.formats.source import TableSource
 from gym_exec.market.readers.hints import ReadHints
-from gym_exec.market.readers.parsing.names import FILLS, Vocabulary, require
-from gym_exec.market.readers.parsing.rows import Rows, TableReader, clean_name
-from gym_exec.market.readers.tables.small_tables import Columns, read_whole, settle_sides, sides_and_sizes
+from gym_exec.market.readers.parsing.names import AVERAGE_PRICE, FILLS, Vocabulary, normalised, require
+from gym_exec.market.readers.parsing.rows import Rows, TableReader
+from gym_exec.market.readers.tables.small_tables import Columns, Keep, read_whole, settle_sides, sides_and_sizes
 
 
-def read_fills(source: Any, hints: ReadHints) -> pd.DataFrame:
+def read_fills(source: Any, hints: ReadHints, *, keep: Keep = ()) -> pd.DataFrame:
     """Fills in the order given: ``instrument``, ``datetime``, ``side``, ``quantity`` and ``where``.
 
     ``price`` (NaN if unknown) and ``order_id`` (text, empty if unknown) are there if the table has them. Stamps are
-    as written, like those of bars. Fills of 0 are skipped.
+    as written, like those of bars. Fills of 0 are skipped. ``keep`` adds further columns, as text.
     """
     tables = TableSource(source, Vocabulary(FILLS, hints))
-    frame = read_whole(tables, _prepare, _convert)
+    frame = read_whole(tables, _prepare, _convert, keep)
     if frame.empty:
         raise DataError(f"There are no fills in {tables.name}: every row is blank, bad or has a quantity of 0.")
     if "order_id" in frame:
@@ -29,6 +29,11 @@ def read_fills(source: Any, hints: ReadHints) -> pd.DataFrame:
 
 
 def _prepare(reader: TableReader) -> None:
+    names = [normalised(name) for name in reader.table.names]
+    # Beside a running quantity, an average price is of the order so far, and "price" is the fill's own.
+    has_running_average = {"cumqty", "price"} <= set(names) and names[reader.columns["price"]] in AVERAGE_PRICE.split()
+    if has_running_average and "price" not in (reader.source.hints.columns or {}):
+        reader.columns["price"] = names.index("price")
     reader.choose_stamp_columns()
     require(reader.table, reader.columns, *(() if "time" in reader.columns else ("datetime",)), "quantity")
 
@@ -44,6 +49,5 @@ def _convert(reader: TableReader, rows: Rows) -> Columns:
         rows.refuse(numbers["price"] <= 0, "price", "is not positive")
         columns["price"] = numbers["price"]
     if "order_id" in rows:
-        codes, names = rows.labels("order_id", lambda text: clean_name(text) if text.strip() else "", "is not usable")
-        columns["order_id"] = np.array(names, object)[codes]
+        columns["order_id"] = rows.words("order_id")
     return columns

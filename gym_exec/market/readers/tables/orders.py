@@ -6,6 +6,7 @@ import functools
 import math
 import os
 import re
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,28 +18,32 @@ from gym_exec.errors import ArgumentError, DataError
 from gym_exec.market.readers.formats.source import TableSource
 from gym_exec.market.readers.hints import ReadHints
 from gym_exec.market.readers.parsing.dates import DAY_US, SECOND_US, parse_clock, plain_days
-from gym_exec.market.readers.parsing.names import ORDERS, Vocabulary, require
+from gym_exec.market.readers.parsing.names import ORDERS, Vocabulary, normalised, require
 from gym_exec.market.readers.parsing.rows import ADVICE, Rows, TableReader, clean_name
 from gym_exec.market.readers.parsing.stamps import Stamps
 from gym_exec.market.readers.table import Floats, Ints, Table
+from gym_exec.market.readers.tables.order_terms import NO_TERMS, find_order_types, plain_terms, read_terms
 from gym_exec.market.readers.tables.qlib import qlib_folders
-from gym_exec.market.readers.tables.small_tables import Columns, parse_side, read_whole, settle_sides, sides_and_sizes
+from gym_exec.market.readers.tables.small_tables import Columns, Keep, read_whole, settle_sides, sides_and_sizes
 
 _SPLITS = {"": "", "train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("valid", "validation", "val", "dev"), "valid"
 )
-_KEYS = frozenset(("instrument", "date", "side", "amount", "start", "end", "split", "where"))
+_NEEDED = ("instrument", "date", "side", "amount")
+_KEYS = frozenset((*_NEEDED, "start", "end", "split", "where"))
+_DEFAULTS = {"start_day": math.nan, "end_day": math.nan, **NO_TERMS}
 _THE_ORDER = "the order"
-# A Friday's night session trades for the Monday.
-_MAX_DAYS_FROM_DATE = 3
 
 
-def read_orders(source: Any, hints: ReadHints, *, zone: str | None = None) -> pd.DataFrame:
+def read_orders(source: Any, hints: ReadHints, *, zone: str | None = None, keep: Keep = ()) -> pd.DataFrame:
     """Orders from a file, a folder, a Qlib root, a DataFrame or a list of dicts, in the order given.
 
     The columns are ``instrument``, ``date``, ``side`` (+1 buy, -1 sell), ``amount`` (positive), ``start`` and ``end``
-    (seconds after midnight, or NaN), ``split`` and ``where``. Orders of 0 are skipped. ``zone`` is the exchange's: a
-    start or end that has a zone of its own is moved to it.
+    (seconds after midnight, or NaN), ``start_day`` and ``end_day`` (days after ``date`` of a stamp written in full,
+    else NaN), those of ``NO_TERMS``, ``split`` and ``where``. Orders of 0 are skipped.
+
+    ``zone`` is the exchange's: a start or end that has a zone of its own is moved to it. ``keep`` adds further columns,
+    as text. A warning names any other column.
     """
     if isinstance(source, str | os.PathLike) and (qlib := qlib_folders(source)):
         if qlib.order is None:
@@ -46,10 +51,15 @@ def read_orders(source: Any, hints: ReadHints, *, zone: str | None = None) -> pd
         source = qlib.order
     root = Path(source).expanduser().absolute() if isinstance(source, str | os.PathLike) else None
     tables = TableSource([source] if isinstance(source, Mapping) else source, Vocabulary(ORDERS, hints), _order_files)
-    frame = read_whole(tables, _prepare, functools.partial(_convert, zone=zone, root=root))
+    remarks: dict[str, None] = {}
+    convert = functools.partial(_convert, zone=zone, root=root, remarks=remarks)
+    frame = read_whole(tables, _prepare, convert, keep, functools.partial(_note_unused, remarks=remarks))
     if frame.empty:
         raise DataError(f"There are no orders in {tables.name}: every row is blank, bad or has an amount of 0.")
-    return settle_sides(frame, tables, "amount").astype({"split": str})
+    frame = settle_sides(frame, tables, "amount").astype({"split": str})
+    for remark in remarks:
+        warnings.warn(f"{tables.name if tables.files else 'Orders'}: {remark}", stacklevel=2)
+    return frame
 
 
 def parse_order(order: Mapping[str, Any], hints: ReadHints | None = None, *, zone: str | None = None) -> dict[str, Any]:
@@ -73,27 +83,26 @@ def parse_order(order: Mapping[str, Any], hints: ReadHints | None = None, *, zon
     try:
         row = read_orders([order], strict, zone=zone).iloc[0]
     except DataError as error:
-        missing = [key for key in ("instrument", "date", "side", "amount") if key in absent]
+        missing = [key for key in _NEEDED if key in absent and key in str(error)]
         cause = str(error).removeprefix("row 0: ").removesuffix(f" {ADVICE}")
         cause = f"it has no {missing[0]}." if missing else "its amount is 0." if "no orders" in cause else cause
         raise DataError(f"The order {order!r:.200} cannot be used: {cause}") from None
-    numbers = {key: float(row[key]) for key in ("amount", "start", "end")}
-    return {str(key): value for key, value in row.items()} | numbers | {"side": int(row["side"]), "where": _THE_ORDER}
+    numbers = {key: float(row[key]) for key in row.index if isinstance(row[key], float)}
+    exact = {"side": int(row["side"]), "on_close": bool(row["on_close"]), "where": _THE_ORDER}
+    return {str(key): value for key, value in row.items()} | numbers | exact
 
 
 def _plain_order(order: dict[str, Any]) -> dict[str, Any] | None:
     """The common case without tables. None sends anything else, right or wrong, the long way."""
     name, date, amount = order.get("instrument"), order.get("date"), order.get("amount")
-    if not (order.keys() <= _KEYS and isinstance(name, str) and isinstance(amount, int | float | np.integer)):
+    terms = plain_terms({key: value for key, value in order.items() if key not in _KEYS})
+    if terms is None or not (isinstance(name, str) and isinstance(amount, int | float | np.integer)):
         return None
     if isinstance(date, datetime.date) and getattr(date, "tzinfo", None) is None:
         date = str(date)[:10]
     days = plain_days(date) if isinstance(date, str) else None
-    side, start, end = (
-        parse_side(str(order.get("side"))),
-        _plain_time(order.get("start")),
-        _plain_time(order.get("end")),
-    )
+    side = {"buy": 1, "sell": -1, "1": 1, "-1": -1}.get(str(order.get("side")).lower())
+    start, end = _plain_time(order.get("start")), _plain_time(order.get("end"))
     name, split = clean_name(name), _SPLITS.get(str(order.get("split", "")))
     if None in (name, side, start, end, split) or days is None or not 0 < days < 80_000:
         return None
@@ -106,6 +115,8 @@ def _plain_order(order: dict[str, Any]) -> dict[str, Any] | None:
         "amount": float(amount),
         "start": start,
         "end": end,
+        **_DEFAULTS,
+        **terms,
         "split": split,
         "where": _THE_ORDER,
     }
@@ -136,9 +147,33 @@ def _prepare(reader: TableReader) -> None:
     if "date" not in columns and "start" in columns and not reader.is_clock("start"):
         columns["date"] = columns["start"]
     require(reader.table, columns, "date", "amount")
+    find_order_types(reader)
 
 
-def _convert(reader: TableReader, rows: Rows, *, zone: str | None, root: Path | None) -> Columns:
+def _note_unused(reader: TableReader, names: list[str], *, remarks: dict[str, None]) -> None:
+    table = reader.table
+    if (table.path and table.path.name.endswith(".pkl.target")) or not (names := [n for n in names if n != "where"]):
+        return  # Qlib's files carry columns of its own
+    absent = {
+        spelling: ours
+        for ours in ORDERS.keys() - reader.columns.keys() - {"datetime"}
+        for spelling in ORDERS[ours].split()
+    }
+    described = []
+    for name in names:
+        role = reader.source.vocabulary.role(name)
+        near = difflib.get_close_matches(normalised(name), absent, 1, 0.65)
+        if role is not None and role in reader.columns:
+            described.append(f"{name!r} (the {role} comes from {table.label(reader.columns[role])!r})")
+        else:
+            described.append(f"{name!r} (did you mean {absent[near[0]]!r}?)" if near else repr(name))
+    advice = "Rename a column that should count, or name it with columns=; remove the others to silence this."
+    remarks[f"not used: {', '.join(described)}. {advice}"] = None
+
+
+def _convert(
+    reader: TableReader, rows: Rows, *, zone: str | None, root: Path | None, remarks: dict[str, None]
+) -> Columns:
     dates = rows.stamps("date")
     is_start = reader.columns["date"] == reader.columns.get("start")
     midnight = dates.wall_us(zone if is_start else None) // DAY_US * DAY_US
@@ -150,15 +185,17 @@ def _convert(reader: TableReader, rows: Rows, *, zone: str | None, root: Path | 
         )
         split = np.array(names, object)[codes]
     days = Stamps(midnight, dates.bad)
-    window = {ours: _seconds(reader, rows, ours, days, zone) for ours in ("start", "end")}
-    return {"date": midnight.view("M8[us]"), "side": sides, "amount": amounts, **window, "split": split}
+    (start, start_day), (end, end_day) = (_edge(rows, ours, days, zone) for ours in ("start", "end"))
+    window = {"start": start, "end": end, "start_day": start_day, "end_day": end_day}
+    terms = read_terms(reader, rows, remarks)
+    return {"date": midnight.view("M8[us]"), "side": sides, "amount": amounts, **window, **terms, "split": split}
 
 
-def _seconds(reader: TableReader, rows: Rows, ours: str, days: Stamps, zone: str | None) -> Floats:
-    """Seconds after midnight, from times of day or full stamps, which one column may mix."""
-    seconds = np.full(len(rows), np.nan)
+def _edge(rows: Rows, ours: str, days: Stamps, zone: str | None) -> tuple[Floats, Floats]:
+    """Seconds after midnight and days after the date, from times of day or full stamps, which one column may mix."""
+    seconds, later_days = np.full((2, len(rows)), np.nan)
     if ours not in rows:
-        return seconds
+        return seconds, later_days
     unread = ~rows.is_empty(ours) & ~days.bad
     for full in (False, True):
         if not unread.any():
@@ -170,11 +207,12 @@ def _seconds(reader: TableReader, rows: Rows, ours: str, days: Stamps, zone: str
         if zone is None and stamps.zone == "UTC" and stamps.offset_s is None:
             rows.refuse(read, ours, "is in UTC, and the exchange's zone is unknown (write its local time)")
         after: Ints = stamps.wall_us(zone) - days.us
-        rows.refuse(read & (np.abs(after // DAY_US) > _MAX_DAYS_FROM_DATE), ours, "is not on the order's date")
-        seconds[read] = np.where(after == DAY_US, DAY_US if ours == "end" else 0, after % DAY_US)[read] / SECOND_US
+        whole_days = after // DAY_US - ((after == DAY_US) & (ours == "end"))
+        seconds[read] = (after - whole_days * DAY_US)[read] / SECOND_US
+        later_days[read] = whole_days[read] if full else np.nan
         unread &= ~read
     rows.refuse(unread, ours, "is not a time of day, such as 10:00")
-    return seconds
+    return seconds, later_days
 
 
 def _folder_split(table: Table, root: Path | None) -> str:

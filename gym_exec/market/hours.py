@@ -1,0 +1,199 @@
+"""Trading hours as a grid of bars, and the place of each stamp on it.
+
+Dates are days since 1970, and stamps are seconds since 1970 on the exchange's wall clock. A time on the trading clock
+is seconds after the trading date's midnight, so it is negative on the evening before.
+"""
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_exec.errors import ArgumentError
+
+DAY_SECONDS = 86400
+Ints = NDArray[np.int64]
+Session = tuple[int, int]  # open and close, on the trading clock
+
+_MORNING = 8 * 3600  # a session that opens before midnight and is over by now is a night session
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The sessions of a normal day and, from a calendar, the open and close of every trading date."""
+
+    sessions: tuple[Session, ...]
+    by_date: dict[int, Session] | None = None
+
+    @property
+    def night(self) -> Session | None:
+        """The span of the sessions that open on the evening before, if a day session follows them."""
+        early = [session for session in self.sessions if session[0] < 0]
+        return (early[0][0], early[-1][1]) if 0 < len(early) < len(self.sessions) and early[-1][1] <= _MORNING else None
+
+
+class Places(NamedTuple):
+    """Where each of some stamps belongs."""
+
+    dates: Ints  # the trading date
+    bars: Ints  # the column, or -1 outside the hours
+    is_on_grid: NDArray[np.bool_]
+    is_closing_auction: NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Hours:
+    """The bars of a trading day, and how the vendor stamps them."""
+
+    schedule: Schedule
+    bar_starts: Ints
+    bar_seconds: int
+    bar_label: str = "start"
+    stamp_offset: int = 0  # a bar's stamp less its start
+    auctions: dict[int, int] = field(default_factory=dict)  # the start of an auction's bar -> the column it joins
+    evenings: dict[int, int] = field(default_factory=dict)  # a trading date -> the date on which its night began
+    night_dates: str = "clock"  # which date the vendor gives a night's bars: see `MarketOptions`
+
+    def __str__(self) -> str:
+        return ", ".join(f"{clock_text(first)}-{clock_text(last)}" for first, last in self.schedule.sessions)
+
+    @cached_property
+    def bar_ends(self) -> Ints:
+        """A long bar is cut short where its session closes."""
+        closes = np.array([last for _, last in self.schedule.sessions])
+        own_close = closes.take(np.searchsorted(closes, self.bar_starts, side="right"), mode="clip")
+        ends: Ints = np.minimum(self.bar_starts + self.bar_seconds, own_close)
+        return ends
+
+    @property
+    def has_closing_auction(self) -> bool:
+        return any(start > self.bar_starts[-1] for start in self.auctions)
+
+    def locate(self, stamps: Ints) -> Places:
+        """The place of each of a vendor's bars on a normal day."""
+        dates, since_dawn = np.divmod(stamps - self.stamp_offset - self._day_begins, DAY_SECONDS)
+        clock = since_dawn + self._day_begins
+        if self.schedule.night is not None:
+            if self.night_dates == "trading_day":
+                dates -= clock + self.stamp_offset < 0
+            else:
+                if self.night_dates == "evening":
+                    dates += self._is_night(clock) & (clock + self.stamp_offset >= 0)
+                dates = self._after_the_night(dates, clock)
+        columns, is_on_grid = self._lookup
+        bars = columns[since_dawn]
+        return Places(dates, bars, is_on_grid[since_dawn], (bars >= 0) & (since_dawn >= self._after_hours))
+
+    def bar_ranges(self, dates: Ints) -> tuple[Ints, Ints]:
+        """Each date's scheduled hours as a range of columns; empty when the exchange was shut."""
+        if self.schedule.by_date is None:
+            return np.zeros_like(dates), np.full_like(dates, len(self.bar_starts))
+        unique, inverse = np.unique(dates, return_inverse=True)
+        shut = (DAY_SECONDS * 2, DAY_SECONDS * 2)
+        spans = [self.schedule.by_date.get(date, shut) for date in unique.tolist()]
+        opens, closes = np.array(spans, np.int64).reshape(-1, 2).T
+        first = np.searchsorted(self.bar_starts + self.bar_seconds, opens, side="right")
+        return np.take(first, inverse), np.take(np.searchsorted(self.bar_starts, closes), inverse)
+
+    def within_day(self, places: Places, open_bars: Ints, close_bars: Ints) -> Places:
+        """The same places, on days that may open late or close early."""
+        bars, is_auction = places.bars, places.is_closing_auction
+        if self.has_closing_auction:
+            is_early_auction = bars == close_bars
+            bars, is_auction = bars - is_early_auction, is_auction | is_early_auction
+        is_inside = (bars >= open_bars) & (bars < close_bars)
+        return places._replace(bars=np.where(is_inside, bars, -1), is_closing_auction=is_auction & is_inside)
+
+    def on_trading_clock(self, stamps: Any, *, are_ends: bool = False) -> tuple[Ints, Any]:
+        """The trading date and time of true moments, such as a fill or an order's start.
+
+        Between two trading days, a start looks ahead to the nearer open, and an end looks back to the last close.
+        """
+        opens = int(self.bar_starts[0])
+        begins = 0 if opens >= 0 else opens if are_ends else self._day_begins
+        days = (stamps - begins) / DAY_SECONDS
+        dates = (np.ceil(days) - 1 if are_ends else np.floor(days)).astype(np.int64)
+        clock = stamps - dates * DAY_SECONDS
+        return self._after_the_night(dates, clock), clock
+
+    def stamps(self, date: int) -> Ints:
+        """When each bar of a trading date starts."""
+        starts: Ints = date * DAY_SECONDS + self.bar_starts
+        if self.schedule.night is None:
+            return starts
+        evening = self.evenings.get(date, int(_weekdays(np.array(date - 1), "backward")))
+        return starts - self._is_night(self.bar_starts) * (date - 1 - evening) * DAY_SECONDS
+
+    def _is_night(self, clock: Any) -> NDArray[np.bool_]:
+        """Up to the middle of the pause before the day session."""
+        _, night_ends = self.schedule.night or (0, 0)
+        day_opens = min(first for first, _ in self.schedule.sessions if first >= 0)
+        return np.asarray(clock < (night_ends + day_opens) / 2)
+
+    def _after_the_night(self, dates: Ints, clock: Any) -> Ints:
+        """A night trades for the next day that has a day session, so Friday's belongs to Monday."""
+        if self.schedule.night is None:
+            return dates
+        mornings, inverse = np.unique(dates, return_inverse=True)
+        known = {evening + 1: date for date, evening in self.evenings.items()}
+        rolled = map(known.get, mornings.tolist(), _weekdays(mornings, "forward").tolist())
+        return np.where(self._is_night(clock), np.array(list(rolled), np.int64)[inverse], dates)
+
+    @cached_property
+    def _day_begins(self) -> int:
+        first = int(self.bar_starts[0])
+        closed_for = DAY_SECONDS - (int(self.bar_starts[-1]) + self.bar_seconds - first)
+        return first - max(closed_for, 0) // 2
+
+    @property
+    def _after_hours(self) -> int:
+        return int(self.bar_starts[-1]) + self.bar_seconds - self._day_begins
+
+    @cached_property
+    def _lookup(self) -> tuple[Ints, NDArray[np.bool_]]:
+        """By second since the day began: the column, and whether a bar starts then."""
+        columns, is_on_grid = np.full(DAY_SECONDS, -1), np.zeros(DAY_SECONDS, dtype=bool)
+        for start, column in [*self.auctions.items(), *zip(self.bar_starts, range(len(self.bar_starts)), strict=True)]:
+            second = (start - self._day_begins) % DAY_SECONDS
+            columns[second : second + self.bar_seconds] = column
+            is_on_grid[second] = True
+        return columns, is_on_grid
+
+
+def _weekdays(dates: Ints, roll: Any) -> Ints:
+    return np.busday_offset(dates.astype("datetime64[D]"), 0, roll=roll).astype(np.int64)
+
+
+def parse_hours(text: str) -> Schedule:
+    """``"09:30-11:30,13:00-15:00"`` as sessions. A day that crosses midnight takes the date on which it ends."""
+    times: list[int] = []
+    for part in str(text).split(","):
+        match = re.fullmatch(r"\s*([01]?\d|2[0-4]):([0-5]\d)\s*[-–]\s*([01]?\d|2[0-4]):([0-5]\d)\s*", part)
+        if not match:
+            raise ArgumentError(f"hours={text!r} is not understood. Write it like '09:30-11:30,13:00-15:00'.")
+        for hour, minute in (match.group(1, 2), match.group(3, 4)):
+            second = int(hour) * 3600 + int(minute) * 60
+            is_close = len(times) % 2
+            while times and second < times[-1] + is_close:
+                second += DAY_SECONDS
+            times.append(second)
+    if times[-1] - times[0] > DAY_SECONDS:
+        raise ArgumentError(f"hours={text!r} spans more than 24 hours. List the sessions in order, from the open.")
+    return Schedule(dated_by_their_end(list(zip(times[::2], times[1::2], strict=True))))
+
+
+def dated_by_their_end(sessions: list[Session]) -> tuple[Session, ...]:
+    shift = (sessions[-1][1] - 1) // DAY_SECONDS * DAY_SECONDS
+    return tuple((first - shift, last - shift) for first, last in sessions)
+
+
+def date_text(date: int) -> str:
+    return str(np.datetime64(int(date), "D"))
+
+
+def clock_text(seconds: float) -> str:
+    minutes, rest = divmod(int(seconds) % DAY_SECONDS, 60)
+    return f"{minutes // 60:02}:{minutes % 60:02}" + (f":{rest:02}" if rest else "")

@@ -1,0 +1,157 @@
+"""Orders and fills on a market's grid."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gym_exec.errors import DataError
+from gym_exec.market.orders import draw_orders, order_table, place_orders
+from gym_exec.market.readers import ReadHints, parse_order, read_fills, read_orders
+from tests.market.support import WEEK, load, make_bars
+
+ORDER = {"instrument": "A", "date": WEEK[2], "side": "buy", "amount": 1000}
+
+
+@pytest.fixture(scope="module")
+def market():
+    return load(make_bars())
+
+
+def place(market, **changes):
+    order = {key: value for key, value in (ORDER | changes).items() if value is not None}
+    (placed,) = place_orders(market, {key: [value] for key, value in parse_order(order).items()})
+    return placed
+
+
+def read(tmp_path, text, reader=read_orders, **arguments):
+    (tmp_path / "table.csv").write_text(text)
+    return reader(tmp_path / "table.csv", ReadHints(), **arguments)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("header", "first", "second"),
+    [
+        ("limit_price,max_participation,order_id", "100.5,0.1,007", ",,"),
+        ("Limit Price,Max Participation (%),Order ID", '$100.50,10,="007"', "MKT,,"),
+        ("LmtPrice,Max POV,ClOrdID", "100.5,10%,007", "0,,"),
+    ],
+)
+def test_terms_are_read_and_written_back(tmp_path, market, header, first, second):
+    text = f"instrument,date,side,amount,{header}\nA,{WEEK[1]},buy,5,{first}\nA,{WEEK[2]},sell,5,{second}\n"
+    table = order_table(market, place_orders(market, read(tmp_path, text)))
+    np.testing.assert_array_equal(table[["limit_price", "max_participation"]], [[100.5, 0.1], [np.nan, np.nan]])
+    assert table["order_id"].tolist() == ["007", ""]
+    pd.testing.assert_frame_equal(order_table(market, place_orders(market, read_orders(table, ReadHints()))), table)
+
+
+def test_one_order_has_terms_and_drawn_orders_have_none(market):
+    for limit in (100, "100"):
+        placed = place(market, limit_price=limit, max_participation=0.2, order_id="007")
+        assert placed[["limit_price", "max_participation", "order_id", "on_close"]].item() == (100, 0.2, "007", False)
+    assert list(order_table(market, draw_orders(market, (0.01, 0.08)))) == list(ORDER)
+
+
+@pytest.mark.parametrize("terms", [{"limit_price": -1}, {"max_participation": 10}, {"max_participation": 0}])
+def test_impossible_terms_are_refused(market, terms):
+    with pytest.raises(DataError, match=next(iter(terms))):
+        place(market, **terms)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "terms",
+    [
+        {"order_type": "MOC"},
+        {"Type": "Market-on-Close", "start": "15:45"},
+        {"tif": "cls", "type": "market"},
+        {"OrdType": 5},
+        {"side": "Buy MOC"},
+        {"start": "16:00"},
+        {"on_close": True},
+    ],
+)
+def test_an_order_for_the_close(market, terms):
+    assert place(market, **terms)[["on_close", "first_bar", "end_bar", "side"]].item() == (True, 389, 390, 1)
+
+
+@pytest.mark.parametrize(
+    ("terms", "message"),
+    [
+        ({"strat": "10:00"}, r"'strat' \(did you mean 'start'\?\)"),
+        ({"Price": 100}, r"'Price' \(did you mean 'limit_price'\?\)"),
+        ({"broker": "X"}, "not used: 'broker'"),
+        ({"type": "stop"}, "'stop' in 'type' is not applied"),
+        ({"type": "limit"}, "no limit_price"),
+    ],
+)
+def test_what_is_not_used_is_named(terms, message):
+    with pytest.warns(UserWarning, match=message):
+        read_orders([ORDER | terms], ReadHints())
+
+
+@pytest.mark.filterwarnings("error")
+def test_further_columns_can_be_kept_as_text(tmp_path):
+    text = "symbol,date,time,side,qty,Broker,Desk\nA,2024-01-10,10:00,B,5,007,x\nA,2024-01-10,10:01,B,5,,y\n"
+    assert read(tmp_path, text, read_fills, keep=["broker"])["broker"].tolist() == ["007", ""]
+    assert read(tmp_path, text, keep=True)["Desk"].tolist() == ["x", "y"]
+    with pytest.raises(DataError, match="Did you mean 'Broker'"):
+        read(tmp_path, text, read_fills, keep=["Brokr"])
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        {"date": None, "start": f"{WEEK[1]} 10:00", "end": f"{WEEK[3]} 15:00"},
+        {"date": None, "start": f"{WEEK[1]} 10:00", "end": "2024-02-20 15:00"},
+        {"start": "10:00", "end": f"{WEEK[3]} 15:00"},
+    ],
+)
+def test_an_order_over_several_days_is_refused(market, times):
+    with pytest.raises(DataError, match="split it by day"):
+        place(market, **times)
+
+
+def test_an_order_from_fridays_night_to_mondays_close_is_one_day():
+    nights, days = make_bars(["2024-01-05", *WEEK[:4]], [("21:00", 120)]), make_bars(WEEK, [("09:00", 360)])
+    market = load(pd.concat([nights, days]), hours="21:00-23:00,09:00-15:00")
+    placed = place(market, date=None, start="2024-01-05 22:00", end="2024-01-08 15:00")
+    assert placed[["row", "first_bar", "end_bar"]].item() == (0, 60, 480)
+    assert market.stamps(0)[[0, 120]].astype(str).tolist() == ["2024-01-05T21:00:00", "2024-01-08T09:00:00"]
+
+
+@pytest.mark.parametrize(("end", "end_bar"), [("10:03", 33), ("10:03:05", 33), ("15:59:59", 390), ("24:00", 390)])
+def test_nothing_trades_after_the_end(market, end, end_bar):
+    assert place(market, end=end)["end_bar"] == end_bar
+
+
+def test_a_last_bar_that_the_close_cuts_short_is_still_traded():
+    assert place(load(make_bars(bar_s=3600), calendar="XNYS"), end="16:00")["end_bar"] == 7
+
+
+@pytest.mark.parametrize("reader", [read_orders, read_fills])
+@pytest.mark.parametrize(("shares", "money"), [("Quantity", '"$50,250.00"'), ("Qty", "50250"), ("Size", "€50250")])
+def test_shares_win_over_money(tmp_path, reader, shares, money):
+    with warnings.catch_warnings(action="ignore"):
+        table = read(tmp_path, f"symbol,datetime,side,Amount,{shares}\nA,2024-01-10 10:00,B,{money},1000\n", reader)
+    assert table.get("amount", table.get("quantity")).tolist() == [1000]
+
+
+def test_money_alone_is_no_quantity(tmp_path):
+    with pytest.raises(DataError, match="'Amount' holds money"):
+        read(tmp_path, "symbol,date,side,Amount\nA,2024-01-10,B,$50250\n")
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("Quantity,Filled Quantity,Price,Avg Fill Price", "900,50,11,10.5"),
+        ("OrderQty,LastQty,Price,AvgPx,LastPx", "900,50,11,10.7,10.5"),
+        ("Shares,CumQty,Price,AvgPrice", "50,900,10.5,10.7"),
+    ],
+)
+def test_what_was_filled_wins_over_what_was_asked(tmp_path, header, cells):
+    fills = read(tmp_path, f"symbol,datetime,side,{header}\nA,2024-01-10 10:00,B,{cells}\n", read_fills)
+    assert fills[["quantity", "price"]].to_numpy().tolist() == [[50, 10.5]]
