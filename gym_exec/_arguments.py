@@ -1,16 +1,26 @@
 """The one way to check arguments. Each check returns a plain Python value, which an env spec can store as JSON."""
 
 import math
+import sys
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 
 from gym_exec.errors import ArgumentError, UnknownArgumentError, suggest
 
 
-def whole_number(name: str, value: object, *, least: int = 0) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ArgumentError(f"{name} must be a whole number, {least} or more; got {value!r}.")
+def whole_number(name: str, value: object, *, least: int = 0, most: int | None = None) -> int:
+    highest = math.inf if most is None else most
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= highest:
+        extent = f", {least} or more" if most is None else f" from {least} to {most}"
+        raise ArgumentError(f"{name} must be a whole number{extent}; got {value!r}.")
     return int(value)
+
+
+def large_count(name: str, value: object) -> int:
+    """1 or more, and it may be written as ``1e6``."""
+    if isinstance(value, Real) and not isinstance(value, Integral) and float(value).is_integer():
+        value = int(float(value))
+    return whole_number(name, value, least=1)
 
 
 def finite_number(name: str, value: object) -> float:
@@ -71,3 +81,11 @@ def refuse_unknown(owner: str, given: Iterable[str], known: Collection[str]) -> 
     for name in given:
         if name not in known:
             raise UnknownArgumentError(f"{owner} got an unexpected keyword argument {name!r}. {suggest(name, known)}")
+
+
+def import_path(function: object) -> str | None:
+    """``"module:name"``, if that leads back to this very function. A lambda or an inner function has none."""
+    module, name = getattr(function, "__module__", None), getattr(function, "__name__", None)
+    if not (callable(function) and isinstance(module, str) and isinstance(name, str)):
+        return None
+    return f"{module}:{name}" if getattr(sys.modules.get(module), name, None) is function else None

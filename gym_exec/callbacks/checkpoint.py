@@ -13,10 +13,11 @@ import cloudpickle
 import gymnasium
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EventCallback
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeImage
+from stable_baselines3.her import HerReplayBuffer
 
-from gym_exec.callbacks.replay_state import replay_state, restore_replay_state
 from gym_exec.errors import ArgumentError
 from gym_exec.snapshots.convert import load_normalizer
 from gym_exec.snapshots.describe_env import env_layers
@@ -82,7 +83,7 @@ def checkpoint_contents(model: BaseAlgorithm, callback: object) -> tuple[Json, d
     normalizers = _normalizers(env)
     files |= {name: partial(cloudpickle.dump, normalizer) for name, normalizer in normalizers.items()}
     if (buffer := getattr(model, "replay_buffer", None)) is not None:
-        files[_REPLAY] = partial(cloudpickle.dump, replay_state(buffer))
+        files[_REPLAY] = partial(cloudpickle.dump, _replay_state(buffer))
     fields = {
         "n_envs": int(model.n_envs),
         "wrappers": [type(layer).__name__ for layer in env_layers(env)[:-1] if type(layer) is not VecTransposeImage],
@@ -134,7 +135,7 @@ def resume(
     except (ValueError, AssertionError) as error:  # how Stable-Baselines3 reports other spaces
         raise ArgumentError(f"The checkpoint {path} does not fit this env. {error}") from error
     if _REPLAY in manifest["files"]:
-        restore_replay_state(model.replay_buffer, _unpickle(path / _REPLAY))  # type: ignore[attr-defined]
+        _restore_replay_state(model.replay_buffer, _unpickle(path / _REPLAY))  # type: ignore[attr-defined]
     if model.seed is not None:
         # Loading seeds everything as at the start, which would play the run's first episodes again.
         model.set_random_seed(int(np.random.default_rng([model.seed, model.num_timesteps]).integers(2**31)))
@@ -194,3 +195,43 @@ def _restore_normalizers(path: Path, manifest: Json, env: VecEnv) -> VecEnv:
             normalizer.obs_rms, normalizer.norm_obs_keys = saved.obs_rms, saved.norm_obs_keys
             normalizer.clip_obs, normalizer.epsilon = saved.clip_obs, saved.epsilon
     return env
+
+
+def _is_table(value: Any, buffer: ReplayBuffer) -> bool:
+    return isinstance(value, np.ndarray) and value.shape[:2] == (buffer.buffer_size, buffer.n_envs)
+
+
+def _replay_state(buffer: ReplayBuffer) -> dict[str, Any]:
+    """Without the rows that it has not filled yet: those can be gigabytes of zeros."""
+    # One row more than was added: with optimize_memory_usage it holds the last next observation.
+    rows = buffer.buffer_size if buffer.full else buffer.pos + 1
+
+    def trimmed(value: Any) -> Any:
+        if type(value) is dict:
+            return {key: trimmed(item) for key, item in value.items()}
+        return value[:rows] if _is_table(value, buffer) else value
+
+    state: Any = buffer.__getstate__()
+    return {name: trimmed(value) for name, value in state.items() if name != "device"}
+
+
+def _restore_replay_state(buffer: ReplayBuffer, state: dict[str, Any]) -> None:
+    """Fill an empty ``buffer``, and end the episodes that were under way, since the envs start afresh."""
+
+    def filled(empty: Any, saved: Any) -> Any:
+        if type(empty) is dict:
+            return {key: filled(empty.get(key), item) for key, item in saved.items()}
+        if not _is_table(empty, buffer):
+            return saved
+        empty[: len(saved)] = saved
+        return empty
+
+    vars(buffer).update(filled(vars(buffer), state))
+    if isinstance(buffer, HerReplayBuffer):
+        buffer.truncate_last_trajectory()
+    elif buffer.size() and (isinstance(buffer, NStepReplayBuffer) or buffer.optimize_memory_usage):
+        # These two read past a row into the next, which will belong to another episode.
+        last = buffer.pos - 1
+        running = buffer.dones[last] == 0
+        buffer.dones[last, running] = 1
+        buffer.timeouts[last, running] = buffer.handle_timeout_termination

@@ -9,9 +9,9 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.her import HerReplayBuffer
 
+from gym_exec._restart import EPISODE_KEYS
 from gym_exec.errors import ArgumentError
 from gym_exec.vec.resilient.vec_env import ResilientVecEnv
-from gym_exec.wrappers._restart import EPISODE_KEYS
 
 
 class FaultCallback(BaseCallback):
@@ -53,7 +53,8 @@ class FaultCallback(BaseCallback):
         elif cut:
             # With its own value as the reward and nothing to bootstrap from, a step's TD error is 0, and the steps
             # before it bootstrap from that value.
-            self.locals["rewards"][cut] = self.locals["values"].flatten().cpu().numpy()[cut]
+            values = self.locals["values"]  # a tensor; in SBX, an array
+            self.locals["rewards"][cut] = np.ravel(values.cpu() if hasattr(values, "cpu") else values)[cut]
             for slot in cut:
                 infos[slot]["TimeLimit.truncated"] = False
         return True

@@ -2,7 +2,6 @@
 
 import io
 import math
-import numbers
 import os
 import secrets
 import tempfile
@@ -17,6 +16,7 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
+from gym_exec._arguments import large_count, one_of
 from gym_exec.callbacks.checkpoint import checkpoint_contents, checkpoint_series
 from gym_exec.errors import ArgumentError, GymExecError, MissingExtraError, UsageError
 from gym_exec.snapshots.codec import checked_metadata
@@ -29,12 +29,6 @@ from gym_exec.snapshots.store import SNAPSHOT, Json
 _CHECKPOINTS_KEPT = 2
 # Set on the model, whose attributes are saved with it, so that a resumed run knows its own earlier files.
 _RUN_ATTRIBUTE = "_gym_exec_run"
-
-
-def _count(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 1 <= float(value) < math.inf or value % 1:
-        raise ArgumentError(f"{name} must be a whole number, 1 or more; got {value!r}.")
-    return int(float(value))
 
 
 class SnapshotCallback(BaseCallback):
@@ -74,12 +68,11 @@ class SnapshotCallback(BaseCallback):
         super().__init__()
         if score is not None and not callable(score):
             raise ArgumentError(f"score must be a function of the model; got {score!r}.")
-        if on_unexportable not in ("raise", "warn"):
-            raise ArgumentError(f"on_unexportable must be 'raise' or 'warn'; got {on_unexportable!r}.")
+        one_of("on_unexportable", on_unexportable, ("raise", "warn"))
         if on_unexportable == "warn" and not checkpoint:
             raise ArgumentError("on_unexportable='warn' needs checkpoint=True, or else nothing might be saved.")
         self.failed_writes = 0
-        self._every_steps, self._keep = _count("every_steps", every_steps), _count("keep", keep)
+        self._every_steps, self._keep = large_count("every_steps", every_steps), large_count("keep", keep)
         self._score, self._onnx, self._on_unexportable = score, onnx, on_unexportable
         self._metadata = checked_metadata(metadata)
         self._snapshots = Series(Path(folder).expanduser().absolute(), SNAPSHOT)

@@ -5,19 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from gym_exec._arguments import whole_number
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.sim.errors import ProtocolError
 from gym_exec.sim.inputs import ActionCheck, check_seed, encode_options
 from gym_exec.sim.link import Link
 from gym_exec.sim.protocol import MAX_AGENTS, RESET, STEP, UNSEEDED, Array
 from gym_exec.sim.segment import AUTORESET, OPTIONS_SIZE
-from gym_exec.sim.settings import Settings, count
+from gym_exec.sim.settings import Settings
 
 
-class Batch:
+class AgentBatch:
     def __init__(self, size: int, n_simulators: int | None, settings: Settings, *, autoreset: bool) -> None:
-        self.size = count("The number of envs", size, MAX_AGENTS)
-        copies = 1 if n_simulators is None else count("n_simulators", n_simulators, size)
+        self.size = whole_number("The number of envs", size, least=1, most=MAX_AGENTS)
+        copies = 1 if n_simulators is None else whole_number("n_simulators", n_simulators, least=1, most=size)
         if size % copies:
             raise ArgumentError(f"{size} envs cannot be shared equally among {copies} simulators. Change either.")
         self._settings, self._autoreset = settings, autoreset

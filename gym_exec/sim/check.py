@@ -10,11 +10,12 @@ from typing import Literal
 
 import numpy as np
 
+from gym_exec._arguments import whole_number
 from gym_exec.sim.link import Link
 from gym_exec.sim.process import describe_status
 from gym_exec.sim.protocol import MAX_AGENTS, STEP, Array, Field
 from gym_exec.sim.segment import AUTORESET, BUSY_NS, Segment
-from gym_exec.sim.settings import Settings, count
+from gym_exec.sim.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,9 @@ class _Rollout:
 
 def check_simulator(settings: Settings, *, n_agents: int, n_steps: int) -> Iterator[Finding]:
     """Findings, each as soon as it is known. A failure of the link itself is raised."""
-    count("The number of steps", n_steps, 10**7)
-    with closing(Link(settings, count("The number of agents", n_agents, MAX_AGENTS))) as link:
+    whole_number("The number of steps", n_steps, least=1, most=10**7)
+    whole_number("The number of agents", n_agents, least=1, most=MAX_AGENTS)
+    with closing(Link(settings, n_agents)) as link:
         yield Finding("ok", "handshake", f"{link.n_agents} agent(s), masks {'on' if link.has_masks else 'off'}")
         yield Finding("ok", "observation space", str(link.observations.space))
         yield Finding("ok", "action space", str(link.actions.space))
@@ -67,8 +69,12 @@ def check_simulator(settings: Settings, *, n_agents: int, n_steps: int) -> Itera
             yield _check_partial_reset(link)
     if settings.command:
         yield _check_exit(link.exit_status)
-    yield Finding("ok", "simulator time", _describe_times(replay.simulator_ns))
-    yield Finding("ok", "link time", _describe_times(replay.link_ns))
+    if any(replay.simulator_ns):
+        yield _ok("simulator time", _describe_times(replay.simulator_ns))
+        yield _ok("link time", _describe_times(replay.link_ns))
+    else:
+        yield Finding("note", "simulator time", "not reported in word 2 of `control`, so the next line has both parts")
+        yield _ok("step time", _describe_times(replay.link_ns))
 
 
 _TOPICS = {

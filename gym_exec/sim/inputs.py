@@ -1,11 +1,11 @@
 """Checks on what the trainer sends. A simulator in C indexes arrays with it, so nothing unfit may get through."""
 
 import json
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from gym_exec._arguments import whole_number
 from gym_exec.errors import ArgumentError
 from gym_exec.sim.protocol import MAX_TEXT_BYTES, Array, Field, Kind
 
@@ -52,8 +52,8 @@ class ActionCheck:
 
 
 def check_seed(seed: Any) -> None:
-    if seed is not None and not (isinstance(seed, Integral) and 0 <= int(seed) < 1 << 64):
-        raise ArgumentError(f"The seed {seed!r} cannot cross the link. Use a whole number from 0 to 2**64 - 1.")
+    if seed is not None:
+        whole_number("The seed", seed, most=2**64 - 1)
 
 
 def encode_options(options: dict[str, Any] | None) -> bytes:

@@ -1,15 +1,15 @@
 """The arguments that every face of ``ExternalSim-v0`` shares, checked once."""
 
 import inspect
-import math
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from numbers import Integral, Real
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from gym_exec.errors import ArgumentError, suggest
+from gym_exec._arguments import refuse_unknown, seconds, whole_number
+from gym_exec.errors import ArgumentError
 from gym_exec.sim.address import Address
 
 Word = str | os.PathLike[str] | int | float
@@ -33,18 +33,16 @@ class Settings:
         **unknown: Any,
     ) -> None:
         del render_mode  # Libraries pass it to every env; a simulator draws its own window, if it has one.
-        for name in unknown:
-            known = set(inspect.signature(Settings).parameters) - {"unknown"}
-            raise ArgumentError(f"ExternalSim-v0 has no argument {name!r}. {suggest(name, known)}")
+        refuse_unknown("ExternalSim-v0", unknown, inspect.signature(Settings).parameters.keys() - {"unknown"})
         if command is None and address is None:
             command = [sys.executable, "-m", "gym_exec.sim.liquidation"]
         self.command = None if command is None else _words(command)
         self.address = None if address in (None, "auto") else Address.parse(str(address))
-        self.timeout_s = seconds("timeout_s", timeout_s)
-        self.connect_timeout_s = seconds(
+        self.timeout_s = timeout("timeout_s", timeout_s)
+        self.connect_timeout_s = timeout(
             "connect_timeout_s", timeout_s if connect_timeout_s is None else connect_timeout_s
         )
-        self.max_busy_s = seconds("max_busy_s", max_busy_s)
+        self.max_busy_s = timeout("max_busy_s", max_busy_s)
         if cwd is not None and not (isinstance(cwd, (str, os.PathLike)) and Path(cwd).is_dir()):
             raise ArgumentError(f"cwd is {cwd!r}, which is not a folder. Pass the one to run the simulator in.")
         self.cwd = Path(cwd or ".").absolute()  # A relaunch runs here too, even if the trainer has moved.
@@ -64,13 +62,9 @@ def _words(command: Any) -> list[str]:
     return [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in command]
 
 
-def seconds(name: str, value: Any) -> float:
-    if not (isinstance(value, Real) and 0 < float(value) < math.inf):
-        raise ArgumentError(f"{name} is {value!r}. Pass a finite number of seconds above 0.")
-    return min(float(value), 1e6)  # Sockets count their timeouts in 32 bits of milliseconds.
+def timeout(name: str, value: object) -> float:
+    return min(seconds(name, value), 1e6)  # Sockets count their timeouts in 32 bits of milliseconds.
 
 
-def count(name: str, value: Any, most: int) -> int:
-    if not (isinstance(value, Integral) and 1 <= int(value) <= most):
-        raise ArgumentError(f"{name} is {value!r}. Pass a whole number from 1 to {most}.")
-    return int(value)
+def count(name: str, value: object, most: int) -> int:
+    return whole_number(name, value, least=1, most=most)

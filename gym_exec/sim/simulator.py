@@ -12,13 +12,14 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import Space, spaces
 
+from gym_exec._arguments import whole_number
 from gym_exec.errors import ArgumentError, GymExecError, UsageError
 from gym_exec.sim import protocol
 from gym_exec.sim.address import Address
 from gym_exec.sim.errors import ProtocolError, SimulatorError, SimulatorFailed
 from gym_exec.sim.protocol import MAX_NAME_BYTES, RESET, STEP, TURNS, UNSEEDED, Array, Declaration, Role, within
 from gym_exec.sim.segment import AUTORESET, BUSY_NS, OPTIONS_SIZE, Segment, segment_size
-from gym_exec.sim.settings import count, seconds
+from gym_exec.sim.settings import timeout
 from gym_exec.sim.spaces import Structure, fields_of
 from gym_exec.sim.stream import SLICE_S, Closed, Overdue, Silent, Stream
 
@@ -54,8 +55,8 @@ class Simulator:
                 f"{protocol.ADDRESS_VARIABLE} is not set. Pass this program as the command of ExternalSim-v0, "
                 "or set the variable to the address that the trainer waits at."
             )
-        self._timeout_s = seconds("connect_timeout_s", connect_timeout_s)
-        self._idle_timeout_s = seconds("idle_timeout_s", idle_timeout_s)
+        self._timeout_s = timeout("connect_timeout_s", connect_timeout_s)
+        self._idle_timeout_s = timeout("idle_timeout_s", idle_timeout_s)
         self._segment: Segment | None = None
         self._heard_ns = 0  # when the trainer last had a sign of life
         self.options: dict[str, Any] | None = None
@@ -107,7 +108,7 @@ class Simulator:
         if isinstance(info_keys, str) or not all(map(is_info_key, info_keys)):
             raise ArgumentError(f"info_keys is {info_keys!r}. Pass a list of names of 1 to {MAX_NAME_BYTES} bytes.")
         if n_agents is not None:
-            self.n_agents = count("n_agents", n_agents, protocol.MAX_AGENTS)
+            self.n_agents = whole_number("n_agents", n_agents, least=1, most=protocol.MAX_AGENTS)
         observations, actions = fields_of(observation_space, Role.OBSERVATION), fields_of(action_space, Role.ACTION)
         number = spaces.Box(-np.inf, np.inf, (), np.float64)
         infos = [field for key in info_keys for field in fields_of(number, Role.INFO, (key,))]

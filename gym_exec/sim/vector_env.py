@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from gym_exec.errors import ArgumentError, UsageError, suggest
-from gym_exec.sim.batch import Batch
+from gym_exec.sim.batch import AgentBatch
 from gym_exec.sim.inputs import check_seed
 from gym_exec.sim.protocol import Array
 from gym_exec.sim.settings import Settings
@@ -36,7 +36,7 @@ class ExternalSimVectorEnv(VectorEnv[Any, Any, Array]):
         except ValueError:
             advice = suggest(str(autoreset_mode), [known.value for known in AutoresetMode])
             raise ArgumentError(f"autoreset_mode is {autoreset_mode!r}. {advice}") from None
-        self._batch = Batch(num_envs, n_simulators, Settings(**kwargs), autoreset=mode == AutoresetMode.SAME_STEP)
+        self._batch = AgentBatch(num_envs, n_simulators, Settings(**kwargs), autoreset=mode == AutoresetMode.SAME_STEP)
         self.metadata = {"render_modes": [], "autoreset_mode": mode}
         self.num_envs = self._batch.size
         self.single_observation_space = self._batch.observations.space

@@ -3,13 +3,16 @@
 import datetime
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
+from gym_exec._arguments import import_path
 from gym_exec.errors import ArgumentError
 from gym_exec.snapshots.errors import ExportError
 from gym_exec.snapshots.store import Json
@@ -82,9 +85,43 @@ def _plain(value: object) -> Any:
     raise TypeError(f"a {type(value).__name__} has no JSON form")
 
 
-def as_json(value: object) -> Any:
+def as_json(value: object, default: Callable[[object], Any] = _plain) -> Any:
     """``value`` as it reads back from strict JSON. Raises ``TypeError`` or ``ValueError`` if it has no such form."""
-    return json.loads(json.dumps(value, default=_plain, allow_nan=False))
+    return json.loads(json.dumps(value, default=default, allow_nan=False))
+
+
+def encode_spec(spec: object) -> Json | None:
+    """An env's spec as JSON. A function becomes its import path, which is only ever read as text.
+
+    Arguments with no JSON form, such as a DataFrame or a lambda, are named under ``omitted``.
+    """
+    if not isinstance(spec, EnvSpec):
+        return None
+    return {
+        "id": spec.id,
+        "entry_point": spec.entry_point if isinstance(spec.entry_point, str) else None,
+        "max_episode_steps": None if spec.max_episode_steps is None else int(spec.max_episode_steps),
+        **_encode_arguments(spec.kwargs),
+        "wrappers": [
+            {"name": wrapper.name, "entry_point": wrapper.entry_point, **_encode_arguments(wrapper.kwargs or {})}
+            for wrapper in spec.additional_wrappers
+        ],
+    }
+
+
+def _encode_arguments(arguments: Mapping[str, Any]) -> Json:
+    kwargs = {}
+    for name, value in arguments.items():
+        # A data URI holds a whole file, such as a desk's demonstrations, which must not ship with the policy.
+        if not (isinstance(value, str) and value.startswith("data:application/")):
+            with suppress(TypeError, ValueError):
+                kwargs[name] = as_json(value, lambda item: import_path(item) or _plain(item))
+    return {"kwargs": kwargs, "omitted": [name for name in arguments if name not in kwargs]}
+
+
+def with_training_facts(metadata: Json, facts: object) -> Json:
+    """``metadata``, with what an env says that a policy is trained with, unless the caller has said so already."""
+    return metadata if facts is None else checked_metadata({"training_facts": facts}) | metadata
 
 
 def checked_metadata(metadata: Mapping[str, Any] | None) -> Json:

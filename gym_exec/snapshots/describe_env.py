@@ -1,15 +1,13 @@
 """Read from a VecEnv what a snapshot needs: its spec, and what its wrappers do to observations."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, VecNormalize, VecTransposeImage
 
-from gym_exec.snapshots.codec import as_json
+from gym_exec.snapshots.codec import encode_spec
 from gym_exec.snapshots.errors import ExportError
 from gym_exec.snapshots.store import Json
 
@@ -35,30 +33,7 @@ def env_attribute(env: VecEnv | None, name: str) -> Any:
 
 
 def describe_spec(env: VecEnv | None) -> Json | None:
-    """The env's spec as JSON. Arguments with no JSON form, such as a DataFrame, are named under ``omitted``."""
-    spec = env_attribute(env, "spec")
-    if not isinstance(spec, EnvSpec):
-        return None
-    return {
-        "id": spec.id,
-        "entry_point": spec.entry_point if isinstance(spec.entry_point, str) else None,
-        "max_episode_steps": None if spec.max_episode_steps is None else int(spec.max_episode_steps),
-        **_describe_arguments(spec.kwargs),
-        "wrappers": [
-            {"name": wrapper.name, "entry_point": wrapper.entry_point, **_describe_arguments(wrapper.kwargs or {})}
-            for wrapper in spec.additional_wrappers
-        ],
-    }
-
-
-def _describe_arguments(arguments: Mapping[str, Any]) -> Json:
-    kwargs, omitted = {}, []
-    for name, value in arguments.items():
-        try:
-            kwargs[name] = as_json(value)
-        except (TypeError, ValueError):
-            omitted.append(name)
-    return {"kwargs": kwargs, "omitted": omitted}
+    return encode_spec(env_attribute(env, "spec"))
 
 
 def part(value: Any, key: str | None) -> Any:

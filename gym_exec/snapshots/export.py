@@ -22,7 +22,7 @@ import gym_exec
 from gym_exec.errors import ArgumentError, GymExecError, MissingExtraError
 from gym_exec.snapshots.actor import find_actor
 from gym_exec.snapshots.arguments import Input
-from gym_exec.snapshots.codec import Array, checked_metadata, decode_space, split_tensors
+from gym_exec.snapshots.codec import Array, checked_metadata, decode_space, split_tensors, with_training_facts
 from gym_exec.snapshots.describe_env import describe_spec, env_attribute, env_layers
 from gym_exec.snapshots.describe_policy import NeedsOnnxError, describe_interface, describe_network
 from gym_exec.snapshots.engines import NumpyEngine, OnnxEngine
@@ -95,6 +95,7 @@ class Exporter:
                 SnapshotWarning,
                 stacklevel=3,
             )
+        metadata = with_training_facts(metadata, env_attribute(env, "training_facts"))
         self._fields = {"score": None, "run": None, "env_spec": spec, "metadata": metadata}
         self._verified = False
         self.first = self.contents()

@@ -7,7 +7,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from gym_exec.errors import ArgumentError, GymExecError
+from gym_exec._arguments import seconds
+from gym_exec.errors import GymExecError
 from gym_exec.snapshots.codec import Array
 from gym_exec.snapshots.errors import NotFoundError, SnapshotError, SnapshotWarning
 from gym_exec.snapshots.runtime import Snapshot, State, load_snapshot
@@ -36,12 +37,10 @@ class SnapshotFollower:
     def __init__(
         self, folder: str | os.PathLike[str], *, best: bool = False, poll_s: float | None = 1.0, timeout_s: float = 0.0
     ) -> None:
-        for name, seconds in (("poll_s", poll_s or 0), ("timeout_s", timeout_s)):
-            if not (isinstance(seconds, int | float) and 0 <= seconds < math.inf):
-                raise ArgumentError(f"{name} must be a finite number of seconds, 0 or more; got {seconds!r}.")
+        timeout_s = seconds("timeout_s", timeout_s, allow_zero=True)
         self._series = Series(Path(folder).expanduser().absolute(), SNAPSHOT)
         self._best = best
-        self._poll_s = math.inf if poll_s is None else poll_s
+        self._poll_s = math.inf if poll_s is None else seconds("poll_s", poll_s, allow_zero=True)
         self._last_problem = ""
         self.snapshot = self._await_first(time.monotonic() + timeout_s)
         self._next_poll = time.monotonic() + self._poll_s

@@ -9,6 +9,7 @@ import numpy as np
 import safetensors.numpy
 from gymnasium import spaces
 
+from gym_exec._arguments import whole_number
 from gym_exec.errors import ArgumentError, GymExecError
 from gym_exec.snapshots.arguments import FALSE, Input, MaskReader, StateSlots, read_observation
 from gym_exec.snapshots.codec import Array, decode_space, join_tensors
@@ -146,8 +147,7 @@ def load_snapshot(path: str | os.PathLike[str], *, best: bool = False, seed: int
     Raises:
         SnapshotError: There is no snapshot, or it is cut off, altered or from a newer release.
     """
-    if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
-        raise ArgumentError(f"seed must be a whole number, 0 or more; got {seed!r}.")
+    seed = None if seed is None else whole_number("seed", seed)
     folder = Path(path).expanduser()
     if folder.name in (SNAPSHOT.manifest_name, WEIGHTS_FILE, ONNX_FILE):
         folder = folder.parent

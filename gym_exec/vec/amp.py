@@ -10,10 +10,10 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepR
 
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.snapshots.describe_env import env_attribute, env_layers
-from gym_exec.wrappers.amp.checks import Flags, Floats
 from gym_exec.wrappers.amp.core import Controls, Core, Options
 from gym_exec.wrappers.amp.env import DRIFTING_SCALE
 from gym_exec.wrappers.amp.features import EnvView, pick
+from gym_exec.wrappers.amp.frames import Flags, Floats
 
 
 class VecAMPReward(Controls, VecEnvWrapper):

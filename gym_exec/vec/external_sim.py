@@ -9,14 +9,7 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
-from gym_exec.errors import ArgumentError, UsageError, suggest
-from gym_exec.sim.batch import Batch
-from gym_exec.sim.env import info_row
-from gym_exec.sim.errors import SimulatorError
-from gym_exec.sim.inputs import check_seed, encode_options
-from gym_exec.sim.protocol import Array, count_choices
-from gym_exec.sim.settings import Settings
-from gym_exec.wrappers._restart import (
+from gym_exec._restart import (
     MAX_FAILURES_IN_A_ROW,
     EnvContext,
     EnvFailedError,
@@ -26,6 +19,13 @@ from gym_exec.wrappers._restart import (
     logger,
     require_finite,
 )
+from gym_exec.errors import ArgumentError, UsageError, suggest
+from gym_exec.sim.batch import AgentBatch
+from gym_exec.sim.env import info_row
+from gym_exec.sim.errors import SimulatorError
+from gym_exec.sim.inputs import check_seed, encode_options
+from gym_exec.sim.protocol import Array, count_choices
+from gym_exec.sim.settings import Settings
 
 OnFailure = Literal["raise", "restart"]
 _GOING_ON = {"TimeLimit.truncated": False, "restarted": False}
@@ -46,7 +46,7 @@ class ExternalSimVecEnv(VecEnv):
     ) -> None:
         if on_failure not in get_args(OnFailure):
             raise ArgumentError(f"on_failure cannot be {on_failure!r}. {suggest(str(on_failure), get_args(OnFailure))}")
-        batch = self._batch = Batch(n_envs, n_simulators, Settings(**kwargs), autoreset=True)
+        batch = self._batch = AgentBatch(n_envs, n_simulators, Settings(**kwargs), autoreset=True)
         self._may_restart = on_failure == "restart"
         self._lineages = [Lineage(EnvContext(worker_index=i, slot=part.start)) for i, part in enumerate(batch.slices)]
         self._last_observation: list[Array] = []

@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING
 
 from gym_exec._lazy import lazy_exports
-from gym_exec.wrappers._restart import EnvContext, EnvFailedError, env_context
+from gym_exec._restart import EnvContext, EnvFailedError, env_context
+from gym_exec.wrappers.amp import AMPWarning
 from gym_exec.wrappers.auto_restart import AutoRestart
 from gym_exec.wrappers.crash_injection import CrashInjection, SimulatedCrash
 
 if TYPE_CHECKING:
-    from gym_exec.wrappers.amp.checks import AMPWarning
     from gym_exec.wrappers.amp.demos import Demonstrations
     from gym_exec.wrappers.amp.discriminator import Discriminator
     from gym_exec.wrappers.amp.env import AMPReward
@@ -36,7 +36,6 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "AMPReward": ".amp.env",
-        "AMPWarning": ".amp.checks",
         "Demonstrations": ".amp.demos",
         "Discriminator": ".amp.discriminator",
         "VectorAMPReward": ".amp.vector",

@@ -1,7 +1,6 @@
 """Replace an env that raises or returns NaN, inside the agent's own process."""
 
 import copy
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -14,19 +13,17 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_exec._arguments import finite_number, whole_number
-from gym_exec.errors import ArgumentError, UsageError
-from gym_exec.wrappers._monitor_logs import keeping_logs, monitor_logs
-from gym_exec.wrappers._restart import (
-    MAX_FAILURES_IN_A_ROW,
-    EnvFailedError,
+from gym_exec._restart import (
     Lineage,
     cut_info,
     env_context,
-    logger,
+    keeping_logs,
+    monitor_logs,
     require_env,
     require_finite,
     using_context,
 )
+from gym_exec.errors import ArgumentError, UsageError
 
 EnvFn = Callable[[], gym.Env[Any, Any]]
 
@@ -150,16 +147,7 @@ class AutoRestart(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     def _give_up_or_pause(self, error: Exception, phase: str) -> None:
         with suppress(Exception):  # A broken env often cannot close either.
             self.close()
-        what = f"{type(error).__name__} in {phase}: {error}"
-        if self._max_restarts is None:
-            if self._lineage.failures_in_a_row + 1 >= MAX_FAILURES_IN_A_ROW:
-                raise EnvFailedError(f"The env failed {MAX_FAILURES_IN_A_ROW} times in a row. Last, {what}") from error
-        elif self.restarts >= self._max_restarts:
-            raise EnvFailedError(f"The env has used up max_restarts={self._max_restarts}. Last, {what}") from error
-        self._lineage.failed(phase)
-        logger.warning("Restarting the env (restart %d) after %s", self.restarts, what)
-        logger.debug("Its traceback:", exc_info=error)
-        time.sleep(self._lineage.backoff_s)
+        self._lineage.fail_and_pause(error, phase, "env", self._max_restarts)
 
 
 def _recipe(env: gym.Env[Any, Any] | EnvFn) -> EnvFn:

@@ -11,9 +11,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
-from gym_exec._arguments import chance, seconds, whole_number
-from gym_exec.errors import ArgumentError, GymExecError, suggest
-from gym_exec.wrappers._restart import EnvContext, derive_seed, env_context
+from gym_exec._arguments import chance, one_of, seconds, whole_number
+from gym_exec._restart import EnvContext, derive_seed, env_context
+from gym_exec.errors import ArgumentError, GymExecError
 
 KINDS = ("raise", "stall", "hang", "kill", "segfault", "nan")
 _SCHEDULE_STREAM = 1
@@ -178,8 +178,4 @@ def _step_range(after_steps: object) -> list[int] | None:
 
 
 def _kinds(kind: object) -> list[str]:
-    kinds = _listed(kind)
-    for name in kinds or [kind]:
-        if name not in KINDS:
-            raise ArgumentError(f"There is no fault of the kind {name!r}. {suggest(str(name), KINDS)}")
-    return kinds
+    return [one_of("kind", name, KINDS) for name in _listed(kind) or [kind]]

@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from gym_exec.wrappers import _restart
+from gym_exec import _restart
 
 
 @pytest.fixture

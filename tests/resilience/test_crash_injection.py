@@ -123,7 +123,7 @@ def test_the_stack_follows_the_api_and_is_rebuilt_from_json():
         ({"p_step": 5}, "between 0 and 1"),
         ({"p_reset": float("nan")}, "finite"),
         ({"kind": "segfalt"}, "Did you mean 'segfault'"),
-        ({"kind": []}, "no fault of the kind"),
+        ({"kind": []}, "is not known"),
         ({"after_steps": (9, 2)}, "a pair"),
         ({"after_steps": 2.5}, "whole number"),
         ({"workers": [-1]}, "whole number"),

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from gym_exec.cli import app
-from tests.sim.support import ROOT, served
+from tests.sim.support import ROOT, raw, served
 
 
 def check(*command, steps=50):
@@ -59,3 +59,10 @@ def test_the_command_line_finds_the_header_and_reports_a_dead_simulator_without_
     done = subprocess.run([*command, "check", "--", sys.executable, "-V"], capture_output=True, text=True, check=False)
     assert done.returncode == 2
     assert re.fullmatch(r"Error: The simulator .* exited with status 0 before it connected\.\n", done.stderr)
+
+
+def test_a_time_that_the_simulator_does_not_report_is_not_given_as_zero():
+    _, output = check(*raw(), steps=5)
+    assert re.search("note +simulator time +not reported", output), output
+    assert float(re.search(r"step time +([\d,.]+) us", output)[1].replace(",", "")) > 0
+    assert "link time" not in output

@@ -15,6 +15,7 @@ from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import check_env
 
+import gym_exec
 from gym_exec.errors import ArgumentError, UsageError
 from tests.sim.support import linux_only, make, raw, served
 
@@ -195,3 +196,9 @@ os.wait()
 print(envs[0].reset()[0][1], sorted({"torch", "numba", "pandas"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120) == "1.0 []\n"
+
+
+def test_an_unknown_argument_is_a_type_error_in_pythons_own_words():
+    for create in (gym.make, gym.make_vec, gym_exec.make_sb3_env):
+        with pytest.raises(TypeError, match="unexpected keyword argument 'frameskip'"):
+            create("ExternalSim-v0", frameskip=1)

@@ -10,11 +10,11 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecMonitor
 
 from gym_exec import make_sb3_env
+from gym_exec._restart import EnvFailedError
 from gym_exec.callbacks import FaultCallback
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.sim import ProtocolError, SimulatorExited
 from gym_exec.wrappers import AutoRestart
-from gym_exec.wrappers._restart import EnvFailedError
 from tests.sim.support import make, served
 
 
@@ -122,7 +122,7 @@ def test_a_relaunch_gets_new_reproducible_seeds_and_spares_other_simulators(prob
 
 
 def test_a_simulator_that_comes_back_different_is_given_up_on(probe, corridor, tmp_path, monkeypatch):
-    monkeypatch.setattr("gym_exec.wrappers._restart.LONGEST_BACKOFF_S", 0.01)
+    monkeypatch.setattr("gym_exec._restart.LONGEST_BACKOFF_S", 0.01)
     program = tmp_path / "simulator"
     program.symlink_to(probe)
     with sb3(1, [program], on_failure="restart") as venv:

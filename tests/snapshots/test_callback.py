@@ -230,7 +230,7 @@ def test_as_evalcallbacks_new_best_it_points_to_score(tmp_path):
         ({"metadata": {"model": object()}}, r"metadata\['model'\]"),
         ({"metadata": {"loss": float("nan")}}, r"metadata\['loss'\]"),
         ({"metadata": [1]}, "must be a dict"),
-        ({"on_unexportable": "skip"}, "'raise' or 'warn'"),
+        ({"on_unexportable": "skip"}, "raise, warn"),
         ({"on_unexportable": "warn"}, "needs checkpoint=True"),
     ],
 )

@@ -1,6 +1,7 @@
 """One snapshot of a model, on disk or in memory, and the policies that are refused."""
 
 import importlib.util
+import sys
 
 import gymnasium
 import numpy as np
@@ -157,3 +158,38 @@ def test_bad_arguments(saved, tmp_path):
         with pytest.raises(GymExecError, match=message):
             call()
     assert (saved / "snapshot.json").read_bytes() == before
+
+
+def my_reward(before, after):
+    return after["filled"]
+
+
+def test_a_function_among_the_envs_arguments_is_kept_as_text_and_never_imported(tmp_path, monkeypatch):
+    (tmp_path / "their_module.py").write_text("def signal(bars): ...")
+    monkeypatch.syspath_prepend(tmp_path)
+    signal = importlib.import_module("their_module").signal
+
+    def inner(): ...
+
+    impostor = lambda: None  # noqa: E731
+    impostor.__module__, impostor.__name__ = "their_module", "signal"
+    env = Toy()
+    kwargs = {"reward": my_reward, "observations": ["clock", signal], "a": lambda: 0, "b": [inner], "c": impostor}
+    env.spec = gymnasium.envs.registration.EnvSpec("Toy-v0", kwargs=kwargs)
+    write_snapshot(PPO("MlpPolicy", env), tmp_path / "snapshot")
+    del sys.modules["their_module"]
+
+    spec = load_snapshot(tmp_path / "snapshot").env_spec
+    assert spec["kwargs"] == {"reward": f"{__name__}:my_reward", "observations": ["clock", "their_module:signal"]}
+    assert spec["omitted"] == ["a", "b", "c"]
+    assert "their_module" not in sys.modules
+
+
+def test_every_writer_keeps_the_envs_training_facts(tmp_path):
+    env = Toy()
+    env.training_facts = {"bars_per_step": np.int64(5)}
+    model = make_model(env=VecNormalize(DummyVecEnv([lambda: env])))
+    model.learn(16, SnapshotCallback(tmp_path / "run", every_steps=100, metadata={"desk": "a"}))
+    facts = {"training_facts": {"bars_per_step": 5}}
+    assert load_snapshot(tmp_path / "run").metadata == facts | {"desk": "a"}
+    assert load_snapshot(write_snapshot(model, tmp_path / "one")).metadata == make_snapshot(model).metadata == facts

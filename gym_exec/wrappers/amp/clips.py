@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from gym_exec.errors import DataError
-from gym_exec.wrappers.amp.checks import Floats
 from gym_exec.wrappers.amp.demos import Demonstrations, as_frames
-from gym_exec.wrappers.amp.episode import Episode
+from gym_exec.wrappers.amp.frames import Episode, Floats
 
 _LOOPS = {"wrap": True, "true": True, "none": False, "clamp": False, "false": False}
 _ROOT_POSITION = 3  # the leading columns of a pose

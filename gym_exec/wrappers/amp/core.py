@@ -9,14 +9,15 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 
 import numpy as np
 
-from gym_exec._arguments import seconds, whole_number
-from gym_exec.errors import ArgumentError, DataError, suggest
-from gym_exec.wrappers.amp.checks import AMPWarning, Flags, Floats, at_least_zero, first_bad_value
+from gym_exec._arguments import at_least_zero, refuse_unknown, seconds, whole_number
+from gym_exec.errors import ArgumentError, DataError, UnknownArgumentError
+from gym_exec.wrappers.amp import AMPWarning
 from gym_exec.wrappers.amp.demos import Demonstrations
 from gym_exec.wrappers.amp.discriminator import Discriminator
 from gym_exec.wrappers.amp.features import Choice, EnvView, Features, pick
+from gym_exec.wrappers.amp.frames import Flags, Floats, first_bad_value
 from gym_exec.wrappers.amp.load import read_demos
-from gym_exec.wrappers.amp.objective import style_reward
+from gym_exec.wrappers.amp.objective import Settings, style_reward
 from gym_exec.wrappers.amp.returns import Returns, mean_returns
 
 _STEPS_UNTRAINED = 20_000  # of each env; far more than any rollout
@@ -48,9 +49,11 @@ class Step(NamedTuple):
 
 class Core:
     def __init__(self, env: EnvView, n_envs: int, demos: Any, **options: Unpack[Options]) -> None:
-        for name in options.keys() - Options.__optional_keys__:
-            advice = suggest(name, Options.__optional_keys__)
-            raise ArgumentError(f"There is no argument {name!r}. {advice} The network's go in discriminator={{...}}.")
+        for name in options.keys() & Settings.names() - {"history"}:
+            raise UnknownArgumentError(
+                f"The wrapper got an unexpected keyword argument {name!r}. Pass discriminator={{{name!r}: ...}}."
+            )
+        refuse_unknown("The wrapper", options, Options.__optional_keys__)
         self.task_weight = at_least_zero("task_weight", options.get("task_weight", 0.5))
         self.style_weight = at_least_zero("style_weight", options.get("style_weight", 0.5))
         every = options.get("update_every")

@@ -7,11 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from gym_exec._arguments import seconds, whole_number
+from gym_exec._arguments import at_least_zero, seconds, whole_number
 from gym_exec.errors import ArgumentError, DataError, suggest
 from gym_exec.wrappers.amp import archive
-from gym_exec.wrappers.amp.checks import Floats, as_floats, at_least_zero, first_bad_value
-from gym_exec.wrappers.amp.episode import Episode
+from gym_exec.wrappers.amp.frames import Episode, Floats, as_floats, first_bad_value
 
 KIND = "demonstrations"
 Names = Sequence[str] | None

@@ -14,8 +14,8 @@ import torch
 
 from gym_exec._arguments import whole_number
 from gym_exec.errors import ArgumentError, DataError, UsageError
-from gym_exec.wrappers.amp import archive
-from gym_exec.wrappers.amp.checks import AMPWarning, Floats, as_floats, first_bad_value
+from gym_exec.wrappers.amp import AMPWarning, archive
+from gym_exec.wrappers.amp.frames import Floats, as_floats, first_bad_value
 from gym_exec.wrappers.amp.memory import Moments, Replay
 from gym_exec.wrappers.amp.network import Network, Scorer
 from gym_exec.wrappers.amp.objective import Settings, as_scores, objective, style_reward

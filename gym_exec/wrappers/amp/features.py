@@ -11,9 +11,8 @@ from gymnasium import spaces
 from gymnasium.vector.utils import create_empty_array
 
 from gym_exec.errors import ArgumentError, DataError, suggest
-from gym_exec.wrappers.amp.checks import Floats, as_floats
 from gym_exec.wrappers.amp.demos import Demonstrations, as_frames, kept
-from gym_exec.wrappers.amp.episode import Episode
+from gym_exec.wrappers.amp.frames import Episode, Floats, as_floats
 
 Choice = Sequence[int] | Sequence[str] | str | slice | Callable[[Any, Any], Any] | None
 

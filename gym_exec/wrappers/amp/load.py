@@ -14,7 +14,7 @@ from gym_exec.errors import ArgumentError, DataError, suggest
 from gym_exec.wrappers.amp import archive
 from gym_exec.wrappers.amp.clips import read_clip
 from gym_exec.wrappers.amp.demos import Demonstrations, as_frames, kept, read_saved, split_episodes
-from gym_exec.wrappers.amp.episode import Episode
+from gym_exec.wrappers.amp.frames import Episode
 
 _DATA_SUFFIXES = {".npz", ".npy", ".json", ".txt", ".csv", ".tsv", ".gz", ".zip", ".xlsx", ".parquet", ".feather"}
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gym_exec.wrappers.amp.checks import Floats
+from gym_exec.wrappers.amp.frames import Floats
 
 # A feature counts as constant where its spread is below float32's resolution at its mean. A fixed epsilon would make
 # the result depend on the feature's unit.

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from gym_exec.wrappers.amp.checks import Floats
+from gym_exec.wrappers.amp.frames import Floats
 
 CLIP = 10.0
 _ZERO, _ONE, _HALF, _LEAK = (np.array(value, np.float32) for value in (0, 1, 0.5, 0.01))

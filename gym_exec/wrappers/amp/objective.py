@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from gym_exec._arguments import whole_number
-from gym_exec.errors import ArgumentError, suggest
-from gym_exec.wrappers.amp.checks import Floats, at_least_zero
+from gym_exec._arguments import at_least_zero, flag, one_of, refuse_unknown, whole_number
+from gym_exec.errors import ArgumentError
+from gym_exec.wrappers.amp.frames import Floats
 from gym_exec.wrappers.amp.network import ACTIVATIONS, Network
 
 
@@ -33,10 +33,12 @@ class Settings:
     seed: int = 0
 
     @classmethod
+    def names(cls) -> set[str]:
+        return {field.name for field in dataclasses.fields(cls)} | {"device"}
+
+    @classmethod
     def from_kwargs(cls, **given: Any) -> Self:
-        known = {field.name for field in dataclasses.fields(cls)}
-        for name in given.keys() - known:
-            raise ArgumentError(f"The discriminator has no setting {name!r}. {suggest(name, known | {'device'})}")
+        refuse_unknown("The discriminator", given, cls.names())
         return cls(**given)
 
     def __post_init__(self) -> None:
@@ -44,13 +46,11 @@ class Settings:
             setattr(self, name, whole_number(name, getattr(self, name), least=1))
         for name in ("gradient_penalty", "last_layer_l2", "weight_decay", "learning_rate"):
             setattr(self, name, at_least_zero(name, getattr(self, name)))
-        for name, choices in (("activation", list(ACTIVATIONS)), ("loss", ["least_squares", "cross_entropy"])):
-            if (value := getattr(self, name)) not in choices:
-                raise ArgumentError(f"{name}={value!r} is not known. {suggest(str(value), choices)}")
+        one_of("activation", self.activation, ACTIVATIONS)
+        one_of("loss", self.loss, ("least_squares", "cross_entropy"))
+        flag("normalize", self.normalize)
         if not isinstance(self.hidden, list | tuple):
             raise ArgumentError(f"hidden must list the layers' sizes, such as [256, 128]; got {self.hidden!r}.")
-        if not isinstance(self.normalize, bool):
-            raise ArgumentError(f"normalize must be True or False; got {self.normalize!r}.")
         self.hidden = tuple(whole_number("Each size in hidden", size, least=1) for size in self.hidden)
         self.seed = whole_number("seed", self.seed)
 

@@ -11,8 +11,8 @@ import numpy as np
 from gym_exec._arguments import whole_number
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.wrappers.amp.demos import Demonstrations, as_frames
-from gym_exec.wrappers.amp.episode import Episode
 from gym_exec.wrappers.amp.features import Choice, EnvView, Features
+from gym_exec.wrappers.amp.frames import Episode
 
 _MOST_CUTS_IN_A_ROW = 100
 
@@ -48,7 +48,7 @@ def record_demos(
     if isinstance(policy, str) and env.spec is not None and env.spec.id == "ExecOrder-v0":
         if features is not None or info_key is not None:
             raise ArgumentError("A baseline gives the columns time and remaining. Leave out features and info_key.")
-        from gym_exec.wrappers.amp.fills import demos_from_baseline  # loads pandas
+        from gym_exec.wrappers.amp.schedules import demos_from_baseline  # loads pandas
 
         return demos_from_baseline(policy, env.spec.kwargs, episodes, seed)
     if not hasattr(policy, "predict") and not callable(policy):

@@ -17,8 +17,8 @@ from gym_exec.market.readers.parsing.names import Vocabulary, normalised
 from gym_exec.market.readers.parsing.rows import ADVICE, Rows, TableReader, clean_name
 from gym_exec.market.readers.table import Table
 from gym_exec.wrappers.amp.demos import Demonstrations, as_frames, kept, kept_columns
-from gym_exec.wrappers.amp.episode import Episode
-from gym_exec.wrappers.amp.fills import demos_from_fills
+from gym_exec.wrappers.amp.frames import Episode
+from gym_exec.wrappers.amp.schedules import demos_from_fills
 
 _COLUMNS = {
     "episode": "episode episodeid episodeindex episodeno episodenumber ep trajectory trajectoryid traj clip",

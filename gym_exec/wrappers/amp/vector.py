@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from gym_exec.errors import ArgumentError, UsageError
-from gym_exec.wrappers.amp.checks import Flags
 from gym_exec.wrappers.amp.core import Controls, Core, Options
 from gym_exec.wrappers.amp.env import refuse_drifting_observations, wrapper_layers
 from gym_exec.wrappers.amp.features import EnvView, pick
+from gym_exec.wrappers.amp.frames import Flags
 
 Infos = dict[str, Any]
 

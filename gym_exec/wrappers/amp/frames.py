@@ -1,15 +1,40 @@
-"""One demonstration, and its windows at an env's time step."""
+"""Frames of features: their checks, one demonstration's, and its windows at an env's time step."""
 
 import dataclasses
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gym_exec.errors import DataError
-from gym_exec.wrappers.amp.checks import Floats
 
+Floats = NDArray[np.float32]
+Flags = NDArray[np.bool_]
+_FLOAT32 = np.dtype(np.float32)
 _MOST_VALUES = 2**30  # in one resampled episode; more means a mistaken unit of time
 _UNIT_TOLERANCE = 1e-4
+
+
+def as_floats(values: Any) -> Floats:
+    """Arrays, lists or tensors as float32. The result may share their memory, so it must not be written to."""
+    if type(values) is np.ndarray and values.dtype is _FLOAT32:
+        return values
+    if hasattr(values, "detach"):
+        values = values.detach().float().cpu().numpy()
+    with np.errstate(over="ignore"):  # What float32 cannot hold becomes infinite, which callers refuse by name.
+        return np.asarray(values, dtype=np.float32)
+
+
+def first_bad_value(frames: Floats, names: Sequence[str] | None) -> tuple[int, str] | None:
+    """The first index at which a value is not finite, and words such as "feature 2 ('speed') is NaN"."""
+    is_finite = np.isfinite(frames)
+    if is_finite.all():
+        return None
+    place = tuple(np.argwhere(~is_finite)[0].tolist())
+    name = f" ({names[place[-1]]!r})" if names else ""
+    return place[0], f"feature {place[-1]}{name} is {'NaN' if np.isnan(frames[place]) else 'infinite'}"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

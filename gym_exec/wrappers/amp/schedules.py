@@ -15,7 +15,7 @@ from gym_exec.market.market import Market, date_text
 from gym_exec.market.options import MarketOptions
 from gym_exec.market.orders import Orders, load_orders, select_split
 from gym_exec.wrappers.amp.demos import Demonstrations, as_frames
-from gym_exec.wrappers.amp.episode import Episode
+from gym_exec.wrappers.amp.frames import Episode
 
 _NAMES = ("time", "remaining")
 _BARS_PER_STEP = 30  # the env's default
