@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.market import readers
 from gym_exec.market.market import Market, date_text
+from gym_exec.market.options import MarketOptions
+from gym_exec.market.readers.hints import RESERVED_NAMES, IfPresent
 
 _QLIB_FIELDS = 6
 
@@ -57,9 +59,27 @@ def as_list(features: Any) -> list[Any]:
     return [] if features is None else list(features) if isinstance(features, list | tuple) else [features]
 
 
-def is_folder(feature: Any) -> bool:
-    """Otherwise it is the name of a column of the bars."""
-    return not isinstance(feature, str) or os.sep in feature or Path(feature).is_dir()
+def is_folder(feature: Any, market: Market | None = None) -> bool:
+    """Otherwise it is the name of a column of the bars. A column that ``market`` has wins over a folder of its name."""
+    if not isinstance(feature, str):
+        return True
+    is_column = market is not None and feature in market.columns and feature != "forecast"
+    return not is_column and (_is_path(feature) or Path(feature).is_dir())
+
+
+def keeping_signals(options: MarketOptions, features: Any) -> MarketOptions:
+    """The options under which the bars keep the columns that ``features`` names."""
+    names = [feature for feature in as_list(features) if isinstance(feature, str) and not _is_path(feature)]
+    signals = [
+        IfPresent(name) if is_folder(name) else name
+        for name in names
+        if not (is_folder(name) and name in RESERVED_NAMES)
+    ]
+    return replace(options, hints=replace(options.hints, extra_columns=(*options.hints.extra_columns, *signals)))
+
+
+def _is_path(text: str) -> bool:
+    return "/" in text or os.sep in text
 
 
 def load_feature_folder(market: Market, feature: Any, hints: readers.ReadHints) -> FeatureFolder:

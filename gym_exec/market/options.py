@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from gym_exec.errors import ArgumentError, suggest
+from gym_exec._arguments import refuse_unknown
+from gym_exec.errors import ArgumentError
 from gym_exec.market.readers import ReadHints
 
 
@@ -24,8 +25,7 @@ class MarketOptions:
 
     @classmethod
     def from_kwargs(cls, **kwargs: Any) -> "MarketOptions":
-        for name in kwargs.keys() - cls.names():
-            raise ArgumentError(f"Unknown hint {name!r}. {suggest(name, cls.names())}")
+        refuse_unknown("The reader", kwargs, cls.names())
         own = {name: kwargs.pop(name) for name in ("calendar", "hours", "stock_splits") if name in kwargs}
         return cls(**own, hints=ReadHints.from_kwargs(**kwargs))
 

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gym_exec.errors import ArgumentError, DataError, suggest
+from gym_exec._arguments import one_of
+from gym_exec.errors import ArgumentError, DataError
 from gym_exec.market.forecast import Floats
 from gym_exec.market.hours import DAY_SECONDS, Ints
 from gym_exec.market.market import Market, clock_text, date_text
@@ -180,8 +181,7 @@ def select_split(market: Market, orders: Orders, split: Any) -> Orders:
     """The orders of a named split, or those from a first to a last date."""
     dates = market.days["date"][orders["row"]]
     if isinstance(split, str):
-        if split not in (*SPLITS, "all"):
-            raise ArgumentError(f"split={split!r} is not known. {suggest(split, (*SPLITS, 'all'))}")
+        one_of("split", split, (*SPLITS, "all"))
         chosen = orders if split == "all" else orders[orders["split"] == SPLITS.index(split)]
     else:
         first, last = _date_range(split)

@@ -1,7 +1,6 @@
 """Daily samples for people who write their own env: an order, with its day's bars and features."""
 
 import datetime
-import numbers
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_exec._arguments import whole_number
 from gym_exec.errors import ArgumentError
 from gym_exec.market.features import as_list, load_feature_folder
 from gym_exec.market.load import load_market
@@ -40,8 +40,7 @@ class DailySample:
 
     def visible_features(self, closed_bars: int) -> tuple[NDArray[np.float32], ...]:
         """``features`` with zeros for today's bars from ``closed_bars`` on, and for all of a row of unknown layout."""
-        if not _is_whole(closed_bars):
-            raise ArgumentError(f"closed_bars must be a whole number of at least 0, not {closed_bars!r}.")
+        whole_number("closed_bars", closed_bars)
         return tuple(
             np.zeros_like(row) if visible_from is None else np.where(visible_from <= closed_bars, row, np.float32(0))
             for row, visible_from in zip(self.features, self._visible_from, strict=True)
@@ -73,8 +72,7 @@ class DailySampler:
         Workers that share a ``seed`` and each take a ``shard`` deal the same passes out among themselves. ``split`` is
         as in the env; by default all given orders, or the training split of drawn ones.
         """
-        if not _is_whole(seed):
-            raise ArgumentError(f"seed must be a whole number of at least 0, not {seed!r}.")
+        whole_number("seed", seed)
         _check_shard(shard, n_shards)
         orders = self._select(
             self._orders, default_split(split, orders_are_given=self._orders_are_given, drawn="train")
@@ -132,10 +130,6 @@ class DailySampler:
             )
 
 
-def _is_whole(value: Any) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= 0
-
-
 def _check_shard(shard: int, n_shards: int) -> None:
-    if not (_is_whole(shard) and _is_whole(n_shards) and shard < n_shards):
+    if whole_number("shard", shard) >= whole_number("n_shards", n_shards, least=1):
         raise ArgumentError(f"shard={shard!r} must be a whole number from 0 to one less than n_shards={n_shards!r}.")

@@ -17,7 +17,7 @@ from tqdm import tqdm
 from gym_exec._atomic import atomic_path
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.market.build.builder import MarketBuilder
-from gym_exec.market.build.external_sort import Spool
+from gym_exec.market.build.external_sort import ExternalSort
 from gym_exec.market.hours import Hours, Schedule, parse_hours
 from gym_exec.market.market import DAY, Auction, Market
 from gym_exec.market.options import MarketOptions
@@ -74,7 +74,7 @@ def build_store(rows: BarSource, out: Path, options: MarketOptions, *, progress:
             folder.mkdir()
             sink = _FileSink(folder)
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                market = MarketBuilder(rows, options).build(_spooled(rows, Path(scratch), progress), sink)
+                market = MarketBuilder(rows, options).build(_sorted_on_disk(rows, Path(scratch), progress), sink)
             market.days.tofile(folder / _DAYS)
             if market.auction is not None:
                 np.array(market.auction, "<f8").tofile(folder / _AUCTION)
@@ -84,21 +84,21 @@ def build_store(rows: BarSource, out: Path, options: MarketOptions, *, progress:
     return open_store(out)
 
 
-def _spooled(rows: BarSource, scratch: Path, progress: bool) -> Callable[[], Iterator[pd.DataFrame]]:
+def _sorted_on_disk(rows: BarSource, scratch: Path, progress: bool) -> Callable[[], Iterator[pd.DataFrame]]:
     def chunks() -> Iterator[pd.DataFrame]:
         with tqdm(desc="reading", total=rows.bytes_total, unit="B", unit_scale=True, disable=not progress) as bar:
             for chunk in rows.chunks(limits.CHUNK_ROWS):
                 bar.update(rows.bytes_read - bar.n)
                 yield chunk
 
-    spool = Spool(scratch, chunks())
+    on_disk = ExternalSort(scratch, chunks())
     passes = iter(["finding the hours", "writing"])
 
     def groups() -> Iterator[pd.DataFrame]:
         with tqdm(
             desc=next(passes), total=rows.report.rows, unit=" rows", unit_scale=True, disable=not progress
         ) as bar:
-            for group in spool.groups():
+            for group in on_disk.groups():
                 yield group
                 bar.update(len(group))
 

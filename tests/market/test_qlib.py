@@ -10,7 +10,10 @@ import pytest
 
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.execution.kernel.agent_view import OBSERVATION_NAMES
-from tests.market.support import WEEK, play, write_qlib
+from gym_exec.market.features import is_folder, keeping_signals
+from gym_exec.market.load import load_market
+from gym_exec.market.options import MarketOptions
+from tests.market.support import WEEK, make_bars, play, write_qlib
 
 ORDER = {"instrument": "SZ000001", "date": WEEK[2], "side": "sell", "amount": 2000}
 BUILT_IN = len(OBSERVATION_NAMES)
@@ -120,3 +123,12 @@ def test_what_is_missing_is_refused_when_the_env_is_made(root, tmp_path, missing
 def test_pickles_of_an_older_pandas(real_data):
     root = real_data / "qlib/layout"
     assert len(orders_of(bars=root, orders=root / "order", features=root / "feature")) == 10
+
+
+def test_a_column_of_the_bars_wins_over_a_folder_of_its_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "signal").mkdir()
+    options = keeping_signals(MarketOptions(), ["signal"])
+    with_column, without = (load_market(bars, options) for bars in (make_bars().assign(signal=1.0), make_bars()))
+    assert [is_folder("signal", market) for market in (with_column, without)] == [False, True]
+    assert is_folder("./signal", with_column)

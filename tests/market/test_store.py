@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 from gym_exec.errors import ArgumentError, DataError
-from gym_exec.market.build import external_sort as spool
+from gym_exec.market.build import external_sort
 from gym_exec.market.options import MarketOptions
 from gym_exec.market.readers import BarSource, limits
 from gym_exec.market.store import build_store
@@ -53,7 +53,7 @@ def test_a_store_equals_the_market_in_memory_in_any_order_of_rows(tmp_path, monk
     expected = load(bars, extra_columns=["signal"])
     monkeypatch.setattr(limits, "BATCH_ROWS", 1000)
     monkeypatch.setattr(limits, "CHUNK_ROWS", 3000)
-    monkeypatch.setattr(spool, "_GROUP_ROWS", 4000)
+    monkeypatch.setattr(external_sort, "_GROUP_ROWS", 4000)
 
     market = build(bars, tmp_path / "store", extra_columns=["signal"])
     assert (market.instruments, market.notes) == (expected.instruments, expected.notes)
@@ -74,7 +74,7 @@ def test_a_store_keeps_the_local_clock_of_stamps_with_a_zone(tmp_path, name):
 
 def test_files_with_different_columns_make_one_store(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "CHUNK_ROWS", 100)
-    monkeypatch.setattr(spool, "_GROUP_ROWS", 100)
+    monkeypatch.setattr(external_sort, "_GROUP_ROWS", 100)
     make_bars().to_csv(tmp_path / "a.csv", index=False)
     make_bars(name="B").assign(vwap=lambda bars: bars["close"] + 0.5).to_parquet(tmp_path / "b.parquet")
     assert build(tmp_path, tmp_path / "store").fill_price[[0, -1], 0].tolist() == [100, 100.5]

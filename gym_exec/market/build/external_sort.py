@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gym_exec.market.readers.tables.buffers import ColumnBuffer
+from gym_exec.market.readers.table import ColumnBuffer
 
 _GROUP_ROWS = 1_000_000
 
@@ -23,7 +23,7 @@ class _Run(NamedTuple):
     first_rows: list[int]  # of each name, and then the number of rows
 
 
-class Spool:
+class ExternalSort:
     """A group of instruments is one slice of each run.
 
     With a file for each day, slices number runs × groups, the square of the size. So they are raw records, which cost

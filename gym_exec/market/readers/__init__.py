@@ -1,7 +1,7 @@
 """Users' files in, clean rows out: bars, orders, fills, splits and Qlib's pickles.
 
-``source`` opens any format as tables of raw cells, ``rows`` turns cells into values and deals with bad rows, and
-``bars``, ``orders``, ``fills`` and ``splits`` each say what their own kind of table must hold.
+``formats`` turns the bytes of any file into tables of raw cells. ``parsing`` turns cells into stamps, numbers and
+names, and deals with bad rows. ``tables`` says what each kind of table must hold.
 """
 
 from gym_exec.market.readers.hints import ReadHints

@@ -2,11 +2,11 @@
 
 import codecs
 import dataclasses
-import math
 import zoneinfo
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+from gym_exec._arguments import above_zero, flag, one_of, refuse_unknown
 from gym_exec.errors import ArgumentError, suggest
 
 COLUMN_NAMES = (
@@ -14,13 +14,11 @@ COLUMN_NAMES = (
     *("bid", "ask", "side", "amount", "start", "end", "split", "quantity", "price", "order_id", "ratio"),
     *("limit_price", "max_participation", "order_type", "on_close"),
 )
-_CHOICES: dict[str, tuple[object, ...]] = {
-    "bar_label": ("auto", "start", "end"),
-    "on_bad_rows": ("raise", "drop"),
-    "trust_pickles": (False, True),
-    "dayfirst": (None, False, True),
-    "decimal": (None, ".", ","),
-}
+RESERVED_NAMES = ("instrument", "datetime", "file", "line", "utc_offset_s")
+
+
+class IfPresent(str):
+    """The name of an extra column that a table may lack."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,15 +51,16 @@ class ReadHints:
     """Shares per unit of the volume column: 100 where volume is in lots of 100."""
 
     def __post_init__(self) -> None:
-        for name, choices in _CHOICES.items():
-            value = getattr(self, name)
-            if not any(type(value) is type(choice) and value == choice for choice in choices):
-                raise ArgumentError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+        one_of("bar_label", self.bar_label, ("auto", "start", "end"))
+        one_of("on_bad_rows", self.on_bad_rows, ("raise", "drop"))
+        flag("trust_pickles", self.trust_pickles)
+        if self.dayfirst is not None:
+            flag("dayfirst", self.dayfirst)
+        if self.decimal is not None:
+            one_of("decimal", self.decimal, (".", ","))
         for name in ("price_scale", "volume_unit"):
-            value = getattr(self, name)
-            is_number = isinstance(value, int | float) and not isinstance(value, bool)
-            if value is not None and not (is_number and 0 < value < math.inf):
-                raise ArgumentError(f"{name} must be a positive number, not {value!r}.")
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, above_zero(name, getattr(self, name)))
         if self.instrument is not None and not (isinstance(self.instrument, str) and self.instrument.strip()):
             raise ArgumentError(f'instrument must be a name in quotes, such as "000001", not {self.instrument!r}.')
         _check_timezone(self.timezone)
@@ -72,10 +71,7 @@ class ReadHints:
     @classmethod
     def from_kwargs(cls, **hints: Any) -> Self:
         """Like the constructor, but an unknown name gets the nearest known one."""
-        known = [field.name for field in dataclasses.fields(cls)]
-        for name in hints:
-            if name not in known:
-                raise ArgumentError(f"Unknown hint {name!r}. {suggest(name, known)}")
+        refuse_unknown("The reader", hints, [field.name for field in dataclasses.fields(cls)])
         return cls(**hints)
 
 
@@ -105,7 +101,7 @@ def _checked_extras(names: object) -> tuple[str, ...]:
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
         raise ArgumentError(f"extra_columns must be a list of column names, not {names!r}.")
     for name in names:
-        if name in ("instrument", "datetime", "file", "line", "utc_offset_s"):
+        if name in RESERVED_NAMES:
             raise ArgumentError(f"extra_columns cannot hold {name!r}, a name that the reader uses. Rename the column.")
     return tuple(dict.fromkeys(names))
 

@@ -1,9 +1,9 @@
-"""The one shape that every format is read into: named columns of Arrow arrays, a batch at a time."""
+"""The one shape that every format is read into: named columns of Arrow arrays, a batch of rows at a time."""
 
 import dataclasses
 import datetime
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -27,7 +27,7 @@ class EmptyError(DataError):
 
 
 @dataclasses.dataclass
-class Batch:
+class RawRows:
     """Some rows of a table, still as they were written."""
 
     columns: dict[int, pa.Array]
@@ -50,7 +50,7 @@ class Table:
     path: PurePath | None
     names: list[str]
     """A name for each column; all are empty if there is no header."""
-    batches: Callable[[Sequence[int]], Iterator[Batch]]
+    batches: Callable[[Sequence[int]], Iterator[RawRows]]
     """Reads the columns at the given positions. A text file can be read only once."""
     unit: str = "row"
     tickers: list[str] | None = None
@@ -157,3 +157,34 @@ def cast_or_none(texts: pa.Array, kind: pa.DataType) -> pa.Array | None:
         return texts.cast(kind)
     except pa.ArrowInvalid:
         return None
+
+
+class ColumnBuffer:
+    """Copies each batch in as it comes, so that the parser reuses its memory instead of doubling the table's."""
+
+    def __init__(self) -> None:
+        self.size = self._capacity = 0
+        self._columns: dict[str, NDArray[Any]] = {}
+
+    def append(self, batch: Mapping[str, NDArray[Any]], expected_rows: int) -> None:
+        """Columns that only some batches have are NaN in the others, or 0 if they hold whole numbers."""
+        start, stop = self.size, self.size + len(next(iter(batch.values())))
+        if stop > self._capacity:
+            # Room that is never written takes no memory.
+            self._capacity = max(expected_rows, stop, 2 * self._capacity)
+            for name, column in self._columns.items():
+                self._columns[name] = np.empty(self._capacity, column.dtype)
+                self._columns[name][:start] = column[:start]
+        for name in [name for name in batch if name not in self._columns]:
+            self._columns[name] = np.empty(self._capacity, batch[name].dtype)
+            self._columns[name][:start] = _absent(batch[name])
+        for name, column in self._columns.items():
+            column[start:stop] = batch.get(name, _absent(column))
+        self.size = stop
+
+    def columns(self) -> dict[str, NDArray[Any]]:
+        return {name: column[: self.size] for name, column in self._columns.items()}
+
+
+def _absent(column: NDArray[Any]) -> float:
+    return np.nan if column.dtype.kind == "f" else 0

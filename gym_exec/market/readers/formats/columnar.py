@@ -13,7 +13,7 @@ import pyarrow.parquet
 from gym_exec.market.readers import limits
 from gym_exec.market.readers.formats.archives import Member
 from gym_exec.market.readers.parsing.names import Vocabulary
-from gym_exec.market.readers.table import Batch, Table, cell_text, plain, to_arrow
+from gym_exec.market.readers.table import RawRows, Table, cell_text, plain, to_arrow
 
 _UNNAMED = re.compile(r"__index_level_\d+__")
 _TWO_LEVELS = re.compile(r"\('(.*)', '(.*)'\)")
@@ -78,12 +78,12 @@ def _arrow_table(member: Member, fields: list[str], pieces: _Pieces, vocabulary:
     return Table(member.name, member.path, names, _numbered(pieces), tickers=tickers)
 
 
-def _numbered(pieces: _Pieces) -> Callable[[Sequence[int]], Iterator[Batch]]:
-    def batches(positions: Sequence[int]) -> Iterator[Batch]:
+def _numbered(pieces: _Pieces) -> Callable[[Sequence[int]], Iterator[RawRows]]:
+    def batches(positions: Sequence[int]) -> Iterator[RawRows]:
         row = 0
         for arrays in pieces(positions):
             end = row + len(arrays[0])
-            yield Batch(dict(zip(positions, map(plain, arrays), strict=True)), np.arange(row, end))
+            yield RawRows(dict(zip(positions, map(plain, arrays), strict=True)), np.arange(row, end))
             row = end
 
     return batches

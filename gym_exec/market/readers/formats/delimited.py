@@ -21,7 +21,7 @@ from gym_exec.market.readers.formats.decoding import count_lines
 from gym_exec.market.readers.formats.header import count_values, find_header, is_remark
 from gym_exec.market.readers.parsing.names import Vocabulary
 from gym_exec.market.readers.report import ReadReport
-from gym_exec.market.readers.table import SAMPLE_ROWS, Batch, EmptyError, Table, cast_or_none, plain
+from gym_exec.market.readers.table import SAMPLE_ROWS, EmptyError, RawRows, Table, cast_or_none, plain
 
 _MAX_LINES_IN_A_ROW = 100
 _MAX_THREADS = 4
@@ -55,8 +55,8 @@ def delimited_table(
     splitter = _Splitter(delimiter, len(names), width, vocabulary.pads_short_rows)
     first_block = header.start + 1, opening[sum(len(line) + 1 for line in raw_lines[: header.start]) :]
 
-    def batches(positions: Sequence[int]) -> Iterator[Batch]:
-        def split(line: int, block: bytes) -> Batch:
+    def batches(positions: Sequence[int]) -> Iterator[RawRows]:
+        def split(line: int, block: bytes) -> RawRows:
             return splitter.at_once(block, line, positions) or splitter.row_by_row(block, line, positions)
 
         if first_block[1]:
@@ -66,11 +66,11 @@ def delimited_table(
     return Table(member.name, member.path, names, batches, "line", header.tickers, delimiter, data)
 
 
-def _in_threads(split: Callable[[int, bytes], Batch], blocks: Iterator[tuple[int, bytes]]) -> Iterator[Batch]:
+def _in_threads(split: Callable[[int, bytes], RawRows], blocks: Iterator[tuple[int, bytes]]) -> Iterator[RawRows]:
     """In order, and only a few blocks ahead. Arrow lets go of the interpreter while it parses."""
     n_threads = min(os.cpu_count() or 1, _MAX_THREADS)
     with ThreadPoolExecutor(n_threads) as pool:
-        ahead: deque[Future[Batch]] = deque()
+        ahead: deque[Future[RawRows]] = deque()
         for line, block in blocks:
             ahead.append(pool.submit(split, line, block))
             if len(ahead) > n_threads:
@@ -87,7 +87,7 @@ class _Splitter:
     """Cells in a line, with the empty ones after the last column."""
     pads_short_rows: bool
 
-    def at_once(self, block: bytes, line: int, positions: Sequence[int]) -> Batch | None:
+    def at_once(self, block: bytes, line: int, positions: Sequence[int]) -> RawRows | None:
         if self.delimiter == " " or (b'"' in block and self.delimiter.encode() + b' "' in block):
             return None
         names = [str(position) for position in range(self.width)]
@@ -111,10 +111,10 @@ class _Splitter:
             return None
         columns = {position: plain(table[names[position]]) for position in positions}
         floats = {position: cast_or_none(texts, pa.float64()) for position, texts in columns.items()}
-        return Batch(columns, np.arange(line, line + table.num_rows), floats=floats)
+        return RawRows(columns, np.arange(line, line + table.num_rows), floats=floats)
 
-    def row_by_row(self, block: bytes, first_line: int, positions: Sequence[int]) -> Batch:
-        batch = Batch({}, np.empty(0, np.int64))
+    def row_by_row(self, block: bytes, first_line: int, positions: Sequence[int]) -> RawRows:
+        batch = RawRows({}, np.empty(0, np.int64))
         rows, lines = [], []
         for index, row in self._rows(block.decode().split("\n")[:-1]):
             if row is None:

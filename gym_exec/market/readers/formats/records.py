@@ -17,7 +17,7 @@ from gym_exec.market.readers.formats.archives import Member, check_whole_size
 from gym_exec.market.readers.formats.header import find_header
 from gym_exec.market.readers.parsing.names import Vocabulary
 from gym_exec.market.readers.report import ReadReport
-from gym_exec.market.readers.table import SAMPLE_ROWS, Batch, EmptyError, Table, cell_text, to_arrow
+from gym_exec.market.readers.table import SAMPLE_ROWS, EmptyError, RawRows, Table, cell_text, to_arrow
 
 # A row's number, and its cells by position or by name, or else why it has none.
 Record = tuple[int, Sequence[Any] | Mapping[str, Any] | str]
@@ -50,11 +50,11 @@ def _table(
 ) -> Table:
     head = list(itertools.islice(rows, SAMPLE_ROWS))
 
-    def batches(positions: Sequence[int]) -> Iterator[Batch]:
+    def batches(positions: Sequence[int]) -> Iterator[RawRows]:
         remaining = itertools.chain(head, rows)
         while some := list(itertools.islice(remaining, _BATCH_RECORDS)):
             good = [(line, row) for line, row in some if not isinstance(row, str)]
-            yield Batch(
+            yield RawRows(
                 {at: to_arrow([row[at] if at < len(row) else None for _, row in good]) for at in positions},
                 np.array([line for line, _ in good], np.int64),
                 [(line, row) for line, row in some if isinstance(row, str)],

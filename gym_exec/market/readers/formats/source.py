@@ -25,7 +25,7 @@ from gym_exec.market.readers.formats.pickles import load_frame
 from gym_exec.market.readers.parsing.dates import DayOrder
 from gym_exec.market.readers.parsing.names import Vocabulary
 from gym_exec.market.readers.report import ReadReport
-from gym_exec.market.readers.table import Batch, EmptyError, Table, distinct
+from gym_exec.market.readers.table import EmptyError, RawRows, Table, distinct
 
 # A file can hold many tables (members, sheets). The bits of a line number above these say which.
 LINE_BITS = 40
@@ -56,7 +56,7 @@ class TableSource:
         # Data in memory counts a byte a row.
         self.bytes_total = sum(self._sizes) if self.files else len(source)  # type: ignore[arg-type]
         self.bytes_read = 0
-        self._position: Callable[[Batch], int] = lambda batch: int(batch.lines.max(initial=0))
+        self._position: Callable[[RawRows], int] = lambda batch: int(batch.lines.max(initial=0))
         self._places: dict[tuple[int, int], tuple[str, str]] = {}
         self.day_order = DayOrder(self.hints.dayfirst, self.report, self._dates_ahead)
 
@@ -90,7 +90,7 @@ class TableSource:
             self.bytes_read = done = done + size
         self.bytes_read = self.bytes_total
 
-    def batches(self, table: Table, positions: Sequence[int]) -> Iterator[Batch]:
+    def batches(self, table: Table, positions: Sequence[int]) -> Iterator[RawRows]:
         for batch in table.batches(sorted(set(positions))):
             self.bytes_read = min(max(self.bytes_read, self._position(batch)), self.bytes_total)
             yield batch
@@ -159,7 +159,7 @@ def _year_last_dates(table: Table, vocabulary: Vocabulary) -> Iterator[str]:
 def _guarded(table: Table) -> Table:
     """Damage shows when cells are read, which may be as early as a look at the first few."""
 
-    def batches(positions: Sequence[int]) -> Iterator[Batch]:
+    def batches(positions: Sequence[int]) -> Iterator[RawRows]:
         with _reading(table.name):
             yield from table.batches(positions)
 

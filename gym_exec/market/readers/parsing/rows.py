@@ -19,7 +19,7 @@ from gym_exec.market.readers.parsing.dates import DAY_US, UnclearError, looks_li
 from gym_exec.market.readers.parsing.numbers import NumberReader
 from gym_exec.market.readers.parsing.paths import day_in_path
 from gym_exec.market.readers.parsing.stamps import StampReader, Stamps
-from gym_exec.market.readers.table import Batch, Floats, Ints, Mask, Table, as_mask, as_python, cell_text, distinct
+from gym_exec.market.readers.table import Floats, Ints, Mask, RawRows, Table, as_mask, as_python, cell_text, distinct
 
 T = TypeVar("T")
 
@@ -72,7 +72,7 @@ def _is_day(cell: str) -> bool:
 class Rows:
     """One batch. Each reading notes the rows that it finds bad, and ``keep`` acts on them all."""
 
-    def __init__(self, reader: TableReader, batch: Batch) -> None:
+    def __init__(self, reader: TableReader, batch: RawRows) -> None:
         self._reader, self._batch, self._report = reader, batch, reader.source.report
         self._faults: list[tuple[Mask, str, Callable[[int], str]]] = []
         self._skips: list[tuple[Mask, str]] = []

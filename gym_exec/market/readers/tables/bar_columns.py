@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gym_exec.market.readers.formats.header import count_values
+from gym_exec.market.readers.hints import IfPresent
 from gym_exec.market.readers.parsing.dates import looks_like_day
 from gym_exec.market.readers.parsing.names import UNNAMED, Vocabulary, find_column, missing_column, normalised, require
 from gym_exec.market.readers.table import Floats, Table
@@ -34,6 +35,8 @@ def bar_columns(table: Table, vocabulary: Vocabulary, vendor: Vendor | None) -> 
         require(table, found | dict.fromkeys(["datetime"] if _STAMPS & set(found) else [], 0), "datetime", "close")
         for name in vocabulary.hints.extra_columns:
             if (position := find_column(table, name, positions)) is None and name not in found:
+                if isinstance(name, IfPresent):
+                    continue
                 raise missing_column(table, name, "extra_columns")
             if position is not None and (name not in found or name == "turnover"):
                 found[f"extra {name}"] = position

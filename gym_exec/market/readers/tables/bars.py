@@ -12,9 +12,9 @@ from gym_exec.errors import DataError
 from gym_exec.market.readers.formats.source import TableSource
 from gym_exec.market.readers.hints import COLUMN_NAMES, ReadHints
 from gym_exec.market.readers.parsing.names import BARS, Vocabulary
+from gym_exec.market.readers.table import ColumnBuffer
 from gym_exec.market.readers.tables import duplicates
 from gym_exec.market.readers.tables.bar_rows import Arrays, BarReader
-from gym_exec.market.readers.tables.buffers import ColumnBuffer
 from gym_exec.market.readers.tables.qlib import qlib_folders
 from gym_exec.market.readers.tables.vendors import bar_files
 

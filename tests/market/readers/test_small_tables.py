@@ -8,7 +8,7 @@ import pytest
 
 from gym_exec.errors import DataError, GymExecError
 from gym_exec.market.readers import ReadHints, parse_order, read_fills, read_orders, read_splits
-from tests.readers.support import save
+from tests.market.readers.support import save
 
 ORDERS = "instrument,date,side,amount\n000001,2024-01-12,buy,12000\nNA,2024-01-16,sell,1500.5\n"
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from gym_exec import read_bars
 from gym_exec.errors import DataError
 from gym_exec.market.readers import ReadHints, limits, read_fills, read_orders, read_splits
-from tests.readers.support import CSV, save, table
+from tests.market.readers.support import CSV, save, table
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from gym_exec import read_bars
-from tests.readers.support import COLUMNS, CSV, ROWS, as_rows, save, table
+from tests.market.readers.support import COLUMNS, CSV, ROWS, as_rows, save, table
 
 HEADER, BODY = CSV.split("\n", 1)
 CHINESE = "股票代码,交易时间,开盘价,最高价,最低价,收盘价,成交量\n" + BODY

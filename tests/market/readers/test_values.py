@@ -6,7 +6,7 @@ import pytest
 
 from gym_exec import read_bars
 from gym_exec.errors import ArgumentError, DataError
-from tests.readers.support import save
+from tests.market.readers.support import save
 
 
 @pytest.fixture
@@ -120,9 +120,9 @@ def test_the_instrument_comes_from_the_path_or_a_hint(read):
     [
         ({"day_first": True}, "Did you mean 'dayfirst'"),
         ({"timezone": "America/NewYork"}, "America/New_York"),
-        ({"on_bad_rows": "skip"}, "'raise', 'drop'"),
-        ({"trust_pickles": "no"}, "False, True"),
-        ({"price_scale": 0}, "positive"),
+        ({"on_bad_rows": "skip"}, "drop, raise"),
+        ({"trust_pickles": "no"}, "True or False"),
+        ({"price_scale": 0}, "above 0"),
         ({"columns": {"Last": "close"}}, "our names to yours"),
     ],
 )

@@ -13,7 +13,7 @@ import pytest
 from gym_exec import read_bars
 from gym_exec.errors import DataError
 from gym_exec.market.readers import limits
-from tests.readers.support import CSV, ROWS, as_rows, save, table
+from tests.market.readers.support import CSV, ROWS, as_rows, save, table
 
 BAD_ROWS = {
     "X,2024-01-12 09:30,10,9,11,10,5": r"high \(9\) is below low \(11\)",
