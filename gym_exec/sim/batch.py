@@ -1,21 +1,54 @@
 """The agents of one or more simulators as one batch: what the Gymnasium and Stable-Baselines3 vector envs share."""
 
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gym_exec._arguments import whole_number
 from gym_exec.errors import ArgumentError, UsageError
-from gym_exec.sim.errors import ProtocolError
-from gym_exec.sim.inputs import ActionCheck, check_seed, encode_options
+from gym_exec.sim.errors import ProtocolError, SimulatorError
+from gym_exec.sim.inputs import ActionCheck, check_seed
 from gym_exec.sim.link import Link
 from gym_exec.sim.protocol import MAX_AGENTS, RESET, STEP, UNSEEDED, Array
 from gym_exec.sim.segment import AUTORESET, OPTIONS_SIZE
 from gym_exec.sim.settings import Settings
 
 
+class Seen(NamedTuple):
+    """Copies of what all agents are shown: an array for each field of the observation, and one for each info key."""
+
+    observation: list[Array]
+    info: dict[str, Array]
+    """NaN where an agent has no value."""
+
+    def copy(self) -> "Seen":
+        return Seen([array.copy() for array in self.observation], {key: row.copy() for key, row in self.info.items()})
+
+    def with_rows(self, agents: Array, other: "Seen") -> "Seen":
+        """Itself, after the rows of ``agents`` are overwritten with the other's."""
+        for own, theirs in zip(self.observation, other.observation, strict=True):
+            own[agents] = theirs[agents]
+        for key in self.info | other.info:
+            self.info[key] = np.where(agents, other.info.get(key, np.nan), self.info.get(key, np.nan))
+        return self
+
+
+class Step(NamedTuple):
+    seen: Seen
+    reward: Array
+    terminated: Array
+    truncated: Array
+    final: Seen | None = None
+    """With autoreset, if any episode has ended: what its agent was shown last."""
+    restarted: Array | None = None
+    """If a simulator was relaunched: the agents for which this is a cut step."""
+
+
 class AgentBatch:
+    """A step is ``start_step``, which wakes every simulator, and then ``finish_step``, which waits for them."""
+
     def __init__(self, size: int, n_simulators: int | None, settings: Settings, *, autoreset: bool) -> None:
         self.size = whole_number("The number of envs", size, least=1, most=MAX_AGENTS)
         copies = 1 if n_simulators is None else whole_number("n_simulators", n_simulators, least=1, most=size)
@@ -63,23 +96,30 @@ class AgentBatch:
             )
         return link
 
-    def reset(self, seeds: Sequence[int | None], options: dict[str, Any] | None, chosen: Array) -> None:
+    def reset(self, seeds: Sequence[int | None], options: Sequence[bytes], chosen: Array) -> Seen:
+        """Reset the ``chosen`` agents. Each agent has a seed, and options from ``encode_options``."""
+        self._start_reset(seeds, options, chosen)
+        return self._read()
+
+    def _start_reset(self, seeds: Sequence[int | None], options: Sequence[bytes], chosen: Array) -> None:
         if len(seeds) != self.size:
             raise ArgumentError(f"There are {len(seeds)} seeds for {self.size} envs. Pass one each, or one number.")
         for seed in seeds:
             check_seed(seed)
-        text = encode_options(options)
-        if self._first.fresh.any() and not chosen.all():
+        if self.links[0].fresh.any() and not chosen.all():
             raise UsageError("The first reset must reset every env. Call it without reset_mask.")
         for link, part in zip(self.links, self.slices, strict=True):
-            link.start_reset(seeds[part], text, chosen[part])
-        self.finish()
+            with suppress(SimulatorError):  # The link keeps its failure, and the wait meets it again.
+                link.start_resets(seeds[part], options[part], chosen[part])
 
-    def check_actions(self, actions: Any) -> list[Array]:
-        return [check(leaf) for check, leaf in zip(self._checks, self.actions.leaves(actions), strict=True)]
+    def start_step(self, actions: Any, resetting: Array | None = None) -> None:
+        """The agents in ``resetting`` begin a new episode instead of stepping."""
+        checked = [check(leaf) for check, leaf in zip(self._checks, self.actions.leaves(actions), strict=True)]
+        for index in range(len(self.links)):
+            with suppress(SimulatorError):
+                self._start_step(index, checked, resetting)
 
-    def start_step(self, index: int, actions: list[Array], resetting: Array | None = None) -> None:
-        """Wake one simulator. The agents in ``resetting`` begin a new episode instead of stepping."""
+    def _start_step(self, index: int, actions: list[Array], resetting: Array | None) -> None:
         link, part = self.links[index], self.slices[index]
         memory = link.memory()
         if link.fresh[0]:
@@ -94,35 +134,54 @@ class AgentBatch:
             memory.control[OPTIONS_SIZE] = memory.options[0] = 0
         link.start()
 
-    def finish(self) -> None:
-        for link in self.links:
-            link.finish()
+    def finish_step(self, resetting: Array | None = None) -> Step:
+        reward, terminated, truncated = (
+            self._array("reward"),
+            self._array("terminated") != 0,
+            self._array("truncated") != 0,
+        )
+        if resetting is not None:
+            reward[resetting] = terminated[resetting] = truncated[resetting] = 0
+        has_final = self._autoreset and np.count_nonzero(terminated | truncated)
+        return Step(self._read(), reward, terminated, truncated, self._read(final=True) if has_final else None)
 
-    def array(self, name: str) -> Array:
+    def ended_in_last_turn(self) -> Array:
+        """For a step whose result was never read. A simulator that has failed is left for the next step to find."""
+        ended = np.zeros(self.size, bool)
+        for link, part in zip(self.links, self.slices, strict=True):
+            with suppress(SimulatorError):
+                ended[part] = (link.memory().terminated | link.memory().truncated) != 0
+        return ended
+
+    def _array(self, name: str) -> Array:
         """A copy of one of the segment's arrays, for all agents."""
         return _join([getattr(link.memory(), name) for link in self.links])
 
-    def columns(self, name: str) -> list[Array]:
-        """A copy of one of the segment's lists of arrays, for all agents."""
-        return [_join(parts) for parts in zip(*(getattr(link.memory(), name) for link in self.links), strict=True)]
-
-    def info(self, *, final: bool = False) -> dict[str, Array]:
-        """A copy of each info column, for all agents. It is NaN for those whose simulator has not named that key."""
-        columns: dict[str, Array] = {}
+    def _read(self, *, final: bool = False) -> Seen:
+        observations, info = [], {}
         for link, part in zip(self.links, self.slices, strict=True):
             memory = link.memory()
+            observations.append(memory.final_observation if final else memory.observation)
             for key, values in (memory.final_info if final else memory.info).items():
-                if key not in columns:
-                    columns[key] = self._no_values.copy()
-                columns[key][part] = values
-        return columns
+                if key not in info:
+                    info[key] = self._no_values.copy()
+                info[key][part] = values
+        return Seen([_join(parts) for parts in zip(*observations, strict=True)], info)
 
     def action_masks(self) -> Array:
         return _join([link.action_masks() for link in self.links])
 
+    def info_masks(self) -> Array | None:
+        masks = [mask for link in self.links if (mask := link.info_masks()) is not None]
+        return _join(masks) if masks else None
+
     @property
     def pids(self) -> list[int | None]:
         return [link.pid for link in self.links]
+
+    @property
+    def restarts(self) -> int:
+        return 0
 
     def close(self) -> None:
         for link in self.links:

@@ -12,6 +12,7 @@ from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.sim.inputs import ActionCheck, check_seed, encode_options
 from gym_exec.sim.link import Link
 from gym_exec.sim.protocol import STEP, Array
+from gym_exec.sim.segment import Segment
 from gym_exec.sim.settings import Settings, Word
 
 
@@ -21,7 +22,8 @@ class ExternalSimEnv(gym.Env[Any, Any], EzPickle):
     ## Spaces, rewards and episode end
 
     All are the simulator's. It declares its spaces when it connects. ``info`` holds the floats that it declares,
-    less those that are NaN on that step. The options of ``reset`` reach it as JSON.
+    less those that are NaN on that step, and for discrete actions ``action_mask``: an int8 flag for each choice. The
+    options of ``reset`` reach it as JSON.
 
     With no arguments the simulator is ``gym_exec.sim.liquidation``, which needs no compiler.
 
@@ -83,7 +85,7 @@ class ExternalSimEnv(gym.Env[Any, Any], EzPickle):
         link.start_reset([seed], encode_options(options), np.ones(1, bool))
         memory = link.finish()
         self._was_reset = True
-        return link.observations.copy_row(memory.observation, 0), info_row(memory.info, 0)
+        return link.observations.copy_row(memory.observation, 0), self._info(memory)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         link = self._link
@@ -100,8 +102,14 @@ class ExternalSimEnv(gym.Env[Any, Any], EzPickle):
             memory.reward.item(),
             memory.terminated.item() != 0,
             memory.truncated.item() != 0,
-            info_row(memory.info, 0) if memory.info else {},
+            self._info(memory),
         )
+
+    def _info(self, memory: Segment) -> dict[str, Any]:
+        info = info_row(memory.info, 0) if memory.info else {}
+        if (masks := self._link.info_masks()) is not None:
+            info["action_mask"] = masks[0]
+        return info
 
     def action_masks(self) -> Array:
         """Which discrete choices are allowed now, as ``MaskablePPO`` wants them."""

@@ -7,6 +7,7 @@ import time
 import weakref
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 from typing import NoReturn
 
 import numpy as np
@@ -23,11 +24,11 @@ from gym_exec.sim.errors import (
     SimulatorStalled,
 )
 from gym_exec.sim.process import Guard, Process, describe_status
-from gym_exec.sim.protocol import ENTROPY_SEED, RESET, SKIP, TURNS, UNSEEDED, USER_SEED, Array, Role
+from gym_exec.sim.protocol import ENTROPY_SEED, RESET, SKIP, UNSEEDED, USER_SEED, Array, Role
 from gym_exec.sim.segment import OPTIONS_SIZE, Segment, create_file, path_to, segment_size
 from gym_exec.sim.settings import Settings
 from gym_exec.sim.spaces import Structure
-from gym_exec.sim.stream import SLICE_S, Closed, Overdue, Silent, Stream
+from gym_exec.sim.stream import SLICE_S, Closed, Overdue, Silent, Stream, Turn
 
 _GRACE_S = 2.0
 _FAULTS = (Closed, Silent, Overdue, ProtocolError, SimulatorFailed)
@@ -67,8 +68,7 @@ class Link:
         self._finalizer = weakref.finalize(self, self._resources.release)
         self._segment: Segment | None = None
         self._ended: tuple[type[Exception], str] = (UsageError, "The env is closed. Make a new one.")
-        self._turn = 0
-        self._waiting = False
+        self._turn = Turn(-1, is_over=True)
         self.pid: int | None = None
         self.exit_status: int | None = None
         try:
@@ -134,6 +134,7 @@ class Link:
         self.n_agents, self.has_masks = declaration.n_agents, declaration.mask_size > 0
         self.observations = Structure(declaration.of(Role.OBSERVATION), Role.OBSERVATION)
         self.actions = Structure(declaration.of(Role.ACTION), Role.ACTION)
+        self.n_choices = protocol.count_choices(self.actions.fields)
         self.info_keys = tuple(field.name for field in declaration.of(Role.INFO) if field.name)
         with create_file(size) as file:
             segment = Segment(declaration, file.fileno())
@@ -149,26 +150,32 @@ class Link:
 
     def memory(self) -> Segment:
         """The shared memory, once it is the trainer's turn to use it."""
-        if self._waiting and self._segment:  # Ctrl-C, or another simulator's failure, cut the last turn short.
+        if not self._turn.is_over and self._segment:  # Ctrl-C, or another simulator's failure, cut the last turn short.
             self.finish()
         if self._segment is None:
             raise self._ended[0](self._ended[1])
         return self._segment
 
     def start(self) -> None:
-        self._waiting = True
-        self._stream.wake(TURNS[self._turn])
+        self._turn = Turn(self._turn.number + 1)
+        self._stream.begin(self._turn)
 
     def finish(self) -> Segment:
-        if self._waiting and self._segment:
-            settings = self._settings
+        turn, segment, settings = self._turn, self._segment, self._settings
+        if not turn.is_over and segment:
+            self._stream.begin(turn)
+            on_name = partial(segment.name_info, may_repeat=True) if turn.heard else segment.name_info
             try:
-                self._stream.expect(TURNS[self._turn], settings.timeout_s, settings.max_busy_s, self._segment.name_info)
+                self._stream.expect(turn.byte, settings.timeout_s, settings.max_busy_s, on_name, turn.heard)
             except _FAULTS as fault:
-                resetting = protocol.STEP not in self._segment.todo
-                self._fail(fault, "during a reset" if resetting else "during a step", "timeout_s")
-            self._turn, self._waiting = (self._turn + 1) % len(TURNS), False
-        return self._segment or self.memory()
+                self._fail(fault, "during a step" if protocol.STEP in segment.todo else "during a reset", "timeout_s")
+            turn.is_over = True
+        return segment or self.memory()
+
+    def start_resets(self, seeds: Sequence[int | None], options: Sequence[bytes], chosen: Array) -> None:
+        """As ``start_reset``, with options for each agent. A turn carries one set, so this may take several."""
+        for text in dict.fromkeys(options):
+            self.start_reset(seeds, text, chosen & np.array([own == text for own in options]))
 
     def start_reset(self, seeds: Sequence[int | None], options: bytes, chosen: Array) -> None:
         """Start a turn that resets the ``chosen`` agents and leaves the others alone."""
@@ -181,18 +188,25 @@ class Link:
                 memory.seeded[agent], memory.seed[agent] = ENTROPY_SEED, int.from_bytes(os.urandom(8))
             else:
                 memory.seeded[agent] = UNSEEDED
-        self.fresh &= ~chosen
         memory.options[: len(options) + 1] = np.frombuffer(options + b"\0", np.uint8)
         memory.control[OPTIONS_SIZE] = len(options)
         self.start()
+        self.fresh &= ~chosen
 
     def action_masks(self) -> Array:
         """A row of flags for each agent; every choice is allowed where the simulator declares no masks."""
         if self.has_masks:
             return self.memory().mask.astype(bool)
-        if not (choices := protocol.count_choices(self.actions.fields)):
+        if not self.n_choices:
             raise UsageError(f"Only discrete actions have masks, and the action space is {self.actions.space}.")
-        return np.ones((self.n_agents, choices), bool)
+        return np.ones((self.n_agents, self.n_choices), bool)
+
+    def info_masks(self) -> Array | None:
+        """The masks for ``info["action_mask"]``, as int8, which ``Space.sample`` insists on."""
+        # A huge space that declares no masks is spared a huge array of ones on every step.
+        if self.has_masks or 0 < self.n_agents * self.n_choices <= protocol.MAX_MASK_SIZE:
+            return self.action_masks().view(np.int8)
+        return None
 
     def _fail(self, fault: Exception, when: str, timeout_name: str) -> NoReturn:
         if isinstance(fault, Silent):
@@ -220,8 +234,9 @@ class Link:
 
     def _give_up(self, kind: type[SimulatorError], what: str, grace_s: float = 0.0) -> NoReturn:
         process = self._resources.process
-        self.close(grace_s)
         message = f"{self._name} {what}"
+        self._ended = (kind, message)
+        self.close(grace_s)
         tail = process.stderr_tail if process else ""
         # A simulator that reports an error usually prints it too.
         if tail and not (kind is SimulatorFailed and tail.endswith(what.splitlines()[-1].split(": ", 1)[-1])):
@@ -229,8 +244,15 @@ class Link:
         self._ended = (kind, message)
         raise kind(message) from None
 
+    def abandon(self, reason: str) -> None:
+        """Close the link to a simulator that gave a bad result. Later calls raise as after a failure of its own."""
+        if self.is_open:
+            self._ended = (SimulatorFailed, f"{self._name} was ended: {reason}.")
+        self.close()
+
     def close(self, grace_s: float = _GRACE_S) -> None:
         """Close the link, which asks the simulator to leave; a launched one that stays is killed."""
-        self._segment, self._waiting = None, False
-        if self._finalizer.detach():
+        self._segment = None
+        if self._finalizer.alive:
             self.exit_status = self._resources.release(grace_s)
+            self._finalizer.detach()

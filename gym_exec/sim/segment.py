@@ -61,7 +61,7 @@ class Segment:
         self.final_observation: list[Array] = []
         self.info: dict[str, Array] = {}
         self.final_info: dict[str, Array] = {}
-        self.spare_info: list[tuple[Array, Array]] = []
+        spare: list[tuple[Array, Array]] = []
         for field in declaration.fields:
             if field.role == Role.ACTION:
                 self.action.append(next(views))
@@ -71,25 +71,34 @@ class Segment:
             elif field.name:
                 self.info[field.name], self.final_info[field.name] = next(views), next(views)
             else:
-                self.spare_info.append((next(views), next(views)))
+                spare.append((next(views), next(views)))
+        self._info_slots = [(self.final_info[key], self.info[key]) for key in self.info]
+        self._info_slots += [(final, current) for current, final in spare]
 
     def set_defaults(self) -> None:
         """Every choice is allowed, and no info has a value, until the simulator says otherwise."""
         self.mask.fill(1)
-        for array in chain(self.info.values(), self.final_info.values(), *self.spare_info):
+        for array in chain(*self._info_slots):
             array.fill(np.nan)
 
-    def name_info(self, name: bytes) -> None:
+    @property
+    def has_spare_info(self) -> bool:
+        return len(self.info) < len(self._info_slots)
+
+    def name_info(self, name: bytes, *, may_repeat: bool = False) -> None:
         """Give the first spare info slot its key."""
         try:
             key = name.decode()
         except UnicodeDecodeError:
             raise ProtocolError(f"the info key {name!r} is not UTF-8") from None
+        if may_repeat and key in self.info:
+            return
         if not key or key in self.info:
             raise ProtocolError(f"the info key {key!r} is empty or in use already")
-        if not self.spare_info:
+        if not self.has_spare_info:
             raise ProtocolError(f"no spare info slot is left for the key {key!r}")
-        self.info[key], self.final_info[key] = self.spare_info.pop(0)
+        # `info` comes last, so that a call which Ctrl-C cuts short can be made again.
+        self.final_info[key], self.info[key] = self._info_slots[len(self.info)]
 
 
 def create_file(size: int) -> IO[bytes]:

@@ -207,7 +207,7 @@ class Simulator:
         memory = self._memory("add_info")
         if not is_info_key(key) or key in memory.info:
             raise ArgumentError(f"Cannot add the info key {key!r}. Pass a new name of 1 to {MAX_NAME_BYTES} bytes.")
-        if not memory.spare_info:
+        if not memory.has_spare_info:
             raise UsageError(f"No slot is left for the info key {key!r}. Pass a larger spare_info to start.")
         memory.name_info(name := key.encode())
         self.info[key] = memory.info[key]

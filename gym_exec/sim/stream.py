@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from gym_exec.sim.errors import ProtocolError, SimulatorFailed
-from gym_exec.sim.protocol import ERROR, MAX_NAME_BYTES, MAX_TEXT_BYTES, NAME, PING, U32, within
+from gym_exec.sim.protocol import ERROR, MAX_NAME_BYTES, MAX_TEXT_BYTES, NAME, PING, TURNS, U32, within
 
 # A death usually closes the stream and is seen at once. Where a child of the dead process still holds the stream
 # open, it is seen at the end of a slice.
@@ -27,6 +27,21 @@ class Overdue(Exception):
     """Pings came, but no answer, for longer than pings may extend a wait."""
 
 
+class Turn:
+    """What has crossed the stream in one turn, so that a turn which Ctrl-C cuts short anywhere can be taken up again.
+
+    Python handles a signal only between its own instructions. ``list.extend(map(call, ...))`` runs wholly in C, so no
+    byte is ever sent or received without being noted here.
+    """
+
+    __slots__ = ("byte", "heard", "is_over", "number", "sent")
+
+    def __init__(self, number: int, *, is_over: bool = False) -> None:
+        self.number, self.byte, self.is_over = number, TURNS[number % len(TURNS)], is_over
+        self.sent: list[int] = []
+        self.heard: list[bytes] = []
+
+
 class Stream:
     def __init__(
         self, sock: socket.socket, is_alive: Callable[[], bool] = lambda: True, slice_s: float = SLICE_S
@@ -36,6 +51,8 @@ class Stream:
         self._slice_s = slice_s
         self._owner = os.getpid()
         self._receive: Callable[[int], bytes] = sock.recv
+        self._heard: list[bytes] = []
+        self._to_hear_again: list[bytes] = []
         self._waker = sock.dup()  # With no timeout to keep, it never waits, and saves a system call on each byte.
         self._waker.setblocking(False)
         sock.settimeout(self._slice_s)
@@ -49,6 +66,14 @@ class Stream:
         except OSError:
             pass  # The other side is gone. The next read says so, after any last words.
         return True
+
+    def begin(self, turn: Turn) -> None:
+        """Send the turn's byte, unless that has been done."""
+        if not turn.sent:
+            try:  # noqa: SIM105 - `suppress` is slow, and this runs on every step
+                turn.sent.extend(map(self._waker.send, (turn.byte,)))
+            except OSError:
+                pass  # As in `wake`.
 
     def send(self, data: bytes, timeout_s: float, descriptor: int | None = None) -> None:
         self._socket.settimeout(timeout_s)
@@ -80,9 +105,11 @@ class Stream:
         return bytes(whole)
 
     def _read_some(self, size: int, deadline: float) -> bytes:
-        while True:
+        while not self._to_hear_again:
             try:
-                chunk = self._receive(size)
+                self._heard.extend(map(self._receive, (size,)))
+                chunk = self._heard[-1]
+                break
             except TimeoutError:
                 alive = self._is_alive()
                 # What was said just before a death, or while this process was stopped, still counts.
@@ -90,19 +117,17 @@ class Stream:
                     raise (Silent if alive else Closed) from None
             except OSError:
                 raise Closed from None
-            else:
-                if not chunk:
-                    raise Closed
-                return chunk
+        else:
+            chunk = self._to_hear_again.pop()
+        if not chunk:
+            raise Closed
+        return chunk
 
     def _has_data(self) -> bool:
-        self._socket.settimeout(0)
         try:
-            return bool(self._socket.recv(1, socket.MSG_PEEK))
+            return bool(self._waker.recv(1, socket.MSG_PEEK))
         except OSError:
             return False
-        finally:
-            self._socket.settimeout(self._slice_s)
 
     @contextmanager
     def catching_descriptors(self) -> Iterator[list[int]]:
@@ -125,9 +150,19 @@ class Stream:
                 os.close(descriptor)
 
     def expect(
-        self, wanted: bytes, timeout_s: float, max_busy_s: float = 0.0, on_name: Callable[[bytes], None] | None = None
+        self,
+        wanted: bytes,
+        timeout_s: float,
+        max_busy_s: float = 0.0,
+        on_name: Callable[[bytes], None] | None = None,
+        heard: list[bytes] | None = None,
     ) -> None:
-        """Wait for the byte ``wanted``. Each ping renews ``timeout_s``, for up to ``max_busy_s`` in all."""
+        """Wait for the byte ``wanted``. Each ping renews ``timeout_s``, for up to ``max_busy_s`` in all.
+
+        ``heard`` holds what an interrupted wait had received. That is read first, and what comes now is added to it.
+        """
+        self._heard = [] if heard is None else heard
+        self._to_hear_again = self._heard[::-1]
         started = time.monotonic()
         byte = self._read_some(1, started + timeout_s)
         while byte != wanted:
@@ -137,6 +172,8 @@ class Stream:
                 on_name(self.read_body(MAX_NAME_BYTES, timeout_s))
             elif byte != PING:
                 raise ProtocolError(f"the byte {byte!r} came where {wanted!r} was due")
+            elif not self._to_hear_again:
+                self._heard.pop()  # Pings may come for hours, and need not be heard again.
             now = time.monotonic()
             if now - started > max(max_busy_s, timeout_s):
                 raise Overdue

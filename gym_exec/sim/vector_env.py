@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from gym_exec.errors import ArgumentError, UsageError, suggest
-from gym_exec.sim.batch import AgentBatch
-from gym_exec.sim.inputs import check_seed
+from gym_exec._autoreset import AutoresetMode, checked_autoreset_mode
+from gym_exec.errors import ArgumentError, UsageError
+from gym_exec.sim.batch import Seen
+from gym_exec.sim.inputs import check_seed, encode_options
 from gym_exec.sim.protocol import Array
-from gym_exec.sim.settings import Settings
+from gym_exec.sim.relaunching import make_batch
 
 
 class ExternalSimVectorEnv(VectorEnv[Any, Any, Array]):
@@ -21,6 +22,8 @@ class ExternalSimVectorEnv(VectorEnv[Any, Any, Array]):
     - ``n_simulators``: how many processes share the envs. ``None`` asks one simulator for all of them, and launches
       more copies if its number of agents is fixed.
     - ``autoreset_mode``: any of Gymnasium's three.
+    - ``on_failure``: ``"restart"`` relaunches a simulator that fails or returns NaN, by the rules of ``AutoRestart``.
+      Its agents' episodes end as truncated, with ``info["restarted"]`` set. Keep those steps out of learning.
     """
 
     def __init__(
@@ -29,14 +32,12 @@ class ExternalSimVectorEnv(VectorEnv[Any, Any, Array]):
         *,
         n_simulators: int | None = None,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        on_failure: Literal["raise", "restart"] = "raise",
         **kwargs: Any,
     ) -> None:
-        try:
-            mode = self._mode = AutoresetMode(autoreset_mode)
-        except ValueError:
-            advice = suggest(str(autoreset_mode), [known.value for known in AutoresetMode])
-            raise ArgumentError(f"autoreset_mode is {autoreset_mode!r}. {advice}") from None
-        self._batch = AgentBatch(num_envs, n_simulators, Settings(**kwargs), autoreset=mode == AutoresetMode.SAME_STEP)
+        mode = self._mode = checked_autoreset_mode(autoreset_mode)
+        self._batch = make_batch(num_envs, n_simulators, on_failure, kwargs, autoreset=mode == AutoresetMode.SAME_STEP)
+        self._reports_restarts = on_failure == "restart"
         self.metadata = {"render_modes": [], "autoreset_mode": mode}
         self.num_envs = self._batch.size
         self.single_observation_space = self._batch.observations.space
@@ -44,11 +45,17 @@ class ExternalSimVectorEnv(VectorEnv[Any, Any, Array]):
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._ended: Array = np.zeros(self.num_envs, bool)
+        self._is_stepping = False
 
     @property
     def pids(self) -> list[int | None]:
         """The process id of each launched simulator."""
         return self._batch.pids
+
+    @property
+    def restarts(self) -> int:
+        """How often a simulator has been relaunched."""
+        return self._batch.restarts
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
@@ -64,44 +71,56 @@ class ExternalSimVectorEnv(VectorEnv[Any, Any, Array]):
         chosen = np.asarray(options.pop("reset_mask", np.ones(self.num_envs, bool)))
         if chosen.shape != (self.num_envs,) or chosen.dtype != bool:
             raise ArgumentError(f"reset_mask is {chosen!r}. Pass an array of {self.num_envs} booleans.")
-        batch.reset(seeds, options, chosen)
+        self._catch_up()
+        seen = batch.reset(seeds, [encode_options(options)] * self.num_envs, chosen)
         if isinstance(seed, Integral):
             super().reset(seed=int(seed))
-        self._ended &= ~chosen
-        return batch.observations.nest(batch.columns("observation")), _mark_present(batch.info(), chosen)
+        self._ended = self._ended & ~chosen
+        return batch.observations.nest(seen.observation), self._infos(seen, None, chosen) | self._masks(chosen)
 
     def step(self, actions: Any) -> tuple[Any, Array, Array, Array, dict[str, Any]]:
         batch = self._batch
-        checked = batch.check_actions(actions)
+        self._catch_up()
         resetting = self._ended if np.count_nonzero(self._ended) else None
         if resetting is not None and self._mode == AutoresetMode.DISABLED:
             raise UsageError(
                 f"Env {resetting.argmax()} has ended and autoreset is disabled. "
                 "Call reset(options={'reset_mask': ...}) first."
             )
-        for index in range(len(batch.links)):
-            batch.start_step(index, checked, resetting)
-        batch.finish()
-
-        rewards, terminated, truncated = (
-            batch.array("reward"),
-            batch.array("terminated") != 0,
-            batch.array("truncated") != 0,
-        )
-        if resetting is not None:
-            rewards[resetting] = terminated[resetting] = truncated[resetting] = 0
+        self._is_stepping = self._mode != AutoresetMode.SAME_STEP
+        batch.start_step(actions, resetting)
+        seen, rewards, terminated, truncated, final, restarted = batch.finish_step(resetting)
         ended = terminated | truncated
-        infos = _mark_present(batch.info())
-        if self._mode != AutoresetMode.SAME_STEP:
-            self._ended = ended
-        elif np.count_nonzero(ended):
+        if self._is_stepping:
+            self._ended, self._is_stepping = ended, False
+        infos = self._infos(seen, restarted) | self._masks()
+        if final is not None:
             agents, finals = ended.nonzero()[0], np.full(self.num_envs, None, object)
-            rows = batch.observations.copy_rows(batch.columns("final_observation"), agents)
+            rows = batch.observations.copy_rows(final.observation, agents)
             for agent, row in zip(agents.tolist(), rows, strict=True):
                 finals[agent] = row
             infos |= {"final_obs": finals, "_final_obs": ended}
-            infos |= {"final_info": _mark_present(batch.info(final=True), ended), "_final_info": ended.copy()}
-        return batch.observations.nest(batch.columns("observation")), rewards, terminated, truncated, infos
+            infos |= {"final_info": self._infos(final, restarted, ended), "_final_info": ended.copy()}
+        return batch.observations.nest(seen.observation), rewards, terminated, truncated, infos
+
+    def _catch_up(self) -> None:
+        """An episode may have ended in a step that Ctrl-C cut short, and its agent must not be stepped again."""
+        if self._is_stepping:
+            self._ended, self._is_stepping = self._ended | self._batch.ended_in_last_turn(), False
+
+    def _infos(self, seen: Seen, restarted: Array | None, chosen: Array | None = None) -> dict[str, Any]:
+        infos = _mark_present(seen.info, chosen)
+        if self._reports_restarts:
+            infos["restarted"] = np.zeros(self.num_envs, bool) if restarted is None else restarted.copy()
+            infos["_restarted"] = self._present(chosen)
+        return infos
+
+    def _masks(self, chosen: Array | None = None) -> dict[str, Any]:
+        masks = self._batch.info_masks()
+        return {} if masks is None else {"action_mask": masks, "_action_mask": self._present(chosen)}
+
+    def _present(self, chosen: Array | None) -> Array:
+        return np.ones(self.num_envs, bool) if chosen is None else chosen.copy()
 
     def action_masks(self) -> Array:
         """Which discrete choices are allowed now, a row for each env."""

@@ -1,38 +1,29 @@
 """``ExternalSim-v0`` as a Stable-Baselines3 ``VecEnv``: every agent of a simulator in one round trip."""
 
+import dataclasses
 import time
-from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any, Literal, get_args
+from functools import partial
+from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
-from gym_exec._restart import (
-    MAX_FAILURES_IN_A_ROW,
-    EnvContext,
-    EnvFailedError,
-    Lineage,
-    NonFiniteError,
-    cut_info,
-    logger,
-    require_finite,
-)
-from gym_exec.errors import ArgumentError, UsageError, suggest
-from gym_exec.sim.batch import AgentBatch
-from gym_exec.sim.env import info_row
-from gym_exec.sim.errors import SimulatorError
-from gym_exec.sim.inputs import check_seed, encode_options
-from gym_exec.sim.protocol import Array, count_choices
-from gym_exec.sim.settings import Settings
+from gym_exec._restart import cut_info
+from gym_exec.errors import UsageError
+from gym_exec.sim.batch import Seen
+from gym_exec.sim.env import ExternalSimEnv, info_row
+from gym_exec.sim.inputs import encode_options
+from gym_exec.sim.protocol import Array
+from gym_exec.sim.relaunching import make_batch
 
-OnFailure = Literal["raise", "restart"]
 _GOING_ON = {"TimeLimit.truncated": False, "restarted": False}
 
 
 class ExternalSimVecEnv(VecEnv):
-    """Takes the arguments of ``ExternalSimEnv``, and:
+    """Takes the arguments of ``ExternalSimEnv``, and those below.
+
+    An episode's last ``info`` has its return, length and time under ``"episode"``, as a ``Monitor`` would add.
 
     Args:
         n_simulators: How many processes share the envs. ``None`` asks one simulator for all of them, and launches more
@@ -42,17 +33,24 @@ class ExternalSimVecEnv(VecEnv):
     """
 
     def __init__(
-        self, n_envs: int = 1, *, n_simulators: int | None = None, on_failure: OnFailure = "raise", **kwargs: Any
+        self,
+        n_envs: int = 1,
+        *,
+        n_simulators: int | None = None,
+        on_failure: Literal["raise", "restart"] = "raise",
+        **kwargs: Any,
     ) -> None:
-        if on_failure not in get_args(OnFailure):
-            raise ArgumentError(f"on_failure cannot be {on_failure!r}. {suggest(str(on_failure), get_args(OnFailure))}")
-        batch = self._batch = AgentBatch(n_envs, n_simulators, Settings(**kwargs), autoreset=True)
-        self._may_restart = on_failure == "restart"
-        self._lineages = [Lineage(EnvContext(worker_index=i, slot=part.start)) for i, part in enumerate(batch.slices)]
-        self._last_observation: list[Array] = []
-        self._last_info: dict[str, Array] = {}
+        batch = self._batch = make_batch(n_envs, n_simulators, on_failure, kwargs, autoreset=True)
+        self._attributes = {
+            "render_mode": None,
+            "metadata": ExternalSimEnv.metadata,
+            "spec": dataclasses.replace(gym.spec("ExternalSim-v0"), kwargs=kwargs),
+            "observation_space": batch.observations.space,
+            "action_space": batch.actions.space,
+        }
+        self._returns, self._lengths = np.zeros(batch.size), np.zeros(batch.size, int)
+        self._started = time.monotonic()
         self._waiting = False
-        self.render_mode = None
         super().__init__(batch.size, batch.observations.space, batch.actions.space)
 
     @property
@@ -63,121 +61,69 @@ class ExternalSimVecEnv(VecEnv):
     @property
     def restarts(self) -> int:
         """How often a simulator has been relaunched."""
-        return sum(lineage.restarts for lineage in self._lineages)
+        return self._batch.restarts
 
     def reset(self) -> VecEnvObs:
-        batch = self._batch
-        check_seed(self._seeds[-1])
         options = [encode_options(own) for own in self._options]
-        for index, part in enumerate(batch.slices):
-            self._lineages[index].request_seed(self._seeds[part.start])
-            self._reset_simulator(index, options[part])
+        seen = self._batch.reset(self._seeds, options, np.ones(self.num_envs, bool))
         self._reset_seeds()
         self._reset_options()
         self._waiting = False
-        columns = batch.info()
-        self.reset_infos = [info_row(columns, agent) for agent in range(self.num_envs)]
-        return self._observe()
+        self._returns[:] = self._lengths[:] = 0
+        self.reset_infos = self._infos(seen, {})
+        observation: VecEnvObs = self._batch.observations.nest(seen.observation)
+        return observation
 
     def step_async(self, actions: np.ndarray) -> None:
-        checked = self._batch.check_actions(actions)
-        for index in range(len(self._lineages)):
-            with suppress(SimulatorError):  # The link keeps its failure, and step_wait meets it again.
-                self._batch.start_step(index, checked)
+        self._batch.start_step(actions)
         self._waiting = True
 
     def step_wait(self) -> VecEnvStepReturn:
         if not self._waiting:
             raise UsageError("Call step_async() before step_wait().")
-        batch = self._batch
-        cut = [part for index, part in enumerate(batch.slices) if not self._finish_step(index)]
+        seen, rewards, terminated, truncated, final, restarted = self._batch.finish_step()
         self._waiting = False
-        rewards, terminated = batch.array("reward"), batch.array("terminated") != 0
-        dones = terminated | (batch.array("truncated") != 0)
-        for part in cut:
-            rewards[part], dones[part] = 0.0, False
+        self._returns += rewards
+        self._lengths += 1
+        dones, infos = terminated | truncated, self._infos(seen, _GOING_ON)
+        if final is not None:
+            ended = dones.nonzero()[0]
+            observations = self._batch.observations.copy_rows(final.observation, ended)
+            for agent, observation in zip(ended.tolist(), observations, strict=True):
+                self.reset_infos[agent] = {key: value for key, value in infos[agent].items() if key not in _GOING_ON}
+                info = info_row(final.info, agent) | {"restarted": False, "episode": self._episode(agent)}
+                if "action_mask" in infos[agent]:  # It goes with the observation, which is the next episode's.
+                    info["action_mask"] = infos[agent]["action_mask"].copy()
+                info |= {"terminal_observation": observation, "TimeLimit.truncated": not terminated[agent]}
+                infos[agent] = cut_info(info) if restarted is not None and restarted[agent] else info
+            self._returns[ended] = self._lengths[ended] = 0
+        return self._batch.observations.nest(seen.observation), rewards, dones, infos
 
-        columns = batch.info()
-        infos: list[dict[str, Any]] = [_GOING_ON.copy() for _ in range(self.num_envs)]
-        _add_columns(infos, columns)
-        if len(ended := dones.nonzero()[0]):
-            final_info = batch.info(final=True)
-            finals = batch.observations.copy_rows(batch.columns("final_observation"), ended)
-            for agent, final, is_over in zip(ended.tolist(), finals, terminated[ended].tolist(), strict=True):
-                info = infos[agent] = info_row(final_info, agent) if final_info else {}
-                info["terminal_observation"], info["TimeLimit.truncated"], info["restarted"] = final, not is_over, False
-                self.reset_infos[agent] = info_row(columns, agent) if columns else {}
-        for part in cut:
-            dones[part] = True
-            for agent in range(part.start, part.stop):
-                info = infos[agent] = cut_info(info_row(self._last_info, agent))
-                info["terminal_observation"] = batch.observations.copy_row(self._last_observation, agent)
-                info["TimeLimit.truncated"] = True
-                self.reset_infos[agent] = info_row(columns, agent)
-        return self._observe(), rewards, dones, infos
+    def _infos(self, seen: Seen, shared: dict[str, Any]) -> list[dict[str, Any]]:
+        infos = [shared.copy() for _ in range(self.num_envs)]
+        for key, column in seen.info.items():
+            for info, value in zip(infos, column.tolist(), strict=True):
+                if value == value:  # NaN stands for no value.
+                    info[key] = value
+        if (masks := self._batch.info_masks()) is not None:
+            for info, mask in zip(infos, masks, strict=True):
+                info["action_mask"] = mask
+        return infos
 
-    def _observe(self) -> VecEnvObs:
-        batch = self._batch
-        if self._may_restart:  # A simulator that dies in a step may leave half a result in the shared memory.
-            self._last_observation, self._last_info = batch.columns("observation"), batch.info()
-        observation: VecEnvObs = batch.observations.nest(batch.columns("observation"))
-        return observation
-
-    def _finish_step(self, index: int) -> bool:
-        """False if the simulator failed; its successor has then been reset."""
-        try:
-            memory = self._batch.links[index].finish()
-            if self._may_restart:
-                require_finite([memory.observation, memory.final_observation], memory.reward.sum())
-        except (SimulatorError, NonFiniteError) as error:
-            self._relaunch(index, error, "step")
-            self._reset_simulator(index, [b""] * self._batch.links[index].n_agents)
-            return False
-        self._lineages[index].step_succeeded()
-        return True
-
-    def _reset_simulator(self, index: int, options: Sequence[bytes]) -> None:
-        lineage = self._lineages[index]
-        while True:
-            link, seed = self._batch.links[index], lineage.seed
-            seeds = [None if seed is None else seed + agent for agent in range(link.n_agents)]
-            try:
-                for text in dict.fromkeys(options):  # A turn carries one set of options.
-                    link.start_reset(seeds, text, np.array([own == text for own in options]))
-                    link.finish()
-                if self._may_restart:
-                    require_finite(link.memory().observation)
-            except (SimulatorError, NonFiniteError) as error:
-                self._relaunch(index, error, "reset")
-            else:
-                return lineage.reset_succeeded()
-
-    def _relaunch(self, index: int, error: Exception, phase: str) -> None:
-        lineage = self._lineages[index]
-        if not self._may_restart:
-            raise error
-        self._batch.links[index].close()
-        while lineage.failures_in_a_row + 1 < MAX_FAILURES_IN_A_ROW:
-            lineage.failed(phase)
-            logger.warning("Relaunching simulator %d (restart %d) after: %s", index, lineage.restarts, error)
-            time.sleep(lineage.backoff_s)
-            try:
-                self._batch.links[index] = self._batch.connect_another()
-                return
-            except (SimulatorError, ArgumentError) as another:  # A program that is being rebuilt cannot be run.
-                error, phase = another, "build"
-        self.close()
-        raise EnvFailedError(f"Simulator {index} failed {MAX_FAILURES_IN_A_ROW} times in a row. {error}") from error
+    def _episode(self, agent: int) -> dict[str, float]:
+        return {"r": self._returns.item(agent), "l": self._lengths.item(agent), "t": time.monotonic() - self._started}
 
     def close(self) -> None:
         self._batch.close()
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        agents = self._get_indices(indices)
-        if attr_name == "action_masks" and count_choices(self._batch.actions.fields):
-            return [lambda agent=agent: self._batch.action_masks()[agent] for agent in agents]
-        if attr_name in ("render_mode", "metadata", "observation_space", "action_space"):
-            return [getattr(self, attr_name) for _ in agents]
+        agents, links = self._agents(indices), self._batch.links
+        if attr_name == "action_masks" and links[0].n_choices:
+            return [partial(self._mask_of, agent) for agent in agents]
+        if attr_name == "pid":
+            return [links[agent // links[0].n_agents].pid for agent in agents]
+        if attr_name in self._attributes:
+            return [self._attributes[attr_name]] * len(agents)
         raise AttributeError(f"{attr_name!r} cannot be reached: the envs are in another process. Send it in info.")
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
@@ -187,16 +133,18 @@ class ExternalSimVecEnv(VecEnv):
         if method_name != "action_masks":
             raise AttributeError(f"{method_name!r} cannot be called: the envs are in another process.")
         masks = self._batch.action_masks()
-        return [masks[agent] for agent in self._get_indices(indices)]
+        return [masks[agent] for agent in self._agents(indices)]
 
     def env_is_wrapped(
         self, wrapper_class: type[gym.Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None
     ) -> list[bool]:
-        return [False for _ in self._get_indices(indices)]
+        return [False] * len(self._agents(indices))
 
+    def _agents(self, indices: VecEnvIndices) -> list[int]:
+        """Indices work as they do in a list of envs."""
+        agents = range(self.num_envs)
+        return [agents[index] for index in self._get_indices(indices)]
 
-def _add_columns(infos: list[dict[str, Any]], columns: dict[str, Array]) -> None:
-    for key, column in columns.items():
-        for info, value in zip(infos, column.tolist(), strict=True):
-            if value == value:  # NaN stands for no value.
-                info[key] = value
+    def _mask_of(self, agent: int) -> Array:
+        mask: Array = self._batch.action_masks()[agent]
+        return mask

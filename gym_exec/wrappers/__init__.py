@@ -6,7 +6,8 @@ from gym_exec._lazy import lazy_exports
 from gym_exec._restart import EnvContext, EnvFailedError, env_context
 from gym_exec.wrappers.amp import AMPWarning
 from gym_exec.wrappers.auto_restart import AutoRestart
-from gym_exec.wrappers.crash_injection import CrashInjection, SimulatedCrash
+from gym_exec.wrappers.crash_injection import CrashInjection, SimulatedCrash, VectorCrashInjection
+from gym_exec.wrappers.vector_auto_restart import VectorAutoRestart
 
 if TYPE_CHECKING:
     from gym_exec.wrappers.amp.demos import Demonstrations
@@ -27,6 +28,8 @@ __all__ = [
     "EnvFailedError",
     "SimulatedCrash",
     "VectorAMPReward",
+    "VectorAutoRestart",
+    "VectorCrashInjection",
     "env_context",
     "load_demos",
     "record_demos",

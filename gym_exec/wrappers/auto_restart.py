@@ -66,7 +66,9 @@ class AutoRestart(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         self._logs: list[Path] = []
         self._last_observation: Any = None
         self._last_info: dict[str, Any] = {}
-        self._needs_reset = True
+        self._last_frame: Any = None
+        self._options: dict[str, Any] | None = None
+        self._needs_reset, self._awaits_look = True, False
         self._is_open = isinstance(env, gym.Env)
         if isinstance(env, gym.Env):
             self.env = env
@@ -84,20 +86,12 @@ class AutoRestart(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         self._lineage.request_seed(seed)
-        self._needs_reset = True
-        while True:
-            self._build()
-            try:
-                with using_context(self._lineage.context):
-                    observation, info = self.env.reset(seed=self._lineage.seed, options=options)
-                require_finite(observation)
-            except Exception as error:
-                self._give_up_or_pause(error, "reset")
-                continue
-            self._lineage.reset_succeeded()
-            self._needs_reset = False
-            self._remember(observation, {**self._last_info, **info})
-            return observation, {**info, "restarted": False}
+        self._needs_reset, self._awaits_look, self._options = True, False, options
+        observation, info = self._reset_until_it_works()
+        self._lineage.reset_succeeded()
+        self._needs_reset = False
+        self._remember(observation, {**self._last_info, **info})
+        return observation, {**info, "restarted": False}
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         if self._needs_reset:
@@ -112,25 +106,58 @@ class AutoRestart(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
             self._remember(observation, info)
             return observation, reward, terminated, truncated, {"restarted": False, **info}
         self._build()
+        self._awaits_look = True
         return self._last_observation, self._crash_reward, False, True, cut_info(self._last_info)
+
+    def render(self) -> Any:
+        """After a cut step, the frame that goes with the last good observation, if that was rendered."""
+        if self._needs_reset and self._last_frame is not None:
+            return [] if isinstance(self._last_frame, list) else self._last_frame
+        self._prepare_for_a_look()
+        self._last_frame = self.env.render()
+        return self._last_frame
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        if name == "action_masks":  # A vector env asks each of its envs, also one whose episode has ended.
+            self._prepare_for_a_look()
+        return super().get_wrapper_attr(name)
 
     def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
         """Set an attribute, and set it again on every env that replaces this one."""
         if not hasattr(self, name) and self.env.has_wrapper_attr(name):
             self._attributes[name] = value
-        return super().set_wrapper_attr(name, value, force=force)
+        # Gymnasium 1.0 has no `force`.
+        return super().set_wrapper_attr(name, value) if force else super().set_wrapper_attr(name, value, force=False)
 
     def close(self) -> None:
         if self._is_open:
             self._is_open = False
-            self._needs_reset = True
+            self._needs_reset, self._awaits_look = True, False
             self.env.close()
+
+    def _reset_until_it_works(self) -> tuple[Any, dict[str, Any]]:
+        while True:
+            self._build()
+            try:
+                with using_context(self._lineage.context):
+                    observation, info = self.env.reset(seed=self._lineage.seed, options=self._options)
+                require_finite(observation)
+            except Exception as error:
+                self._give_up_or_pause(error, "reset")
+            else:
+                return observation, info
+
+    def _prepare_for_a_look(self) -> None:
+        """A new env has nothing to show until it is reset. Its seed is kept, so a look changes no later episode."""
+        if self._awaits_look:
+            self._awaits_look = False
+            self._reset_until_it_works()
 
     def _remember(self, observation: Any, info: dict[str, Any]) -> None:
         # An env that reuses its buffer would overwrite the last good observation as it fails.
         is_array = isinstance(observation, np.ndarray)
         self._last_observation = observation.copy() if is_array else copy.deepcopy(observation)
-        self._last_info = dict(info)
+        self._last_info, self._last_frame = dict(info), None
 
     def _build(self) -> None:
         while not self._is_open:

@@ -5,11 +5,13 @@ import signal
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from types import EllipsisType
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils import RecordConstructorArgs
+from gymnasium.vector import VectorEnv, VectorWrapper
 
 from gym_exec._arguments import chance, one_of, seconds, whole_number
 from gym_exec._restart import EnvContext, derive_seed, env_context
@@ -56,66 +58,130 @@ class CrashInjection(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         stall_s: float = 1.0,
         start_delay_s: float = 0.0,
     ) -> None:
-        self._p_step = chance("p_step", p_step)
-        self._p_reset = chance("p_reset", p_reset)
-        self._step_range = _step_range(after_steps)
-        self._kinds = _kinds(kind)
-        self._workers = None if workers is None else [whole_number("workers", index) for index in _listed(workers)]
-        self._seed = None if seed is None else whole_number("seed", seed)
-        self._stall_s = seconds("stall_s", stall_s, allow_zero=True)
-        start_delay_s = seconds("start_delay_s", start_delay_s, allow_zero=True)
-        RecordConstructorArgs.__init__(
-            self,
-            p_step=self._p_step,
-            p_reset=self._p_reset,
-            after_steps=self._step_range,
-            kind=self._kinds,
-            workers=self._workers,
-            seed=self._seed,
-            stall_s=self._stall_s,
-            start_delay_s=start_delay_s,
-        )
+        self._faults = _Faults(p_step, p_reset, after_steps, kind, workers, seed, stall_s, start_delay_s)
+        RecordConstructorArgs.__init__(self, **self._faults.arguments)
         gym.Wrapper.__init__(self, env)
-        self._context = EnvContext()
-        self._rng = np.random.default_rng()
-        self._has_schedule = False
-        self._is_chosen = False
-        self._steps_left: int | None = None
         self._owes_nan_reward = False
-        time.sleep(start_delay_s)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        if not self._has_schedule:
-            self._start_schedule(seed)
-        poisoned = self._is_chosen and self._rng.random() < self._p_reset and self._inject("reset")
+        poisoned = self._faults.before_reset(seed)
         observation, info = self.env.reset(seed=seed, options=options)
         self._owes_nan_reward = poisoned  # An integer observation cannot hold the NaN, so the next reward has one too.
         return (_with_nan(observation) if poisoned else observation), info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        if not self._has_schedule:
-            self._start_schedule(None)
-        poisoned = self._is_chosen and self._step_is_due() and self._inject("step")
+        poisoned = self._faults.before_step()
         observation, reward, terminated, truncated, info = self.env.step(action)
         if poisoned or self._owes_nan_reward:
             self._owes_nan_reward = False
             return _with_nan(observation), float("nan"), terminated, truncated, info
         return observation, reward, terminated, truncated, info
 
-    def _start_schedule(self, reset_seed: int | None) -> None:
+
+class VectorCrashInjection(VectorWrapper):
+    """``CrashInjection`` for a whole vector env, with the same arguments.
+
+    Chances and ``after_steps`` count calls, however many envs a call steps. A fault strikes the whole call, except
+    that ``"nan"`` spoils the row of one env, drawn at random.
+    """
+
+    def __init__(
+        self,
+        envs: "VectorEnv[Any, Any, Any]",
+        *,
+        p_step: float = 0.0,
+        p_reset: float = 0.0,
+        after_steps: int | Sequence[int] | None = None,
+        kind: str | Sequence[str] = "raise",
+        workers: int | Iterable[int] | None = None,
+        seed: int | None = None,
+        stall_s: float = 1.0,
+        start_delay_s: float = 0.0,
+    ) -> None:
+        if not isinstance(envs, VectorEnv):
+            raise ArgumentError(f"VectorCrashInjection wraps a Gymnasium vector env, not {type(envs).__name__}.")
+        VectorWrapper.__init__(self, envs)
+        self._faults = _Faults(p_step, p_reset, after_steps, kind, workers, seed, stall_s, start_delay_s)
+        self._spoilt_row: int | None = None
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        first_seed = next((own for own in _listed(seed) if own is not None), None)
+        row = self._spoilt_row = self._draw_row() if self._faults.before_reset(first_seed) else None
+        observations, infos = self.env.reset(seed=seed, options=options)
+        return (observations if row is None else _with_nan(observations, row)), infos
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        row = self._draw_row() if self._faults.before_step() else self._spoilt_row
+        self._spoilt_row = None
+        observations, rewards, terminated, truncated, infos = self.env.step(actions)
+        if row is not None:
+            observations, rewards = _with_nan(observations, row), _with_nan(np.asarray(rewards, float), row)
+        return observations, rewards, terminated, truncated, infos
+
+    def _draw_row(self) -> int:
+        return int(self._faults.rng.integers(self.num_envs))
+
+
+class _Faults:
+    """The schedule. Each ``before_`` method carries out a fault if one is due, and says whether a NaN is owed."""
+
+    def __init__(
+        self,
+        p_step: object,
+        p_reset: object,
+        after_steps: object,
+        kind: object,
+        workers: object,
+        seed: object,
+        stall_s: object,
+        start_delay_s: object,
+    ) -> None:
+        self._p_step, self._p_reset = chance("p_step", p_step), chance("p_reset", p_reset)
+        self._step_range = _step_range(after_steps)
+        self._kinds = [one_of("kind", name, KINDS) for name in _listed(kind) or [kind]]
+        self._workers = None if workers is None else [whole_number("workers", index) for index in _listed(workers)]
+        self._seed = None if seed is None else whole_number("seed", seed)
+        self._stall_s = seconds("stall_s", stall_s, allow_zero=True)
+        self.arguments: dict[str, Any] = {
+            "p_step": self._p_step,
+            "p_reset": self._p_reset,
+            "after_steps": self._step_range,
+            "kind": self._kinds,
+            "workers": self._workers,
+            "seed": self._seed,
+            "stall_s": self._stall_s,
+            "start_delay_s": seconds("start_delay_s", start_delay_s, allow_zero=True),
+        }
+        self.rng = np.random.default_rng()
+        self._context = EnvContext()
+        self._has_started = self._is_chosen = False
+        self._steps_left: int | None = None
+        time.sleep(self.arguments["start_delay_s"])
+
+    def before_reset(self, seed: int | None) -> bool:
+        if not self._has_started:
+            self._start(seed)
+        return self._is_chosen and self.rng.random() < self._p_reset and self._inject("reset")
+
+    def before_step(self) -> bool:
+        if not self._has_started:
+            self._start(None)
+        return self._is_chosen and self._step_is_due() and self._inject("step")
+
+    def _start(self, reset_seed: int | None) -> None:
         # Not in __init__: an env that is handed to AutoRestart ready-made learns its context only at its first reset.
         self._context = env_context()
         seed = reset_seed if self._seed is None else self._seed
         if seed is not None:
-            self._rng = np.random.default_rng(derive_seed(seed, self._context, stream=_SCHEDULE_STREAM))
+            self.rng = np.random.default_rng(derive_seed(seed, self._context, stream=_SCHEDULE_STREAM))
         self._is_chosen = self._workers is None or self._context.worker_index in self._workers
-        self._has_schedule = True
+        self._has_started = True
         self._wind_up()
 
     def _wind_up(self) -> None:
         if self._step_range is not None:
             low, high = self._step_range
-            self._steps_left = int(self._rng.integers(low, high, endpoint=True))
+            self._steps_left = int(self.rng.integers(low, high, endpoint=True))
 
     def _step_is_due(self) -> bool:
         if self._steps_left == 0:
@@ -123,11 +189,11 @@ class CrashInjection(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
             return True
         if self._steps_left is not None:
             self._steps_left -= 1
-        return self._rng.random() < self._p_step
+        return self.rng.random() < self._p_step
 
     def _inject(self, method: str) -> bool:
         """Carry out one fault. If it returns at all, say whether the result must be NaN."""
-        kind = self._kinds[self._rng.integers(len(self._kinds))]
+        kind = self._kinds[self.rng.integers(len(self._kinds))]
         if kind == "raise":
             raise SimulatedCrash(
                 f"Simulated env crash in {method} (worker {self._context.worker_index}, slot {self._context.slot}, "
@@ -152,13 +218,14 @@ def _segfault() -> None:
     signal.raise_signal(signal.SIGSEGV)
 
 
-def _with_nan(value: Any) -> Any:
+def _with_nan(value: Any, row: int | EllipsisType = ...) -> Any:
     if isinstance(value, Mapping):
-        return {key: _with_nan(part) for key, part in value.items()}
+        return {key: _with_nan(part, row) for key, part in value.items()}
     if type(value) is tuple:
-        return tuple(_with_nan(part) for part in value)
+        return tuple(_with_nan(part, row) for part in value)
     if isinstance(value, np.ndarray) and value.dtype.kind == "f":
-        return np.full_like(value, np.nan)
+        value = value.copy()
+        value[row] = np.nan
     return value
 
 
@@ -175,7 +242,3 @@ def _step_range(after_steps: object) -> list[int] | None:
     if len(ends) not in (1, 2) or ends[0] > ends[-1]:
         raise ArgumentError(f"after_steps must be a number or a pair (low, high); got {after_steps!r}.")
     return [ends[0], ends[-1]]
-
-
-def _kinds(kind: object) -> list[str]:
-    return [one_of("kind", name, KINDS) for name in _listed(kind) or [kind]]

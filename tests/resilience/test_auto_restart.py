@@ -163,3 +163,45 @@ def test_under_same_step_autoreset_the_flag_is_in_the_final_info():
     envs = gym.vector.SyncVectorEnv(env_fns, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
     envs.reset(seed=0)
     assert envs.step(np.zeros(2, int))[4]["final_info"]["restarted"].tolist() == [True, False]
+
+
+class Painted(Probe):
+    """Its frame is one pixel: its restart count, its steps, and 0. Like most envs, it shows nothing before a reset."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 1}  # noqa: RUF012
+    render_mode = "rgb_array"
+
+    def render(self):
+        assert self.seeds, "not reset"
+        return np.uint8([[[*self.buffer[1:], 0]]])
+
+    def action_masks(self):
+        return self.render()[0, 0, :2] == 0
+
+
+def painted():
+    return CrashInjection(gym.wrappers.OrderEnforcing(Painted()), after_steps=2)
+
+
+def test_a_recording_ends_a_cut_episode_on_its_last_good_frame():
+    env = gym.wrappers.RenderCollection(AutoRestart(painted))  # It renders after every step, as RecordVideo does.
+    env.reset()
+    assert [env.step(0)[3] for _ in range(3)] == [False, False, True]
+    assert [frame[0, 0, :2].tolist() for frame in env.render()] == [[0, 0], [0, 1], [0, 2], [0, 2]]
+    env.reset()
+    assert env.render()[0][0, 0].tolist() == [1, 0, 0]
+
+
+@pytest.mark.parametrize("look", [lambda env: env.render(), lambda env: env.get_wrapper_attr("action_masks")()])
+def test_a_first_look_after_a_cut_works_and_changes_no_seed(look):
+    def next_seed(looks):
+        env = AutoRestart(painted)
+        env.reset(seed=0)
+        assert [env.step(0)[3] for _ in range(3)][-1]
+        assert not looks or isinstance(look(env), np.ndarray)
+        with pytest.raises(UsageError, match="reset"):
+            env.step(0)
+        env.reset()
+        return env.unwrapped.seeds[-1]
+
+    assert next_seed(looks=True) == next_seed(looks=False) is not None

@@ -60,3 +60,10 @@ def living_in_group(group):
         except OSError:
             continue
     return found
+
+
+def unmasked(result):
+    """An ``info``, or the result of a reset or a step, without the mask that the link adds for discrete actions."""
+    if isinstance(result, tuple):
+        return (*result[:-1], unmasked(result[-1]))
+    return {key: value for key, value in result.items() if key not in ("action_mask", "_action_mask")}

@@ -58,11 +58,13 @@ def test_seeds_options_actions_masks_and_info_cross(probe):
     with make([probe]) as env:
         first, info = env.reset(seed=2**64 - 1, options={"a": np.int64(1)})
         assert first["seed"].tolist() == [2**64 - 1]
+        assert info.pop("action_mask").tolist() == [1, 1, 0, 1, 1]
         assert info == {"steps": 0.0, "options_size": len('{"a": 1}')}
         assert env.unwrapped.action_masks().tolist() == [True, True, False, True, True]
 
         observation, *rest = env.step([1, 2])
         assert observation["echo"].tolist() == [1, 2]
+        assert rest[3].pop("action_mask").tolist() == [1, 1, 1, 0, 1]
         assert rest == [12.5, False, False, {"steps": 1.0, "options_size": 8.0}]
         assert env.unwrapped.action_masks().tolist() == [True, True, True, False, True]
         assert env.step([0, 0])[4]["bonus"] == 0.25

@@ -12,7 +12,7 @@ from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.sim import Simulator, SimulatorFailed
 from gym_exec.sim.protocol import Role
 from gym_exec.sim.spaces import fields_of
-from tests.sim.support import ROOT, make, served
+from tests.sim.support import ROOT, make, served, unmasked
 
 MIRROR, DIARY = "tests.sim.envs:Mirror-v0", "tests.sim.envs:Diary-v0"
 
@@ -43,11 +43,11 @@ def test_a_served_env_is_bit_identical_to_the_same_env_in_process(env_id):
         for _ in range(450):
             if arguments is not None:
                 (expected, expected_info), (found, info) = local.reset(**arguments), remote.reset(**arguments)
-                assert (bits(found), info) == (bits(expected), numbers(expected_info))
+                assert (bits(found), unmasked(info)) == (bits(expected), numbers(expected_info))
             action = local.action_space.sample()
             expected, found = local.step(action), remote.step(action)
             assert bits(found[0]) == bits(expected[0])
-            assert found[1:] == (*expected[1:4], numbers(expected[4]))
+            assert unmasked(found)[1:] == (*expected[1:4], numbers(expected[4]))
             arguments = {} if found[2] or found[3] else None
             episodes += arguments is not None
         assert episodes >= 2
@@ -59,26 +59,26 @@ def test_a_served_vector_env_is_bit_identical_to_gymnasiums(mode):
     command = served("CartPole-v1", "--set", "max_episode_steps=15")
     remote = gym.make_vec("ExternalSim-v0", 4, command=command, autoreset_mode=mode, n_simulators=2, cwd=ROOT)
     with contextlib.closing(remote):
-        assert data_equivalence(local.reset(seed=3), remote.reset(seed=3), exact=True)
+        assert data_equivalence(local.reset(seed=3), unmasked(remote.reset(seed=3)), exact=True)
         local.action_space.seed(0)
         endings = np.zeros(2, int)
         for _ in range(100):
             actions = local.action_space.sample()
             expected, found = local.step(actions), remote.step(actions)
-            assert data_equivalence(expected, found, exact=True)
+            assert data_equivalence(expected, unmasked(found), exact=True)
             endings += found[2].sum(), found[3].sum()
             if mode == AutoresetMode.DISABLED and (ended := found[2] | found[3]).any():
                 with pytest.raises(UsageError, match="autoreset is disabled"):
                     remote.step(actions)
                 expected, found = (env.reset(options={"reset_mask": ended}) for env in (local, remote))
-                assert data_equivalence(expected, found, exact=True)
+                assert data_equivalence(expected, unmasked(found), exact=True)
         assert endings.min() > 0
 
 
 def test_info_keys_cross_whenever_they_first_appear_and_the_env_sees_no_other_calls():
     with make(served(DIARY)) as env:
-        assert env.reset()[1] == {"calls": 1}
-        assert [env.step(action)[4] for action in (3, 1, 3)] == [{"saw_3": 30}, {"saw_1": 10}, {"saw_3": 30}]
+        assert unmasked(env.reset()[1]) == {"calls": 1}
+        assert [unmasked(env.step(action)[4]) for action in (3, 1, 3)] == [{"saw_3": 30}, {"saw_1": 10}, {"saw_3": 30}]
 
 
 def test_simulators_may_meet_their_info_keys_in_different_orders():
@@ -104,7 +104,9 @@ def test_masks_in_info_cross():
     taxi = next(name for name in gym.registry if name.startswith("Taxi"))
     with gym.make(taxi) as local, make(served(taxi)) as remote:
         expected = local.reset(seed=1)[1]["action_mask"]
-        remote.reset(seed=1)
+        found = remote.reset(seed=1)[1]["action_mask"]
+        assert bits(found) == bits(expected)
+        assert expected[remote.action_space.sample(mask=found)]
         assert not expected.all()
         assert remote.unwrapped.action_masks().tolist() == expected.tolist()
 
@@ -158,7 +160,7 @@ with Simulator() as sim:
             {mistake}
 """
     with make([sys.executable, "-c", script], quiet=True) as env:
-        assert env.reset()[1] == {}
+        assert unmasked(env.reset()[1]) == {}
         with pytest.raises(SimulatorFailed, match=message):
             env.step(0)
 

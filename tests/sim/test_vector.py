@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from sb3_contrib import MaskablePPO
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecMonitor
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 from gym_exec import make_sb3_env
 from gym_exec._restart import EnvFailedError
@@ -15,7 +15,7 @@ from gym_exec.callbacks import FaultCallback
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.sim import ProtocolError, SimulatorExited
 from gym_exec.wrappers import AutoRestart
-from tests.sim.support import make, served
+from tests.sim.support import make, served, unmasked
 
 
 def sb3(n_envs, command, **kwargs):
@@ -45,6 +45,7 @@ def test_by_default_an_ended_agent_resets_on_the_next_step(probe):
             envs.step([0, 0])
         observation, reward, _, truncated, info = [envs.step([[1, 2], [0, 1]]) for _ in range(4)][-1]
         assert envs.action_masks()[:, 2:].tolist() == [[False, True, True], [True, False, True]]
+        assert info["action_mask"].tolist() == envs.action_masks().tolist()
     assert (observation["clock"].tolist(), observation["seed"].tolist()) == ([0, 4], [[1007], [8]])
     assert (reward.tolist(), truncated.tolist(), info["options_size"].tolist()) == ([0, 1.5], [False, True], [0, 8])
 
@@ -73,8 +74,9 @@ def test_the_vec_env_matches_dummy_vec_env():
             (*expected, expected_infos), (*found, infos) = local.step(actions), remote.step(actions)
             np.testing.assert_equal(found, expected)
             for expected_info, info in zip(expected_infos, infos, strict=True):
-                expected_info.pop("episode", None)
-                np.testing.assert_equal(info, {**expected_info, "restarted": False})
+                if "episode" in expected_info:
+                    assert info["episode"].pop("t") > 0 < expected_info["episode"].pop("t")
+                np.testing.assert_equal(unmasked(info), {**expected_info, "restarted": False})
                 if "terminal_observation" in info:
                     truncations.add(info["TimeLimit.truncated"])
         assert truncations == {True, False}
@@ -97,7 +99,7 @@ def test_a_failed_step_is_cut_with_the_last_good_observation(probe, fault):
         assert (observation["clock"].tolist(), rewards.tolist(), dones.tolist()) == ([0, 0], [0, 0], [True, True])
         for info in infos:
             assert info.pop("terminal_observation")["clock"] == 1
-            assert info == {"steps": 1, "options_size": 0, "restarted": True, "TimeLimit.truncated": True}
+            assert unmasked(info) == {"steps": 1, "options_size": 0, "restarted": True, "TimeLimit.truncated": True}
         assert venv.step(np.ones((2, 2), int))[3][0]["restarted"] is False
         assert venv.restarts == 1
 
@@ -143,7 +145,8 @@ def test_maskable_ppo_trains_through_deaths_and_obeys_the_masks(probe):
 
     with sb3(4, [probe, "kill", 10], on_failure="restart") as venv:
         callback = Watch()
-        MaskablePPO("MultiInputPolicy", VecMonitor(venv), n_steps=16, n_epochs=1, seed=0).learn(128, callback)
+        model = MaskablePPO("MultiInputPolicy", venv, n_steps=16, n_epochs=1, seed=0).learn(128, callback)
+        assert {episode["l"] for episode in model.ep_info_buffer} == {3, 4, 5, 6}  # whole episodes only
         assert (venv.restarts, callback.cut_steps) == (3, 3 * 4)
 
 
@@ -157,3 +160,78 @@ def test_auto_restart_relaunches_it(probe):
         assert env.reset()[0]["seed"][0] != 0
         assert env.step([1, 1])[1] == 11.5
         assert env.unwrapped.pid != pid
+
+
+def test_attributes_and_reset_infos_behave_as_dummy_vec_envs(probe):
+    arguments = {"command": [probe], "quiet": True}
+    dummy = DummyVecEnv([lambda: gym.make("ExternalSim-v0", **arguments)])
+    with closing(dummy), sb3(1, [probe]) as venv:
+        for name in ("spec", "pid", "action_masks", "render_mode", "metadata", "action_space", "absent"):
+            assert venv.has_attr(name) == dummy.has_attr(name) == (name != "absent")
+        assert venv.get_attr("spec")[0].kwargs == dummy.get_attr("spec")[0].kwargs == arguments
+        assert venv.get_attr("pid", -1) == venv.pids
+        for env in (dummy, venv):
+            assert env.reset_infos == [{}]
+            with pytest.raises(IndexError):
+                env.get_attr("render_mode", [1])
+            env.set_options({"a": 1})
+            env.reset()
+        for _ in range(4):
+            np.testing.assert_equal(venv.reset_infos, dummy.reset_infos)
+            for env in (dummy, venv):
+                env.step(np.ones((1, 2), int))
+        assert venv.reset_infos[0]["options_size"] == 0
+
+
+def restarting(command, mode, n_envs=4, **kwargs):
+    arguments = {"autoreset_mode": mode, "on_failure": "restart", "quiet": True, **kwargs}
+    return closing(gym.make_vec("ExternalSim-v0", n_envs, command=command, **arguments))
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
+def test_gymnasiums_vector_env_cuts_the_agents_of_a_dead_simulator_only(probe, mode):
+    actions, dead = np.ones((4, 2), int), [False, False, True, True]
+    with restarting([probe], mode, n_simulators=2) as envs:
+        assert not envs.reset(seed=0)[1]["restarted"].any()
+        envs.step(actions)[0]["clock"][:] = 99  # The caller may edit what it is given.
+        os.kill(envs.pids[1], signal.SIGKILL)
+        observation, rewards, terminated, truncated, info = envs.step(actions)
+        assert (rewards.tolist(), truncated.tolist(), info["restarted"].tolist()) == ([11.5, 11.5, 0, 0], dead, dead)
+        assert (terminated.any(), envs.restarts) == (False, 1)
+        if mode == "SameStep":
+            assert [final and final["clock"] for final in info["final_obs"]] == [None, None, 1, 1]
+            assert info["final_info"]["restarted"].tolist() == dead
+            assert info["final_info"]["steps"].tolist() == [0, 0, 1, 1]
+        else:
+            assert observation["clock"].tolist() == info["steps"].tolist() == [2, 2, 1, 1]
+            after = envs.step(actions) if mode == "NextStep" else envs.reset(options={"reset_mask": truncated})
+            observation = after[0]
+            assert not after[-1]["restarted"].any()
+        assert observation["clock"][2:].tolist() == [0, 0]
+        assert len({0, 1, 2, 3, *observation["seed"][2:, 0].tolist()}) == 6
+        assert envs.step(actions)[1][2:].tolist() == [11.5, 11.5]
+
+
+def test_an_agent_that_was_only_to_be_reset_is_not_cut(probe):
+    with restarting([probe, "nan", 1, 2], "NextStep", 2) as envs:
+        envs.reset(seed=0)
+        assert envs.step(np.ones((2, 2), int))[4]["restarted"].all()
+    with restarting([probe], "NextStep", 2) as envs:
+        envs.reset(seed=0)
+        assert [envs.step(np.ones((2, 2), int)) for _ in range(3)][-1][2].tolist() == [True, False]
+        os.kill(envs.pids[0], signal.SIGKILL)
+        observation, _, _, truncated, info = envs.step(np.ones((2, 2), int))
+        assert observation["clock"].tolist() == [0, 3]
+        assert truncated.tolist() == info["restarted"].tolist() == [False, True]
+
+
+def test_a_death_in_a_partial_reset_cuts_the_other_agents_on_their_next_step(probe):
+    with restarting([probe], "Disabled", 2) as envs:
+        envs.reset(seed=0)
+        envs.step(np.ones((2, 2), int))
+        os.kill(envs.pids[0], signal.SIGKILL)
+        assert envs.reset(options={"reset_mask": np.array([True, False])})[0]["clock"].tolist() == [0, 1]
+        observation, _, _, truncated, info = envs.step(np.ones((2, 2), int))
+        assert (observation["clock"].tolist(), truncated.all(), info["restarted"].all()) == ([0, 1], True, True)
+    with pytest.raises(UsageError, match="closed"):
+        envs.reset()

@@ -5,8 +5,9 @@ from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector import VectorEnv, VectorWrapper
 
+from gym_exec._autoreset import AutoresetMode, autoreset_mode_of
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.wrappers.amp.core import Controls, Core, Options
 from gym_exec.wrappers.amp.env import refuse_drifting_observations, wrapper_layers
@@ -29,9 +30,7 @@ class VectorAMPReward(Controls, VectorWrapper):
         refuse_drifting_observations(env)
         view = EnvView(env.single_observation_space, env.single_action_space, self._attribute)
         self._amp = Core(view, env.num_envs, demos, **options)
-        # The attribute comes first: the metadata can be one dict that all vector envs of a class write their mode to.
-        mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
-        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        self._mode = autoreset_mode_of(env)
         self._resets_next: Flags | None = None
 
     def reset(self, *, seed: Any = None, options: Infos | None = None) -> tuple[Any, Infos]:

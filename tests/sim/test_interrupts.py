@@ -1,0 +1,99 @@
+"""Ctrl-C at every single instruction of a call, in turn. The next call must work, and at once."""
+
+import itertools
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import gym_exec
+from tests.sim.support import ROOT, served
+
+PACKAGE = str(Path(gym_exec.__file__).parent)
+QUICK = {"timeout_s": 5, "connect_timeout_s": 60, "cwd": ROOT}
+NAMER = """
+from gymnasium.spaces import Discrete
+from gym_exec.sim import Simulator
+with Simulator() as sim:
+    sim.start(Discrete(2), Discrete(2), spare_info=1000)
+    for stepping, _ in sim.turns():
+        if len(stepping) and sim.action[0]:
+            sim.add_info(key := str(len(sim.info)))
+            sim.info[key][:] = int(key)
+"""
+
+
+def interruptions(call, files=""):
+    """Yield after each interrupted call, until one gets through because it has fewer instructions."""
+    for place in itertools.count():
+        seen = itertools.count()
+
+        def trace(frame, event, _, seen=seen, place=place):
+            if not (frame.f_code.co_filename.startswith(PACKAGE) and frame.f_code.co_filename.endswith(files)):
+                return None
+            frame.f_trace_opcodes = True
+            if event == "opcode" and next(seen) == place:
+                raise KeyboardInterrupt
+            return trace
+
+        before = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            call()
+        except KeyboardInterrupt:
+            pass
+        else:
+            assert place > 100
+            return
+        finally:
+            sys.settrace(before)
+        yield
+
+
+@pytest.mark.parametrize("method", ["step", "reset"])
+def test_a_single_env_answers_the_next_call_and_not_the_interrupted_one(probe, method):
+    with gym.make("ExternalSim-v0", command=[probe], **QUICK).unwrapped as env:
+        env.reset(seed=0)
+        for _ in interruptions(lambda: env.step([1, 2]) if method == "step" else env.reset(seed=1)):
+            assert env.step([0, 1])[1] == 1.5
+            assert env.reset(seed=5)[0]["seed"] == 5
+
+
+def test_an_info_key_that_is_named_in_the_interrupted_step_is_not_lost():
+    with gym.make("ExternalSim-v0", command=[sys.executable, "-c", NAMER], **QUICK).unwrapped as env:
+        env.reset()
+        for _ in interruptions(lambda: env.step(1), ("stream.py", "segment.py")):
+            info = env.step(0)[4]
+            del info["action_mask"]
+            assert info == {str(number): number for number in range(len(info))}
+        assert len(info) > 100
+
+
+@pytest.mark.parametrize("on_failure", ["raise", "restart"])
+def test_a_vector_env_never_steps_an_agent_whose_episode_ended_in_the_interrupted_step(probe, on_failure):
+    actions = np.ones((2, 2), int)
+    with closing(
+        gym.make_vec("ExternalSim-v0", 2, command=[probe], n_simulators=2, on_failure=on_failure, **QUICK)
+    ) as envs:
+
+        def approach_the_end():  # Episodes last three steps.
+            envs.reset(seed=0)
+            assert [envs.step(actions) for _ in range(2)][-1][0]["clock"].tolist() == [2, 2]
+
+        approach_the_end()
+        for _ in interruptions(lambda: envs.step(actions)):
+            assert set(envs.step(actions)[0]["clock"].tolist()) <= {0, 3}
+            approach_the_end()
+        assert envs.restarts == 0
+
+
+def test_a_vec_env_goes_on():
+    with closing(
+        gym_exec.make_sb3_env("ExternalSim-v0", 2, command=served("tests.sim.envs:Diary-v0"), **QUICK)
+    ) as venv:
+        venv.reset()
+        for _ in interruptions(lambda: venv.step(np.array([4, 1]))):
+            assert [info["saw_2"] for info in venv.step(np.array([2, 2]))[3]] == [20, 20]
