@@ -69,17 +69,17 @@ def draw_orders(market: Market, order_size: tuple[float, float]) -> Orders:
         )
     rows = rows[np.argsort(days["date"][rows], kind="stable")]
     names = np.array([zlib.crc32(name.encode()) for name in market.instruments], dtype=np.uint64)
-    bits = _scramble((names[days["instrument"][rows]] << np.uint64(32)) + days["date"][rows].astype(np.uint64))
+    bits = scramble((names[days["instrument"][rows]] << np.uint64(32)) + days["date"][rows].astype(np.uint64))
     low, high = order_size
     orders = blank_orders(len(rows))
     orders["row"], orders["first_bar"], orders["end_bar"] = rows, days["open_bar"][rows], days["close_bar"][rows]
     orders["side"] = np.where(bits & np.uint64(1), 1.0, -1.0)
     orders["amount"] = (low + (high - low) * (bits >> np.uint64(11)) / 2.0**53) * days["trailing_volume"][rows]
-    orders["split"] = _split_by_date(days["date"][rows])
+    orders["split"] = split_by_date(days["date"][rows])
     return orders
 
 
-def _scramble(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def scramble(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """SplitMix64's output function, spelled out so that the orders stay the same under every library version."""
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
@@ -139,7 +139,7 @@ def place_orders(
     if comes_split.any() and not comes_split.all():
         raise DataError(f"{where[is_usable][comes_split.argmin()]}: this order has no split, though others have one.")
     orders["split"] = (
-        [SPLITS.index(label) for label in labels] if comes_split.any() else _split_by_date(dates[is_usable])
+        [SPLITS.index(label) for label in labels] if comes_split.any() else split_by_date(dates[is_usable])
     )
     return orders
 
@@ -162,7 +162,7 @@ def _not_in_one_day(where: str, date: int, start_date: int, end_date: int) -> Da
     )
 
 
-def _split_by_date(dates: NDArray[np.int64]) -> NDArray[np.int64]:
+def split_by_date(dates: NDArray[np.int64]) -> NDArray[np.int64]:
     """About 60, 20 and 20% of the orders, never cutting a date, and a date for each split if there are three."""
     unique, inverse, counts = np.unique(dates, return_inverse=True, return_counts=True)
     share_before = np.append(0, np.cumsum(counts)) / len(dates)
@@ -184,7 +184,7 @@ def select_split(market: Market, orders: Orders, split: Any) -> Orders:
         one_of("split", split, (*SPLITS, "all"))
         chosen = orders if split == "all" else orders[orders["split"] == SPLITS.index(split)]
     else:
-        first, last = _date_range(split)
+        first, last = date_range(split)
         chosen = orders[(dates >= first) & (dates <= last)]
     if not len(chosen):
         raise DataError(
@@ -194,7 +194,7 @@ def select_split(market: Market, orders: Orders, split: Any) -> Orders:
     return chosen
 
 
-def _date_range(split: Any) -> tuple[int, int]:
+def date_range(split: Any) -> tuple[int, int]:
     try:
         # Through ISO text, which refuses 01/02/2021 instead of guessing at it.
         first, last = (pd.to_datetime(str(date), format="ISO8601").date().toordinal() - 719163 for date in split)

@@ -2,6 +2,7 @@
 
 import codecs
 import dataclasses
+import re
 import zoneinfo
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -12,7 +13,7 @@ from gym_exec.errors import ArgumentError, suggest
 COLUMN_NAMES = (
     *("instrument", "datetime", "date", "time", "open", "high", "low", "close", "volume", "vwap", "turnover"),
     *("bid", "ask", "side", "amount", "start", "end", "split", "quantity", "price", "order_id", "ratio"),
-    *("limit_price", "max_participation", "order_type", "on_close"),
+    *("limit_price", "max_participation", "order_type", "on_close", "size", "action", "is_snapshot"),
 )
 RESERVED_NAMES = ("instrument", "datetime", "file", "line", "utc_offset_s")
 
@@ -112,7 +113,7 @@ def _checked_columns(columns: object) -> dict[str, str | int] | None:
     if not isinstance(columns, Mapping):
         raise ArgumentError(f'columns must map our names to yours, such as {{"close": "Last"}}, not {columns!r}.')
     for ours, theirs in columns.items():
-        if ours not in COLUMN_NAMES:
+        if ours not in COLUMN_NAMES and not re.fullmatch(r"(bid|ask)_(price|size)_\d+", str(ours)):
             advice = suggest(str(ours), COLUMN_NAMES)
             raise ArgumentError(f"columns maps our names to yours, and {ours!r} is not one of ours. {advice}")
         if not (isinstance(theirs, str) or (type(theirs) is int and theirs >= 0)):

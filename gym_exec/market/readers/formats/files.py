@@ -10,7 +10,7 @@ from gym_exec.errors import ArgumentError, DataError, suggest
 
 _EXTENSIONS = re.compile(
     r"(\.(csv|tsv|psv|txt|dat|prn|json|jsonl|ndjson|parquet|parq|pq|feather|arrow|ipc|xlsx|xlsm|xls"
-    r"|pkl|pickle|backtest|target|snappy|zip|gz|bz2|xz|zst|tar|tgz))+$",
+    r"|dbn|pkl|pickle|backtest|target|snappy|zip|gz|bz2|xz|zst|tar|tgz))+$",
     re.IGNORECASE,
 )
 _PAPERWORK = re.compile(r"(readme|licen[cs]e|copying|notice|notes?|manifest|bar-store|meta(data)?|说明)", re.IGNORECASE)

@@ -104,13 +104,13 @@ class TableSource:
     def _file_tables(self, file: Member, size: int, report: ReadReport) -> Iterator[Table]:
         for member in Unpacker(file.path, size).members(file):
             try:
-                yield from self._member_tables(member, report)
+                yield from self.member_tables(member, report)
             except EmptyError:
                 if len(self.files) == 1 and member.name == file.name:
                     raise
                 report.tally("Empty files passed over", first=member.name)
 
-    def _member_tables(self, member: Member, report: ReadReport) -> Iterator[Table]:
+    def member_tables(self, member: Member, report: ReadReport) -> Iterator[Table]:
         if member.format == "workbook":
             yield from records.workbook_tables(member, self.vocabulary, report)
         elif member.format == "parquet":
