@@ -8,6 +8,7 @@ from gym_exec.snapshots.errors import ExportError, SnapshotError, SnapshotWarnin
 if TYPE_CHECKING:
     from gym_exec.snapshots.export import make_snapshot, write_snapshot
     from gym_exec.snapshots.follow import SnapshotFollower
+    from gym_exec.snapshots.foreign import write_mlp_snapshot, write_onnx_snapshot
     from gym_exec.snapshots.runtime import Snapshot, load_snapshot
 
 __all__ = [
@@ -18,6 +19,8 @@ __all__ = [
     "SnapshotWarning",
     "load_snapshot",
     "make_snapshot",
+    "write_mlp_snapshot",
+    "write_onnx_snapshot",
     "write_snapshot",
 ]
 __getattr__ = lazy_exports(
@@ -27,6 +30,8 @@ __getattr__ = lazy_exports(
         "SnapshotFollower": ".follow",
         "load_snapshot": ".runtime",
         "make_snapshot": ".export",
+        "write_mlp_snapshot": ".foreign",
+        "write_onnx_snapshot": ".foreign",
         "write_snapshot": ".export",
     },
 )

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from gymnasium import spaces
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from sb3_contrib.qrdqn.policies import QRDQNPolicy, QuantileNetwork
@@ -21,6 +20,7 @@ from stable_baselines3.td3.policies import TD3Policy
 from torch import nn
 
 from gym_exec.snapshots.codec import Array
+from gym_exec.snapshots.codec import choice_sizes as choice_sizes
 from gym_exec.snapshots.store import Json
 
 # A subclass that overrides none of these acts as its parent does, whatever networks it builds.
@@ -83,16 +83,6 @@ def _acts_as(module: Any, *classes: type) -> bool:
         and all(getattr(type(module), name, None) is getattr(cls, name, None) for name in _ACTING_METHODS)
         for cls in classes
     )
-
-
-def choice_sizes(space: spaces.Space[Any]) -> list[int]:
-    """How many values each part of a discrete space can take."""
-    if isinstance(space, spaces.MultiDiscrete):
-        return [int(size) for size in space.nvec.ravel()]
-    if isinstance(space, spaces.Discrete):
-        return [int(space.n)]
-    assert isinstance(space, spaces.MultiBinary)
-    return [2] * space.shape[0]
 
 
 def find_actor(model: Any) -> Actor | None:

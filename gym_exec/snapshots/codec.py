@@ -3,12 +3,13 @@
 import datetime
 import json
 import os
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import ActionWrapper, ObservationWrapper, RewardWrapper, spaces
 from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
@@ -73,6 +74,16 @@ def decode_space(stored: Json) -> spaces.Space[Any]:
     return spaces.Dict([(item["key"], decode_space(item["space"])) for item in stored["items"]])
 
 
+def choice_sizes(space: spaces.Space[Any]) -> list[int]:
+    """How many values each part of a discrete space can take."""
+    if isinstance(space, spaces.MultiDiscrete):
+        return [int(size) for size in space.nvec.ravel()]
+    if isinstance(space, spaces.Discrete):
+        return [int(space.n)]
+    assert isinstance(space, spaces.MultiBinary)
+    return [2] * space.shape[0]
+
+
 def _plain(value: object) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
@@ -103,10 +114,23 @@ def encode_spec(spec: object) -> Json | None:
         "max_episode_steps": None if spec.max_episode_steps is None else int(spec.max_episode_steps),
         **_encode_arguments(spec.kwargs),
         "wrappers": [
-            {"name": wrapper.name, "entry_point": wrapper.entry_point, **_encode_arguments(wrapper.kwargs or {})}
+            {
+                "name": wrapper.name,
+                "entry_point": wrapper.entry_point,
+                "changes": wrapper_changes(wrapper.entry_point),
+                **_encode_arguments(wrapper.kwargs or {}),
+            }
             for wrapper in spec.additional_wrappers
         ],
     }
+
+
+def wrapper_changes(entry_point: str) -> str | None:
+    """``"observation"``, ``"action"`` or ``"reward"``, if the wrapper's class says which. Nothing is imported."""
+    module, _, name = entry_point.partition(":")
+    found = vars(sys.modules[module]).get(name) if sys.modules.get(module) else None
+    bases = {"observation": ObservationWrapper, "action": ActionWrapper, "reward": RewardWrapper}
+    return next((part for part, base in bases.items() if isinstance(found, type) and issubclass(found, base)), None)
 
 
 def _encode_arguments(arguments: Mapping[str, Any]) -> Json:

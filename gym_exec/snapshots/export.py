@@ -5,6 +5,7 @@ import platform
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +30,8 @@ from gym_exec.snapshots.engines import NumpyEngine, OnnxEngine
 from gym_exec.snapshots.errors import ExportError, SnapshotWarning
 from gym_exec.snapshots.onnx_export import export_onnx
 from gym_exec.snapshots.runtime import Snapshot
-from gym_exec.snapshots.store import ONNX_FILE, SNAPSHOT, WEIGHTS_FILE, Json, is_plain_name
-from gym_exec.snapshots.verify import probe_observations, verify
+from gym_exec.snapshots.store import ONNX_FILE, SNAPSHOT, WEIGHTS_FILE, Json, free_folder, is_plain_name
+from gym_exec.snapshots.verify import env_refusal, probe_observations, verify
 
 _RESERVED_NAMES = (SNAPSHOT.manifest_name, WEIGHTS_FILE, ONNX_FILE)
 
@@ -61,10 +62,9 @@ def was_normalized(model: BaseAlgorithm) -> bool:
 
 def export_refusal(model: BaseAlgorithm, env: VecEnv | None) -> str | None:
     """Why the model, its policy or its env forbids an export, if one does."""
-    if env_attribute(env, "sees_the_future"):
-        return "its env shows it the future (sees_the_future is true), which no live program can do"
-    reasons = [getattr(owner, "export_refusal", None) for owner in (model, model.policy)]
-    return next((str(reason) for reason in [*reasons, env_attribute(env, "export_refusal")] if reason), None)
+    reasons = [env_refusal(partial(env_attribute, env))]
+    reasons += [getattr(owner, "export_refusal", None) for owner in (model, model.policy)]
+    return next((str(reason) for reason in reasons if reason), None)
 
 
 @contextmanager
@@ -172,9 +172,7 @@ def write_snapshot(
     Raises:
         ExportError: No snapshot would act as the model does.
     """
-    target = Path(path).expanduser()
-    if os.path.lexists(target) and (not target.is_dir() or any(target.iterdir())):
-        raise ArgumentError(f"{target} already exists, and a snapshot never overwrites. Choose another path.")
+    target = free_folder(path)
     SNAPSHOT.write(target.resolve(), *_export_once(model, env, onnx, metadata))
     return target
 

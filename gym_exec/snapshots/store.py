@@ -5,6 +5,7 @@ Snapshots and checkpoints are both stored this way. A folder appears by one rena
 
 import hashlib
 import json
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from gym_exec._atomic import atomic_path
+from gym_exec.errors import ArgumentError
 from gym_exec.snapshots.errors import NotFoundError, SnapshotError, WriteError
 
 Json = dict[str, Any]
@@ -33,6 +35,13 @@ def _fingerprint(file: Path) -> Json:
 def is_plain_name(name: object) -> bool:
     """Whether ``name`` can only mean a file directly inside a folder, on any system."""
     return isinstance(name, str) and name not in ("", ".", "..") and not set(name) & set("/\\:\0")
+
+
+def free_folder(path: str | os.PathLike[str]) -> Path:
+    target = Path(path).expanduser()
+    if os.path.lexists(target) and (not target.is_dir() or any(target.iterdir())):
+        raise ArgumentError(f"{target} already exists, and a snapshot never overwrites. Choose another path.")
+    return target
 
 
 def _lists_own_files(files: object) -> bool:

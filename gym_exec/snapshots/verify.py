@@ -1,10 +1,10 @@
 """Prove that an exported policy acts as the model does, before anyone relies on it."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.base_class import BaseAlgorithm
 
 from gym_exec.snapshots.arguments import Input, StateSlots
 from gym_exec.snapshots.codec import Array
@@ -13,7 +13,10 @@ from gym_exec.snapshots.errors import ExportError
 from gym_exec.snapshots.preprocessing import Preprocessor
 from gym_exec.snapshots.store import Json
 
-_PROBES = 32
+if TYPE_CHECKING:
+    from stable_baselines3.common.base_class import BaseAlgorithm
+
+PROBES = 32
 # This looks for a wrong computation. It must not trip on rounding, which on a GPU is coarse.
 _TOLERANCE = 1e-3
 
@@ -40,22 +43,31 @@ def probe_observations(described: Json, inputs: list[Input], count: int) -> list
     return batches
 
 
-def verify(engine: NumpyEngine | OnnxEngine, model: BaseAlgorithm, described: Json, inputs: list[Input]) -> None:
+def verify(engine: NumpyEngine | OnnxEngine, model: "BaseAlgorithm", described: Json, inputs: list[Input]) -> None:
     """Raise ``ExportError`` unless ``engine`` gives ``model``'s deterministic actions."""
-    raw = probe_observations(described, inputs, _PROBES)
-    state = StateSlots(described["state"]).read(None, None, _PROBES)
+    raw = probe_observations(described, inputs, PROBES)
+    state = StateSlots(described["state"]).read(None, None, PROBES)
     seen: dict[Any, Any] = {
         item.key: np.array(Preprocessor(steps, item.dtype).wrap(x, list(state)))
         for item, steps, x in zip(inputs, described["inputs"], raw, strict=True)
     }
     expected, _ = model.predict(seen.get(None, seen), deterministic=True)
     found = engine(raw, state, None, None)
-    if found.shape == expected.shape:
-        agree = np.isclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE * np.abs(expected).max().clip(1e-3, 100))
-        # Between two all but equal choices, rounding decides.
-        if (~agree).sum() <= (0 if isinstance(model.action_space, spaces.Box) else 1 + agree.size // 100):
-            return
-    raise ExportError(
-        "The exported policy does not give the model's own actions. Does the network or `predict` depend on more "
-        "than the observation, such as random numbers, the batch or a counter?"
-    )
+    if found.shape != expected.shape or not same_actions(found, expected, model.action_space):
+        raise ExportError(
+            "The exported policy does not give the model's own actions. Does the network or `predict` depend on more "
+            "than the observation, such as random numbers, the batch or a counter?"
+        )
+
+
+def same_actions(found: Array, expected: Array, space: spaces.Space[Any]) -> bool:
+    agree = np.isclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE * np.abs(expected).max().clip(1e-3, 100))
+    # Between two all but equal choices, rounding decides.
+    return bool((~agree).sum() <= (0 if isinstance(space, spaces.Box) else 1 + agree.size // 100))
+
+
+def env_refusal(attribute: Callable[[str], Any]) -> str | None:
+    """Why an env, whose attributes are given by name, forbids the export of its policies, if it does."""
+    if attribute("sees_the_future"):
+        return "its env shows it the future (sees_the_future is true), which no live program can do"
+    return str(reason) if (reason := attribute("export_refusal")) else None

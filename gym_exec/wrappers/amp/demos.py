@@ -101,6 +101,9 @@ class Demonstrations:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an ``.npz`` file that ``load_demos`` and the wrappers read."""
+        archive.write(path, self._to_bytes())
+
+    def _to_bytes(self) -> bytes:
         arrays = {
             f"{field}_{index}": array
             for index, episode in enumerate(self._episodes)
@@ -108,7 +111,7 @@ class Demonstrations:
             if (array := getattr(episode, field)) is not None
         }
         weights = [None if episode.weight is None else float(episode.weight) for episode in self._episodes]
-        archive.write(path, archive.pack(KIND, {"names": self.names, "weights": weights}, arrays))
+        return archive.pack(KIND, {"names": self.names, "weights": weights}, arrays)
 
 
 _ARRAY_FIELDS = [field.name for field in dataclasses.fields(Episode) if field.name not in ("label", "weight")]

@@ -135,9 +135,13 @@ class Discriminator:
     def load(cls, path: str | os.PathLike[str], *, device: str = "cpu") -> Self:
         """Read what ``save`` wrote."""
         with archive.opened(Path(path).expanduser(), str(path)) as arrays:
-            manifest = archive.read_manifest(arrays, _KIND, str(path))
-            discriminator = cls(manifest["frame_size"], names=manifest["names"], device=device, **manifest["settings"])
-            discriminator._restore(arrays, str(path))
+            return cls._read(arrays, str(path), device)
+
+    @classmethod
+    def _read(cls, arrays: archive.Arrays, name: str, device: str) -> Self:
+        manifest = archive.read_manifest(arrays, _KIND, name)
+        discriminator = cls(manifest["frame_size"], names=manifest["names"], device=device, **manifest["settings"])
+        discriminator._restore(arrays, name)
         return discriminator
 
     def _checked(self, windows: Any) -> Floats:

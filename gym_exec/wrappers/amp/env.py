@@ -10,6 +10,8 @@ from gymnasium.utils import RecordConstructorArgs
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.wrappers.amp.core import Controls, Core, Options
 from gym_exec.wrappers.amp.features import EnvView
+from gym_exec.wrappers.amp.load import names_files, read_demos
+from gym_exec.wrappers.amp.spec_arguments import given_form, stored_form
 
 DRIFTING_SCALE = "NormalizeObservation keeps changing the scale of observations, and demonstrations cannot follow."
 _FLAG = {False: np.array([False]), True: np.array([True])}
@@ -45,10 +47,15 @@ class AMPReward(Controls, gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
                 f"AMPReward wraps a single env, not {type(env).__name__}. Use VectorAMPReward for a Gymnasium vector "
                 "env, or gym_exec.vec.VecAMPReward for Stable-Baselines3's."
             )
-        RecordConstructorArgs.__init__(self, _disable_deepcopy=True, demos=demos, **options)
         gym.Wrapper.__init__(self, env)
         refuse_drifting_observations(env)
-        self._amp = Core(EnvView.of(env), 1, demos, **options)
+        view, demos = EnvView.of(env), given_form("demos", demos)
+        if demos is not None and not names_files(demos):
+            demos = read_demos(demos, view.attribute("spec"))
+        given: Any = {name: given_form(name, value) for name, value in options.items()}
+        self._amp = Core(view, 1, demos, **given)
+        stored = {name: stored_form(value) for name, value in {"demos": demos, **given}.items()}
+        RecordConstructorArgs.__init__(self, _disable_deepcopy=True, **stored)
         self._has_ended: bool | None = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:

@@ -113,7 +113,7 @@ class Features:
         """A new array of all envs' frames in one go, or ``None`` if they must be made one by one."""
         if self.info_key is not None or self._function is not None:
             return None
-        flat = _flatten_batch(self._space, observations)
+        flat = flatten_batch(self._space, observations)
         return flat.copy() if self._columns is None else flat[:, self._columns]
 
     def _no_action(self) -> Any:
@@ -161,7 +161,7 @@ class Features:
         if isinstance(space, spaces.Discrete) and episode.frames.shape[1] == 1:
             if not np.isin(episode.frames - space.start, range(space.n)).all():
                 raise DataError(f"{episode.label} holds observations that are not in {space}.")
-            episode = episode.with_frames(_flatten_batch(space, episode.frames[:, 0]))
+            episode = episode.with_frames(flatten_batch(space, episode.frames[:, 0]))
         if episode.frames.shape[1] != _flat_size(space):
             return episode
         if self._function is not None and actions is not None:
@@ -183,12 +183,12 @@ def pick(batch: Any, index: int) -> Any:
     return tuple(pick(part, index) for part in batch) if isinstance(batch, tuple) else batch[index]
 
 
-def _flatten_batch(space: spaces.Space[Any], batch: Any) -> Floats:
+def flatten_batch(space: spaces.Space[Any], batch: Any) -> Floats:
     if isinstance(space, spaces.Box):
         return as_floats(batch).reshape(len(batch), -1)
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-        return np.hstack([_flatten_batch(part, batch[key]) for key, part in parts])
+        return np.hstack([flatten_batch(part, batch[key]) for key, part in parts])
     return as_floats([spaces.flatten(space, np.asarray(row, space.dtype)) for row in batch])
 
 

@@ -15,6 +15,7 @@ from gym_exec.wrappers.amp import archive
 from gym_exec.wrappers.amp.clips import read_clip
 from gym_exec.wrappers.amp.demos import Demonstrations, as_frames, kept, read_saved, split_episodes
 from gym_exec.wrappers.amp.frames import Episode
+from gym_exec.wrappers.amp.minari_datasets import find_dataset, is_dataset, read_dataset
 
 _DATA_SUFFIXES = {".npz", ".npy", ".json", ".txt", ".csv", ".tsv", ".gz", ".zip", ".xlsx", ".parquet", ".feather"}
 
@@ -27,6 +28,7 @@ def load_demos(
     Args:
         source: A file, a folder, a list of files, or a DataFrame. A file is an ``.npz`` (ours, ``imitation``'s, or an
             array for each episode), a JSON motion clip, a table with an ``episode`` column, or a table of fills.
+            A Minari dataset is given as its folder, as its id on this machine, or as a ``MinariDataset``.
         env: For fills: the ExecOrder-v0 env, of any kind, whose trading hours, steps and split they are put on.
         keep: The features to keep, by name or index.
         hints: For tables, those of ``read_bars``, such as ``decimal``, ``encoding``, ``columns`` and ``timezone``.
@@ -44,16 +46,23 @@ def read_demos(
         return _read_table(source, spec, keep, hints)
     if isinstance(source, Demonstrations):
         return kept(source, keep)
-    items = source if isinstance(source, list | tuple) and source else [source]
-    if not all(isinstance(item, str | os.PathLike) for item in items):
+    if is_dataset(source):
+        return kept(read_dataset(source), keep)
+    if not names_files(source):
         return kept(Demonstrations(source), keep)
-    files = [file for item in items for file in _files(Path(item).expanduser())]
-    parts = [_read_binary_or_clip(file) for file in files]
+    items = source if isinstance(source, list | tuple) else [source]
+    files = [file for item in items for file in _files(item)]
+    parts = [read_dataset(file) if file.is_dir() else _read_binary_or_clip(file) for file in files]
     tables = [file for file, part in zip(files, parts, strict=True) if part is None]
     # Tables are read together, since one order's fills can span files.
     return _joined(
         [kept(part, keep) for part in parts if part] + ([_read_table(tables, spec, keep, hints)] if tables else [])
     )
+
+
+def names_files(source: Any) -> bool:
+    items = source if isinstance(source, list | tuple) and source else [source]
+    return all(isinstance(item, str | os.PathLike) for item in items)
 
 
 def _read_table(source: Any, spec: EnvSpec | None, keep: Any, hints: Mapping[str, Any] | None) -> Demonstrations:
@@ -62,7 +71,10 @@ def _read_table(source: Any, spec: EnvSpec | None, keep: Any, hints: Mapping[str
     return read_table(source, spec, keep, hints or {})
 
 
-def _files(path: Path) -> list[Path]:
+def _files(name: str | os.PathLike[str]) -> list[Path]:
+    if dataset := find_dataset(name):
+        return [dataset]
+    path = Path(name).expanduser()
     if not path.is_dir():
         if not path.is_file():
             advice = suggest(path.name, os.listdir(path.parent)) if path.parent.is_dir() else ""  # noqa: PTH208
