@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import gymnasium
 
-from gym_exec._lazy import lazy_exports
+from gym_exec._lazy import MissingLibraries, lazy_exports
 from gym_exec._moved import MovedModules
 from gym_exec.errors import GymExecError
 
@@ -42,7 +42,7 @@ __getattr__ = lazy_exports(
     },
 )
 
-sys.meta_path.append(MovedModules())
+sys.meta_path += [MovedModules(), MissingLibraries()]
 gymnasium.register(
     "ExecOrder-v0",
     entry_point="gym_exec.execution.envs.single:ExecOrderEnv",
