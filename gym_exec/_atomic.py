@@ -1,13 +1,17 @@
 """Writes that a reader sees whole or not at all, even if the writer is killed."""
 
+import errno
 import os
 import secrets
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 PARTIAL_PREFIX = ".partial-"
+_IN_USE_WAIT_S = 5.0
+_WINDOWS_IN_USE = (5, 32)  # ERROR_ACCESS_DENIED and ERROR_SHARING_VIOLATION
 
 
 @contextmanager
@@ -24,12 +28,43 @@ def atomic_path(target: Path) -> Iterator[Path]:
             if file.is_file():
                 with file.open("rb+") as handle:
                     os.fsync(handle.fileno())
-        partial.replace(target)
+        _publish(partial, target)
     finally:
         if partial.is_dir():
             shutil.rmtree(partial, ignore_errors=True)
         else:
             partial.unlink(missing_ok=True)
+
+
+def _publish(partial: Path, target: Path) -> None:
+    if partial.is_dir() and target.is_dir():
+        target.rmdir()  # Windows cannot replace a folder, even an empty one. This refuses one that is not empty.
+    try:
+        rename(partial, target)
+    except PermissionError as error:
+        if not (_is_in_use(error) and partial.is_file() and target.is_file()):
+            raise
+        spare = target.with_stem(f"{target.stem}.new")
+        rename(partial, spare)
+        problem = f"{target.name} is read-only, or open in another program. Its new content is in {spare.name}"
+        raise PermissionError(errno.EACCES, problem, str(target)) from error
+
+
+def rename(source: Path, target: Path) -> None:
+    """``os.replace``, with a wait for Windows. It refuses while a reader or a virus scanner has either path open."""
+    deadline = time.monotonic() + _IN_USE_WAIT_S
+    while True:
+        try:
+            source.replace(target)
+            return
+        except PermissionError as error:
+            if not _is_in_use(error) or time.monotonic() > deadline:
+                raise
+        time.sleep(0.01)
+
+
+def _is_in_use(error: OSError) -> bool:
+    return getattr(error, "winerror", None) in _WINDOWS_IN_USE
 
 
 def write_atomically(target: Path, content: str | bytes) -> None:
