@@ -13,8 +13,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from gym_exec._process import remove_dead_socket
 from gym_exec.errors import ArgumentError
-from gym_exec.sim._guard import remove_dead_socket
 from gym_exec.sim.protocol import GREETING, MAGIC, MAX_TOKEN_BYTES
 
 _LOOPBACK = "127.0.0.1"

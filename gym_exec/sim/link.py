@@ -12,6 +12,7 @@ from typing import NoReturn
 
 import numpy as np
 
+from gym_exec._process import Guard, describe_status
 from gym_exec.errors import UsageError
 from gym_exec.sim import protocol
 from gym_exec.sim.address import Address, Listener
@@ -23,7 +24,7 @@ from gym_exec.sim.errors import (
     SimulatorNeverConnected,
     SimulatorStalled,
 )
-from gym_exec.sim.process import Guard, Process, describe_status
+from gym_exec.sim.process import Process
 from gym_exec.sim.protocol import ENTROPY_SEED, RESET, SKIP, UNSEEDED, USER_SEED, Array, Role
 from gym_exec.sim.segment import OPTIONS_SIZE, Segment, create_file, path_to, segment_size
 from gym_exec.sim.settings import Settings
@@ -87,7 +88,7 @@ class Link:
         wanted = settings.address or Address.fresh()
         if settings.command or wanted.file:
             # It comes first, so that there is no moment at which a killed trainer would leave something behind.
-            guard = self._resources.guard = Guard(wanted)
+            guard = self._resources.guard = Guard(wanted.file)
         with closing(Listener(wanted)) as listener:
             address = listener.address.text
             if settings.command and guard:

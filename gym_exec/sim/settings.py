@@ -8,7 +8,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from gym_exec._arguments import refuse_unknown, seconds, whole_number
+from gym_exec._arguments import refuse_unknown, seconds
 from gym_exec.errors import ArgumentError
 from gym_exec.sim.address import Address
 
@@ -64,7 +64,3 @@ def _words(command: Any) -> list[str]:
 
 def timeout(name: str, value: object) -> float:
     return min(seconds(name, value), 1e6)  # Sockets count their timeouts in 32 bits of milliseconds.
-
-
-def count(name: str, value: object, most: int) -> int:
-    return whole_number(name, value, least=1, most=most)

@@ -7,8 +7,8 @@ from gym_exec._lazy import lazy_exports
 if TYPE_CHECKING:
     from gym_exec.unreal.batch import Batch
     from gym_exec.unreal.config import GameConfig, read_config
-    from gym_exec.unreal.errors import GameStopped
     from gym_exec.unreal.export import export_policy
+    from gym_exec.unreal.game import GameStopped
     from gym_exec.unreal.link import GameLink, Timeouts
     from gym_exec.unreal.network import Network, read_network
     from gym_exec.unreal.networks import Networks, read_networks
@@ -39,7 +39,7 @@ __getattr__ = lazy_exports(
         "Batch": ".batch",
         "GameConfig": ".config",
         "GameLink": ".link",
-        "GameStopped": ".errors",
+        "GameStopped": ".game",
         "Network": ".network",
         "Networks": ".networks",
         "Timeouts": ".link",

@@ -13,12 +13,15 @@ from gym_exec.sim.errors import ProtocolError, SimulatorExited, SimulatorFailed
 from gym_exec.unreal import segments
 from gym_exec.unreal.batch import Batch, copy_batch
 from gym_exec.unreal.config import GameConfig, read_config, read_placements
-from gym_exec.unreal.errors import GameStopped
 from gym_exec.unreal.layers import Array
 from gym_exec.unreal.network import Network, parse_network
 from gym_exec.unreal.networks import ROLES
 
 _REREAD_S = 0.25
+
+
+class GameStopped(SimulatorExited):
+    """The game ended training while it was playing, as it does when someone presses Stop."""
 
 
 class Slot(IntEnum):

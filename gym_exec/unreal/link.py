@@ -11,16 +11,15 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
+from gym_exec._arguments import seconds
+from gym_exec._process import describe_status
 from gym_exec.errors import ArgumentError, DataError, GymExecError, UsageError
 from gym_exec.sim.errors import SimulatorError, SimulatorNeverConnected, SimulatorStalled
-from gym_exec.sim.process import describe_status
-from gym_exec.sim.settings import seconds
 from gym_exec.unreal import segments
 from gym_exec.unreal.batch import Batch, join
 from gym_exec.unreal.config import GameConfig, check_sizes
 from gym_exec.unreal.documents import IncompleteFile
-from gym_exec.unreal.errors import GameStopped
-from gym_exec.unreal.game import Game, Phase, Slot
+from gym_exec.unreal.game import Game, GameStopped, Phase, Slot
 from gym_exec.unreal.network import Network, parse_network
 from gym_exec.unreal.networks import ROLES, Archive, Networks
 

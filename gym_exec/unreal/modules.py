@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -12,8 +12,8 @@ from torch.nn import functional
 
 from gym_exec.errors import DataError
 from gym_exec.unreal.layers import CHILD, FIELDS, Array, Layer
-from gym_exec.unreal.network import Network
 
+_Network = TypeVar("_Network")
 _FIXED = ("low", "high", "epsilon")
 _TOP_LEVEL = np.iinfo(np.uint16).max
 
@@ -173,24 +173,24 @@ _ARITHMETIC: dict[str, Callable[[Any, Tensor], Tensor]] = {
 }
 
 
-class NetworkModule(nn.Module):
+class NetworkModule(nn.Module, Generic[_Network]):
     """A network as a torch module. Made by ``Network.to_torch``."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, root: Layer, as_network: Callable[[Layer], _Network]) -> None:
         super().__init__()
-        if unknown := sorted({layer.kind for layer in network.root.walk()} - set(_ARITHMETIC)):
+        if unknown := sorted({layer.kind for layer in root.walk()} - set(_ARITHMETIC)):
             raise DataError(
                 f"The network cannot be trained: the engine's arithmetic for {', '.join(unknown)} is not established, "
                 "and a wrong guess would train a policy that the game does not run. Build it without such layers"
                 + (" (this one encodes inclusive-union observations)." if unknown == ["AggregateOrInclusive"] else ".")
             )
-        self.root = _build(network.root)
-        self._hash = network.compatibility_hash
+        self.root = _build(root)
+        self._as_network = as_network
 
     def forward(self, x: Tensor) -> Tensor:
         output: Tensor = self.root(x)
         return output
 
-    def to_network(self) -> Network:
+    def to_network(self) -> _Network:
         """The network with this module's present weights."""
-        return Network(self.root.to_layer(), self._hash)
+        return self._as_network(self.root.to_layer())

@@ -4,6 +4,7 @@ import math
 import os
 import struct
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -57,7 +58,7 @@ class Network:
         sizes = self.input_size, self.output_size
         return _HEADER.pack(_MAGIC, _VERSION, *sizes, self.compatibility_hash, len(model)) + model
 
-    def to_torch(self) -> "NetworkModule":
+    def to_torch(self) -> "NetworkModule[Network]":
         """A trainable copy, whose ``to_network()`` gives a network of the same length.
 
         Raises:
@@ -65,7 +66,7 @@ class Network:
         """
         from gym_exec.unreal.modules import NetworkModule
 
-        return NetworkModule(self)
+        return NetworkModule(self.root, partial(Network, compatibility_hash=self.compatibility_hash))
 
 
 def _write_values(model: bytearray, values: Array) -> None:

@@ -24,7 +24,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from gym_exec.errors import ArgumentError, DataError, UsageError
 from gym_exec.unreal.batch import Batch, trim
 from gym_exec.unreal.config import GameConfig, check_sizes
-from gym_exec.unreal.errors import GameStopped
+from gym_exec.unreal.game import GameStopped
 from gym_exec.unreal.layers import Array
 from gym_exec.unreal.link import GameLink
 from gym_exec.unreal.network import read_network

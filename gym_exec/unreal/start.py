@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from gym_exec._arguments import whole_number
+from gym_exec._process import watch_parent
 from gym_exec.errors import ArgumentError
-from gym_exec.sim.settings import count
 from gym_exec.snapshots.errors import WriteError
 from gym_exec.unreal import segments
 from gym_exec.unreal.config import Placement
@@ -34,7 +35,7 @@ def listen(folder: str | os.PathLike[str], *, games: int = 1, timeouts: Timeouts
         games: How many games will connect.
         timeouts: How long each wait may take.
     """
-    games = count("games", games, _MAX_GAMES)
+    games = whole_number("games", games, least=1, most=_MAX_GAMES)
     run = Path(folder).expanduser().absolute()
     configs = run / "Configs"
     try:
@@ -88,7 +89,7 @@ def attach(
             )
     game = Game(_label(0, 1), segments.attach("controls", Placement(controls, "<i4", (len(Slot),))), config, names)
     if argv is None:
-        parent = os.getppid()  # On POSIX an orphan gets a new parent. On Windows only the timeouts tell.
-        game.ending = lambda: None if os.getppid() == parent else "exited"
+        has_exited = watch_parent()
+        game.ending = lambda: "exited" if has_exited() else None
     run = default if folder is None else Path(folder).expanduser().absolute()
     return GameLink([game], run, [], timeouts, ExitStack())

@@ -7,7 +7,7 @@ from gym_exec._lazy import lazy_exports
 if TYPE_CHECKING:
     from gym_exec.vec.amp import VecAMPReward
     from gym_exec.vec.resilient.check import EnvCheckError
-    from gym_exec.vec.resilient.health import Health
+    from gym_exec.vec.resilient.supervisor import Health
     from gym_exec.vec.resilient.vec_env import ResilientVecEnv
 
 __all__ = [
@@ -21,7 +21,7 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "EnvCheckError": ".resilient.check",
-        "Health": ".resilient.health",
+        "Health": ".resilient.supervisor",
         "ResilientVecEnv": ".resilient.vec_env",
         "VecAMPReward": ".amp",
     },

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -70,7 +71,7 @@ def test_killing_the_trainer_leaves_no_hung_worker_and_no_simulator(tmp_path):
             family = psutil.Process(trainer.pid).children(recursive=True)
         finally:
             trainer.kill()
-    assert len(family) == 6  # Twice a launcher, a worker and a simulator.
+    assert len(family) == 6  # Twice a worker, its simulator, and a launcher or a guard.
     assert survivors(family) == []
 
 
@@ -92,6 +93,42 @@ def test_faults_leak_no_process_descriptor_or_memory():
     assert venv.health.worker_restarts > 15
     assert held() == running != before
     assert launcher.num_fds() <= launcher_fds + 2  # It may still be closing its copies from the latest start.
+    venv.close()
+    assert held() == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_ctrl_c_at_any_line_leaks_nothing_and_never_waits_out_a_timeout():
+    def held():
+        gc.collect()
+        return psutil.Process().num_fds(), psutil.Process().children(recursive=True)
+
+    def interrupt_at(line, call):
+        def trace(frame, event, _):
+            nonlocal line
+            if event == "line" and (line := line - 1) == 0:
+                signal.raise_signal(signal.SIGINT)
+            return trace
+
+        sys.settrace(trace)
+        try:
+            call()
+        except KeyboardInterrupt:
+            return True
+        finally:
+            sys.settrace(None)
+        return False
+
+    before, rng = held(), np.random.default_rng(0)
+    venv = ResilientVecEnv([Probe] * 2, check_envs=False, on_failure="raise")
+    venv.reset()
+    interrupts = 0
+    for _ in range(6):  # The first lands in a step, and the others in the replacement of the workers that follows.
+        interrupts += sum(interrupt_at(rng.integers(1, most), lambda: venv.step([0, 0])) for most in (300, 900, 900))
+        venv.step([0, 0])
+        assert venv.step([0, 0])[1].tolist() == [1, 1]
+    assert interrupts == 18
+    assert all(interrupt_at(line, venv.close) for line in (3, 10, 20, 40, 80))
     venv.close()
     assert held() == before
 

@@ -1,6 +1,7 @@
 """The failure rules of ``ResilientVecEnv``. Slots 0 and 1 share worker 0; slots 2 and 3 share worker 1."""
 
 import os
+import re
 import signal
 import sys
 import threading
@@ -49,6 +50,36 @@ def test_an_env_that_fails_its_check_gives_a_value_error_with_its_own_message(ma
         make_venv(env_fns, check_envs=True)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "observation", "reward", "message"),
+    [
+        (np.float32, [0, 1e300], 0, r"holds 1e\+300, which its space's float32 cannot hold"),
+        (np.float16, [70_000, 0], 0, "holds 70000, .* float16"),
+        (np.float32, [None, 0], 0, "holds None"),
+        (np.uint8, [255, 300], 0, "holds 300, .* uint8"),
+        (np.int64, [0, -1e30], 0, r"holds -1e\+30, .* int64"),
+        (np.float32, [0, 0], -1e300, r"reward is -1e\+300"),
+    ],
+)
+def test_a_number_that_its_type_cannot_hold_never_reaches_the_agent(make_venv, dtype, observation, reward, message):
+    class Overflowing(gym.Env):
+        observation_space = gym.spaces.Dict(x=gym.spaces.Box(0, 255, (2,), dtype))
+        action_space = gym.spaces.Discrete(2)
+
+        def reset(self, **_):
+            return {"x": np.array([1.0, 255.0])}, {}
+
+        def step(self, action):
+            return {"x": np.array(observation)}, reward, False, False, {}
+
+    venv = make_venv([Overflowing])
+    venv.reset()
+    observations, rewards, _, infos = venv.step([0])
+    assert observations["x"].tolist() == [infos[0]["terminal_observation"]["x"].tolist()] == [[1, 255]]
+    assert (rewards.tolist(), causes(venv)) == ([0], {"non_finite": 1})
+    assert re.search(message, venv.health.last_fault)
+
+
 def test_the_check_finds_a_hung_start_and_an_info_that_cannot_be_sent(make_venv):
     class Locked(Probe):
         def reset(self, **kwargs):
@@ -74,10 +105,10 @@ def test_the_check_passes_flaky_and_masked_envs_and_leaves_no_trace(make_venv):
     [
         ("raise", "RuntimeError: the simulator's own words.*in maybe_fail"),
         ("nan", "NaN"),
-        ("kill", r"SIGKILL \(signal 9\)"),
-        ("segfault", r"SIGSEGV \(signal 11\).*in maybe_fail"),
+        ("kill", r"SIGKILL \(status -9\)"),
+        ("segfault", r"SIGSEGV \(status -11\).*in maybe_fail"),
         ("hang", "timed out.*step_timeout_s=2.*in maybe_fail"),
-        ("exit", "exited with code 3"),
+        ("exit", "exited with status 3"),
     ],
 )
 def test_raise_surfaces_the_error_the_slot_and_the_stack(make_venv, kind, message):

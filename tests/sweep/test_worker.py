@@ -31,7 +31,7 @@ def test_a_trial_whose_process_dies_is_tried_once_more(tmp_path):
         running = thread.submit(worker.run, RunConfig(), 600)
         for number in (signal.SIGKILL, signal.SIGSEGV):
             next_worker(None, seen).send_signal(number)
-    assert running.result().error == "Its process was ended by signal 11 (Segmentation fault), in each of 2 tries."
+    assert running.result().error == "Its process exited, killed by SIGSEGV (status -11), in each of 2 tries."
     assert not list(tmp_path.iterdir())
 
 

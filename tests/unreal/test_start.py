@@ -76,7 +76,7 @@ def test_a_trainer_launched_by_a_55_game_ends_when_it_is_killed(arena):
     [
         (["--set", "EpsilonClip"], ArgumentError, "NAME=VALUE"),
         (["--set", "epsilon_clip=0.1"], ArgumentError, "Did you mean 'EpsilonClip'"),
-        (["--batch-timeout-s", "0"], ArgumentError, "batch_s is 0"),
+        (["--batch-timeout-s", "0"], ArgumentError, "batch_s must be more than 0"),
         (["--start-from", "nowhere"], DataError, "nowhere is not a folder"),
     ],
 )

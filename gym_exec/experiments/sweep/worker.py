@@ -3,8 +3,6 @@
 import faulthandler
 import os
 import pickle
-import queue
-import signal
 import subprocess
 import sys
 import tempfile
@@ -13,14 +11,15 @@ import traceback
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
+from gym_exec._process import ChildProcess, describe_status, python_command
 from gym_exec.errors import GymExecError
 from gym_exec.experiments.config.schema import RunConfig
-from gym_exec.vec.resilient.wire import command_line
 
 _TRIES = 2  # a process may be killed for what another did, such as filling the memory
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_EXIT_WAIT_S = 5.0
 _MOST_LOG_BYTES = 1 << 20
 
 
@@ -38,7 +37,7 @@ class Worker:
 
     def __init__(self, scratch: Path, working_folder: Path | None = None) -> None:
         self._scratch, self._working_folder = scratch.absolute(), working_folder
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: ChildProcess | None = None
         self._threads = 0
         self._is_closed = False
         self._starting = threading.Lock()
@@ -61,7 +60,7 @@ class Worker:
         with self._starting:
             self._is_closed = True
             if self._process is not None:
-                _kill(self._process)
+                self._process.kill()
 
     def _attempt(self, config: RunConfig, out: Path, log: Path, timeout_s: float) -> tuple[str | None, bool]:
         """The error, if any, and whether it is that the process died."""
@@ -75,7 +74,7 @@ class Worker:
 
         def give_up() -> None:
             timed_out.set()
-            _kill(process)
+            process.kill()
 
         timer = threading.Timer(timeout_s, give_up)
         timer.daemon = True
@@ -85,46 +84,37 @@ class Worker:
             process.stdin.flush()
             return pickle.load(process.stdout), False
         except (EOFError, OSError, pickle.UnpicklingError):
-            code = self._stop()
+            status = self._stop(_EXIT_WAIT_S)
         finally:
             timer.cancel()
         if timed_out.is_set():
             return f"It did not finish within sweep.trial_timeout_s={timeout_s:g}.", False
-        how = f"exited with code {code}" if code >= 0 else f"was ended by signal {-code} ({signal.strsignal(-code)})"
+        how = "stopped answering" if status is None else describe_status(status)
         return f"Its process {how}, in each of {_TRIES} tries.", True
 
-    def _started(self, threads: int) -> "subprocess.Popen[bytes]":
-        if self._process is not None and (threads != self._threads or self._process.poll() is not None):
-            self._stop()
+    def _started(self, threads: int) -> ChildProcess:
+        if self._process is not None and (threads != self._threads or not self._process.is_alive()):
+            self._stop(0)
         if self._process is None:
             self._threads = threads
-            self._process = subprocess.Popen(
-                command_line(__name__),
+            self._process = ChildProcess(
+                python_command(__name__),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 cwd=self._working_folder,
                 # The number of threads decides the order of sums, and so a trial's last digits.
                 env=os.environ | dict.fromkeys(_THREAD_LIMITS, str(threads)),
-                start_new_session=True,  # Ctrl-C then reaches the sweep alone
             )
         return self._process
 
-    def _stop(self) -> int:
+    def _stop(self, grace_s: float) -> int | None:
         process, self._process = self._process, None
         assert process is not None
-        _kill(process)
-        with suppress(OSError), process:
-            pass  # closes the pipes
-        return process.returncode
-
-
-def _kill(process: "subprocess.Popen[bytes]") -> None:
-    """Together with the simulators that it has started."""
-    if process.returncode is None and hasattr(os, "killpg"):
-        with suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
-    process.kill()
-    process.wait()
+        status = process.stop(grace_s)
+        for pipe in filter(None, (process.stdin, process.stdout)):
+            with suppress(OSError):
+                pipe.close()
+        return status
 
 
 def _tail(log: Path) -> bytes:
@@ -138,21 +128,11 @@ def main() -> NoReturn:
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     faulthandler.enable()
-    jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
-
-    def listen() -> None:
-        try:
-            while True:
-                jobs.put(pickle.load(requests))
-        except EOFError:  # the owner is gone
-            if hasattr(os, "killpg"):
-                os.killpg(os.getpid(), signal.SIGKILL)
-        finally:
-            os._exit(1)
-
-    threading.Thread(target=listen, daemon=True).start()
     while True:
-        config, out, log = jobs.get()
+        try:
+            config, out, log = pickle.load(requests)
+        except EOFError:  # the owner is gone
+            os._exit(1)
         with log.open("ab") as handle:
             os.dup2(handle.fileno(), 1)
             os.dup2(handle.fileno(), 2)

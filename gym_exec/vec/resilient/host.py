@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from gym_exec._restart import EnvContext, NonFiniteError, keeping_logs, monitor_logs, require_finite, using_context
 from gym_exec.errors import ArgumentError
 from gym_exec.vec.resilient.observations import ObservationTable, row_dtype
 from gym_exec.vec.resilient.protocol import EnvDescription, Fault, Reply, Request, dumps
 from gym_exec.vec.resilient.recipe import Recipe
-from gym_exec.wrappers._monitor_logs import keeping_logs, monitor_logs
-from gym_exec.wrappers._restart import EnvContext, require_finite, using_context
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class Build(NamedTuple):
@@ -53,6 +54,10 @@ class EnvHost:
         self._announce(None)
         return Reply(results, None if self._table is None else self._table.rows)
 
+    def close(self) -> None:
+        for slot in list(self._envs):
+            self._close(slot, None)
+
     def _build(self, slot: int, build: Build) -> EnvDescription:
         self._contexts[slot] = build.context
         with using_context(build.context), keeping_logs(build.logs):
@@ -80,8 +85,10 @@ class EnvHost:
     def _step(self, slot: int, action: Any) -> tuple[float, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self._envs[slot].step(action)
         require_finite(observation, reward)
+        if not abs(reward := float(reward)) <= _FLOAT32_MAX:
+            raise NonFiniteError(f"the reward is {reward}, which is not finite as the float32 that the agent stores")
         self._write(slot, observation)
-        return float(reward), bool(terminated), bool(truncated), dict(info)
+        return reward, bool(terminated), bool(truncated), dict(info)
 
     def _trial_step(self, slot: int, _: None) -> object:
         """Step with a random action, which must be an allowed one if the env has masks."""

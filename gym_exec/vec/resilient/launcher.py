@@ -18,14 +18,15 @@ import warnings
 from contextlib import suppress
 from typing import NoReturn
 
+from gym_exec._process import kill_group
 from gym_exec.vec.resilient import wire, worker
 
 _PR_SET_PDEATHSIG = 1
 _ORPHAN_CHECK_S = 0.5
 
 
-def main(control_fd: int, trainer: int, spawn: int) -> None:
-    launcher = _Launcher(socket.socket(fileno=control_fd), bool(spawn))
+def main(control_fd: int, trainer: int) -> None:
+    launcher = _Launcher(socket.socket(fileno=control_fd))
     try:
         # End-of-file is not enough: a process that the trainer has forked may hold the other end open.
         with suppress(EOFError, ConnectionError):
@@ -36,17 +37,10 @@ def main(control_fd: int, trainer: int, spawn: int) -> None:
     os._exit(0)  # Unloading the preloaded libraries would take longer than all the rest of closing.
 
 
-def kill_group(pid: int) -> None:
-    """Kill a worker together with the simulators that it has started."""
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(pid, signal.SIGKILL)
-
-
 class _Launcher:
-    def __init__(self, control: socket.socket, spawn: bool) -> None:
+    def __init__(self, control: socket.socket) -> None:
         self._control = control
-        self._spawn = spawn
-        self._statuses: dict[int, int] = {}
+        self._news: dict[int, int] = {}
         self._wake, self._waker = os.pipe()
         os.set_blocking(self._waker, False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -64,42 +58,41 @@ class _Launcher:
                 self._launch()
 
     def kill_all(self) -> None:
-        for pid in self._statuses:
+        for pid in self._news:
             kill_group(pid)
-        for pid in self._statuses:
+        for pid in self._news:
             os.waitpid(pid, 0)
 
     def _reap(self) -> None:
-        while self._statuses:
+        while self._news:
             pid, wait_status = os.waitpid(-1, os.WNOHANG)
             if pid == 0:
                 return
-            if (status := self._statuses.pop(pid, None)) is not None:
+            if (news := self._news.pop(pid, None)) is not None:
                 kill_group(pid)
-                _report(status, os.waitstatus_to_exitcode(wait_status))
-                os.close(status)
+                _report(news, pid, os.waitstatus_to_exitcode(wait_status))
+                os.close(news)
 
     def _launch(self) -> None:
         marker, fds, _, _ = socket.recv_fds(self._control, 1, 3)
         if not marker:
             raise EOFError
-        channel, status, memory = fds
+        channel, news, memory = fds
         slots, modules = pickle.loads(wire.read_frame(self._control))
-        if not self._spawn:
-            _preload(modules)
+        _preload(modules)
         launcher = os.getpid()
         pid = os.fork()
         if pid == 0:
-            self._become_worker(launcher, status, (channel, memory, slots.start, slots.stop))
+            self._become_worker(launcher, news, (channel, memory, slots.start, slots.stop))
         with suppress(OSError):  # The child does the same, so the group exists whichever runs first.
             os.setpgid(pid, pid)
-        self._statuses[pid] = status
-        if not _report(status, pid):
+        self._news[pid] = news
+        if not _report(news, pid):
             kill_group(pid)  # The trainer gave up on this worker while it waited for its turn.
         os.close(channel)
         os.close(memory)
 
-    def _become_worker(self, launcher: int, status: int, arguments: tuple[int, int, int, int]) -> NoReturn:
+    def _become_worker(self, launcher: int, news: int, arguments: tuple[int, int, int, int]) -> NoReturn:
         exit_code = 1
         try:
             os.setpgid(0, 0)
@@ -108,13 +101,9 @@ class _Launcher:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             self._control.close()
-            for fd in (self._wake, self._waker, status, *self._statuses.values()):
+            for fd in (self._wake, self._waker, news, *self._news.values()):
                 os.close(fd)
             if os.getppid() == launcher:
-                if self._spawn:
-                    for fd in arguments[:2]:
-                        os.set_inheritable(fd, True)
-                    os.execv(sys.executable, wire.command_line(worker.__name__, *arguments))
                 worker.main(*arguments)
             exit_code = 0
         except SystemExit as request:
@@ -133,9 +122,9 @@ def _preload(modules: list[str]) -> None:
     gc.freeze()  # Otherwise each worker's first collection touches, and so copies, every inherited page.
 
 
-def _report(status: int, number: int) -> bool:
+def _report(news: int, pid: int, status: int | None = None) -> bool:
     try:
-        os.write(status, wire.STATUS.pack(number))
+        os.write(news, wire.NEWS.pack(pid, status is not None, status or 0))
     except OSError:
         return False
     return True

@@ -1,51 +1,64 @@
 """The transport for one machine: processes, sockets and shared memory. The trainer never blocks on a worker."""
 
 import mmap
-import os
 import pickle
 import select
-import signal
 import socket
-import subprocess
 import sys
 import time
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from functools import partial
+from typing import IO
 
 import cloudpickle
 import numpy as np
 
-from gym_exec.errors import ArgumentError, UsageError, suggest
-from gym_exec.vec.resilient import launcher, wire
+from gym_exec._process import describe_status
+from gym_exec.vec.resilient import wire
+from gym_exec.vec.resilient.processes import EXIT_WAIT_S, Launcher, SpawnedProcess, WorkerProcess, ask_for_stack
 from gym_exec.vec.resilient.protocol import Fault, Reply, Request, Rows
 
-_START_METHODS = ("forkserver", "spawn")
-_EXIT_WAIT_S = 1.0
-_STACK_WAIT_S = 0.2
-_LAUNCHER_WAIT_S = 30.0
+#: The first is the default.
+START_METHODS = ("spawn",) if sys.platform == "win32" else ("forkserver", "spawn")
+_STACK_WAIT_S = 0.3
+_POLL_S = 0.05  # For spawned workers. On Windows it also bounds how long Ctrl-C goes unheard.
 _CHUNK = 1 << 16
+
+_Interest = tuple[int, bool]  # A descriptor, and whether the wait is to write to it.
+
+
+def _ready(interests: Collection[_Interest], timeout_s: float) -> list[int]:
+    if sys.platform == "win32":
+        if not interests:
+            time.sleep(timeout_s)
+            return []
+        reading, writing = ([fd for fd, writes in interests if writes is wanted] for wanted in (False, True))
+        return [fd for ready in select.select(reading, writing, [], timeout_s) for fd in ready]
+    poller = select.poll()  # Here select fails on descriptors above 1,023.
+    for fd, writes in interests:
+        poller.register(fd, select.POLLOUT if writes else select.POLLIN)
+    return [fd for fd, _ in poller.poll(timeout_s * 1000)]
 
 
 class LocalTransport:
-    """Implements ``Transport`` with children of a launcher process, which is itself replaced if it dies."""
+    """Implements ``Transport``. Forked workers are children of a launcher, which is itself replaced if it dies."""
 
-    def __init__(self, start_method: str) -> None:
-        if sys.platform == "win32":
-            raise UsageError("ResilientVecEnv needs Linux or macOS. On Windows, run it under WSL or use AutoRestart.")
-        if start_method not in _START_METHODS:
-            raise ArgumentError(f"start_method cannot be {start_method!r}. {suggest(start_method, _START_METHODS)}")
-        self._spawn = start_method == "spawn"
-        self._launcher: _LauncherHandle | None = None
-        self._workers: dict[int, _WorkerHandle] = {}
+    def __init__(self, start_method: str | None) -> None:
+        self._spawns = (start_method or START_METHODS[0]) == "spawn"
+        self._launcher: Launcher | None = None
+        self._workers: dict[int, _Worker] = {}
         self._modules: list[str] = []
 
     def start(self, worker: int, slots: range) -> None:
+        if self._spawns:
+            self._workers[worker] = _Worker(partial(SpawnedProcess, slots))
+            return
         if self._launcher is not None and not self._launcher.is_alive():
-            self._launcher.close()
-            self._launcher = None
+            self._close_launcher()
         if self._launcher is None:
-            self._launcher = _LauncherHandle(self._spawn)
-        self._workers[worker] = self._launcher.launch(slots, self._modules)
+            self._launcher = Launcher()
+        self._workers[worker] = _Worker(partial(self._launcher.fork, slots, modules=self._modules))
 
     def send(self, worker: int, request: Request) -> None:
         # Actions that are not in a plain array may be of a class that only the trainer's script knows.
@@ -53,14 +66,16 @@ class LocalTransport:
         self._workers[worker].send((cloudpickle if by_value else pickle).dumps(tuple(request)))
 
     def receive(self, workers: Collection[int], timeout_s: float) -> dict[int, Reply | Fault]:
-        poller = select.poll()
-        owners = {}
+        owners, interests = {}, []
         for worker in workers:
-            for fd, events in self._workers[worker].interests():
-                poller.register(fd, events)
-                owners[fd] = worker
+            for interest in self._workers[worker].interests():
+                owners[interest[0]] = worker
+                interests.append(interest)
+        ready = _ready(interests, min(timeout_s, _POLL_S) if self._spawns else timeout_s)
+        if self._spawns and not ready:  # A child of a dead worker can hold its channel open.
+            return {each: self._workers[each].death() for each in workers if self._workers[each].process.has_ended()}
         answers: dict[int, Reply | Fault] = {}
-        for fd, _ in poller.poll(timeout_s * 1000):
+        for fd in ready:
             worker = owners[fd]
             if worker not in answers and (answer := self._workers[worker].advance(fd, self._modules)) is not None:
                 answers[worker] = answer
@@ -72,93 +87,62 @@ class LocalTransport:
     def interrupt(self, worker: int) -> tuple[int | None, str]:
         return self._workers[worker].interrupt()
 
+    def dismiss(self, grace_s: float) -> None:
+        deadline = time.monotonic() + grace_s
+        for handle in self._workers.values():
+            handle.hang_up()
+        for handle in self._workers.values():
+            while not handle.process.has_ended(_POLL_S) and time.monotonic() < deadline:
+                pass
+
     def stop(self, worker: int) -> None:
         self._workers.pop(worker).close()
 
     def pid(self, worker: int) -> int | None:
         handle = self._workers.get(worker)
-        return None if handle is None else handle.pid
+        return None if handle is None else handle.process.pid
 
     def close(self) -> None:
         try:
             for worker in list(self._workers):
                 self.stop(worker)
         finally:
-            if self._launcher is not None:
-                self._launcher.close()
-                self._launcher = None
+            self._close_launcher()
+
+    def _close_launcher(self) -> None:
+        launcher, self._launcher = self._launcher, None
+        if launcher is not None:
+            launcher.close()
 
 
-class _LauncherHandle:
-    def __init__(self, spawn: bool) -> None:
-        self._control, theirs = socket.socketpair()
-        self._control.settimeout(_LAUNCHER_WAIT_S)
-        self._n_preloaded = 0
-        with theirs:
-            # In its own session, Ctrl-C reaches the trainer alone, which can then save its model and close.
-            self._process = subprocess.Popen(
-                wire.command_line(launcher.__name__, theirs.fileno(), os.getpid(), int(spawn)),
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-
-    def is_alive(self) -> bool:
-        return self._process.poll() is None
-
-    def launch(self, slots: range, modules: list[str]) -> "_WorkerHandle":
-        channel, their_channel = socket.socketpair()
-        status, their_status = socket.socketpair()
-        memory = wire.create_memory()
-        with their_channel, their_status:
-            try:
-                socket.send_fds(self._control, [b"w"], [their_channel.fileno(), their_status.fileno(), memory])
-                self._control.sendall(wire.frame(pickle.dumps((slots, modules[self._n_preloaded :]))))
-                self._n_preloaded = len(modules)
-            except OSError:
-                self._process.kill()  # The worker then shows as dead, and its restart brings a new launcher.
-        return _WorkerHandle(channel, status, memory)
-
-    def close(self) -> None:
-        with suppress(OSError):
-            self._control.shutdown(socket.SHUT_RDWR)
-        self._control.close()
-        try:
-            self._process.wait(_EXIT_WAIT_S)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(_EXIT_WAIT_S)
-
-
-class _WorkerHandle:
-    def __init__(self, channel: socket.socket, status: socket.socket, memory: int) -> None:
-        channel.setblocking(False)
-        self.pid: int | None = None
-        self._channel = channel
-        self._status = status
-        self._memory = memory
+class _Worker:
+    def __init__(self, start: Callable[[socket.socket, IO[bytes]], WorkerProcess]) -> None:
+        with ExitStack() as opened:
+            self._memory = opened.enter_context(wire.create_memory())
+            self._channel, theirs = wire.create_channel()
+            opened.enter_context(self._channel)
+            with theirs:
+                self.process = start(theirs, self._memory)
+            opened.callback(self.process.close)
+            self._opened = opened.pop_all()
+        self._channel.setblocking(False)
         self._inbox = bytearray()
         self._outbox = memoryview(b"")
         self._observations: Rows | None = None
         self._moved_bytes_at = 0.0
-        self._exit_code: int | None = None
-        self._is_orphan = False
 
     def send(self, payload: bytes) -> None:
         self._outbox = memoryview(wire.frame(payload))
         self._flush()
 
-    def interests(self) -> tuple[tuple[int, int], ...]:
-        # The status matters too: a child of the worker can hold the channel open after the worker has died.
-        channel_events = select.POLLOUT if self._outbox else select.POLLIN
-        return (self._channel.fileno(), channel_events), (self._status.fileno(), select.POLLIN)
+    def interests(self) -> tuple[_Interest, ...]:
+        channel, news = (self._channel.fileno(), bool(self._outbox)), self.process.news
+        return (channel,) if news is None else (channel, (news.fileno(), False))
 
     def advance(self, fd: int, modules: list[str]) -> Reply | Fault | None:
         """Act on a descriptor that is ready."""
-        if fd == self._status.fileno():
-            self._read_status(_EXIT_WAIT_S)
-            return self._death() if self._has_ended() else None
+        if fd != self._channel.fileno():
+            return self.death() if self.process.has_ended() else None
         if self._outbox:
             self._flush()
             return None
@@ -169,7 +153,7 @@ class _WorkerHandle:
         except ConnectionError:
             chunk = b""
         if not chunk:
-            return self._death()
+            return self.death()
         self._inbox += chunk
         self._moved_bytes_at = time.monotonic()
         received = len(self._inbox) - wire.LENGTH.size
@@ -182,22 +166,21 @@ class _WorkerHandle:
 
     def interrupt(self) -> tuple[int | None, str]:
         slot = self._activity()[0]
-        if self.pid is not None:
-            with suppress(ProcessLookupError):
-                os.kill(self.pid, signal.SIGTERM)
-            self._await_end(_STACK_WAIT_S)
+        ask_for_stack(self.process, self._memory)
+        self.process.has_ended(_STACK_WAIT_S)
         return slot, self._stack()
 
+    def death(self) -> Fault:
+        self.process.has_ended(EXIT_WAIT_S)
+        how = "was lost" if self.process.status is None else describe_status(self.process.status)
+        return Fault("death", self._activity()[0], f"the worker process {how}", self._stack())
+
+    def hang_up(self) -> None:
+        wire.hang_up(self._channel)
+
     def close(self) -> None:
-        while not self._has_ended() and self._read_status(0):
-            pass
-        if self.pid is not None and self._exit_code is None:
-            launcher.kill_group(self.pid)
-            self._await_end(_EXIT_WAIT_S)  # Its successor may need its ports and files.
         self._observations = None
-        self._channel.close()
-        self._status.close()
-        os.close(self._memory)
+        self._opened.close()
 
     def _flush(self) -> None:
         try:
@@ -218,51 +201,18 @@ class _WorkerHandle:
             known = set(modules)
             modules += [name for name in imported if name not in known]
         if self._observations is None and n_bytes:
-            shared = mmap.mmap(self._memory, n_bytes, offset=wire.OBSERVATIONS_OFFSET, access=mmap.ACCESS_READ)
+            shared = mmap.mmap(self._memory.fileno(), n_bytes, offset=wire.OBSERVATIONS_OFFSET, access=mmap.ACCESS_READ)
             self._observations = np.frombuffer(shared, np.uint8)
-        if self.pid is None:
-            self._read_status(_EXIT_WAIT_S)
+        if self.process.pid is None:
+            self.process.await_pid()
         return Reply(results, self._observations)
 
-    def _has_ended(self) -> bool:
-        return self._exit_code is not None or self._is_orphan
-
-    def _read_status(self, timeout_s: float) -> bool:
-        """Read the process id or, after that, the exit code. Returns whether there was any news."""
-        self._status.settimeout(timeout_s)
-        try:
-            (number,) = wire.STATUS.unpack(wire.read_exactly(self._status, wire.STATUS.size))
-        except (TimeoutError, BlockingIOError):
-            return False
-        except (EOFError, ConnectionError):
-            self._is_orphan = True
-        else:
-            if self.pid is None:
-                self.pid = number
-            else:
-                self._exit_code = number
-        return True
-
-    def _await_end(self, timeout_s: float) -> None:
-        while not self._has_ended() and self._read_status(timeout_s):
-            pass
-
-    def _death(self) -> Fault:
-        self._await_end(_EXIT_WAIT_S)
-        code = self._exit_code
-        if code is None:
-            how = "was lost"
-        elif code >= 0:
-            how = f"exited with code {code}"
-        else:
-            name = signal.Signals(-code).name if -code in set(signal.Signals) else "a signal"
-            how = f"was killed by {name} (signal {-code})"
-        return Fault("death", self._activity()[0], f"the worker process {how}", self._stack())
-
     def _activity(self) -> tuple[int | None, float]:
-        slot, since = wire.ACTIVITY.unpack(os.pread(self._memory, wire.ACTIVITY.size, 0))
+        with wire.map_header(self._memory.fileno()) as header:
+            slot, since = wire.ACTIVITY.unpack_from(header)
         return None if slot == wire.NO_SLOT else slot - 1, since
 
     def _stack(self) -> str:
-        dump = os.pread(self._memory, wire.OBSERVATIONS_OFFSET - wire.STACK_OFFSET, wire.STACK_OFFSET)
+        with wire.map_header(self._memory.fileno()) as header:
+            dump = header[wire.STACK_OFFSET :]
         return dump.partition(b"\0")[0].decode(errors="replace").partition("\nExtension modules:")[0]

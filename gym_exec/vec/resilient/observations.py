@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import NDArray
 
+from gym_exec._restart import NonFiniteError
 from gym_exec.errors import ArgumentError
 from gym_exec.vec.resilient.protocol import Rows
 
@@ -33,9 +35,10 @@ class ObservationTable:
         for path, column in self._columns.items():
             value = np.asarray(reduce(operator.getitem, path, observation))
             if value.shape != column.shape[1:]:  # NumPy would broadcast some wrong shapes without a word.
-                name = "observation" + "".join(f"[{key!r}]" for key in path)
-                raise ArgumentError(f"The {name} has the shape {value.shape}, but its space has {column.shape[1:]}.")
-            column[row] = value
+                raise ArgumentError(
+                    f"The {_name(path)} has the shape {value.shape}, but its space has {column.shape[1:]}."
+                )
+            column[row] = value if value.dtype == column.dtype else _cast(value, column.dtype, path)
 
     def read(self, rows: int | slice = slice(None)) -> Any:
         """A copy of one observation, or of a batch of them."""
@@ -46,6 +49,22 @@ class ObservationTable:
             return self._columns[path][rows].copy()
         parts = {key: self._assemble(part, (*path, key), rows) for key, part in _parts(space)}
         return parts if isinstance(space, spaces.Dict) else tuple(parts.values())
+
+
+def _name(path: _Path) -> str:
+    return "observation" + "".join(f"[{key!r}]" for key in path)
+
+
+def _cast(value: NDArray[Any], dtype: np.dtype[Any], path: _Path) -> NDArray[Any]:
+    """NumPy would turn 1e300 into a float32 infinity, ``None`` into NaN, and 300 into a uint8 44."""
+    if np.can_cast(value.dtype, dtype):
+        return value
+    with np.errstate(all="ignore"):
+        cast = value.astype(dtype)
+        lost = ~np.isfinite(cast) if dtype.kind == "f" else ~(abs(cast - value.astype(np.float64)) < 1)
+    if lost.any():
+        raise NonFiniteError(f"the {_name(path)} holds {value[lost].flat[0]}, which its space's {dtype} cannot hold")
+    return cast
 
 
 def _parts(space: spaces.Space[Any]) -> list[tuple[Any, spaces.Space[Any]]]:

@@ -3,6 +3,7 @@
 import time
 from typing import NamedTuple
 
+from gym_exec._process import uninterrupted
 from gym_exec.vec.resilient.protocol import Fault, Reply, Request, Transport
 
 _CLOSE_GRACE_S = 5.0
@@ -46,8 +47,9 @@ class WorkerPool:
 
     def send(self, worker: int, request: Request) -> None:
         if worker not in self._running:
-            self._transport.start(worker, self.slots[worker])
-            self._running.add(worker)
+            with uninterrupted():
+                self._transport.start(worker, self.slots[worker])
+                self._running.add(worker)
         self._transport.send(worker, request)
         now = time.monotonic()
         self._deadlines[worker] = now + self._limit(request)[1]
@@ -71,28 +73,26 @@ class WorkerPool:
     def stop(self, worker: int) -> None:
         self.pending.pop(worker, None)
         if worker in self._running:
-            self._running.remove(worker)
-            self._transport.stop(worker)
+            with uninterrupted():
+                self._running.remove(worker)
+                self._transport.stop(worker)
 
     def stop_all(self) -> None:
         """Give the workers a few seconds to close their envs, then end them."""
-        deadline = time.monotonic() + _CLOSE_GRACE_S
         try:
-            while self._running and (left_s := deadline - time.monotonic()) > 0:
-                for worker in self._running - self.pending.keys():
-                    self.send(worker, Request("close", self.slots[worker], [None] * len(self.slots[worker])))
-                for outcome in self.collect(left_s):
-                    if outcome.request.command == "close" and outcome.request.slots == self.slots[outcome.worker]:
-                        self.stop(outcome.worker)
+            self._transport.dismiss(_CLOSE_GRACE_S)
         finally:
-            for worker in list(self._running):
-                self.stop(worker)
+            with uninterrupted():
+                for worker in list(self._running):
+                    self.stop(worker)
 
     def close(self) -> None:
+        """If Ctrl-C cuts this short, calling it again completes it."""
         try:
             self.stop_all()
         finally:
-            self._transport.close()
+            with uninterrupted():
+                self._transport.close()
 
     def _limit(self, request: Request) -> tuple[str, float]:
         if request.command == "build":

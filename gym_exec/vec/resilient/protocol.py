@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_exec.wrappers._restart import NonFiniteError
+from gym_exec._restart import NonFiniteError
 
 Cause = Literal["exception", "non_finite", "timeout", "death"]
 Command = Literal["build", "reset", "step", "trial_step", "call", "close"]
@@ -92,6 +92,12 @@ class Transport(Protocol):
 
     def interrupt(self, worker: int) -> tuple[int | None, str]:
         """Find out where a hung worker is, before it is stopped: the slot and the stack, as far as known."""
+
+    def dismiss(self, grace_s: float) -> None:
+        """Ask every worker to close its envs and exit, and wait that long for them. Only ``stop`` may follow.
+
+        It reads no reply, so it works whatever an interrupt has left half sent or half read.
+        """
 
     def stop(self, worker: int) -> None:
         """End a worker by force, with whatever it has started."""

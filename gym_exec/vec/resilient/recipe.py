@@ -11,8 +11,8 @@ import cloudpickle
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
+from gym_exec._restart import require_env
 from gym_exec.errors import ArgumentError
-from gym_exec.wrappers._restart import require_env
 
 borrowed_ids: set[str] = set()  # In a worker, the env ids that are copies of the trainer's.
 

@@ -35,8 +35,7 @@ class _Link:
 class RayTransport:
     """Implements ``Transport``. Every use of Ray is guarded, since after a shutdown it would start a new cluster."""
 
-    def __init__(self, address: str, options: Mapping[str, Any], start_method: str) -> None:
-        LocalTransport(start_method)  # Refuses a wrong method here, and not on a node.
+    def __init__(self, address: str, options: Mapping[str, Any], start_method: str | None) -> None:
         self._ray, self._start_method = connect(address), start_method
         try:
             self._actors = self._ray.remote(**{**_PLACEMENT, **options, "max_restarts": 0})(_Keeper)
@@ -76,6 +75,12 @@ class RayTransport:
     def interrupt(self, worker: int) -> tuple[int | None, str]:
         silence = None, "Its Ray actor does not answer: the node is cut off, or none has room for it. See `ray status`."
         return self._ask(self._links[worker], "interrupt") or silence
+
+    def dismiss(self, grace_s: float) -> None:
+        links = [link for link in self._links.values() if not link.is_lost]
+        if links and self._ray.is_initialized():
+            leaving = [link.actor.dismiss.remote(grace_s) for link in links]
+            self._ray.wait(leaving, num_returns=len(leaving), timeout=grace_s)
 
     def stop(self, worker: int) -> None:
         link = self._links[worker]
@@ -129,7 +134,7 @@ class RayTransport:
 class _Keeper:
     """The actor. If it dies, its launcher sees that and ends the worker."""
 
-    def __init__(self, start_method: str) -> None:
+    def __init__(self, start_method: str | None) -> None:
         self._local = LocalTransport(start_method)
         self._is_started = self._is_busy = False
         self._answer: Reply | Fault | None = None
@@ -153,6 +158,10 @@ class _Keeper:
 
     def interrupt(self) -> tuple[int | None, str]:
         return self._local.interrupt(0)
+
+    def dismiss(self, grace_s: float) -> None:
+        self._local.dismiss(grace_s)
+        self.stop()
 
     def stop(self) -> None:
         if self._is_started:

@@ -6,10 +6,10 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
+from gym_exec._restart import EnvContext, Lineage
 from gym_exec.vec.resilient.host import Build
 from gym_exec.vec.resilient.protocol import Command
 from gym_exec.vec.resilient.recipe import Recipe
-from gym_exec.wrappers._restart import EnvContext, Lineage
 
 # The batch waits for a slot through this many failures in a row, which keeps runs with passing faults reproducible.
 _AWAITED_FAILURES = 4

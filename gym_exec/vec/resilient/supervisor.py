@@ -4,21 +4,46 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
+from gym_exec._restart import MAX_FAILURES_IN_A_ROW, EnvFailedError, logger
 from gym_exec.errors import ArgumentError
-from gym_exec.vec.resilient.health import Health
 from gym_exec.vec.resilient.observations import ObservationTable, row_dtype
 from gym_exec.vec.resilient.pool import Outcome, WorkerPool
 from gym_exec.vec.resilient.protocol import Cause, EnvDescription, Fault, Request
 from gym_exec.vec.resilient.recipe import Recipe
 from gym_exec.vec.resilient.slot import Slot, State
-from gym_exec.wrappers._restart import MAX_FAILURES_IN_A_ROW, EnvFailedError, logger
 
 OnFailure = Literal["restart", "ignore", "raise"]
 _CALL_TRIES = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Health:
+    """What a ``ResilientVecEnv`` reports about itself, as of the last call that reached the workers.
+
+    Attributes:
+        workers: The number of workers at the start.
+        healthy_workers: The workers that have at least one working env.
+        healthy_envs: The slots that have a working env.
+        restarts: Restarts of envs and workers by cause: ``"exception"``, ``"non_finite"``, ``"timeout"``, ``"death"``.
+        worker_restarts: How many of those replaced a whole worker.
+        time_lost_s: How long the batch has waited on failing calls and their repair.
+        last_fault: The latest failure, with its traceback.
+        worker_pids: Each worker's process id; ``None`` while it is down.
+    """
+
+    workers: int
+    healthy_workers: int
+    healthy_envs: int
+    restarts: dict[str, int]
+    worker_restarts: int
+    time_lost_s: float
+    last_fault: str | None = field(repr=False)
+    worker_pids: tuple[int | None, ...]
 
 
 class Step(NamedTuple):

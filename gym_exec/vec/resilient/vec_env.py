@@ -13,18 +13,17 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
-from gym_exec._arguments import seconds, whole_number
-from gym_exec.errors import ArgumentError, GymExecError, UsageError, suggest
+from gym_exec._arguments import flag, one_of, seconds, whole_number
+from gym_exec._restart import EnvFailedError, cut_info
+from gym_exec.errors import ArgumentError, GymExecError, UsageError
 from gym_exec.vec.resilient import check, host
-from gym_exec.vec.resilient.health import Health
-from gym_exec.vec.resilient.local import LocalTransport
+from gym_exec.vec.resilient.local import START_METHODS, LocalTransport
 from gym_exec.vec.resilient.observations import ObservationTable
 from gym_exec.vec.resilient.pool import WorkerPool
 from gym_exec.vec.resilient.protocol import Fault
 from gym_exec.vec.resilient.recipe import pack_recipes
 from gym_exec.vec.resilient.remote import RayTransport
-from gym_exec.vec.resilient.supervisor import OnFailure, Supervisor
-from gym_exec.wrappers._restart import EnvFailedError, cut_info
+from gym_exec.vec.resilient.supervisor import Health, OnFailure, Supervisor
 
 _T = TypeVar("_T")
 
@@ -48,7 +47,7 @@ class ResilientVecEnv(VecEnv):
         check_envs: Whether to build, reset and step a throwaway copy of each env first. One that fails every try raises
             a ``ValueError``.
         start_method: ``"forkserver"`` (the default) forks workers from a small helper process; ``"spawn"`` starts a new
-            interpreter for each. Neither imports the main script.
+            interpreter for each. Neither imports the main script. Windows has only ``"spawn"``.
         ray: The address of a running Ray cluster, or ``"auto"``, to spread the workers over its nodes. By default
             each env then has a worker of its own.
         ray_options: Options for each worker's Ray actor, such as ``{"resources": {"simulator": 1}}``.
@@ -68,8 +67,11 @@ class ResilientVecEnv(VecEnv):
         ray: str | None = None,
         ray_options: Mapping[str, Any] | None = None,
     ) -> None:
-        if on_failure not in get_args(OnFailure):
-            raise ArgumentError(f"on_failure cannot be {on_failure!r}. {suggest(str(on_failure), get_args(OnFailure))}")
+        one_of("on_failure", on_failure, get_args(OnFailure))
+        restart_envs = on_failure == "restart" if restart_envs is None else flag("restart_envs", restart_envs)
+        flag("check_envs", check_envs)
+        if start_method is not None:
+            one_of("start_method", start_method, START_METHODS)
         recipes = pack_recipes(list(env_fns)) if isinstance(env_fns, Iterable) else []
         if not recipes:
             raise ArgumentError(f"env_fns must be a list with one function for each env; got {env_fns!r}.")
@@ -77,7 +79,6 @@ class ResilientVecEnv(VecEnv):
             raise ArgumentError("ray_options needs a cluster. Give its address as ray=.")
         usual = max(2, _cores()) if ray is None else len(recipes)
         n_workers = usual if n_workers is None else whole_number("n_workers", n_workers, least=1)
-        start_method = start_method or "forkserver"
         pool = WorkerPool(
             LocalTransport(start_method) if ray is None else RayTransport(ray, ray_options or {}, start_method),
             len(recipes),
@@ -85,9 +86,10 @@ class ResilientVecEnv(VecEnv):
             step_timeout_s=seconds("step_timeout_s", step_timeout_s),
             start_timeout_s=seconds("start_timeout_s", start_timeout_s),
         )
-        restart_envs = on_failure == "restart" if restart_envs is None else restart_envs
         self._supervisor = Supervisor(pool, recipes, on_failure, restart_envs)
-        self._close = weakref.finalize(self, _close_if_owner, self._supervisor, os.getpid())
+        self._release = partial(_close_if_owner, self._supervisor, os.getpid())
+        self._finalizer = weakref.finalize(self, self._release)
+        self._is_closed = self._is_in_call = False
         try:
             if check_envs:
                 check.check_envs(pool, recipes)
@@ -109,7 +111,7 @@ class ResilientVecEnv(VecEnv):
 
     @property
     def closed(self) -> bool:
-        return not self._close.alive
+        return self._is_closed
 
     def reset(self) -> VecEnvObs:
         options = [_pack(options, "The options") if options else None for options in self._options]
@@ -153,7 +155,9 @@ class ResilientVecEnv(VecEnv):
 
     def close(self) -> None:
         """Close the envs and end the workers. Returns within seconds whatever they do."""
-        self._close()
+        self._is_closed = True
+        self._release()
+        self._finalizer.detach()  # Last, so that it can complete a close that Ctrl-C has cut short.
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         """The attribute in each slot; ``None`` for an empty one."""
@@ -199,14 +203,16 @@ class ResilientVecEnv(VecEnv):
     def _supervised(self, method: Callable[..., _T], *args: Any, **kwargs: Any) -> _T:
         if self.closed:
             raise UsageError("This ResilientVecEnv is closed, by close() or by a failure that it raised.")
+        if self._is_in_call:  # The last call never returned, as after Ctrl-C.
+            self._supervisor.interrupted()
+        self._is_in_call = True
         try:
-            return method(*args, **kwargs)
+            result = method(*args, **kwargs)
         except GymExecError:
             self.close()
             raise
-        except BaseException:
-            self._supervisor.interrupted()
-            raise
+        self._is_in_call = False
+        return result
 
     def _show(self, new_episodes: Iterable[int]) -> VecEnvObs:
         slots = self._supervisor.slots

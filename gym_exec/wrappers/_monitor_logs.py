@@ -1,3 +1,0 @@
-"""Moved to ``gym_exec._restart``."""
-
-from gym_exec._restart import *  # noqa: F403
