@@ -1,0 +1,114 @@
+"""A recorded order book as arrays: a row for each event, with the levels after it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_exec.market.readers.tables.book_records import Records
+
+MINUTES = 1440
+# A longer silence, or a longer time without a usable book, is a gap: no order is worked across it.
+GAP_US = 300_000_000
+
+# Prices count price units and sizes count size units. Each instrument has its own, so that both are whole numbers.
+EVENT = np.dtype(
+    [
+        ("time", "<i8"),  # microseconds since 1970, on the exchange's clock
+        ("price", "<f8"),  # of the trade, which may lie between two ticks
+        ("size", "<f8"),  # 0 if nothing traded
+        ("tick", "<i4"),  # a step that is known by now to be allowed inside the spread
+        ("taker", "<i4"),
+    ]
+)
+# A side's levels come best first. An empty one has a size of 0, and so have all after it.
+LEVEL = np.dtype([("price", "<i4"), ("size", "<f4")])
+# What an event of an order-by-order feed withdrew from a queue.
+CANCEL = np.dtype(
+    [
+        ("joined", "<i8"),  # the event of the day at which the order took its place; negative if before the day
+        ("price", "<i4"),  # negative for an ask
+        ("size", "<f4"),
+    ]
+)
+DAY = np.dtype(
+    [
+        ("instrument", "<i8"),  # index into Book.instruments
+        ("date", "<i8"),  # days since 1970
+        ("first_event", "<i8"),
+        ("end_event", "<i8"),  # one past the last
+        ("begins", "<i8"),  # the time at which the trading date begins, and with it minute 0 of its volumes
+        ("depth", "<i8"),  # how many levels the feed shows
+        ("price_unit", "<f8"),
+        ("size_unit", "<f8"),
+        ("lot", "<f8"),  # in shares, as the day's sizes suggest it
+    ]
+)
+# A time of continuous trading, between two gaps.
+STRETCH = np.dtype(
+    [
+        ("day", "<i8"),  # index into Book.days
+        ("start", "<i8"),  # the time of its first usable book
+        ("first_trade", "<i8"),  # the time of its first trade on the book; its end if there is none
+        ("end", "<i8"),
+    ]
+)
+
+
+def array_forms(depth: int) -> dict[str, tuple[np.dtype[Any], tuple[int, ...]]]:
+    """The type and the shape of a row, for each array of a book."""
+    return {
+        "days": (DAY, ()),
+        "stretches": (STRETCH, ()),
+        "volumes": (np.dtype("<f4"), (MINUTES,)),
+        "events": (EVENT, ()),
+        "levels": (LEVEL, (2, depth)),
+        "cancels": (CANCEL, ()),
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class Book:
+    """Read-only events. Days are sorted by instrument, then date."""
+
+    instruments: tuple[str, ...]
+    days: Records
+    stretches: Records
+    volumes: NDArray[np.float32]  # shares traded on the book, by day and minute
+    events: Records
+    levels: Records  # by event, side and level; both sides are empty while trading is suspended
+    cancels: Records  # by event; empty unless every day was recorded order by order
+    description: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()  # what was dropped, repaired or assumed
+    timezone: str | None = None
+    calendar: str | None = None  # with ``hours``, when orders are drawn unless an env is told otherwise
+    hours: str | None = None
+    reopen: Callable[[], "Book"] | None = None  # lets another process map or make the arrays instead of copying
+
+    def __post_init__(self) -> None:
+        for array in (self.days, self.stretches, self.volumes, self.events, self.levels, self.cancels):
+            array.flags.writeable = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.reopen is not None:
+            return self.reopen, ()
+        return Book, tuple(getattr(self, member.name) for member in fields(self))
+
+    def __deepcopy__(self, memo: Any) -> "Book":
+        return self
+
+    def __repr__(self) -> str:
+        return f"<Book: {len(self.instruments)} instruments, {len(self.days)} days, {len(self.events):,} events>"
+
+    @property
+    def is_by_order(self) -> bool:
+        return len(self.cancels) > 0
+
+    @cached_property
+    def rows(self) -> dict[tuple[str, int], int]:
+        """The index into ``days`` of each instrument and date."""
+        keys = self.days[["instrument", "date"]].tolist()
+        return {(self.instruments[code], date): row for row, (code, date) in enumerate(keys)}

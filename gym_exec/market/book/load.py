@@ -1,0 +1,126 @@
+"""One door for every kind of ``book=``."""
+
+import os
+import warnings
+import weakref
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gym_exec.errors import ArgumentError
+from gym_exec.market.book.book import Book
+from gym_exec.market.book.build import MemorySink, build_book, gather
+from gym_exec.market.book.options import BookOptions
+from gym_exec.market.book.store import is_book_store, open_book_store
+from gym_exec.market.book.synthetic import is_synthetic, synthetic_book, synthetic_table
+from gym_exec.market.readers.tables.book_columns import level_names
+from gym_exec.market.readers.tables.book_records import BUYER, OFF_BOOK, SELLER, Records, quote_record
+from gym_exec.market.readers.tables.books import BookSource
+from gym_exec.market.store import is_store
+
+# Envs that are made one by one from the same unchanged files share one book.
+_in_use: weakref.WeakValueDictionary[Any, Book] = weakref.WeakValueDictionary()
+_TAKERS = {BUYER: "buy", SELLER: "sell", OFF_BOOK: "off-book"}
+
+
+def store_path(book: Any) -> Path | None:
+    """The folder, if ``book`` names a book store."""
+    if not isinstance(book, str | os.PathLike):
+        return None
+    path = Path(os.path.expanduser(book))  # noqa: PTH111 (Path's own can raise)
+    if not os.path.isdir(path):  # noqa: PTH112 (and so can this one)
+        return None
+    if not is_book_store(path) and is_store(path):
+        raise ArgumentError(
+            f"{book} is a store of bars, and not of an order book. Open it with bars=, in ExecOrder-v0."
+        )
+    return path if is_book_store(path) else None
+
+
+def load_book(book: Any, options: BookOptions) -> Book:
+    if isinstance(book, Book):
+        return book
+    if is_synthetic(book):
+        return synthetic_book(book or "synthetic")
+    if path := store_path(book):
+        return open_book_store(path, options)
+    source = BookSource(book, options.hints, options.levels)
+    states = [(file.absolute(), file.stat()) for file in source.files]
+    key = options, tuple((path, state.st_size, state.st_mtime_ns) for path, state in states)
+    if not source.files or (loaded := _in_use.get(key)) is None:
+        loaded = _in_use[key] = build_book(source, options, MemorySink())
+        source.report.warn_of_bad_rows(source.name)
+    return loaded
+
+
+def read_book(path: Any, **hints: Any) -> pd.DataFrame:
+    """An order book of any vendor as one table, with a row for each event.
+
+    The columns are ``instrument``, ``datetime`` (exchange time), the trade's ``price`` and ``size`` (NaN where nothing
+    traded), and ``bid_price_1``, ``bid_size_1``, ``ask_price_1``, ``ask_size_1`` and so on for each level. An empty
+    level holds zeros. If the source says who took each trade, a last column ``side`` does too. Order-by-order data is
+    rebuilt into levels. Crossed and empty books are left as they are, except in a store, which holds cleaned ones.
+
+    Args:
+        path: A file, folder, glob, store or DataFrame, or ``"synthetic"`` for the built-in book.
+        **hints: ``levels`` (the most to keep, 10 by default), ``calendar``, ``hours``, and the hints of ``read_bars``
+            that apply, such as ``timezone``, ``price_scale`` and ``columns``.
+
+    Raises:
+        DataError: A file cannot be read. The message names the line.
+    """
+    options = BookOptions.from_kwargs(**hints)
+    if is_synthetic(path):
+        return synthetic_table(path or "synthetic").iloc[:, : 4 + 4 * options.levels]
+    if store := store_path(path):
+        book = open_book_store(store, options)
+        return _table([(book.instruments[day["instrument"]], stored_quotes(book, day)) for day in book.days])
+    source = BookSource(path, options.hints, options.levels)
+    feeds, days, _ = gather(source, options)
+    pieces = [(day.instrument, chunk.quotes) for day in days for chunk in feeds.chunks(day)]
+    source.report.warn_of_bad_rows(source.name)
+    for note in source.report.notes:
+        if "left out" in note or "passed over because" in note:
+            warnings.warn(f"{source.name}: {note}", stacklevel=2)
+    return _table(pieces)
+
+
+def stored_quotes(book: Book, day: np.void) -> Records:
+    """A day's cleaned events, in currency and shares."""
+    rows = slice(day["first_event"], day["end_event"])
+    events, levels = book.events[rows], book.levels[rows]
+    quotes = np.zeros(len(events), quote_record(levels.shape[2]))
+    quotes["time"], quotes["taker"] = events["time"], events["taker"]
+    for index, name in enumerate(("price", "size")):
+        quotes[name] = in_units(events[name], day[f"{name}_unit"])
+        quotes["levels"][..., index] = in_units(levels[name], day[f"{name}_unit"])
+    return quotes
+
+
+def in_units(counts: Any, unit: float) -> Any:
+    """Divides where it can, so that 857 tenths are 85.7 and not 85.70000000000002."""
+    per_one = round(1 / unit)
+    return np.asarray(counts, float) / per_one if abs(per_one * unit - 1) < 1e-12 else np.asarray(counts, float) * unit
+
+
+def _table(pieces: list[tuple[str, Records]]) -> pd.DataFrame:
+    depth, lengths = max(quotes["levels"].shape[2] for _, quotes in pieces), [len(quotes) for _, quotes in pieces]
+    levels = np.zeros((depth, 2, 2, sum(lengths)))
+    for (_, quotes), end in zip(pieces, np.cumsum(lengths), strict=True):
+        levels[: quotes["levels"].shape[2], ..., end - len(quotes) : end] = quotes["levels"].transpose(2, 1, 3, 0)
+    time, price, size, taker = (
+        np.concatenate([quotes[name] for _, quotes in pieces]) for name in ("time", "price", "size", "taker")
+    )
+    names = pd.Categorical([name for name, _ in pieces])
+    columns = {
+        "instrument": pd.Categorical.from_codes(np.repeat(names.codes, lengths), names.categories),
+        "datetime": time.view("M8[us]"),
+        "price": np.where(size > 0, price, np.nan),
+        "size": np.where(size > 0, size, np.nan),
+        **dict(zip(level_names(depth), levels.reshape(4 * depth, -1), strict=True)),
+    }
+    if (taker := taker * (size > 0)).any():
+        columns["side"] = pd.Series(taker).map(_TAKERS)
+    return pd.DataFrame(columns, copy=False)

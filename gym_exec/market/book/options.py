@@ -1,0 +1,84 @@
+"""The arguments that say how to read an order book, and the exchange's clock that follows from them."""
+
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gym_exec._arguments import refuse_unknown, whole_number
+from gym_exec.errors import ArgumentError
+from gym_exec.market.build.calendars import calendar_schedule, exchange_zone
+from gym_exec.market.hours import Schedule, parse_hours
+from gym_exec.market.readers.hints import ReadHints
+from gym_exec.market.readers.parsing.dates import DAY_US, SECOND_US
+from gym_exec.market.readers.parsing.stamps import Stamps
+from gym_exec.market.readers.table import Ints
+
+DEFAULT_LEVELS = 10
+_HINTS_OF_BARS = {"bar_label", "extra_columns"}
+
+
+@dataclass(frozen=True)
+class BookOptions:
+    calendar: str | None = None
+    hours: str | None = None
+    levels: int = DEFAULT_LEVELS
+    hints: ReadHints = field(default_factory=ReadHints)
+
+    def __post_init__(self) -> None:
+        whole_number("levels", self.levels, least=1)
+        if self.calendar is not None and not isinstance(self.calendar, str):
+            raise ArgumentError(f"calendar={self.calendar!r} must be an exchange code, such as 'XNYS'.")
+        if self.hours is not None:
+            parse_hours(self.hours)
+
+    @classmethod
+    def names(cls) -> set[str]:
+        return {member.name for owner in (cls, ReadHints) for member in fields(owner)} - {"hints"} - _HINTS_OF_BARS
+
+    @classmethod
+    def from_kwargs(cls, **kwargs: Any) -> "BookOptions":
+        refuse_unknown("The reader of order books", kwargs, cls.names())
+        own = {name: kwargs.pop(name) for name in ("calendar", "hours", "levels") if name in kwargs}
+        return cls(**own, hints=ReadHints.from_kwargs(**kwargs))
+
+    def schedule(self, dates: list[int]) -> Schedule | None:
+        """The hours that were asked for. ``hours`` sets a normal day's, and ``calendar`` knows each date's."""
+        by_calendar = calendar_schedule(self.calendar, [min(dates) - 7, max(dates) + 7]) if self.calendar else None
+        if self.hours is None:
+            return by_calendar
+        return Schedule(parse_hours(self.hours).sessions, by_calendar.by_date if by_calendar else None)
+
+
+class ExchangeClock:
+    """Moves stamps to the exchange's zone, and finds their trading dates."""
+
+    def __init__(self, options: BookOptions, date: int = 0) -> None:
+        self._options, self._date = options, date  # any date of the data, on which to ask the calendar
+        self.exchange_zone = exchange_zone(options.calendar) if options.calendar else None
+        self.zones: set[str | None] = set()
+        """Those of the stamps that were placed. There should be only one."""
+
+    @cached_property
+    def day_begins_us(self) -> int:
+        """Counted from the trading date's midnight: negative if its session opens on the evening before."""
+        schedule = self._options.schedule([self._date])
+        if schedule is None or schedule.sessions[0][0] >= 0:
+            return 0
+        opens, closes = schedule.sessions[0][0] * SECOND_US, schedule.sessions[-1][1] * SECOND_US
+        return opens - (DAY_US - (closes - opens)) // 120_000_000 * 60_000_000  # halfway through the break
+
+    def place(self, stamps: Stamps, written_zone: str | None) -> tuple[Ints, Ints]:
+        zone = self.exchange_zone or written_zone
+        if stamps.zone is None and written_zone not in (None, zone):
+            naive = pd.DatetimeIndex(np.where(stamps.bad, 0, stamps.us).view("M8[us]"))
+            aware = naive.tz_localize(written_zone, ambiguous=np.zeros(len(naive), bool), nonexistent="shift_forward")
+            stamps = Stamps(aware.tz_convert(None).to_numpy().view(np.int64), stamps.bad, "UTC")
+        times = np.where(stamps.bad, 0, stamps.wall_us(zone))
+        if stamps.bad.all():
+            return times, times
+        self.zones.add(zone or (stamps.zone if stamps.offset_s is None else None))
+        self._date = int(times.max() // DAY_US)
+        return times, (times - self.day_begins_us) // DAY_US

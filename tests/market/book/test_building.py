@@ -1,0 +1,192 @@
+"""The rules for odd books, the store, and the orders that are drawn or placed."""
+
+import json
+import pickle
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gym_exec.errors import ArgumentError, DataError
+from gym_exec.market.book.book import array_forms
+from gym_exec.market.book.load import read_book
+from gym_exec.market.book.options import BookOptions
+from gym_exec.market.book.orders import draw_orders, inferred_lots, place_orders, select_split, time_text
+from gym_exec.market.book.store import build_book_store
+from gym_exec.market.readers import ReadHints, limits, read_orders
+from gym_exec.market.readers.tables.book_records import BUYER, OFF_BOOK, SELLER
+from gym_exec.market.readers.tables.books import BookSource
+from tests.market.book.support import built, count_in_notes, messages, quote, touch
+
+BIDS, ASKS = {10.0: 500, 9.9: 600}, {10.1: 700, 10.2: 800}
+STORE_V1 = Path(__file__).parent / "store-v1"
+
+
+def steady(seconds, days=1):
+    """100 shares trade every 10 s."""
+    return [quote(86400 * day + second, BIDS, ASKS, (10.1, 100)) for day in range(days) for second in seconds]
+
+
+def store_of(source, out, **given):
+    options = BookOptions.from_kwargs(**given)
+    return build_book_store(BookSource(source, options.hints, options.levels), out, options)
+
+
+def drawn(book, window_s=600, **options):
+    schedule = BookOptions.from_kwargs(**options).schedule(book.days["date"].tolist())
+    return draw_orders(book, schedule, window_s, (0.1, 0.1), inferred_lots(book))[0]
+
+
+def test_each_odd_book_has_its_rule_and_its_count(tmp_path):
+    crossed = {10.1: 100}, {10.1: 100}
+    rows = [
+        quote(0, BIDS, ASKS, (10.0, 900)),  # the opening auction
+        quote(1, {}, {}, (10.1, 700)),  # an early leg of a sweep
+        quote(1, BIDS, {10.2: 700}, (10.2, 100)),
+        quote(2, *crossed),  # for a moment
+        quote(4, *crossed, (10.1, 100)),  # for long
+        quote(5, {0: 300, 10.2: 200}, {}),  # at the upper limit, behind market orders
+        quote(6, {10.2: 400}, {}, (10.2, 100)),
+        quote(5.5, BIDS, ASKS),  # stamped a little early
+        quote(400, BIDS, ASKS),
+    ]
+    book = store_of(pd.DataFrame(rows), tmp_path / "store")
+    usual, swept = [10, 500, 10.1, 700], [10, 500, 10.2, 700]
+    expected = [usual, usual, swept, swept, [0, 0, 0, 0], [10.2, 500, 0, 0], [10.2, 400, 0, 0], usual, usual]
+    assert touch(read_book(tmp_path / "store")) == expected
+    assert book.events["taker"].tolist() == [OFF_BOOK, BUYER, BUYER, 0, OFF_BOOK, 0, SELLER, 0, 0]
+    counts = {"early legs": 1, "Crossed or": 1, "no trading": 1, "one side": 2, "price 0": 1, "backward": 1, "Gaps": 1}
+    assert {words: count_in_notes(book, words) for words in counts} == counts
+    assert (book.volumes.sum(), len(book.stretches), book.days["lot"][0]) == (900, 2, 100)
+
+
+def test_the_tick_above_a_step_in_the_table_is_the_larger_one():
+    below = quote(0, {49.9: 1, 49.85: 1}, {49.95: 1, 50.0: 1, 50.1: 1})
+    book = built([below, quote(1, {50.0: 1, 49.95: 1}, {50.1: 1, 50.2: 1, 50.3: 1})])
+    assert (book.events["tick"] * book.days["price_unit"][0]).tolist() == [0.05, 0.1]
+
+
+def test_swapped_sides_are_refused():
+    with pytest.raises(DataError, match="empty or crossed"):
+        built([quote(0, {10.1: 1}, {10.0: 1})])
+
+
+def by_order_day():
+    rng, rows, resting = np.random.default_rng(0), [], []
+    for second in range(120):
+        if resting and rng.random() < 0.4:
+            rows.append((second, rng.choice(["cancel", "fill"]), *resting.pop(rng.integers(len(resting)))))
+        else:
+            side = rng.choice([-1, 1])
+            resting.append((second, side, 10 - side * rng.integers(1, 5) / 10, rng.integers(1, 9)))
+            rows.append((second, "add", *resting[-1]))
+    return messages(*rows)
+
+
+def test_a_store_holds_what_memory_does_however_the_rows_are_cut(tmp_path, monkeypatch):
+    whole = built(by_order_day())
+    monkeypatch.setattr(limits, "BATCH_ROWS", 7)
+    stored = store_of(by_order_day(), tmp_path / "store")
+    for name in array_forms(10):
+        np.testing.assert_array_equal(getattr(stored, name), getattr(whole, name))
+    assert stored.is_by_order
+    assert len(pickle.dumps(stored)) < 1000
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(stored)).levels, whole.levels)
+
+
+def test_version_1_opens():
+    book = built(STORE_V1)
+    assert (book.instruments, book.timezone, book.is_by_order) == (("X",), "Asia/Tokyo", True)
+    assert touch(read_book(STORE_V1)) == [[10, 5, 0, 0], [10, 5, 10.1, 7], [10, 3, 10.1, 7], [10, 3, 10.1, 6]]
+    assert (book.volumes[0, 600], book.cancels[3].item()) == (2, (1, -101, 1))
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "message"),
+    [
+        ("levels.bin", lambda data: data[:-1], "cut off or damaged"),
+        ("events.bin", lambda data: data[:9] + b"\x07" + data[10:], "checksum has changed"),
+        ("book-store.json", lambda data: data[:50], "is damaged"),
+        ("book-store.json", lambda data: json.dumps(json.loads(data) | {"depth": 1}).encode(), "does not describe"),
+        ("book-store.json", lambda data: json.dumps(json.loads(data) | {"format_version": 2}).encode(), "Upgrade"),
+    ],
+)
+def test_a_damaged_or_newer_store_is_refused(tmp_path, file, change, message):
+    store = shutil.copytree(STORE_V1, tmp_path / "store")
+    (store / file).write_bytes(change((store / file).read_bytes()))
+    with pytest.raises(DataError, match=message):
+        built(store)
+
+
+def test_a_store_refuses_what_it_can_no_longer_apply_and_a_failed_build_leaves_nothing(tmp_path):
+    with pytest.raises(ArgumentError, match="built with timezone='Asia/Tokyo'"):
+        built(STORE_V1, timezone="UTC")
+    assert len(built(STORE_V1, hours="09:00-11:30", calendar="XTKS").events) == 4
+    with pytest.raises(DataError):
+        store_of(pd.DataFrame([quote(0, {10.1: 1}, {10.0: 1})]), tmp_path / "store")
+    assert not list(tmp_path.iterdir())
+
+
+def test_drawn_orders_are_sized_from_earlier_days_and_keep_to_the_hours_and_out_of_gaps():
+    table = pd.DataFrame(steady([*range(0, 1800, 10), *range(3600, 5400, 10)], days=3))
+    table.loc[table["datetime"] > "2024-03-06", "size"] *= 7
+    book = built(table)
+    orders = drawn(book)
+    last_day = orders[orders["day"] == 2]
+    assert set(last_day["amount"]) == {600}
+    assert last_day["side"].sum() == 0
+    starts = {time_text(start)[:4] for start in last_day["start"]}
+    assert starts == {"10:0", "10:1", "11:0", "11:1"}
+    assert "10:17" < max(map(time_text, drawn(book, hours="10:05-10:20")["end"])) <= "10:20:00"
+    assert [set(select_split(book, orders, split)["day"]) for split in ("train", "valid", "test")] == [{0}, {1}, {2}]
+
+
+def test_a_single_day_is_sized_from_its_own_past_and_serves_every_split():
+    book = built(steady(range(0, 1800, 10)))
+    orders = drawn(book)
+    assert set(orders["amount"]) <= {500, 600}
+    assert len(select_split(book, orders, "test")) == len(orders) > 0
+    with pytest.raises(DataError, match=r"longest stretch of trading lasts 1,780 s\. Shorten window_s"):
+        drawn(book, 3600)
+    with pytest.raises(DataError, match="quotes but no trades"):
+        drawn(built([quote(second, BIDS, ASKS) for second in range(0, 1800, 10)]))
+
+
+def test_a_night_session_belongs_to_the_date_on_which_it_ends():
+    book = built(steady(range(13 * 3600, 15 * 3600, 10)), hours="18:00-17:00")
+    assert book.days["date"].astype("datetime64[D]").astype(str).tolist() == ["2024-03-05"]
+    table = read_orders(
+        [{"instrument": "X", "date": "2024-03-05", "side": "buy", "amount": 1, "start": "23:58"}], ReadHints()
+    )
+    (order,) = place_orders(book, table, 600, Counter())
+    assert np.array([order["start"], order["end"]], "M8[us]").astype("M8[m]").astype(str).tolist() == [
+        "2024-03-04T23:58",
+        "2024-03-05T00:08",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"instrument": "Y"}, "no book for instrument 'Y'"),
+        ({"date": "2024-03-05"}, "no book on 2024-03-05"),
+        ({"end": "11:00"}, "does not cover 10:01:30-11:00:00 without a gap"),
+        ({"end": "10:01"}, "ends at 10:01:00, but starts at 10:01:30"),
+        ({"limit_price": 10.0}, "no rule for an order's limit_price"),
+    ],
+)
+def test_an_order_that_does_not_fit_is_refused(change, message):
+    order = {"instrument": "X", "date": "2024-03-04", "side": "buy", "amount": 100, "start": "10:01:30"}
+    with pytest.raises(DataError, match=message):
+        place_orders(built(steady(range(0, 900, 10))), read_orders([order | change], ReadHints()), 600, Counter())
+
+
+@pytest.mark.parametrize(("name", "least", "most"), [("synthetic", 0.3, 1), ("synthetic:no_signal", -0.05, 0.05)])
+def test_the_built_in_signal_can_be_turned_off(name, least, most):
+    table = read_book(name).query("instrument == 'BOOK_A'")
+    imbalance = (table["bid_size_1"] - table["ask_size_1"]) / (table["bid_size_1"] + table["ask_size_1"])
+    move = table["bid_price_1"].diff().shift(-1).fillna(0)
+    assert least < np.corrcoef(imbalance[move != 0], move[move != 0])[0, 1] < most
