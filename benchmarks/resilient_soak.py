@@ -11,6 +11,7 @@ import faulthandler
 import gc
 import logging
 import os
+import re
 import signal
 import sys
 import time
@@ -82,7 +83,7 @@ def resources():
     return {
         "processes": len(me.children(recursive=True)),
         "descriptors": me.num_fds(),
-        "segments": Path("/proc/self/maps").read_text().count("memfd:gym-exec"),
+        "segments": len(re.findall("memfd:gym-exec|/dev/shm/", Path("/proc/self/maps").read_text())),
     }
 
 

@@ -87,6 +87,8 @@ class Exporter:
         self._model, self._env, self._onnx = model, env, onnx
         if reason := export_refusal(model, env):
             raise ExportError(f"This policy must not be exported: {reason.rstrip('.')}.")
+        if any(base.__name__ == "BaseJaxPolicy" for base in type(model.policy).__mro__):
+            raise ExportError("SBX's policies run on JAX. Pass the weights to gym_exec.snapshots.write_mlp_snapshot.")
         spec = describe_spec(env)
         if spec and any(wrapper["name"] == "NormalizeObservation" for wrapper in spec["wrappers"]):
             warnings.warn(
