@@ -15,6 +15,7 @@ _LARGEST_MOVE = 6.0  # in bar volatilities; one jump must not set a minute's vol
 
 def volume_residuals(market: Market, rows: NDArray[np.int64]) -> tuple[Floats, NDArray[np.bool_]]:
     """log(volume / the typical volume forecast for the bar), and where that is defined; 0 elsewhere."""
+    market.verify(rows)
     days = market.days[rows]
     level = days["trailing_volume"] * days["typical_bar_ratio"] * (days["close_bar"] - days["open_bar"]) / market.n_bars
     expected, volume = market.columns["forecast"][rows] * level[:, None], market.columns["volume"][rows]
@@ -24,6 +25,7 @@ def volume_residuals(market: Market, rows: NDArray[np.int64]) -> tuple[Floats, N
 
 def scaled_returns(market: Market, rows: NDArray[np.int64]) -> Floats:
     """Each bar's log return in trailing bar volatilities; 0 up to and including the day's first trade."""
+    market.verify(rows)
     logs = np.log(market.columns["close"][rows])
     has_traded = np.logical_or.accumulate(market.columns["volume"][rows] > 0, axis=1)
     returns = np.zeros_like(logs)

@@ -1,5 +1,6 @@
 """A desk's fills on a market's clock."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ from gym_exec.market.market import Market, clock_text
 from gym_exec.market.options import MarketOptions
 from gym_exec.market.readers import Keep, ReadHints, read_fills
 
-_SHARED_HINTS = ("timezone", "dayfirst", "decimal", "encoding", "columns", "instrument")
+_SHARED_HINTS = ("timezone", "dayfirst", "yearfirst", "decimal", "encoding", "columns", "instrument")
 _AUCTION_SECONDS = 900  # auctions and late reports are stamped a little outside the hours
 _MOST_OUTSIDE = 0.1
 
@@ -22,10 +23,23 @@ def load_fills(
     """What ``read_fills`` gives, with each fill's trading ``date``, ``clock`` and ``row`` of the market, or -1."""
     hints = ReadHints.from_kwargs(**{key: getattr(options.hints, key) for key in _SHARED_HINTS} | dict(own_hints))
     fills = read_fills(source, hints, keep=keep)
-    stamps = _exchange_seconds(fills["datetime"], hints.timezone, market.timezone or options.hints.timezone)
+    zone = market.timezone or options.hints.timezone
     opens, closes = market.bar_starts[0], market.bar_starts[-1] + market.bar_seconds
-    fills["date"], fills["clock"] = market.hours.on_trading_clock(stamps)
-    is_outside = ~fills["clock"].between(opens - _AUCTION_SECONDS, closes + _AUCTION_SECONDS)
+
+    def place(written_zone: str | None) -> "pd.Series[bool]":
+        stamps = _exchange_seconds(fills["datetime"], written_zone, zone)
+        fills["date"], fills["clock"] = market.hours.on_trading_clock(stamps)
+        return ~fills["clock"].between(opens - _AUCTION_SECONDS, closes + _AUCTION_SECONDS)
+
+    is_outside = place(hints.timezone)
+    # FIX stamps are in UTC by the standard, but some systems write local time in that form.
+    if fills.attrs["has_fix_stamps"] and zone and not hints.timezone:
+        is_utc = place("UTC").sum() <= is_outside.sum()
+        if is_utc and zone != "UTC" and not is_outside.any():
+            warnings.warn(
+                "The fills have FIX stamps, which were read as UTC. If not, give them timezone=.", stacklevel=2
+            )
+        is_outside = place("UTC" if is_utc else None)
     if is_outside.mean() > _MOST_OUTSIDE:
         first = fills[is_outside].iloc[0]
         raise DataError(
@@ -34,6 +48,7 @@ def load_fills(
             "the stamps are in another zone, name the exchange's calendar, and give the fills a timezone hint."
         )
     fills["row"] = market.find_rows(fills["instrument"], fills["date"].to_numpy())
+    market.verify(fills["row"][fills["row"] >= 0].unique())
     return fills
 
 

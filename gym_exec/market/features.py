@@ -1,4 +1,4 @@
-"""Qlib's feature folders: a wide row for each instrument and day, which holds all of that day and must be masked."""
+"""Qlib's feature folders: a row for each instrument and day, or for each bar. A day's must be masked while it runs."""
 
 import os
 import warnings
@@ -91,16 +91,41 @@ def load_feature_folder(market: Market, feature: Any, hints: readers.ReadHints) 
         )
     path = Path(given["path"]).expanduser()
     index, blocks, count = np.full(len(market.days), -1), [], 0
+    shape = given.get("shape")
     for instrument, dates, matrix in readers.read_qlib_features(path, hints):
+        if dates.dtype != "datetime64[D]":
+            shape = shape or [1, market.n_bars, matrix.shape[1]]
+            dates, matrix = _by_day(market, dates, matrix, path)
         rows = market.find_rows([instrument] * len(dates), dates.astype(np.int64))
         blocks.append(np.nan_to_num(matrix[rows >= 0], nan=0.0, posinf=0.0, neginf=0.0))
         index[rows[rows >= 0]] = count + np.arange(len(blocks[-1]))
         count += len(blocks[-1])
     if not count:
         raise DataError(f"{path} has no features for any instrument and day of the bars. Check the folder.")
+    if len({block.shape[1] for block in blocks}) > 1:
+        raise DataError(f"{path}: some files have a row for each day, and others one for each bar. Give one kind.")
     matrix = np.concatenate(blocks)
     matrix.flags.writeable = False
-    return FeatureFolder(path, matrix, index, _shape(given.get("shape"), matrix.shape[1], market.n_bars, path))
+    return FeatureFolder(path, matrix, index, _shape(shape, matrix.shape[1], market.n_bars, path))
+
+
+def _by_day(
+    market: Market, stamps: NDArray[np.datetime64], matrix: NDArray[np.float32], path: Path
+) -> tuple[NDArray[np.datetime64], NDArray[np.float32]]:
+    """Rows that are stamped as the bars are, as one row a day. Of several in one bar, the last stands."""
+    places = market.hours.locate(stamps.astype(np.int64))
+    is_inside = places.bars >= 0
+    # Stamped at their ends beside bars stamped at their starts, rows would show late; the other way round, too early.
+    if market.hours.bar_label == "end" and is_inside.any() and not (places.bars == market.n_bars - 1).any():
+        earlier = market.hours.locate(stamps.astype(np.int64) + market.bar_seconds)
+        if (earlier.bars >= 0).sum() > is_inside.sum():
+            raise DataError(
+                f"{path}: its rows are stamped at their starts, and the bars at their ends. Stamp both alike."
+            )
+    dates, rows = np.unique(places.dates[is_inside], return_inverse=True)
+    days = np.zeros((len(dates), market.n_bars, matrix.shape[1]), np.float32)
+    days[rows, places.bars[is_inside]] = matrix[is_inside]
+    return dates.astype("datetime64[D]"), days.reshape(len(dates), market.n_bars * matrix.shape[1])
 
 
 def _shape(given: Any, width: int, n_bars: int, path: Path) -> tuple[int, int, int] | None:

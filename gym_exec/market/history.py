@@ -10,15 +10,34 @@ from gym_exec.market.forecast import OWN_DAYS, Floats, trailing_sum
 DEFAULT_VOLATILITY = 0.02
 _RETURN_SECONDS = 900  # shorter returns mostly measure the bounce between bid and ask
 _SPLIT_RATIOS = np.array([2, 3, 4, 5, 6, 7, 8, 10, 15, 20, 25, 30, 40, 50, 100])
+_UNIT_RATIOS = np.array([10, 100, 1000, 10_000])  # pence and pounds, or a vendor's scale
 _SPLIT_TOLERANCE = 0.08
+# A return is left out of volatility if it is this large, and this many times the day's usual one. Two in a row that
+# undo each other may be smaller. The real panels stay under both.
+_STRAY_RETURN, _STRAY_PAIR, _STRAY_TIMES = 0.09, 0.05, 10
 
 
 def detect_splits(days: NDArray[np.void], close: Floats, volume: Floats) -> Floats:
-    """New shares per old one on days whose first trade is a round multiple or fraction of the last close; else 1."""
+    """New shares per old one on days whose first trade is a round multiple or fraction of the last close; else 1.
+
+    ``changes_of_unit`` tells which of these changed only the prices.
+    """
+    ratios = np.union1d(_SPLIT_RATIOS, _UNIT_RATIOS)
     jump = np.log(days["prior_close"] / _first_trade(close, volume))
-    misses = np.abs(np.abs(jump)[:, None] - np.log(_SPLIT_RATIOS))
-    ratio = _SPLIT_RATIOS[misses.argmin(axis=1)] ** np.sign(jump)
+    misses = np.abs(np.abs(jump)[:, None] - np.log(ratios))
+    ratio = ratios[misses.argmin(axis=1)] ** np.sign(jump)
     return np.where(misses.min(axis=1) < _SPLIT_TOLERANCE, ratio, 1.0)
+
+
+def changes_of_unit(days: NDArray[np.void], jumps: Floats) -> NDArray[np.bool_]:
+    """Which detected jumps are by a power of ten, on a day whose volume did not follow as it would after a split."""
+    is_unit = np.isin(np.round(np.maximum(jumps, 1 / jumps)), _UNIT_RATIOS)
+    for row in np.flatnonzero(is_unit):
+        earlier = days["volume"][:row][days["volume"][:row] > 0][-5:]
+        followed = np.log(days["volume"][row] / np.median(earlier)) / np.log(jumps[row]) if len(earlier) else 1.0
+        size = round(max(jumps[row], 1 / jumps[row]))
+        is_unit[row] = size > _SPLIT_RATIOS[-1] or followed < (0.5 if size > 10 else 0.2)
+    return is_unit
 
 
 def restate_last_close(days: NDArray[np.void], columns: Mapping[str, Floats], detected_splits: Floats) -> None:
@@ -43,6 +62,7 @@ def describe_history(
 ) -> None:
     """Fill in the trailing fields of ``days``. A split that was only detected counts from the day after it."""
     volume, forecast = columns["volume"], columns["forecast"]
+    detected_splits = np.where(changes_of_unit(days, detected_splits), 1.0, detected_splits)
     day_share = (days["close_bar"] - days["open_bar"]) / volume.shape[1]
     share_count = np.cumprod(announced_splits * detected_splits)
     usual_volume = _trailing_mean(days["volume"] / day_share / share_count, days["volume"] > 0, np.nan)
@@ -75,5 +95,17 @@ def _realised_variance(close: Floats, volume: Floats, bar_seconds: int) -> Float
     bars = np.arange(close.shape[1] - 1, -1, -stride)[::-1]
     first_trade = _first_trade(close, volume)[:, None]
     marks = np.where(bars >= (volume > 0).argmax(axis=1)[:, None], close[:, bars], first_trade)
-    variance: Floats = (np.diff(np.log(np.hstack([first_trade, marks])), axis=1) ** 2).sum(axis=1)
+    returns = np.diff(np.log(np.hstack([first_trade, marks])), axis=1)
+    for row in np.flatnonzero(np.abs(returns).max(axis=1) > _STRAY_PAIR):
+        returns[row, _is_stray(returns[row])] = 0
+    variance: Floats = (returns**2).sum(axis=1)
     return variance
+
+
+def _is_stray(returns: Floats) -> NDArray[np.bool_]:
+    """The returns into and out of one bad price, which would otherwise set the volatility for weeks."""
+    sizes = np.abs(returns)
+    rest = np.sort(sizes)[:-2]
+    is_large = sizes > (_STRAY_TIMES * np.sqrt(np.mean(rest**2)) if len(rest) else np.inf)
+    is_undone = (np.minimum(sizes[:-1], sizes[1:]) > _STRAY_PAIR) & (returns[:-1] * returns[1:] < 0)
+    return np.asarray(is_large & ((sizes > _STRAY_RETURN) | np.append(is_undone, False) | np.append(False, is_undone)))

@@ -18,6 +18,8 @@ DAY_SECONDS = 86400
 Ints = NDArray[np.int64]
 Session = tuple[int, int]  # open and close, on the trading clock
 
+# The date that a vendor gives a night's bars: the clock's, their trading day's, or that of the evening throughout.
+NIGHT_DATES = ("clock", "trading_day", "evening")
 _MORNING = 8 * 3600  # a session that opens before midnight and is over by now is a night session
 
 
@@ -27,6 +29,7 @@ class Schedule:
 
     sessions: tuple[Session, ...]
     by_date: dict[int, Session] | None = None
+    warning: str | None = None  # a sentence on what had to be assumed
 
     @property
     def night(self) -> Session | None:
@@ -55,7 +58,7 @@ class Hours:
     stamp_offset: int = 0  # a bar's stamp less its start
     auctions: dict[int, int] = field(default_factory=dict)  # the start of an auction's bar -> the column it joins
     evenings: dict[int, int] = field(default_factory=dict)  # a trading date -> the date on which its night began
-    night_dates: str = "clock"  # which date the vendor gives a night's bars: see `MarketOptions`
+    night_dates: str = "clock"  # one of NIGHT_DATES
 
     def __str__(self) -> str:
         return ", ".join(f"{clock_text(first)}-{clock_text(last)}" for first, last in self.schedule.sessions)
@@ -74,18 +77,23 @@ class Hours:
 
     def locate(self, stamps: Ints) -> Places:
         """The place of each of a vendor's bars on a normal day."""
-        dates, since_dawn = np.divmod(stamps - self.stamp_offset - self._day_begins, DAY_SECONDS)
-        clock = since_dawn + self._day_begins
-        if self.schedule.night is not None:
-            if self.night_dates == "trading_day":
-                dates -= clock + self.stamp_offset < 0
-            else:
-                if self.night_dates == "evening":
-                    dates += self._is_night(clock) & (clock + self.stamp_offset >= 0)
-                dates = self._after_the_night(dates, clock)
+        dates, clock = self.by_morning(stamps)
+        if self.night_dates != "trading_day":
+            dates = self._after_the_night(dates, clock)
+        elapsed = clock - self._day_begins
         columns, is_on_grid = self._lookup
-        bars = columns[since_dawn]
-        return Places(dates, bars, is_on_grid[since_dawn], (bars >= 0) & (since_dawn >= self._after_hours))
+        bars = columns[elapsed]
+        return Places(dates, bars, is_on_grid[elapsed], (bars >= 0) & (elapsed >= self._after_hours))
+
+    def by_morning(self, stamps: Ints) -> tuple[Ints, Ints]:
+        """Each bar's start on the trading clock, with a night's bars under the date that follows their evening."""
+        dates, clock = np.divmod(stamps - (self.stamp_offset + self._day_begins), DAY_SECONDS)
+        clock += self._day_begins
+        if self.night_dates == "trading_day":
+            dates -= clock + self.stamp_offset < 0
+        elif self.night_dates == "evening":
+            dates += self.is_night(clock) & (clock + self.stamp_offset >= 0)
+        return dates, clock
 
     def bar_ranges(self, dates: Ints) -> tuple[Ints, Ints]:
         """Each date's scheduled hours as a range of columns; empty when the exchange was shut."""
@@ -125,9 +133,9 @@ class Hours:
         if self.schedule.night is None:
             return starts
         evening = self.evenings.get(date, int(_weekdays(np.array(date - 1), "backward")))
-        return starts - self._is_night(self.bar_starts) * (date - 1 - evening) * DAY_SECONDS
+        return starts - self.is_night(self.bar_starts) * (date - 1 - evening) * DAY_SECONDS
 
-    def _is_night(self, clock: Any) -> NDArray[np.bool_]:
+    def is_night(self, clock: Any) -> NDArray[np.bool_]:
         """Up to the middle of the pause before the day session."""
         _, night_ends = self.schedule.night or (0, 0)
         day_opens = min(first for first, _ in self.schedule.sessions if first >= 0)
@@ -140,7 +148,7 @@ class Hours:
         mornings, inverse = np.unique(dates, return_inverse=True)
         known = {evening + 1: date for date, evening in self.evenings.items()}
         rolled = map(known.get, mornings.tolist(), _weekdays(mornings, "forward").tolist())
-        return np.where(self._is_night(clock), np.array(list(rolled), np.int64)[inverse], dates)
+        return np.where(self.is_night(clock), np.array(list(rolled), np.int64)[inverse], dates)
 
     @cached_property
     def _day_begins(self) -> int:

@@ -19,8 +19,16 @@ _in_use: weakref.WeakValueDictionary[Any, Market] = weakref.WeakValueDictionary(
 
 
 def load_market(bars: Any, options: MarketOptions) -> Market:
+    """The market that ``bars=`` stands for. Warns of whatever in it may make results wrong."""
     if isinstance(bars, Market):
         return bars
+    market = open_market(bars, options)
+    for sentence in market.warnings:
+        warnings.warn(sentence, stacklevel=1)  # from one line, so that Python shows each only once
+    return market
+
+
+def open_market(bars: Any, options: MarketOptions) -> Market:
     if is_synthetic(bars):
         return synthetic_market(bars or "synthetic")
     if isinstance(bars, str | os.PathLike) and is_store(Path(bars).expanduser()):
@@ -36,10 +44,6 @@ def load_market(bars: Any, options: MarketOptions) -> Market:
     return market
 
 
-def build_in_memory(source: BarSource, options: MarketOptions, *, quiet: bool = False) -> Market:
-    rows = next(source.chunks(rows=None))
-    builder = MarketBuilder(source, options)
-    market = builder.build(lambda: [rows], MemorySink())
-    if builder.dropped_bad_rows and not quiet:
-        warnings.warn(f"{source.label}: " + "; ".join(note for note in market.notes if "dropped" in note), stacklevel=2)
-    return market
+def build_in_memory(source: BarSource, options: MarketOptions) -> Market:
+    rows = source.tidy(next(source.chunks(rows=None)))
+    return MarketBuilder(source, options).build(lambda stage: [rows], MemorySink())

@@ -69,6 +69,7 @@ class Market:
     fitted_hours: Hours | None = None  # see ``hours``
     auction: Auction | None = None  # only where the data shows the closing auction apart
     warnings: tuple[str, ...] = ()  # sentences on what may make results wrong
+    check_rows: Callable[[NDArray[np.int64]], None] | None = None  # see ``verify``
 
     def __post_init__(self) -> None:
         for array in (self.days, *self.columns.values(), *(self.auction or ())):
@@ -112,6 +113,7 @@ class Market:
         for name in ("instrument", "date"):
             digest.update(self.days[name].astype("<i8").tobytes())
         rows = np.arange(0, len(self.days), -(-len(self.days) // _FINGERPRINT_ROWS))
+        self.verify(rows)
         by_day = [self.days[name] for name in ("volume", "prior_close")]
         for values in (*by_day, self.columns["close"][rows], self.columns["volume"][rows]):
             digest.update(np.nan_to_num(values).astype("<f4").tobytes())
@@ -128,6 +130,14 @@ class Market:
     @cached_property
     def _keys(self) -> NDArray[np.int64]:
         return _day_keys(self.days["instrument"], self.days["date"])
+
+    def verify(self, rows: NDArray[np.int64] | None = None) -> None:
+        """Refuse damaged rows of a store, by default any. Call it before a result depends on them; a repeat is cheap.
+
+        The row before each is checked too, since a day's observations may start from the last one's.
+        """
+        if self.check_rows is not None:
+            self.check_rows(np.arange(len(self.days)) if rows is None else np.append(rows, np.maximum(rows - 1, 0)))
 
     def find_rows(self, instruments: Any, dates: NDArray[np.int64]) -> NDArray[np.int64]:
         """The row of each instrument and date, or -1 where there are no bars."""

@@ -118,6 +118,7 @@ class DailySampler:
         codes, dates = market.days["instrument"], market.days["date"]
         for order in orders[["row", "first_bar", "end_bar", "side", "amount"]]:
             row, first_bar, end_bar, side, amount = order.item()
+            market.verify(np.array([row]))
             yield DailySample(
                 market.instruments[codes[row]],
                 _EPOCH + datetime.timedelta(int(dates[row])),

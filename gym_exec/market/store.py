@@ -3,8 +3,9 @@
 import json
 import re
 import tempfile
+import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from tqdm import tqdm
 
 from gym_exec._atomic import atomic_path
 from gym_exec.errors import ArgumentError, DataError
-from gym_exec.market.build.builder import MarketBuilder
+from gym_exec.market.build.builder import Groups, MarketBuilder
 from gym_exec.market.build.external_sort import ExternalSort
 from gym_exec.market.hours import Hours, Schedule, parse_hours
 from gym_exec.market.market import DAY, Auction, Market
@@ -27,6 +28,8 @@ FORMAT_VERSION = 2
 _MANIFEST = "bar-store.json"
 _DAYS = "days.bin"
 _AUCTION = "auction.bin"
+_CHECKSUMS = "checksums.bin"
+_CHECKED_AT_ONCE_BYTES = 64 << 20  # a larger store's rows are checked as they come into use
 _DTYPES: dict[str, np.dtype[Any]] = {"<f4": np.dtype("<f4"), "<f8": np.dtype("<f8")}
 _REBUILD = "Copy the store again, or rebuild it with `gym-exec data build`."
 
@@ -63,6 +66,44 @@ class _FileSink:
     def columns(self) -> dict[str, NDArray[Any]]:
         return {}
 
+    def checksums(self) -> NDArray[np.uint32]:
+        """One for each row, over all columns."""
+        sums = []
+        for index in range(len(self._offsets["close"]) - 1):
+            blocks = [self.block(name, index) for name in self.layout]
+            sums.append(_row_checksums(blocks, range(len(blocks[0]))))
+        return np.concatenate(sums)
+
+
+def _row_checksums(columns: list[NDArray[Any]], rows: Sequence[int]) -> NDArray[np.uint32]:
+    sums = [0] * len(rows)
+    for matrix in columns:
+        cells, size = matrix.reshape(-1).view(np.uint8).data, matrix.strides[0]
+        sums = [
+            zlib.crc32(cells[row * size : (row + 1) * size], so_far) for row, so_far in zip(rows, sums, strict=True)
+        ]
+    return np.array(sums, "<u4")
+
+
+class _RowChecks:
+    """Compares each row with its checksum, the first time that it is asked for."""
+
+    def __init__(self, path: Path, columns: list[NDArray[Any]], checksums: NDArray[np.uint32]) -> None:
+        self._path, self._columns, self._checksums = path, columns, checksums
+        self._is_sound = np.zeros(len(checksums), bool)
+
+    def __call__(self, rows: NDArray[np.int64]) -> None:
+        if self._is_sound[rows].all():
+            return
+        new = np.unique(rows[~self._is_sound[rows]])
+        is_damaged = _row_checksums(self._columns, new.tolist()) != self._checksums[new]
+        if is_damaged.any():
+            raise DataError(
+                f"The store {self._path} is damaged: row {new[is_damaged][0]:,} of its bars does not match its "
+                f"checksum. {_REBUILD}"
+            )
+        self._is_sound[new] = True
+
 
 def build_store(rows: BarSource, out: Path, options: MarketOptions, *, progress: bool = False) -> Market:
     """Write the store at ``out``, which appears whole or not at all."""
@@ -75,16 +116,21 @@ def build_store(rows: BarSource, out: Path, options: MarketOptions, *, progress:
             sink = _FileSink(folder)
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 market = MarketBuilder(rows, options).build(_sorted_on_disk(rows, Path(scratch), progress), sink)
-            market.days.tofile(folder / _DAYS)
+            tables: dict[str, NDArray[Any]] = {_DAYS: market.days, _CHECKSUMS: sink.checksums()}
             if market.auction is not None:
-                np.array(market.auction, "<f8").tofile(folder / _AUCTION)
-            (folder / _MANIFEST).write_text(json.dumps(_manifest(market, sink, options), indent=1), encoding="utf-8")
+                tables[_AUCTION] = np.array(market.auction, "<f8")
+            for name, table in tables.items():
+                table.tofile(folder / name)
+            manifest = _manifest(market, sink, options)
+            manifest["files"] = {name: zlib.crc32(table.tobytes()) for name, table in tables.items()}
+            manifest["checksum"] = _manifest_checksum(manifest)
+            (folder / _MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
     except OSError as error:
         raise DataError(f"The store {out} could not be written: {error}. Check its space and permissions.") from error
     return open_store(out)
 
 
-def _sorted_on_disk(rows: BarSource, scratch: Path, progress: bool) -> Callable[[], Iterator[pd.DataFrame]]:
+def _sorted_on_disk(rows: BarSource, scratch: Path, progress: bool) -> Groups:
     def chunks() -> Iterator[pd.DataFrame]:
         with tqdm(desc="reading", total=rows.bytes_total, unit="B", unit_scale=True, disable=not progress) as bar:
             for chunk in rows.chunks(limits.CHUNK_ROWS):
@@ -92,14 +138,11 @@ def _sorted_on_disk(rows: BarSource, scratch: Path, progress: bool) -> Callable[
                 yield chunk
 
     on_disk = ExternalSort(scratch, chunks())
-    passes = iter(["finding the hours", "writing"])
 
-    def groups() -> Iterator[pd.DataFrame]:
-        with tqdm(
-            desc=next(passes), total=rows.report.rows, unit=" rows", unit_scale=True, disable=not progress
-        ) as bar:
+    def groups(stage: str) -> Iterator[pd.DataFrame]:
+        with tqdm(desc=stage, total=rows.report.rows, unit=" rows", unit_scale=True, disable=not progress) as bar:
             for group in on_disk.groups():
-                yield group
+                yield rows.tidy(group)
                 bar.update(len(group))
 
     return groups
@@ -113,7 +156,6 @@ def _manifest(market: Market, sink: _FileSink, options: MarketOptions) -> dict[s
         "description": market.description,
         "notes": market.notes,
         "warnings": market.warnings,
-        "has_auction": market.auction is not None,
         "hours": {
             "sessions": market.hours.schedule.sessions,
             "bar_label": market.hours.bar_label,
@@ -130,6 +172,10 @@ def _manifest(market: Market, sink: _FileSink, options: MarketOptions) -> dict[s
     }
 
 
+def _manifest_checksum(manifest: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps({key: value for key, value in manifest.items() if key != "checksum"}).encode())
+
+
 def _built_in(options: MarketOptions) -> dict[str, Any]:
     """The arguments that shape the arrays, and so cannot be applied to a finished store."""
     splits = options.stock_splits
@@ -137,7 +183,12 @@ def _built_in(options: MarketOptions) -> dict[str, Any]:
         "calendar": options.calendar,
         "hours": options.hours,
         "stock_splits": splits if splits is None else str(splits) if isinstance(splits, str | Path) else "a table",
-        **{name: getattr(options.hints, name) for name in ("timezone", "bar_label", "price_scale", "volume_unit")},
+        "night_dates": options.night_dates,
+        "repair": options.repair,
+        **{
+            name: getattr(options.hints, name)
+            for name in ("timezone", "bar_label", "price_scale", "volume_unit", "bar_seconds")
+        },
     }
 
 
@@ -149,24 +200,35 @@ def open_store(path: Path, options: MarketOptions | None = None) -> Market:
                 f"The store {path} has format version {manifest['format_version']}, and this gym_exec reads up to "
                 f"{FORMAT_VERSION}. Upgrade gym_exec."
             )
+        has_checksums = manifest["format_version"] != 1 or "checksum" in manifest
+        if has_checksums and manifest["checksum"] != _manifest_checksum(manifest):
+            raise DataError(f"{path / _MANIFEST} is damaged: it does not match its checksum. {_REBUILD}")
         shape = (manifest["n_days"], len(manifest["bar_starts"]))
         columns = {
             name: _map(path / Path(entry["file"]).name, _DTYPES[entry["dtype"]], shape)
             for name, entry in manifest["columns"].items()
         }
+        layouts = {
+            _DAYS: (DAY, shape[:1]),
+            _CHECKSUMS: (np.dtype("<u4"), shape[:1]),
+            _AUCTION: (_DTYPES["<f8"], (4, shape[0])),
+        }
+        files = manifest["files"] if has_checksums else {_DAYS: None}
+        tables = {name: _map(path / name, *layouts[name], checksum) for name, checksum in files.items()}
         market = Market(
             tuple(manifest["instruments"]),
             np.array(manifest["bar_starts"], dtype=np.int64),
             int(manifest["bar_seconds"]),
-            _map(path / _DAYS, DAY, shape[:1]),
+            tables[_DAYS],
             {name: columns[name] for name in ("close", "volume", "forecast", *columns)},
             manifest["description"],
             tuple(manifest["notes"]),
             partial(open_store, path.absolute()),
             manifest["timezone"],
             _hours(manifest),
-            Auction(*_map(path / _AUCTION, _DTYPES["<f8"], (4, shape[0]))) if manifest.get("has_auction") else None,
+            Auction(*tables[_AUCTION]) if _AUCTION in tables else None,
             tuple(manifest.get("warnings", ())),
+            _RowChecks(path, list(columns.values()), tables[_CHECKSUMS]) if has_checksums else None,
         )
         built_with = dict(manifest["built_with"])
     except DataError:
@@ -174,6 +236,8 @@ def open_store(path: Path, options: MarketOptions | None = None) -> Market:
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise DataError(f"The store {path} is damaged ({type(error).__name__}: {error}). {_REBUILD}") from error
     _check_days(market, path)
+    if sum(matrix.nbytes for matrix in columns.values()) <= _CHECKED_AT_ONCE_BYTES:
+        market.verify()
     defaults = _built_in(MarketOptions())
     for name, given in _built_in(options or MarketOptions()).items():
         if given not in (defaults[name], built_with.get(name)):
@@ -198,11 +262,14 @@ def _hours(manifest: dict[str, Any]) -> Hours | None:
     return Hours(parse_hours(sessions[1]), starts, bar, label, bar * (label == "end")) if sessions else None
 
 
-def _map(file: Path, dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+def _map(file: Path, dtype: np.dtype[Any], shape: tuple[int, ...], checksum: int | None = None) -> NDArray[Any]:
     found, expected = file.stat().st_size, int(np.prod(shape)) * dtype.itemsize
     if found != expected:
         raise DataError(f"{file} has {found:,} bytes instead of {expected:,}: it is cut off or damaged. {_REBUILD}")
-    return np.asarray(np.memmap(file, dtype, "r", shape=shape))
+    array = np.asarray(np.memmap(file, dtype, "r", shape=shape))
+    if checksum is not None and zlib.crc32(array.reshape(-1).view(np.uint8).data) != checksum:
+        raise DataError(f"{file} is damaged: it does not match its checksum. {_REBUILD}")
+    return array
 
 
 def _check_days(market: Market, path: Path) -> None:

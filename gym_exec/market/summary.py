@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gym_exec.errors import DataError
-from gym_exec.market.load import build_in_memory, load_market
+from gym_exec.market.load import build_in_memory, open_market
 from gym_exec.market.market import Market, date_text
 from gym_exec.market.options import MarketOptions
 from gym_exec.market.orders import SPLITS, draw_orders, load_orders, order_table
@@ -27,7 +27,8 @@ _DEMO_HOLIDAY = pd.Timestamp("2024-01-15")
 def check_bars(bars: str | list[str], options: MarketOptions, *, show: Callable[[str], None], progress: bool) -> Market:
     """Load the bars and show what was understood: also of bars that can be read, but are then refused."""
     if isinstance(bars, str) and (is_synthetic(bars) or is_store(Path(bars).expanduser())):
-        market = load_market(bars, options)
+        market = open_market(bars, options)
+        market.verify()
     else:
         source = BarSource(bars, options.hints)
         try:
@@ -42,7 +43,7 @@ def check_bars(bars: str | list[str], options: MarketOptions, *, show: Callable[
 
 def _build_in_bounded_memory(source: BarSource, options: MarketOptions, progress: bool) -> Market:
     if source.bytes_total <= _IN_MEMORY_BYTES:
-        return build_in_memory(source, options, quiet=True)
+        return build_in_memory(source, options)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         return build_store(source, Path(scratch) / "store", options, progress=progress)
 
@@ -55,7 +56,10 @@ def describe_market(market: Market) -> str:
         "days": f"{len(dates):,}, {date_text(dates[0])} to {date_text(dates[-1])}",
         "coverage": f"{len(market.days):,} of {len(names) * len(dates):,} instrument-days have bars",
     }
-    return _page(facts, market.notes or ["Nothing was dropped or filled."])
+    return _page(
+        facts,
+        [*(market.notes or ["Nothing was dropped or filled."]), *(f"WARNING: {text}" for text in market.warnings)],
+    )
 
 
 def describe_orders(market: Market, source: Any, hints: ReadHints) -> str:

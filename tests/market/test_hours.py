@@ -59,10 +59,12 @@ def test_extended_hours_are_left_out_even_where_they_are_busy(label, bar_s):
 
 
 def test_given_hours_narrow_the_day():
-    market = load(make_bars(), hours="10:00-11:00,14:00-15:00", bar_label="start")
+    with pytest.warns(UserWarning, match="69% of the volume lies outside"):
+        market = load(make_bars(), hours="10:00-11:00,14:00-15:00", bar_label="start")
     assert market.bar_starts[[0, 59, 60, -1]].tolist() == [36000, 39540, 50400, 53940]
 
 
+@pytest.mark.filterwarnings("ignore:.*28% of the volume")
 def test_only_a_calendar_foresees_an_early_close():
     bars = make_bars(["2023-11-21", "2023-11-22", "2023-11-23", "2023-11-24"])
     bars = bars[~at(bars, "13:00", "16:00", "2023-11-24")]
@@ -124,7 +126,7 @@ def test_what_cannot_be_used_is_refused_with_the_reason(change, options, error, 
         load(change(make_bars()), **options)
 
 
-def test_trades_are_not_taken_for_bars():
+def test_closes_at_odd_moments_are_not_taken_for_bars():
     bars = make_bars()
     jitter = pd.to_timedelta(np.random.default_rng(0).integers(0, 60_000, len(bars)), unit="ms")
     with pytest.raises(DataError, match=r"(?i)resample"):

@@ -13,7 +13,7 @@ from gym_exec.execution.kernel.agent_view import OBSERVATION_NAMES
 from gym_exec.market.features import is_folder, keeping_signals
 from gym_exec.market.load import load_market
 from gym_exec.market.options import MarketOptions
-from tests.market.support import WEEK, make_bars, play, write_qlib
+from tests.market.support import SHANGHAI, WEEK, make_bars, play, write_qlib
 
 ORDER = {"instrument": "SZ000001", "date": WEEK[2], "side": "sell", "amount": 2000}
 BUILT_IN = len(OBSERVATION_NAMES)
@@ -132,3 +132,12 @@ def test_a_column_of_the_bars_wins_over_a_folder_of_its_name(tmp_path, monkeypat
     with_column, without = (load_market(bars, options) for bars in (make_bars().assign(signal=1.0), make_bars()))
     assert [is_folder("signal", market) for market in (with_column, without)] == [False, True]
     assert is_folder("./signal", with_column)
+
+
+def test_features_with_a_row_for_each_bar_show_only_closed_bars(tmp_path):
+    bars = make_bars(sessions=SHANGHAI)
+    features = bars.assign(date=bars["datetime"].dt.normalize(), a=np.arange(len(bars)) + 1.0, b=-1.0)
+    (tmp_path / "feature").mkdir()
+    features.set_index(["instrument", "datetime", "date"])[["a", "b"]].to_pickle(tmp_path / "feature" / "A.pkl")
+    observations, _, _ = play(bars, {"date": WEEK[1]}, features=str(tmp_path / "feature"))
+    assert observations[1, -480:].tolist() == [x for bar in range(30) for x in (241 + bar, -1)] + [0] * 420

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from gym_exec import DailySampler
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.market.build import external_sort
 from gym_exec.market.options import MarketOptions
@@ -107,6 +109,41 @@ def test_a_cut_off_store_is_refused(store, name, damage):
         (store / name).write_bytes(content[:-8])
     with pytest.raises(DataError, match=r"damaged.*gym-exec data build"):
         load(store)
+
+
+def test_any_flipped_byte_is_found(tmp_path):
+    auctions = make_bars(WEEK[:2], [("16:00", 30)], bar_s=1800, volume=9000)
+    build(pd.concat([make_bars(WEEK[:2], bar_s=1800), auctions]), tmp_path / "store", calendar="XNYS")
+    files = sorted((tmp_path / "store").iterdir())
+    assert {"auction.bin", "checksums.bin"} < {file.name for file in files}
+    for file in files:
+        content = file.read_bytes()
+        places = {*range(0, len(content), 23), len(content) - 1, max(content.find(b"2,"), 0)}  # and the version
+        for place in (place for place in places if content[place] != ord("\n")):  # which would become a tab
+            file.write_bytes(content[:place] + bytes([content[place] ^ 3]) + content[place + 1 :])
+            with pytest.raises(DataError, match=r"damaged|Upgrade"):
+                load(tmp_path / "store")
+        file.write_bytes(content)
+
+
+def test_a_large_stores_rows_are_checked_as_they_come_into_use(tmp_path, monkeypatch):
+    monkeypatch.setattr("gym_exec.market.store._CHECKED_AT_ONCE_BYTES", 0)
+    build(make_bars(), tmp_path / "store")
+    with (tmp_path / "store" / "column-0.bin").open("r+b") as file:
+        file.seek(-100, 2)
+        file.write(b"\1")
+    samples = DailySampler(tmp_path / "store").once(split="all")
+    assert [str(next(samples).date) for _ in range(3)] == WEEK[1:4]
+    with pytest.raises(DataError, match="damaged: row 4"):
+        next(samples)
+
+
+def test_a_store_keeps_and_repeats_its_warnings(tmp_path):
+    bars = make_bars()
+    bars.loc[700, "close"] *= 100
+    (sentence,) = build(bars, tmp_path / "store").warnings
+    with pytest.warns(UserWarning, match=re.escape(sentence)):
+        load(tmp_path / "store")
 
 
 def test_days_that_point_outside_the_arrays_are_refused(store):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_exec.market.forecast import Floats, VolumeForecaster
-from gym_exec.market.history import describe_history, detect_splits, restate_last_close
+from gym_exec.market.history import changes_of_unit, describe_history, detect_splits, restate_last_close
 from gym_exec.market.market import date_text
 
 _SPLITS_NAMED = 20
@@ -72,9 +72,10 @@ class Assembler:
             self._sink.append("forecast", forecast)
             columns = {"close": close, "volume": volume, "forecast": forecast}
             describe_history(days, columns, self._bar_seconds, announced, detected)
+            is_split = (detected != 1) & ~changes_of_unit(days, detected)
             splits += [
                 f"{self.instruments[index]} on {date_text(days['date'][row])} (×{detected[row]:.4g})"
-                for row in np.flatnonzero(detected != 1)
+                for row in np.flatnonzero(is_split)
             ]
             counts.update(_count_oddities(days, close, volume, forecast))
         self.notes += [f"{count:,} {what}" for what, count in counts.items() if count]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,60 +15,80 @@ from gym_exec.market import readers
 from gym_exec.market.build.assemble import Assembler, ColumnSink
 from gym_exec.market.build.calendars import calendar_schedule, exchange_zone
 from gym_exec.market.build.dense import OFF_GRID, PLACED, closing_auctions, place_rows, spread_on_grid
-from gym_exec.market.build.fit_hours import fit_hours
+from gym_exec.market.build.fit_hours import ALL_DAY, fit_hours
+from gym_exec.market.build.quality import QualityPass
 from gym_exec.market.build.survey import Survey
+from gym_exec.market.build.trading_days import Sample, fit_nights
+from gym_exec.market.build.zones import ZoneFit, day_moves_by_an_hour, explain_moving_day, refuse_wrong_zone
 from gym_exec.market.forecast import Floats
 from gym_exec.market.hours import DAY_SECONDS, Hours, Ints, Schedule, parse_hours
 from gym_exec.market.market import Auction, Market, date_text
 from gym_exec.market.options import MarketOptions
+from gym_exec.market.readers.tables.units import undo_running_total
+
+Groups = Callable[[str], Iterable[pd.DataFrame]]  # takes the name of the pass, for a progress bar
 
 _BOOKKEEPING = {"instrument", "datetime", "utc_offset_s", "file", "line"}
 _STRAY_GAP_DAYS = 3653
 _STRAYS = "rows dropped for a date over ten years from the others"
 _SMALL_GRID = 50_000_000  # cells
 _MAX_CELLS_PER_ROW = 200
+_LARGE_SHARE = 0.2  # of volume; US stocks trade up to 14% of theirs outside the hours
 
 
 class MarketBuilder:
-    """Surveys the rows once to fit a grid, then goes over them again to fill it."""
+    """Surveys the rows once to fit a grid, then goes over them again to check their values and fill it."""
 
     def __init__(self, source: readers.BarSource, options: MarketOptions) -> None:
         self._source, self._options, self._name = source, options, source.label
         self._exchange_zone = exchange_zone(options.calendar) if options.calendar else None
         self._survey = Survey()
+        self._sample: Sample | None = None
         self._column_names: dict[str, None] = {}
         self._places: dict[int, str] = {}  # of the earliest and latest rows, by date
         self._zone: str | None = None
+        self._has_own_zone = False  # whether the stamps name their zone
+        self._found_zone: str | None = None
         self._tally: Counter[str] = Counter()
+        self._warnings: list[str] = []
+        self._volumes: dict[str, tuple[float, float]] = {}  # by instrument: all of it, and what lies within the hours
 
-    def build(self, groups: Callable[[], Iterable[pd.DataFrame]], sink: ColumnSink) -> Market:
-        """``groups`` gives the rows, every instrument whole within one frame; it is called twice."""
-        for group in groups():
-            self._look_at(self._source.sorted_unique(group))
-        # The second pass meets the same repeats again.
-        reader_notes = [f"{count:,} rows dropped: {reason}" for reason, count in self._source.report.dropped.items()]
+    def build(self, groups: Groups, sink: ColumnSink) -> Market:
+        """``groups`` gives what ``source.tidy`` does, every instrument whole within one frame, once for each pass."""
+        self._look_at(groups("finding the hours"))
+        report = self._source.report
+        # Later passes meet the same rows again.
+        reader_notes = [f"{count:,} rows dropped: {reason}" for reason, count in report.dropped.items()]
+        reader_notes, reader_warnings = [*report.notes, *reader_notes], report.warnings
         dates = self._plausible_dates()
-        hours = self._fit_hours(dates)
-        splits = self._read_splits()
+        hours = self._fit_hours(dates, groups)
+        dates = sorted({date + shift for date in dates for shift in (-1, 0, 1)})  # the zone may have changed since
+        splits, n_bars = self._read_splits(), len(hours.bar_starts)
 
-        assembler = Assembler(
-            sink, len(hours.bar_starts), hours.bar_seconds, detects_splits=self._options.detects_splits
-        )
-        auctions = []
-        for group in groups():
-            for instrument, stamps, values in self._instruments(self._source.sorted_unique(group), dates):
-                days, cells, values, is_auction = place_rows(stamps, values, hours, self._tally)
-                if len(days):
-                    if hours.has_closing_auction:
-                        auctions.append(closing_auctions(days, cells, values, is_auction, len(hours.bar_starts)))
-                    ratios = split_ratios(splits, instrument, days["date"])
-                    columns = spread_on_grid(days, cells, values, len(hours.bar_starts), ratios)
-                    assembler.add(instrument, days, columns, ratios)
+        assembler = Assembler(sink, n_bars, hours.bar_seconds, detects_splits=self._options.detects_splits)
+        quality, auctions = QualityPass(repairs=self._options.repair), []
+        for group in groups("writing"):
+            for instrument, stamps, values in self._instruments(group, dates):
+                values["volume"] = volume = quality.own_volume(instrument, stamps, values["volume"])
+                days, kept, cells, is_auction = place_rows(stamps, hours, self._tally)
+                values = {name: column[kept] for name, column in values.items()}
+                self._volumes[instrument] = volume.sum(), values["volume"].sum()
+                if not len(days):
+                    continue
+                quality.check_prices(instrument, stamps[kept], cells // n_bars, values)
+                if hours.has_closing_auction:
+                    auctions.append(closing_auctions(days, cells, values, is_auction, n_bars))
+                ratios = split_ratios(splits, instrument, days["date"])
+                columns = spread_on_grid(days, cells, values, n_bars, ratios)
+                quality.check_days(instrument, days, columns["close"], columns["volume"])
+                assembler.add(instrument, days, columns, ratios)
         self._check_placement(hours)
         days = assembler.finish()
-        tally_notes = [f"{count:,} {what}" for what, count in self._tally.items() if count]
+        notes = [*reader_notes, *(f"{count:,} {what}" for what, count in self._tally.items() if count)]
+        if report.bad or self._tally[_STRAYS]:
+            self._warnings.append(f"{self._name}: " + "; ".join(note for note in notes if "dropped" in note))
         if unknown := sorted(splits.keys() - assembler.instruments):
-            tally_notes.append(f"{len(unknown):,} instruments in stock_splits have no bars: {', '.join(unknown[:5])}")
+            notes.append(f"{len(unknown):,} instruments in stock_splits have no bars: {', '.join(unknown[:5])}")
         return Market(
             tuple(assembler.instruments),
             hours.bar_starts,
@@ -75,35 +96,47 @@ class MarketBuilder:
             days,
             sink.columns(),
             self._describe(hours),
-            (*self._source.report.notes, *reader_notes, *tally_notes, *assembler.notes),
+            (*notes, *assembler.notes),
             timezone=self._zone,
             fitted_hours=replace(hours, schedule=Schedule(hours.schedule.sessions)),
             auction=Auction(*np.hstack(auctions)) if auctions else None,
+            warnings=(*reader_warnings, *self._warnings, *quality.warnings),
         )
-
-    @property
-    def dropped_bad_rows(self) -> bool:
-        return bool(self._source.report.bad or self._tally[_STRAYS])
 
     @property
     def _bar_label(self) -> str:
         given = self._options.hints.bar_label
         return given if given != "auto" else self._source.report.bar_label or "auto"
 
-    def _look_at(self, rows: pd.DataFrame) -> None:
-        if rows.empty:
-            return
-        stamps = self._local_seconds(rows)
-        self._survey.add(np.asarray(rows["instrument"].cat.codes, np.int64), stamps, rows["volume"].to_numpy())
-        self._column_names |= {name: None for name in rows if name not in _BOOKKEEPING and rows[name].notna().any()}  # type: ignore[misc]
-        for row in (int(stamps.argmin()), int(stamps.argmax())):
-            where = self._source.where(int(rows["file"].iloc[row]), int(rows["line"].iloc[row]))
-            self._places[int(stamps[row]) // DAY_SECONDS] = where
+    @property
+    def _written_zone(self) -> str | None:
+        """That of stamps which name none."""
+        return self._options.hints.timezone or self._found_zone or self._source.report.timezone
+
+    def _look_at(self, groups: Iterable[pd.DataFrame]) -> None:
+        self._survey, self._sample = Survey(), None
+        for rows in groups:
+            if rows.empty:
+                continue
+            stamps, volume = self._local_seconds(rows), rows["volume"].fillna(0.0).to_numpy(copy=True)
+            parts = _parts(rows)
+            for part in parts if self._options.repair else ():  # a running total would make every morning look quiet
+                if (own := undo_running_total(stamps[part], volume[part])) is not None:
+                    volume[part] = own
+            self._survey.add(np.asarray(rows["instrument"].cat.codes, np.int64), stamps, volume)
+            self._column_names |= {str(n): None for n in rows if n not in _BOOKKEEPING and rows[n].notna().any()}
+            for row in (int(stamps.argmin()), int(stamps.argmax())):
+                where = self._source.where(int(rows["file"].iloc[row]), int(rows["line"].iloc[row]))
+                self._places[int(stamps[row]) // DAY_SECONDS] = where
+            part = max(parts, key=lambda part: part.stop - part.start)
+            if self._sample is None or part.stop - part.start > len(self._sample.stamps):
+                columns = (stamps, *(rows[name].to_numpy() for name in ("close", "file", "line")))
+                self._sample = Sample(*(column[part].copy() for column in columns))
 
     def _local_seconds(self, rows: pd.DataFrame) -> Ints:
         """Stamps as the exchange's wall clock shows them."""
-        stamps = rows["datetime"]
-        written_zone = self._options.hints.timezone or self._source.report.timezone
+        stamps, written_zone = rows["datetime"], self._written_zone
+        self._has_own_zone = stamps.dt.tz is not None
         if stamps.dt.tz is None and written_zone and self._exchange_zone not in (None, written_zone):
             stamps = stamps.dt.tz_localize(
                 written_zone, ambiguous=np.zeros(len(rows), bool), nonexistent="shift_forward"
@@ -140,19 +173,32 @@ class MarketBuilder:
         self._tally[_STRAYS] = sum(counts[date] for date in strays)
         return [date for date in dates.tolist() if date not in strays]
 
-    def _fit_hours(self, dates: list[int]) -> Hours:
+    def _fit_hours(self, dates: list[int], groups: Groups) -> Hours:
         options = self._options
-        self._survey.bar_seconds(self._name)  # daily bars are refused before anything else is held against them
+        # Daily bars are refused before anything else is held against them.
+        bar = self._source.trade_bar_seconds or self._survey.bar_seconds(self._name)
         if not self._survey.has_volume:
             raise DataError(
                 f"{self._name} has no volume. Fills and impact depend on each bar's traded volume, so quotes and "
                 "index levels cannot be used. If the column has an unusual name, pass columns={'volume': NAME}."
             )
-        schedule = calendar_schedule(options.calendar, dates) if options.calendar else None
-        if options.hours is not None:
-            sessions = parse_hours(options.hours).sessions
-            schedule = Schedule(sessions) if schedule is None else replace(schedule, sessions=sessions)
-        hours = fit_hours(self._survey, schedule, self._bar_label, self._name, is_utc=self._zone == "UTC")
+        schedule = None if options.hours is None else parse_hours(options.hours)
+        if options.calendar:
+            schedule = calendar_schedule(options.calendar, dates, options.hours)
+        if schedule is not None and self._finds_another_zone(schedule, bar):
+            self._look_at(groups("finding the hours"))
+        hours = fit_hours(self._survey, schedule, bar, self._bar_label)
+        is_short = hours.bar_starts[-1] - hours.bar_starts[0] < ALL_DAY
+        if not options.calendar and day_moves_by_an_hour(self._survey, by_volume=self._zone == "UTC" and is_short):
+            explanation = explain_moving_day(self._survey, bar, has_zone=self._has_own_zone)
+            if options.hours is None:
+                raise DataError(f"{self._name}: {explanation}")
+            self._warnings.append(f"{self._name}: {explanation}")
+        if hours.schedule.warning:
+            self._warnings.append(hours.schedule.warning)
+        if hours.schedule.night is not None and self._sample is not None:
+            hours, warning = fit_nights(hours, self._survey, self._sample, options.night_dates)
+            self._warnings += [warning] if warning else []
         cells = self._survey.day_spans.total() * len(hours.bar_starts)
         if cells > max(_SMALL_GRID, _MAX_CELLS_PER_ROW * self._survey.rows_by_date.total()):
             raise DataError(
@@ -160,6 +206,19 @@ class MarketBuilder:
                 f"{_MAX_CELLS_PER_ROW} for each row. Resample the rows to longer bars."
             )
         return hours
+
+    def _finds_another_zone(self, schedule: Schedule, bar: int) -> bool:
+        """Refuses stamps that are far from the given hours, and corrects those that only ignore daylight saving."""
+        read_as = None if self._has_own_zone or not self._exchange_zone else self._written_zone or self._exchange_zone
+        if read_as and (zone := ZoneFit(self._survey, schedule.sessions, bar, read_as).without_daylight_saving()):
+            problem = f"{self._name}: the stamps ignore daylight saving, so in one season they are an hour off"
+            if self._options.hints.timezone:
+                raise DataError(f"{problem}. Pass timezone={zone!r}.")
+            self._found_zone = zone
+            self._warnings.append(f"{problem}. They were read with timezone={zone!r}; pass that to confirm it.")
+            return True
+        refuse_wrong_zone(self._survey, schedule.sessions, bar, self._name, read_as)
+        return False
 
     def _read_splits(self) -> dict[Any, pd.DataFrame]:
         if self._options.stock_splits is None or self._options.detects_splits:
@@ -170,10 +229,11 @@ class MarketBuilder:
         stamps = self._local_seconds(rows)
         columns = rows.reindex(columns=list(self._column_names)).fillna({"volume": 0.0})
         values = {name: columns[name].to_numpy(np.float64) for name in self._column_names}
-        firsts = np.flatnonzero(np.diff(rows["instrument"].cat.codes.to_numpy(np.int64), prepend=-1))
-        for first, stop in zip(firsts, [*firsts[1:], len(rows)], strict=False):
-            kept = first + np.flatnonzero(np.isin(stamps[first:stop] // DAY_SECONDS, dates))
-            yield str(rows["instrument"].iloc[first]), stamps[kept], {name: values[name][kept] for name in values}
+        for part in _parts(rows):
+            kept: Any = part
+            if self._tally[_STRAYS]:
+                kept = part.start + np.flatnonzero(np.isin(stamps[part] // DAY_SECONDS, dates))
+            yield str(rows["instrument"].iloc[part.start]), stamps[kept], {name: values[name][kept] for name in values}
 
     def _check_placement(self, hours: Hours) -> None:
         placed = self._tally.pop(PLACED, 0)
@@ -187,6 +247,22 @@ class MarketBuilder:
                 f"{self._name}: most stamps fall between the bars of a {hours.bar_seconds} s grid. Resample the rows "
                 "to bars of one length."
             )
+        written, kept = np.array(list(self._volumes.values())).T
+        mostly_lost = [name for name, (whole, part) in self._volumes.items() if part < 0.5 * whole]
+        if kept.sum() < (1 - _LARGE_SHARE) * written.sum():
+            self._warn_of_lost_volume(f"{1 - kept.sum() / written.sum():.0%} of the volume", hours)
+        elif mostly_lost:
+            more = f" and {len(mostly_lost) - 3:,} more" * (len(mostly_lost) > 3)
+            self._warn_of_lost_volume(f"most of the volume of {', '.join(mostly_lost[:3])}{more}", hours)
+
+    def _warn_of_lost_volume(self, what: str, hours: Hours) -> None:
+        advice = "If it should be traded, check hours=, calendar= and timezone=."
+        if (own := str(fit_hours(self._survey, None, hours.bar_seconds, self._bar_label))) != str(hours):
+            advice += f" The rows themselves suggest hours={own.replace(' ', '')!r}."
+        self._warnings.append(
+            f"{self._name}: {what} lies outside the hours {hours} or on days when the exchange is shut, and was "
+            f"dropped. {advice}"
+        )
 
     def _describe(self, hours: Hours) -> dict[str, str]:
         options = self._options
@@ -201,7 +277,15 @@ class MarketBuilder:
             "auctions": " and ".join(auctions) + ", joined to the nearest bar"
             if auctions
             else "none outside the hours",
+            **({"nights": f"night_dates={hours.night_dates!r}"} if hours.schedule.night else {}),
         }
+
+
+def _parts(rows: pd.DataFrame) -> list[slice]:
+    """The rows of each instrument."""
+    codes = rows["instrument"].cat.codes.to_numpy()
+    edges = [0, *(np.flatnonzero(codes[1:] != codes[:-1]) + 1).tolist(), len(rows)]
+    return [slice(first, stop) for first, stop in pairwise(edges) if stop > first]
 
 
 def split_ratios(splits: dict[Any, pd.DataFrame], instrument: str, dates: NDArray[np.int64]) -> Floats:

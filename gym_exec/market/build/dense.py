@@ -17,14 +17,14 @@ _OF_THE_BAR_ALONE = ("open", "high", "low", "vwap", "bid", "ask")
 
 
 def place_rows(
-    stamps: Ints, values: Mapping[str, Floats], hours: Hours, tally: Counter[str]
-) -> tuple[NDArray[np.void], Ints, dict[str, Floats], NDArray[np.bool_]]:
-    """One instrument's days, and for its rows within the hours: their cells, their values and which are auctions."""
+    stamps: Ints, hours: Hours, tally: Counter[str]
+) -> tuple[NDArray[np.void], Ints, Ints, NDArray[np.bool_]]:
+    """One instrument's days, and its rows within the hours in order, with their cells and which are auctions."""
     places = hours.locate(stamps)
     open_bars, close_bars = hours.bar_ranges(places.dates)
     dates, bars, is_on_grid, is_auction = hours.within_day(places, open_bars, close_bars)
     is_shut, kept = open_bars == close_bars, bars >= 0
-    tally["rows dropped on dates when the calendar has the exchange shut"] += int(is_shut.sum())
+    tally["rows dropped on dates when the exchange is shut"] += int(is_shut.sum())
     tally["rows dropped outside the trading hours"] += int((~kept & ~is_shut).sum())
     tally[OFF_GRID] += int((kept & ~is_on_grid).sum())
     tally[PLACED] += int(kept.sum())
@@ -32,13 +32,13 @@ def place_rows(
     order = np.flatnonzero(kept)
     unique_dates, rows = np.unique(dates[order], return_inverse=True)
     cells = rows * len(hours.bar_starts) + bars[order]
-    if (np.diff(cells) < 0).any():  # the hour that repeats when clocks go back
+    if (np.diff(cells) < 0).any():  # nights dated ahead, or the hour that repeats when clocks go back
         by_cell = np.argsort(cells, kind="stable")
         cells, order = cells[by_cell], order[by_cell]
     days = np.zeros(len(unique_dates), DAY)
     days["date"] = unique_dates
     days["open_bar"], days["close_bar"] = hours.bar_ranges(unique_dates)
-    return days, cells, {name: column[order] for name, column in values.items()}, is_auction[order]
+    return days, order, cells, is_auction[order]
 
 
 def closing_auctions(

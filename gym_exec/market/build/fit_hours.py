@@ -3,34 +3,35 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_exec.errors import DataError
-from gym_exec.market.build.survey import RUSH_SECONDS, Survey
+from gym_exec.market.build.survey import Survey
+from gym_exec.market.build.trading_days import find_lengthenings, open_on_sunday_evening, with_shorter_past
 from gym_exec.market.hours import DAY_SECONDS, Hours, Ints, Schedule, Session, dated_by_their_end
 
 _HOUR = 3600
 _SHORTEST_BREAK = 900
 _ROUND = 300  # exchanges open and close at multiples of this
-_ALL_DAY = 20 * _HOUR
+ALL_DAY = 20 * _HOUR
 _AUCTION_REACH = 600  # an auction may print some minutes before or after continuous trading
 
 
-def fit_hours(survey: Survey, schedule: Schedule | None, bar_label: str, name: str, *, is_utc: bool) -> Hours:
-    bar = survey.bar_seconds(name)
+def fit_hours(survey: Survey, schedule: Schedule | None, bar: int, bar_label: str) -> Hours:
+    changes = find_lengthenings(survey, bar)
     # Some vendors stamp a bar with its last second.
     last_second = int(bar >= 60 and survey.presence[59::60].sum() > survey.presence.sum() / 2)
     label = "end" if last_second else bar_label
     if schedule is None:
         runs = [(first + last_second, last + last_second) for first, last in _regular_stamps(survey, bar)]
-        _refuse_clock_changes(survey, name, by_volume=is_utc and runs[-1][1] - runs[0][0] < _ALL_DAY)
         label = _label_by_round_times(runs, bar) if label == "auto" else label
         shift = bar if label == "end" else 0
         schedule = Schedule(_tidy([(first - shift, last - shift + bar) for first, last in runs], bar))
+        if schedule.sessions[-1][1] - schedule.sessions[0][0] == DAY_SECONDS:
+            schedule = open_on_sunday_evening(survey, schedule, shift)
     else:
-        _refuse_wrong_zone(survey, schedule, bar, name)
         label = _label_by_edges(survey, schedule, bar) if label == "auto" else label
     offset = (bar if label == "end" else 0) - last_second
     starts = np.concatenate([_bar_starts(survey, session, bar, offset) for session in schedule.sessions])
-    return Hours(schedule, starts, bar, label, offset, _find_auctions(survey, starts, bar, offset))
+    hours = Hours(schedule, starts, bar, label, offset, _find_auctions(survey, starts, bar, offset))
+    return hours if schedule.by_date or schedule.sessions[0][0] < 0 else with_shorter_past(hours, survey, changes)
 
 
 def _at(statistic: NDArray[np.float64], stamps: Ints | int) -> NDArray[np.float64]:
@@ -41,11 +42,14 @@ def _regular_stamps(survey: Survey, bar: int) -> list[Session]:
     """The first and last stamp of each unbroken run of regular trading."""
     stamps = np.flatnonzero(survey.presence >= 0.2 * survey.presence.max())
     gaps = np.diff(stamps, append=stamps[0] + DAY_SECONDS)
-    if gaps.max() < bar + _SHORTEST_BREAK:  # round the clock
+    # A short daily pause may move with the seasons, and then there is no time of day without trading.
+    if gaps.max() < bar + _SHORTEST_BREAK or (gaps.max() <= bar + _HOUR and _is_ever_filled(survey, bar)):
         return [(int(stamps[0]) % bar, int(stamps[0]) % bar + DAY_SECONDS - bar)]
     after_longest_pause = (gaps.argmax() + 1) % len(stamps)
     stamps = np.append(stamps[after_longest_pause:], stamps[:after_longest_pause] + DAY_SECONDS)
-    if stamps[-1] - stamps[0] < _ALL_DAY:
+    if (night := _night_starts(stamps, bar)) is not None:
+        stamps = np.append(stamps[night:], stamps[:night] + DAY_SECONDS) if night else stamps
+    elif stamps[-1] - stamps[0] < ALL_DAY:
         stamps = _without_extended_hours(survey, stamps, bar)
     is_break = np.diff(stamps) >= bar + _SHORTEST_BREAK
     if len(stamps) >= 30:
@@ -55,11 +59,34 @@ def _regular_stamps(survey: Survey, bar: int) -> list[Session]:
     return [(int(run[0]), int(run[-1])) for run in runs if len(run) > 1 or longest < 30]  # a lone bar is an auction
 
 
+def _is_ever_filled(survey: Survey, bar: int) -> bool:
+    stamps = np.flatnonzero(survey.presence >= 0.02 * survey.presence.max())
+    return bool(np.diff(stamps, append=stamps[0] + DAY_SECONDS).max() == bar)
+
+
+def _night_starts(stamps: Ints, bar: int) -> int | None:
+    """Where a night session begins, if there is one: it lies hours from the day session, or runs past midnight."""
+    pauses = np.diff(stamps) - bar
+    if not len(pauses) or pauses.max() < 2 * _SHORTEST_BREAK:
+        return None
+    is_apart = pauses >= 4 * _HOUR
+    if not is_apart.any() and 6 * _HOUR <= stamps[0] < 12 * _HOUR and stamps[-1] > DAY_SECONDS:
+        is_apart = (pauses >= 2 * _SHORTEST_BREAK) & (stamps[1:] >= 15 * _HOUR) & (stamps[1:] < DAY_SECONDS)
+    later = int((pauses * is_apart).argmax()) + 1
+    if not is_apart.any() or min(later, len(stamps) - later) * bar < max(_HOUR, 2 * bar) * 0.75:
+        return None
+    return later if stamps[0] < 12 * _HOUR else 0
+
+
 def _without_extended_hours(survey: Survey, stamps: Ints, bar: int) -> Ints:
     activity = _at(survey.activity, stamps)
     busy = activity >= 0.3 * np.quantile(activity, 0.85)
-    ahead = min(max(1, 300 // bar), len(stamps))
-    sustained = np.flatnonzero(np.convolve(busy, np.ones(ahead), "valid") == ahead)
+    # A stray print can be as large as any bar, but trading goes on for some bars without a pause.
+    ahead = min(max(3 if bar <= 1800 else 2, 300 // bar), len(stamps))
+    is_sustained = np.convolve(busy, np.ones(ahead), "valid") == ahead
+    if np.mean(np.diff(stamps, prepend=stamps[0] - bar) == bar) >= 0.8:
+        is_sustained &= stamps[ahead - 1 :] - stamps[: len(is_sustained)] <= (ahead - 1) * bar + 120
+    sustained = np.flatnonzero(is_sustained)
     if not len(sustained):
         return stamps
     first, last = stamps[sustained[0]], stamps[sustained[-1] + ahead - 1]
@@ -149,51 +176,14 @@ def _find_auctions(survey: Survey, starts: Ints, bar: int, offset: int) -> dict[
     distances = range(bar, _AUCTION_REACH + bar + 1, bar) if bar <= _ROUND else [bar]
     edges = [(0, -bar), (len(starts) - 1, bar)]
     near = [(int(starts[column]) + away * out // bar, column, out) for column, out in edges for away in distances]
-    auctions = {}
+    auctions, closing_share = {}, 0.0
     for start, column, outward in near:
         share, beyond = _at(survey.volume_share, np.array([start, start + outward]) + offset)
         inward = 0 if start - outward in starts else _at(survey.volume_share, start - outward + offset)
         is_regular = _at(survey.presence, start + offset) >= 0.5 * usual_presence
         least = 5 if start > starts[-1] + bar else 0.5  # block trades are reported in the minutes after the close
-        if is_regular and share > least * usual_share and share > 5 * max(beyond, float(inward)):
+        is_echo = outward > 0 and share <= closing_share  # the auction's trades, reported again
+        if is_regular and not is_echo and share > least * usual_share and share > 5 * max(beyond, float(inward)):
             auctions[start] = column
+            closing_share = share * (outward > 0)
     return auctions
-
-
-def _refuse_clock_changes(survey: Survey, name: str, *, by_volume: bool) -> None:
-    """Extended hours blur a day's first and last stamps, so for UTC data the daily rush is a second witness."""
-    (first, last), count = survey.day_spans.most_common(1)[0]
-    spans = survey.day_spans
-    # Where the ends of the day merely wander, one moves alone at least as often as both do together.
-    span_moved = any(
-        spans[first + shift, last + shift]
-        > max(0.02 * count, 2 * spans[first + shift, last], 2 * spans[first, last + shift])
-        for shift in (-_HOUR, _HOUR)
-    )
-    rushes = np.append(0, survey.rushes[1:])  # the first stands for days with no rise at all
-    usual = int(rushes.argmax())
-    rush_moved = any(
-        rushes[other] > max(0.1 * rushes[usual], *3 * rushes.take([other - 1, other + 1], mode="wrap"))
-        for other in (usual + np.array([-_HOUR, _HOUR]) // RUSH_SECONDS) % len(rushes)
-    )
-    if (span_moved and count >= 0.25 * spans.total()) or (by_volume and rush_moved):
-        raise DataError(
-            f"{name}: the trading day moves by an hour between dates, so the stamps are not in the exchange's time "
-            "zone. Pass the exchange's code, such as calendar='XNYS', and for stamps without a zone, timezone='UTC'."
-        )
-
-
-def _refuse_wrong_zone(survey: Survey, schedule: Schedule, bar: int, name: str) -> None:
-    inside = np.zeros(DAY_SECONDS)
-    for first, last in schedule.sessions:
-        inside[np.arange(first, last + 1) % DAY_SECONDS] = 1
-    shifts = np.array(sorted(range(-12 * _HOUR, 12 * _HOUR, 900), key=abs))
-    stamps = np.flatnonzero(survey.activity)
-    covered = np.array([_at(inside, stamps - shift) @ survey.activity[stamps] for shift in shifts])
-    best = covered.argmax()
-    if covered[best] - covered[0] > 0.1 * survey.activity.sum() and abs(shifts[best]) > bar:
-        direction = "later" if shifts[best] > 0 else "earlier"
-        raise DataError(
-            f"{name}: trading runs about {abs(shifts[best]) / _HOUR:g} hours {direction} than the exchange's hours. "
-            "Pass the zone that the stamps are written in, such as timezone='UTC', or check the calendar."
-        )

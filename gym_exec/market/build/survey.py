@@ -10,6 +10,8 @@ from gym_exec.errors import DataError
 from gym_exec.market.hours import DAY_SECONDS
 
 RUSH_SECONDS = 900
+SLOT_SECONDS = 300
+SLOTS = DAY_SECONDS // SLOT_SECONDS
 _ENOUGH_DAYS = 500  # instrument-days sampled from each batch of rows
 
 
@@ -25,6 +27,7 @@ class Survey:
         self.rows_by_date: Counter[int] = Counter()
         self.has_volume = False
         self._gaps: Counter[int] = Counter()
+        self._slot_volume: dict[int, NDArray[np.float64]] = {}
 
     def add(self, instruments: NDArray[np.int64], seconds: NDArray[np.int64], volume: NDArray[np.float64]) -> None:
         dates, clock = np.divmod(seconds, DAY_SECONDS)
@@ -37,6 +40,12 @@ class Survey:
         self._gaps.update(pd.Series(np.diff(seconds)[same_instrument]).value_counts().to_dict())  # type: ignore[arg-type]
         self.has_volume |= bool((volume > 0).any())
 
+        unique_dates, date_codes = np.unique(dates[firsts], return_inverse=True)
+        cells = np.repeat(date_codes * SLOTS, lengths) + clock // SLOT_SECONDS
+        by_date = np.bincount(cells, volume, len(unique_dates) * SLOTS).reshape(-1, SLOTS)
+        for date, slots in zip(unique_dates.tolist(), by_date, strict=True):
+            self._slot_volume[date] = self._slot_volume.get(date, 0.0) + slots
+
         stride = -(-len(firsts) // _ENOUGH_DAYS)
         for first, length in zip(firsts[::stride], lengths[::stride], strict=True):
             stamps, volumes = clock[first : first + length], volume[first : first + length]
@@ -46,6 +55,17 @@ class Survey:
                 self.activity[stamps] += stride * np.minimum(volumes / traded[len(traded) * 3 // 4], 1)
                 self.volume_share[stamps] += stride * volumes / traded.sum()
                 self.rushes[_rush(stamps, volumes)] += stride
+
+    def volume_by_date(self) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """The calendar dates with volume, and all instruments' volume in each five minutes of them."""
+        dates = sorted(date for date, slots in self._slot_volume.items() if slots.any())
+        return np.array(dates), np.stack([self._slot_volume[date] for date in dates])
+
+    def count_as_regular(self, seconds: slice) -> None:
+        """Scale up a part of the day that only some dates have."""
+        factor = self.presence.max() / max(self.presence[seconds].max(), 1)
+        for statistic in (self.presence, self.activity, self.volume_share):
+            statistic[seconds] *= factor
 
     def bar_seconds(self, name: str) -> int:
         """The shortest gap between stamps that is common."""
@@ -60,12 +80,12 @@ class Survey:
         if not common or min(common) <= 0:
             raise DataError(
                 f"{name}: the stamps are not evenly spaced, or are under a second apart. If the rows are trades, "
-                "resample them to bars first."
+                "pass bar_seconds=60 to resample them to bars."
             )
         return min(common)
 
 
 def _rush(clock: NDArray[np.int64], volume: NDArray[np.float64]) -> int:
     """The quarter hour in which volume rises the most: the open, or the run into the close."""
-    totals = np.bincount(clock // RUSH_SECONDS, np.nan_to_num(volume))
+    totals = np.bincount(clock // RUSH_SECONDS, volume)
     return int(np.diff(totals, prepend=totals[0]).argmax())

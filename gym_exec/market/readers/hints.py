@@ -7,7 +7,7 @@ import zoneinfo
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from gym_exec._arguments import above_zero, flag, one_of, refuse_unknown
+from gym_exec._arguments import above_zero, flag, one_of, refuse_unknown, whole_number
 from gym_exec.errors import ArgumentError, suggest
 
 COLUMN_NAMES = (
@@ -50,13 +50,22 @@ class ReadHints:
     """What prices were multiplied by before they were written: 10000 where 1234500 means 123.45."""
     volume_unit: float | None = None
     """Shares per unit of the volume column: 100 where volume is in lots of 100."""
+    yearfirst: bool | None = None
+    """Whether 24/03/15 is 15 March 2024."""
+    bar_seconds: int | None = None
+    """Says that the rows are trades, and how long the bars that they are made into should be. Default 60."""
 
     def __post_init__(self) -> None:
         one_of("bar_label", self.bar_label, ("auto", "start", "end"))
         one_of("on_bad_rows", self.on_bad_rows, ("raise", "drop"))
         flag("trust_pickles", self.trust_pickles)
-        if self.dayfirst is not None:
-            flag("dayfirst", self.dayfirst)
+        for name in ("dayfirst", "yearfirst"):
+            if getattr(self, name) is not None:
+                flag(name, getattr(self, name))
+        if self.bar_seconds is not None:
+            object.__setattr__(self, "bar_seconds", whole_number("bar_seconds", self.bar_seconds, least=1))
+            if 86400 % self.bar_seconds:
+                raise ArgumentError(f"bar_seconds must divide a day evenly, as 60 does; got {self.bar_seconds}.")
         if self.decimal is not None:
             one_of("decimal", self.decimal, (".", ","))
         for name in ("price_scale", "volume_unit"):

@@ -9,6 +9,7 @@ MAX_UNPACK_RATIO = 200
 # For what cannot be streamed: a JSON document, a workbook, or a binary file inside an archive.
 MAX_WHOLE_BYTES = 2048 * MIB
 MAX_HEADER_ROWS = 100
+MAX_BLANK_LINES = 1_100_000  # more than the other lines; a spreadsheet can end in this many
 MAX_NAME_CHARS = 256
 
 TEXT_BLOCK_BYTES = 4 * MIB

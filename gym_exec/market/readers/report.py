@@ -4,6 +4,8 @@ import dataclasses
 import warnings
 from collections import Counter
 
+_CASES_NAMED = 3
+
 
 @dataclasses.dataclass
 class ReadReport:
@@ -22,6 +24,9 @@ class ReadReport:
     """Rows left out, by reason: the bad ones, and harmless ones such as exact repeats."""
     bad: Counter[str] = dataclasses.field(default_factory=Counter)
     """The part of ``dropped`` that would have stopped the read, but for ``on_bad_rows="drop"``."""
+    has_trades: bool = False
+    """Whether the rows are single trades, to be made into bars."""
+    _warnings: dict[tuple[str, str], dict[str, None]] = dataclasses.field(default_factory=dict, repr=False)
     _notes: dict[str, tuple[int | None, str]] = dataclasses.field(default_factory=dict, repr=False)
 
     @property
@@ -31,6 +36,19 @@ class ReadReport:
             text if count is None else f"{text}: {count:,}{f' (first: {first})' if first else ''}."
             for text, (count, first) in self._notes.items()
         ]
+
+    @property
+    def warnings(self) -> list[str]:
+        """Sentences on what may make results wrong: one for each kind of finding, with its first cases."""
+        return [
+            f"{what}: {', '.join(list(cases)[:_CASES_NAMED])}"
+            + f" and {len(cases) - _CASES_NAMED:,} more" * (len(cases) > _CASES_NAMED)
+            + f". {advice}"
+            for (what, advice), cases in self._warnings.items()
+        ]
+
+    def warn(self, what: str, case: str, advice: str) -> None:
+        self._warnings.setdefault((what, advice), {})[case] = None
 
     def note(self, sentence: str) -> None:
         """Add a sentence, once however many files give cause for it."""

@@ -104,6 +104,26 @@ def test_the_limit_on_unpacked_size(tmp_path, monkeypatch, kind):
         read_bars(path)
 
 
+def test_a_file_that_swells_is_refused_before_it_is_parsed(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "FREE_UNPACKED_BYTES", 20 * limits.MIB)
+    content = gzip.compress(CSV.encode() + b"not a row\n" * 100_000) + 30 * gzip.compress(b"x\n" * 500_000)
+    with pytest.raises(DataError, match="unpacks to more than 20 MiB"):
+        read_bars(save(tmp_path / "bars.csv.gz", content))
+
+
+@pytest.mark.parametrize("line", ["\n", " \r\n", ",,,,,,\n"])
+def test_the_limit_on_blank_lines(tmp_path, monkeypatch, line):
+    monkeypatch.setattr(limits, "MAX_BLANK_LINES", 1000)
+    assert as_rows(read_bars(save(tmp_path / "bars.csv", CSV + line * 1000))) == ROWS
+    with pytest.raises(DataError, match="over 1,000 more blank lines"):
+        read_bars(save(tmp_path / "bars.csv", CSV + line * 1100))
+
+
+def test_a_name_that_is_too_long_is_told_the_limit(tmp_path):
+    with pytest.raises(DataError, match="at most 256 characters"):
+        read_bars(save(tmp_path / "bars.csv", CSV.replace("NA", "N" * 257)))
+
+
 class Touches:
     def __init__(self, path):
         self.path = path

@@ -125,6 +125,6 @@ def test_damaged_bars_give_sound_rows_or_our_own_error(folder, content, on_bad_r
 @seeded
 @given(st.data())
 def test_other_damaged_tables_give_sound_rows_or_our_own_error(folder, read, size, content, data):
-    with suppress(DataError):
+    with suppress(DataError), warnings.catch_warnings(action="ignore", category=UserWarning):
         rows = read(save(folder / "table.csv", data.draw(damaged(content))), ReadHints())
         assert rows[size].between(0, float("inf"), inclusive="neither").all()

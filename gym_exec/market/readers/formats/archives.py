@@ -8,14 +8,14 @@ import lzma
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterator
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import IO, Any
 
 import pyarrow as pa
 
 from gym_exec.errors import DataError
 from gym_exec.market.readers import limits
-from gym_exec.market.readers.formats.files import is_data, is_hidden
+from gym_exec.market.readers.formats.files import QLIB_FIELD, is_data, is_hidden
 
 _SIGNATURES = {
     b"PAR1": "parquet",
@@ -81,8 +81,12 @@ class Unpacker:
     def __init__(self, path: PurePath, size: int) -> None:
         self._path = path
         self._allowance = self._left = max(limits.FREE_UNPACKED_BYTES, limits.MAX_UNPACK_RATIO * size)
+        self._file: Member | None = None
+        self._mark = (0, self._left)  # the place in the file and what was left, when the ratio was last looked at
+        self._is_measured = False
 
     def members(self, member: Member, depth: int = 0) -> Iterator[Member]:
+        self._file = self._file or member
         kind = _format(member)
         if kind not in ("zip", "tar", *_UNPACKERS):
             yield dataclasses.replace(member if kind == "text" else _seekable(member), format=kind)
@@ -123,6 +127,20 @@ class Unpacker:
                 f"{self._path}: unpacks to more than {self._allowance // limits.MIB:,} MiB, the limit for an archive "
                 "of its size. If it is real data, unpack it first."
             )
+        (place, left), file = self._mark, self._file
+        if file and not self._is_measured and left - self._left >= limits.MIB:
+            self._mark = file.stream.tell(), self._left
+            if left - self._left > limits.MAX_UNPACK_RATIO * abs(file.stream.tell() - place):
+                self._measure(file)
+
+    def _measure(self, file: Member) -> None:
+        """Unpack a file that swells suspiciously without parsing it, which reaches the limit many times sooner."""
+        other = Unpacker(self._path, self._allowance // limits.MAX_UNPACK_RATIO)
+        self._is_measured = other._is_measured = True
+        with Path(self._path).open("rb") as stream:
+            for member in other.members(dataclasses.replace(file, stream=stream)):
+                while member.stream.read(limits.MIB):
+                    pass
 
 
 def check_whole_size(name: str, size: int) -> None:
@@ -145,6 +163,15 @@ def _inner(outer: Member, name: str, stream: IO[bytes]) -> Member:
 
 def _format(member: Member) -> str:
     head = member.stream.peek(512)[:512]  # type: ignore[attr-defined]
+    # These two have no signature, so their first bytes could be anything.
+    if member.path.suffix.lower() in (".lc1", ".lc5"):
+        return "tdx"
+    if QLIB_FIELD.search(member.path.as_posix()):
+        if not Path(member.path).is_file():
+            raise DataError(
+                f"{member.name}: is part of a Qlib directory, which cannot be read packed. Unpack it first."
+            )
+        return "qlib"
     for signature, what in _UNREADABLE.items():
         if head.startswith(signature):
             raise DataError(f"{member.name}: is {what}.")

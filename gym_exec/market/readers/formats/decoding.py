@@ -18,6 +18,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8"),
 )
+_FILLING = b' \t,;|"'
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19]")
 
 
@@ -42,7 +43,7 @@ def utf8_pieces(member: Member, encoding: str | None, report: ReadReport) -> Ite
 
 def line_blocks(pieces: Iterator[bytes], name: str) -> Iterator[tuple[int, bytes]]:
     """The number of a block's first line, and the block, which ends with a line end."""
-    line, rest = 1, b""
+    line, rest, blanks = 1, b"", 0
     piece = next(pieces, None)
     while piece is not None:
         following = next(pieces, None)
@@ -57,12 +58,27 @@ def line_blocks(pieces: Iterator[bytes], name: str) -> Iterator[tuple[int, bytes
         end = len(data) if following is None else _last_row_end(data)
         block, rest, piece = data[:end], data[end:] + held, following
         if block:
+            n_lines = count_lines(block)
+            blanks += _count_blank_lines(block, n_lines)
+            if blanks > limits.MAX_BLANK_LINES + (line + n_lines - blanks):
+                raise DataError(
+                    f"{name}: has over {limits.MAX_BLANK_LINES:,} more blank lines than others, which is the limit. "
+                    "Check that this is the right file."
+                )
             yield line, block
-            line += count_lines(block)
+            line += n_lines
 
 
 def count_lines(block: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))  # several times as fast as bytes.count
+
+
+def _count_blank_lines(block: bytes, n_lines: int) -> int:
+    """Lines of nothing but separators. A block that looks like data is not searched."""
+    if 16 * n_lines < len(block) and block[block.rfind(b"\n", 0, -1) + 1 :].strip(_FILLING + b"\n"):
+        return 0
+    is_end = np.frombuffer(b"\n" + block.translate(None, _FILLING), np.uint8) == ord("\n")
+    return int(np.count_nonzero(is_end[1:] & is_end[:-1]))
 
 
 def _last_row_end(data: bytes) -> int:

@@ -18,7 +18,7 @@ from gym_exec.errors import DataError
 from gym_exec.market.readers import limits
 from gym_exec.market.readers.formats.archives import Member
 from gym_exec.market.readers.formats.decoding import count_lines
-from gym_exec.market.readers.formats.header import count_values, find_header, is_remark
+from gym_exec.market.readers.formats.header import count_values, find_header, is_remark, with_missing_name
 from gym_exec.market.readers.parsing.names import Vocabulary
 from gym_exec.market.readers.report import ReadReport
 from gym_exec.market.readers.table import SAMPLE_ROWS, EmptyError, RawRows, Table, cast_or_none, plain
@@ -45,12 +45,16 @@ def delimited_table(
         if not first:
             raise EmptyError(f"{member.name}: is empty.")
         what = "a web page or XML" if re.match(r"<(!doctype|html|\?xml)", first, re.IGNORECASE) else repr(first[:80])
-        raise DataError(f"{member.name}: no table starts in its first lines. It opens with {what}.")
+        raise DataError(
+            f"{member.name}: no table starts in its first {limits.MAX_HEADER_ROWS} lines. It opens with {what}."
+        )
     report.tally("Title and unit rows passed over", header.skipped, member.name)
     data = [row for row in rows[header.start :][:SAMPLE_ROWS] if any(row)]
     names = header.names
     while len(names) > 1 and not names[-1] and not any(any(row[len(names) - 1 :]) for row in data):
         names = names[:-1]  # a separator at the end of each line
+    if header.tickers is None:
+        names = with_missing_name(names, data, vocabulary)
     width = max(len(names), len(data[0]) if data else 0)
     splitter = _Splitter(delimiter, len(names), width, vocabulary.pads_short_rows)
     first_block = header.start + 1, opening[sum(len(line) + 1 for line in raw_lines[: header.start]) :]

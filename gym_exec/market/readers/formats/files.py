@@ -10,9 +10,10 @@ from gym_exec.errors import ArgumentError, DataError, suggest
 
 _EXTENSIONS = re.compile(
     r"(\.(csv|tsv|psv|txt|dat|prn|json|jsonl|ndjson|parquet|parq|pq|feather|arrow|ipc|xlsx|xlsm|xls"
-    r"|dbn|pkl|pickle|backtest|target|snappy|zip|gz|bz2|xz|zst|tar|tgz))+$",
+    r"|dbn|lc1|lc5|pkl|pickle|backtest|target|snappy|zip|gz|bz2|xz|zst|tar|tgz))+$",
     re.IGNORECASE,
 )
+QLIB_FIELD = re.compile(r"/features/[^/]+/(?P<field>[^/.]+)\.(?:(?P<minutes>\d+)min|day)\.bin$")
 _PAPERWORK = re.compile(r"(readme|licen[cs]e|copying|notice|notes?|manifest|bar-store|meta(data)?|说明)", re.IGNORECASE)
 
 
@@ -31,7 +32,10 @@ def is_data(path: PurePath) -> bool:
     name = stem(path.name)
     # META and NOTE are tickers too.
     paperwork = _PAPERWORK.fullmatch(name) and (len(name) > 4 or (name.islower() and path.suffix != ".csv"))
-    return name != path.name and not paperwork and not is_hidden(path.name)
+    is_known = name != path.name or (
+        path.suffix == ".bin" and bool(QLIB_FIELD.search(Path(path).absolute().as_posix()))
+    )
+    return is_known and not paperwork and not is_hidden(path.name)
 
 
 def find_files(source: object) -> tuple[list[Path], list[Path]]:

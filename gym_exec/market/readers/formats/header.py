@@ -61,6 +61,44 @@ def find_header(rows: Grid, vocabulary: Vocabulary) -> Header | None:
     return header
 
 
+def with_missing_name(names: list[str], data: Grid, vocabulary: Vocabulary) -> list[str]:
+    """A header that is one name short, with the gap put where the cells show it to be.
+
+    The nameless column must be a time, a stamp, a name, or a row's number before the stamp. One number too many could
+    be anywhere, or be the decimals of another.
+    """
+    rows = [[cell.strip() for cell in row] for row in data if len(row) == len(names) + 1]
+    if not any(names) or len(rows) < 0.8 * len(data) or not any(row[-1] for row in rows):
+        return names
+    kinds = [Counter(map(_kind, cells)).most_common(1)[0][0] for cells in zip(*rows, strict=True)]
+    roles = [vocabulary.role(name) for name in names]
+    for gap, kind in reversed(list(enumerate(kinds))):
+        others = kinds[:gap] + kinds[gap + 1 :]
+        is_index = gap == 0 and others[0] in ("day", "text")
+        if (kind in ("day", "clock", "text") or is_index) and all(map(_can_hold, roles, others)):
+            name = {"clock": "time", "day": "date"}.get(kind, "")
+            if name == "time" and "time" in roles:  # "Time" stands over the date, and the time follows it
+                return [*names[: gap - 1], "date", *names[gap - 1 :]] if gap and roles[gap - 1] == "time" else names
+            return [*names[:gap], "" if name in roles else name, *names[gap:]]
+    return names
+
+
+def _kind(cell: str) -> str:
+    if looks_like_day(cell):
+        return "day"
+    if re.match(r"\d\d?:\d\d", cell):
+        return "clock"
+    return "number" if _VALUE.fullmatch(cell) else "text" if cell else "empty"
+
+
+def _can_hold(role: str | None, kind: str) -> bool:
+    if role in ("datetime", "date", "time", "start", "end"):
+        return kind == "day" or (kind == "clock" and role not in ("datetime", "date"))
+    if role in ("instrument", "side", "order_id", "split", None):
+        return kind not in ("day", "clock") or role is None
+    return kind in ("number", "empty")
+
+
 def _best_known_row(rows: Grid, vocabulary: Vocabulary) -> int | None:
     best, best_score, data_rows = None, 1, 0
     for index, row in enumerate(rows):

@@ -5,6 +5,7 @@ import datetime
 import functools
 import importlib
 import pickle
+import re
 import zoneinfo
 from collections.abc import Callable
 from typing import Any
@@ -41,6 +42,10 @@ _ALLOWED = {
 }
 _HOMES = {(module.split(".")[0], name): module for module, names in _ALLOWED.items() for name in names.split()}
 _PYTHON_2_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
+_QLIB_OBJECT = (
+    "holds one of Qlib's own objects, such as a DatasetH, and those cannot be read. Pass Qlib's data directory (with "
+    "calendars/ and features/) as bars=, or save the DataFrame that dataset.handler.fetch() gives."
+)
 _ARRAY = object()  # stands for numpy.ndarray, whose constructor can lay Python objects over raw bytes
 
 
@@ -111,7 +116,11 @@ class _Unpickler(pickle.Unpickler):
 def load_frame(member: Member, *, trusted: bool) -> pd.DataFrame:
     try:
         loaded = pd.read_pickle(member.stream) if trusted else _Unpickler(member.stream).load()
-    except _RefusedError as refused:
+    except (_RefusedError, ModuleNotFoundError) as refused:
+        if re.search(r"\bqlib\b", str(refused)):
+            raise DataError(f"{member.name}: {_QLIB_OBJECT}") from None
+        if isinstance(refused, ModuleNotFoundError):
+            raise DataError(f"{member.name}: the pickle needs a package that is not installed ({refused}).") from None
         raise DataError(
             f"{member.name}: the pickle asks for {refused!s:.200}, which is not among the pandas, NumPy and datetime "
             "types that are allowed. Pickles can run code: pass trust_pickles=True only if you trust its source."
@@ -123,6 +132,8 @@ def load_frame(member: Member, *, trusted: bool) -> pd.DataFrame:
         ) from error
     if isinstance(loaded, pd.Series):
         return loaded.to_frame()
+    if type(loaded).__module__.startswith("qlib."):
+        raise DataError(f"{member.name}: {_QLIB_OBJECT}")
     if not isinstance(loaded, pd.DataFrame):
         raise DataError(f"{member.name}: the pickle holds a {type(loaded).__name__}, not a DataFrame.")
     return loaded

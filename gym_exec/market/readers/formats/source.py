@@ -16,8 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gym_exec.errors import DataError, GymExecError
-from gym_exec.market.readers.formats import columnar, records
-from gym_exec.market.readers.formats.archives import Member, Unpacker
+from gym_exec.market.readers.formats import binary, columnar, records
+from gym_exec.market.readers.formats.archives import Member, Unpacker, check_whole_size
 from gym_exec.market.readers.formats.decoding import line_blocks, utf8_pieces
 from gym_exec.market.readers.formats.delimited import delimited_table
 from gym_exec.market.readers.formats.files import find_files
@@ -58,7 +58,7 @@ class TableSource:
         self.bytes_read = 0
         self._position: Callable[[RawRows], int] = lambda batch: int(batch.lines.max(initial=0))
         self._places: dict[tuple[int, int], tuple[str, str]] = {}
-        self.day_order = DayOrder(self.hints.dayfirst, self.report, self._dates_ahead)
+        self.day_order = DayOrder(self.hints.dayfirst, self.report, self._dates_ahead, self.hints.yearfirst)
 
     @property
     def name(self) -> str:
@@ -74,7 +74,7 @@ class TableSource:
     def tables(self) -> Iterator[tuple[int, int, Table]]:
         """Each table, after its file's index and the number to add to its lines. Starts the report afresh."""
         self.report.reset()
-        self.day_order = DayOrder(self.hints.dayfirst, self.report, self._dates_ahead)
+        self.day_order = DayOrder(self.hints.dayfirst, self.report, self._dates_ahead, self.hints.yearfirst)
         self.bytes_read = done = 0
         if self._passed_over:
             self.report.tally("Files passed over as other data", len(self._passed_over), str(self._passed_over[0]))
@@ -117,6 +117,10 @@ class TableSource:
             yield columnar.parquet_table(member, self.vocabulary)
         elif member.format == "feather":
             yield columnar.feather_table(member, self.vocabulary)
+        elif member.format == "tdx":
+            yield binary.tdx_table(member)
+        elif member.format == "qlib":
+            yield binary.qlib_table(member)
         elif member.format == "pickle":
             frame = load_frame(member, trusted=self.hints.trust_pickles)
             yield columnar.frame_table(frame, self.vocabulary, member.name, member.path)
@@ -126,6 +130,8 @@ class TableSource:
             pieces = itertools.chain([opening], pieces)
             kind = records.json_kind(opening)
             if kind == "document":
+                if member.stream.seekable():
+                    check_whole_size(member.name, Path(member.path).stat().st_size)
                 yield records.json_document_table(member, pieces)
             elif kind == "lines":
                 yield records.json_lines_table(member, line_blocks(pieces, member.name))
@@ -179,6 +185,11 @@ def _reading(name: str) -> Iterator[None]:
         yield
     except GymExecError:
         raise
+    except MemoryError:
+        raise DataError(
+            f"{name or 'The table'}: does not fit in memory. Save it as CSV or Parquet, and read it with "
+            "`gym-exec data build`."
+        ) from None
     except _DAMAGE as error:
         if isinstance(error, PermissionError | FileNotFoundError):
             raise DataError(f"{name}: cannot be opened ({error.strerror}).") from error

@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import math
 import re
 import unicodedata
 import zoneinfo
@@ -13,6 +14,7 @@ from gym_exec.market.readers.report import ReadReport
 SECOND_US = 1_000_000
 DAY_US = 86_400 * SECOND_US
 
+_DATES_COMPARED = 12
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _WEEKDAY = re.compile(r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*\b\.?,?|(星期|周)[一二三四五六日天]")
@@ -63,18 +65,26 @@ class Clock(NamedTuple):
 class DayOrder:
     """Whether the day or the month comes first, settled once for a whole source."""
 
-    def __init__(self, hint: bool | None, report: ReadReport, look_ahead: Callable[[], Iterable[str]] = tuple) -> None:
+    def __init__(
+        self,
+        hint: bool | None,
+        report: ReadReport,
+        look_ahead: Callable[[], Iterable[str]] = tuple,
+        yearfirst: bool | None = None,
+    ) -> None:
         self._hint = self._dayfirst = hint
         self._report, self._look_ahead = report, look_ahead
         self._witness = ""
+        self._yearfirst = False if yearfirst is None and hint is not None else yearfirst
+        self._year_is_last = self._yearfirst is False  # known, and not merely assumed for want of evidence
 
     def observe(self, text: str) -> None:
         """Learn from a date that can be read in only one way."""
         match = None if self._hint is not None else _YEAR_LAST.fullmatch(_tidy(text))
-        if not match:
+        if not match or self._yearfirst:
             return
         dayfirst, monthfirst = (_year_last(match, dayfirst) is not None for dayfirst in (True, False))
-        if dayfirst == monthfirst or _may_be_year_first(match):
+        if dayfirst == monthfirst or self._may_be_year_first(match):
             return
         if self._dayfirst is None:
             self._dayfirst, self._witness = dayfirst, text
@@ -90,10 +100,33 @@ class DayOrder:
         match = _YEAR_LAST.fullmatch(_tidy(text))
         if not match:
             return plain_days(text)
+        if self._yearfirst is None and self._dayfirst is None and _year_first(match) is not None:
+            self._settle_year(text)
+        if self._yearfirst:
+            return _year_first(match)
         readings = {_year_last(match, True), _year_last(match, False)} - {None}
-        if self._dayfirst is None and (len(readings) > 1 or (readings and _may_be_year_first(match))):
+        if self._dayfirst is None and (len(readings) > 1 or (readings and self._may_be_year_first(match))):
             self._settle(text, dotted=match[2] == ".")
         return next(iter(readings), None) if self._dayfirst is None else _year_last(match, self._dayfirst)
+
+    def _may_be_year_first(self, match: re.Match[str]) -> bool:
+        """21/03/15 is as likely to be 15 March 2021 as 21 March 2015."""
+        is_open = not self._year_is_last and (match[2] != "." or self._yearfirst is None)
+        return is_open and int(match[1]) > 12 and _year_first(match) is not None
+
+    def _settle_year(self, text: str) -> None:
+        """A table's dates lie close together. With the day taken for the year, they lie years apart."""
+        texts = {text}
+        for later in self._look_ahead():
+            texts.add(later)
+            if len(texts) > _DATES_COMPARED:
+                break
+        matches = [match for later in texts if (match := _YEAR_LAST.fullmatch(_tidy(later)))]
+        first = _span([_year_first(match) for match in matches])
+        last = min(_span([_year_last(match, dayfirst) for match in matches]) for dayfirst in (True, False))
+        self._yearfirst, self._year_is_last = 10 * first < last, 10 * last < first
+        if self._yearfirst:
+            self._report.note(f"Dates such as {text!r} were read year first. If not, pass yearfirst=False.")
 
     def _settle(self, text: str, *, dotted: bool) -> None:
         if dotted:
@@ -104,9 +137,13 @@ class DayOrder:
             self.observe(later)
             if self._dayfirst is not None:
                 return
+        match = _YEAR_LAST.fullmatch(_tidy(text))
+        other_hint = " (or yearfirst=True, if the year does)" * bool(
+            match and _year_first(match) and not self._year_is_last
+        )
         raise UnclearError(
             f"the date {text!r} is ambiguous, and no other date shows whether the day or the month comes first. "
-            "Pass dayfirst=True or dayfirst=False, or write dates as 2024-01-31."
+            f"Pass dayfirst=True or dayfirst=False{other_hint}, or write dates as 2024-01-31."
         )
 
 
@@ -125,7 +162,7 @@ def plain_days(text: str) -> int | None:
 
 def looks_like_day(text: str) -> bool:
     """Whether a cell is a date, or starts with one."""
-    day = re.sub(r"[T\s,]*\d\d?[:时]\d\d.*|(?<=^\d{8})[T _-]?\d{4,9}Z?$", "", text.strip())
+    day = re.sub(r"[T\s,-]*\d\d?[:时]\d\d.*|(?<=^\d{8})[T _-]?\d{4,9}Z?$", "", text.strip())
     return plain_days(day) is not None or _YEAR_LAST.fullmatch(_tidy(day)) is not None
 
 
@@ -184,7 +221,10 @@ def _year_last(match: re.Match[str], dayfirst: bool) -> int | None:
     return _days(_year(match[4]), int(month), int(day))
 
 
-def _may_be_year_first(match: re.Match[str]) -> bool:
-    """21/03/15 is as likely to be 15 March 2021 as 21 March 2015."""
-    short = len(match[1]) == len(match[4]) == 2 and match[2] != "."
-    return short and int(match[1]) > 12 and _days(_year(match[1]), int(match[3]), int(match[4])) is not None
+def _year_first(match: re.Match[str]) -> int | None:
+    return _days(_year(match[1]), int(match[3]), int(match[4])) if len(match[1]) == len(match[4]) == 2 else None
+
+
+def _span(days: list[int | None]) -> float:
+    known = [day for day in days if day is not None]
+    return max(known) - min(known) if len(known) == len(days) else math.inf

@@ -38,25 +38,29 @@ _FILL_PRICE = (
     "avgfillprice averagefillprice avgfillpx filledavgprice avgfilledprice avgexecprice avgexecutionprice "
     "averageexecutionprice 成交价格 成交价 成交均价"
 )
+TRADE_PRICE = "price px tradeprice tradepx 价格 成交价 成交价格"
 AVERAGE_PRICE = "avgprice averageprice avgpx"
 
 BARS = {
     "instrument": _INSTRUMENT,
-    "datetime": f"{_DATETIME} bartime opentime windowstart starttime begin start bob t closetime endtime end eob",
+    "datetime": f"{_DATETIME} bartime opentime windowstart starttime begin start bob t closetime endtime end eob "
+    "transacttime siptimestamp",
     "date": _DATE,
     "time": _TIME,
-    "open": "open openprice priceopen opening openingprice openpx o first open0 开盘价 开盘 開盤價 開盤 adjopen",
-    "high": "high highprice pricehigh highest highestprice highpx hi h max high0 最高价 最高 最高價 adjhigh",
-    "low": "low lowprice pricelow lowest lowestprice lowpx lo l min low0 最低价 最低 最低價 adjlow",
+    "open": "open openprice priceopen pxopen opening openingprice openpx o first open0 开盘价 开盘 開盤價 開盤 始値 adjopen",
+    "high": "high highprice pricehigh pxhigh highest highestprice highpx hi h max high0 最高价 最高 "
+    "最高價 高値 adjhigh",
+    "low": "low lowprice pricelow pxlow lowest lowestprice lowpx lo l min low0 最低价 最低 最低價 安値 adjlow",
     "close": "close closeprice priceclose closing closingprice closepx closelast c close0 收盘价 收盘 收盤價 收盤 "
-    "last lastprice lastpx latest 最新价 最新 adjclose adjustedclose price px 价格 成交价",
+    f"終値 last lastprice lastpx pxlast latest 最新价 最新 adjclose adjustedclose {TRADE_PRICE}",
     "volume": "volume vol v volume0 realvolume tradevolume tradedvolume volumetraded totalvolume basevolume volumefrom "
-    "turnovervol 成交量 成交股数 成交数量 总手 交易量 quantity qty shares size 数量 adjvolume",
+    "turnovervol 成交量 成交股数 成交数量 总手 交易量 quantity qty shares size 数量 adjvolume "
+    "pxvolume 出来高 tradesize tradeqty lastsize lastqty 现手",
     "vwap": "vwap vwap0 vw wap avgprice averageprice average avg 均价 成交均价 平均价 均價",
     "turnover": "turnover amount amt money totalturnover turnovervalue value tradedvalue dollarvolume notional "
     "quotevolume quoteassetvolume volumeto 成交额 成交金额 金额 成交額 成交金額",
-    "bid": "bid bid0 bidprice bidpx bid1 bidprice1 bestbid 买一价 买价",
-    "ask": "ask ask0 askprice askpx ask1 askprice1 bestask offer 卖一价 卖价",
+    "bid": "bid bidclose closebid bid0 bidprice bidpx bid1 bidprice1 bestbid 买一价 买价",
+    "ask": "ask askclose closeask ask0 askprice askpx ask1 askprice1 bestask offer 卖一价 卖价",
 }
 ORDERS = {
     "instrument": _INSTRUMENT,

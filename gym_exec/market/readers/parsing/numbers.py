@@ -12,7 +12,8 @@ from gym_exec.market.readers.table import Floats, Mask, as_mask, cast_or_none, i
 
 _EMPTY = pa.array(["", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "\\n", "none", "-", "--", "—", "–"])
 _COUNTS = ("volume", "amount", "quantity")
-_TWO_WAYS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+_TWO_WAYS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}(e\d)?$"
+_SUFFIXES = {"k|千": 3, "万|萬": 4, "m|mn|mio": 6, "亿|億": 8, "b|bn": 9}  # and the power of ten that each stands for
 
 
 def _pattern(mark: str) -> str:
@@ -43,11 +44,11 @@ class NumberReader:
             if self._delimiter in (",", None) and all(cast is not None for cast in casts.values()):
                 self._mark = "."
             else:
-                self._mark = self._settle({name: _tidy(columns[name]) for name in written})
+                self._mark = self._settle({name: _tidy(columns[name], name) for name in written})
         return {
             name: (cast.to_numpy(zero_copy_only=False), None)
             if cast is not None and (self._mark != "," or is_number(columns[name]))
-            else _parse(_tidy(columns[name]), self._mark or ".")
+            else _parse(_tidy(columns[name], name), self._mark or ".")
             for name, cast in casts.items()
         }
 
@@ -80,15 +81,16 @@ class NumberReader:
             if self._delimiter in (",", None):
                 self._report.note('Numbers such as 1,234 were read as thousands. If not, pass decimal=",".')
             elif self._delimiter == ";" or "," in text or name in _COUNTS:
+                mark = "," if "," in text else "."
                 raise UnclearError(
-                    f"the {name} {text!r} is ambiguous: no other number shows whether {text[-4]!r} marks decimals or "
+                    f"the {name} {text!r} is ambiguous: no other number shows whether {mark!r} marks decimals or "
                     'thousands. Pass decimal="." or decimal=",".',
                     row,
                 )
         return "." if doubts else None
 
 
-def _tidy(array: pa.Array) -> pa.Array:
+def _tidy(array: pa.Array, name: str) -> pa.Array:
     texts = array.cast(pa.string()).fill_null("")
     if not as_mask(pc.string_is_ascii(texts)).all():
         texts = pc.replace_substring(pc.utf8_normalize(texts, "NFKC"), "−", "-")
@@ -97,6 +99,9 @@ def _tidy(array: pa.Array) -> pa.Array:
         texts = pc.replace_substring_regex(texts, r'^\s*="(.*)"\s*$', r"\1")
         texts = pc.replace_substring_regex(texts, r"^([-+(\s]*)[$€£¥₹]\s*|\s*[$€£¥₹]\s*$", r"\1")
         texts = pc.replace_substring_regex(texts, r"^\s*\((.*)\)\s*$", r"-\1")  # as accountants write a minus
+    if name in (*_COUNTS, "turnover") and pc.match_substring_regex(texts, r"\pL\s*$").true_count:
+        for suffixes, power in _SUFFIXES.items():
+            texts = pc.replace_substring_regex(texts, rf"(?i)(\d) ?(?:{suffixes})\s*$", rf"\1e{power}")
     return pc.utf8_trim_whitespace(texts)
 
 

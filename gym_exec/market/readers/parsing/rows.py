@@ -24,6 +24,7 @@ from gym_exec.market.readers.table import Floats, Ints, Mask, RawRows, Table, as
 T = TypeVar("T")
 
 ADVICE = 'Fix the row or pass on_bad_rows="drop".'
+MOSTLY_BAD = "Most rows here are bad, so check how they are written, and which column is which (columns=)."
 _REMARKS = "a comment, total or repeated header"
 _KEPT_AS_TEXT = r"""^="(.*)"$|^'(\d[\w.]*)$"""  # how spreadsheets keep 007 from becoming 7
 
@@ -163,7 +164,8 @@ class Rows:
 
     def instruments(self, default: str | None) -> tuple[Ints, list[str | None]]:
         if "instrument" in self:
-            return self.labels("instrument", clean_name, "is not a usable name")
+            problem = f"is not a usable name, which has at most {limits.MAX_NAME_CHARS} characters, all printable"
+            return self.labels("instrument", clean_name, problem)
         return np.zeros(len(self), np.int64), [default]
 
     def read_stamps(self, ours: str) -> Stamps:
@@ -208,6 +210,9 @@ class Rows:
                 break
         if broken and not dropping:
             line, cause = min(broken)
+            n_bad = len(broken) - bool(bad.any()) + int(bad.sum())
+            if n_bad > max(keep.sum(), 1):  # dropping them would leave little
+                raise DataError(f"{self.where(line)}: {cause}. {MOSTLY_BAD}")
             raise DataError(f"{self.where(line)}: {cause}. {ADVICE}")
         self._report.drop("a line that does not split into the table's columns", len(broken), bad=True)
         for rows, reason, _ in self._faults:

@@ -25,9 +25,10 @@ T = TypeVar("T")
 
 _EARLIEST, _LATEST = (int(np.datetime64(year, "us").astype(np.int64)) for year in ("1901", "2200"))
 _NUMBER = r"^\d{1,19}([.,]\d*)?([eE]\+?\d\d?)?$"
-_DAY_THEN_CLOCK = r"^(?P<day>.*?)[T\s_,]*(?P<clock>(?:[上下]午 ?)?\d\d?[:时]\d\d.*)?$"
+_DAY_THEN_CLOCK = r"^(?P<day>.*?)[T\s_,-]*(?P<clock>(?:[上下]午 ?)?\d\d?[:时]\d\d.*)?$"
 _DAY_THEN_DIGITS = r"^(?P<day>\d{8}|\d{4}[-/.]\d\d[-/.]\d\d)[T _-]*(?P<clock>\d{3,9}(?:[^\d:].*)?)$"
 _YEAR_AFTER_CLOCK = r"^(\D+\d\d?) (\d\d?:\d\d.*) (\d{4})$"
+_FRACTION = r"(?P<whole>\d:\d\d:\d\d)[.,](?P<digits>\d{1,6})\d*"
 _SPREADSHEET_EPOCH_DAYS = 25_569
 
 
@@ -72,6 +73,7 @@ class StampReader:
 
     def at_clocks(self, days: Stamps, array: pa.Array) -> Stamps:
         """Dates, and a column of times of day, together."""
+        array, fractions = _without_fractions(array)
         codes, texts = distinct(array)
         texts = [re.sub(r"^(1899-12-3[01]|1900-01-01)[ T]|(?<=^\d{3})\.0$", "", text.strip()) for text in texts]
         self._clock_digits = max([self._clock_digits, *(len(text) for text in texts if text.isdecimal())])
@@ -80,7 +82,7 @@ class StampReader:
             self.clock_is_ms = all(n % 1000 == 0 and n <= 86_400_000 for n in numbers) and any(
                 n // 1000 % 100 > 59 or n // 100_000 % 100 > 59 for n in numbers
             )
-        midnight = days.wall_us() // DAY_US * DAY_US
+        midnight = days.wall_us() // DAY_US * DAY_US + fractions
         stamps = _join(midnight, days.bad, codes, _each(self._bare_clock, codes, texts))
         if stamps.zone is None and days.zone not in (None, "UTC"):
             return _join(stamps.us, stamps.bad, np.zeros(len(codes), np.int64), [Clock(0, days.zone)])
@@ -116,6 +118,7 @@ class StampReader:
 
     def _from_spelled(self, texts: pa.Array) -> Stamps:
         """Cut each stamp in two: there are few distinct dates and few distinct times, however many stamps."""
+        texts, fractions = _without_fractions(texts)
         encoded = pc.dictionary_encode(texts)
         rows, texts = encoded.indices.to_numpy(), encoded.dictionary
         if not as_mask(pc.string_is_ascii(texts)).all():
@@ -130,8 +133,17 @@ class StampReader:
         _each(self._day_order.observe, day_codes, day_texts)
         days = _each(self._day_order.days, day_codes, day_texts)
         clocks = _each(lambda text: self._clock(text) if text else Clock(0), clock_codes, clock_texts)
-        midnight = np.array([day or 0 for day in days], np.int64)[day_codes] * DAY_US
+        midnight = np.array([day or 0 for day in days], np.int64)[day_codes] * DAY_US + fractions
         return _join(midnight, np.array([day is None for day in days])[day_codes], clock_codes, clocks)
+
+
+def _without_fractions(texts: pa.Array) -> tuple[pa.Array, Ints | int]:
+    """The fractions of a second apart, in microseconds. With them, every trade's time would be a distinct one."""
+    if texts.type != pa.string() or not pc.match_substring_regex(texts[:100], _FRACTION).true_count:
+        return texts, 0
+    digits = pc.extract_regex(texts, _FRACTION).flatten()[1].fill_null("")
+    us = pc.utf8_rpad(digits, 6, "0").cast(pa.int64()).to_numpy()
+    return pc.replace_substring_regex(texts, _FRACTION, r"\1"), us
 
 
 def _each(parse: Callable[[str], T], codes: Ints, texts: list[str]) -> list[T]:

@@ -15,11 +15,17 @@ from gym_exec.market.readers.tables.vendors import Vendor
 _STAMPS = {"datetime", "date", "time"}
 _EPOCH = re.compile(r"[1-4]\d{9}(\d{3}){0,3}(\.\d+)?|(19|20)\d{10}(\d\d)?")
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?")
+_AFFIXED = (
+    re.compile(r"(?P<owner>.+)[-_ .:](?P<field>[^\W_]+)"),
+    re.compile(r"(?P<field>[^\W_]+)[-_ .:](?P<owner>.+)"),
+)
+_QUALIFIER = re.compile(r"(?i)(?<![a-z])(prev(ious)?|pre|prior|adj(usted)?|bid|ask|time|date|change|chg|pct)(?![a-z])")
 _PRICE_ORDERS = (("open", "high", "low", "close"), ("open", "close", "high", "low"))
 
 
 def bar_columns(table: Table, vocabulary: Vocabulary, vendor: Vendor | None) -> list[tuple[str | None, dict[str, int]]]:
     """The positions of our columns. A table with instruments side by side has a set of them for each."""
+    _split_prefixes(table, vocabulary)
     everything = list(range(len(table.names)))
     tickers = table.tickers or [""] * len(everything)
     views: list[tuple[str | None, dict[str, int]]] = []
@@ -32,16 +38,33 @@ def bar_columns(table: Table, vocabulary: Vocabulary, vendor: Vendor | None) -> 
             found = {ours: at for ours, at in guessed.items() if at not in found.values()} | found
         else:
             _add_unnamed(table, found, positions, wants_instrument=not ticker)
-        require(table, found | dict.fromkeys(["datetime"] if _STAMPS & set(found) else [], 0), "datetime", "close")
+        is_quotes = {"bid", "ask"} <= found.keys() and not found.keys() & {"close", "volume"}
+        require(table, found, *(["datetime"] * _STAMPS.isdisjoint(found)), *(["close"] * (not is_quotes)))
         for name in vocabulary.hints.extra_columns:
             if (position := find_column(table, name, positions)) is None and name not in found:
-                if isinstance(name, IfPresent):
+                if isinstance(name, IfPresent) or is_quotes:
                     continue
                 raise missing_column(table, name, "extra_columns")
             if position is not None and (name not in found or name == "turnover"):
                 found[f"extra {name}"] = position
         views.append((ticker or None, found))
     return views
+
+
+def _split_prefixes(table: Table, vocabulary: Vocabulary) -> None:
+    """Where no column is the close, ``BTCUSD_close`` or ``Close_AAPL`` is, for the instrument that it names."""
+    if table.tickers or "close" in map(vocabulary.role, table.names) or "close" in (vocabulary.hints.columns or {}):
+        return
+    for pattern in _AFFIXED:
+        matches = [None if vocabulary.role(name) else pattern.fullmatch(name) for name in table.names]
+        owners = {m["owner"] for m in matches if m and vocabulary.role(m["field"]) == "close"}
+        owners = {owner for owner in owners if not _QUALIFIER.search(owner)}
+        if owners:
+            matches = [m if m and m["owner"] in owners and vocabulary.role(m["field"]) else None for m in matches]
+            table.names = [m["field"] if m else name for m, name in zip(matches, table.names, strict=True)]
+            if len(owners) > 1 or not owners.pop().islower():  # "bar_close" names no instrument
+                table.tickers = [m["owner"] if m else "" for m in matches]
+            return
 
 
 def _add_unnamed(table: Table, found: dict[str, int], positions: list[int], *, wants_instrument: bool) -> None:

@@ -8,12 +8,12 @@ import numpy as np
 
 from gym_exec.errors import DataError
 from gym_exec.market.readers.formats.source import TableSource
-from gym_exec.market.readers.parsing.names import ORDERS, Vocabulary
+from gym_exec.market.readers.parsing.names import ORDERS, TRADE_PRICE, Vocabulary, normalised
 from gym_exec.market.readers.parsing.paths import instrument_in_path
 from gym_exec.market.readers.parsing.rows import Rows, TableReader
 from gym_exec.market.readers.parsing.stamps import Stamps
 from gym_exec.market.readers.table import Floats, Table
-from gym_exec.market.readers.tables import averages
+from gym_exec.market.readers.tables import trades, units
 from gym_exec.market.readers.tables.bar_columns import bar_columns
 from gym_exec.market.readers.tables.vendors import Vendor, recognise
 
@@ -31,9 +31,10 @@ class BarReader:
     def __init__(self, source: TableSource) -> None:
         self._source, self._hints, self._report = source, source.hints, source.report
         self._codes: dict[str, int] = {}
-        self._units = averages.TurnoverUnits(source.report)
+        self._units = units.TurnoverUnits(source.report, unit_is_given=source.hints.volume_unit is not None)
         self._running_average: dict[tuple[str, ...], bool] = {}
         self._first_table: str | None = None
+        self._table_of_bars: Table | None = None
         self._facts: set[tuple[str | None, str | None, str | None]] = set()
         self._order_names = Vocabulary(ORDERS, source.hints)
         self.instruments: list[str] = []
@@ -75,12 +76,14 @@ class BarReader:
                 name = ticker if ticker and (len(views) > 1 or not self._hints.instrument) else instrument
                 if arrays := self._read_rows(rows, stamps, name or UNNAMED_INSTRUMENT, table, vendor):
                     self._convert_units(arrays, reader)
+                    self._look_for_trades(arrays, reader, vendor)
                     yield arrays
 
     def _read_rows(self, rows: Rows, stamps: Stamps, name: str, table: Table, vendor: Vendor | None) -> Arrays | None:
         codes, names = rows.instruments(name)
         bars = rows.numbers([*PRICES, "volume", "turnover", *(f"extra {name}" for name in self._hints.extra_columns)])
         _check(rows, bars)
+        bars.setdefault("close", np.full(len(rows), np.nan))  # marks the rows of a table of quotes
         arrays: Arrays = {"instrument": codes, "datetime": stamps.us, **bars, "line": rows.lines}
         if stamps.offset_s is not None:
             arrays["utc_offset_s"] = stamps.offset_s.astype(np.int32)
@@ -91,7 +94,7 @@ class BarReader:
         self._check_zone(stamps.zone, rows.where(arrays["line"][0]))
         arrays["instrument"] = np.array([self._code(name) for name in names], np.int32)[arrays["instrument"]]
         scale = self._hints.price_scale or (vendor.price_scale if vendor else 1)
-        if scale is None and vendor and not np.any(arrays["close"] % 1):
+        if scale is None and vendor and "close" in rows and not np.any(arrays["close"] % 1):
             raise table.error(
                 f"looks like a {vendor.name} file, and its prices are whole numbers such as {arrays['close'][0]:.0f}, "
                 "so they may be scaled. Pass price_scale= (10000 for Lean's equities, 1e9 for Databento), or 1."
@@ -104,6 +107,24 @@ class BarReader:
             first = rows.where(arrays["line"][outside.argmax()])
             self._report.tally("Bars kept though they close outside their range", int(outside.sum()), first)
         return arrays
+
+    def _look_for_trades(self, bars: Arrays, reader: TableReader, vendor: Vendor | None) -> None:
+        table, columns = reader.table, reader.columns
+        if not columns.keys().isdisjoint(("open", "high", "low")):
+            self._table_of_bars = table
+        elif "close" in columns and "volume" in columns and not self._report.has_trades:
+            label = normalised(table.names[columns["close"]])
+            self._report.has_trades = bool(self._hints.bar_seconds or (vendor and vendor.has_trades)) or (
+                not re.search("^c$|clos|收|終", label)
+                and trades.look_like_trades(
+                    *(bars[name] for name in ("instrument", "datetime", "close", "volume")),
+                    is_named_price=label in TRADE_PRICE.split(),
+                )
+            )
+        if self._table_of_bars and self._hints.bar_seconds:
+            raise self._table_of_bars.error("holds bars already, and bar_seconds= is for trades. Leave the hint out.")
+        if self._table_of_bars and self._report.has_trades:
+            raise self._table_of_bars.error("holds bars, but other files hold trades. Read each kind separately.")
 
     def _known_prices(self, column: str, prices: Floats, scale: float) -> Floats:
         if column != "close" and (zeros := prices == 0).any():
@@ -120,13 +141,13 @@ class BarReader:
         in_units = "volume" in reader.columns and bool(_VOLUME_IN_UNITS.search(table.names[reader.columns["volume"]]))
         shares: Floats | float = unit or 1.0
         if "turnover" in bars:
-            ratios = self._units.ratios(bars["instrument"], bars, self.instruments)
+            ratios, by_turnover = self._units.read(bars, self.instruments)
             if "vwap" not in bars and not np.isnan(ratios).all():
-                bars["vwap"] = averages.vwap_from_turnover(bars, ratios)
+                bars["vwap"] = units.vwap_from_turnover(bars, ratios)
                 self._report.note(
                     "The vwap is turnover over volume, and unknown where that is outside the bar's range."
                 )
-            shares = unit or averages.shares_per_unit(ratios, self._report)
+            shares = unit or by_turnover
             in_units = in_units and bool(np.any((shares == 1) & (ratios != 1) & (bars["volume"] > 0)))
             del bars["turnover"]
         if in_units and unit is None:
@@ -141,14 +162,14 @@ class BarReader:
         layout, label = tuple(reader.table.names), reader.table.label(reader.columns["vwap"])
         if layout not in self._running_average:
             wall_us = bars["datetime"] + bars.get("utc_offset_s", 0) * np.int64(1_000_000)
-            if (running := averages.is_running_average(bars["instrument"], wall_us, bars)) is not None:
+            if (running := units.is_running_average(bars["instrument"], wall_us, bars)) is not None:
                 self._running_average[layout] = running
         if self._running_average.get(layout):
             self._report.note(f"{label!r} is the average of the day so far, not of each bar, so it is not the vwap.")
             self._report.columns.pop("vwap", None)
             del bars["vwap"]
         else:
-            vwap = averages.within_range(bars["vwap"], bars, slack=0.1, slack_without_range=0.3)
+            vwap = units.within_range(bars["vwap"], bars, slack=0.1, slack_without_range=0.3)
             far = int(np.isnan(vwap).sum() - np.isnan(bars["vwap"]).sum())
             self._report.tally("Bars whose vwap is far from their other prices, and was taken as unknown", far)
             bars["vwap"] = vwap
@@ -181,7 +202,7 @@ class BarReader:
         for ours, position in reader.columns.items():
             if ours != "vwap" or not self._running_average.get(tuple(table.names)):
                 report.columns.setdefault(ours.removeprefix("extra "), table.label(position))
-        if "volume" not in reader.columns:
+        if "volume" not in reader.columns and "close" in reader.columns:
             report.tally("Tables with no volume column (name yours with columns={'volume': ...})", first=table.name)
         if not any(table.names) and not vendor and not self._hints.columns:
             report.note("There is no header, so the columns were told from their shape. If wrongly, pass columns=.")
@@ -205,6 +226,11 @@ class BarReader:
 
 
 def _check(rows: Rows, bars: dict[str, Floats]) -> None:
+    for ours in (*PRICES, "volume"):
+        if ours in bars:
+            rows.refuse(bars[ours] < 0, ours, "is negative")
+    if "close" not in bars:
+        return
     close, volume = bars["close"], bars.get("volume")
     if volume is not None and not (close > 0).all():
         # Vendors pad halts and quiet minutes with rows that have nothing in them.
@@ -215,9 +241,6 @@ def _check(rows: Rows, bars: dict[str, Floats]) -> None:
     rows.refuse(close == 0, "close", "is zero")
     if volume is not None:
         rows.refuse(np.isnan(volume), "volume", "is missing")
-    for ours in (*PRICES, "volume"):
-        if ours in bars:
-            rows.refuse(bars[ours] < 0, ours, "is negative")
     if "high" in bars and "low" in bars:
         rows.fault(
             (bars["high"] < bars["low"]) & (bars["high"] != 0),

@@ -1,6 +1,7 @@
 """Bars from files or a DataFrame: as checked chunks of bounded size, or all at once."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from gym_exec.market.readers.formats.source import TableSource
 from gym_exec.market.readers.hints import COLUMN_NAMES, ReadHints
 from gym_exec.market.readers.parsing.names import BARS, Vocabulary
 from gym_exec.market.readers.table import ColumnBuffer
-from gym_exec.market.readers.tables import duplicates
+from gym_exec.market.readers.tables import duplicates, trades
 from gym_exec.market.readers.tables.bar_rows import Arrays, BarReader
 from gym_exec.market.readers.tables.qlib import qlib_folders
 from gym_exec.market.readers.tables.vendors import bar_files
@@ -22,13 +23,13 @@ _VALUES = ("close", "volume", "open", "high", "low", "vwap", "bid", "ask")
 
 
 def read_bars(path: Any, **hints: Any) -> pd.DataFrame:
-    """Read bars as they were downloaded or saved.
+    """Read bars as they were downloaded or saved. Trades are made into bars, and tables of quotes give a bid and ask.
 
     Args:
         path: A file, a folder, a glob, a list of those, a Qlib data folder or a DataFrame.
         **hints: Only for what the files leave open; an error names the one that it needs. They are ``dayfirst``,
-            ``decimal``, ``encoding``, ``columns``, ``instrument``, ``price_scale``, ``volume_unit``,
-            ``extra_columns``, ``on_bad_rows``, ``trust_pickles``, ``timezone`` and ``bar_label``.
+            ``yearfirst``, ``decimal``, ``encoding``, ``columns``, ``instrument``, ``price_scale``, ``volume_unit``,
+            ``bar_seconds``, ``extra_columns``, ``on_bad_rows``, ``trust_pickles``, ``timezone`` and ``bar_label``.
 
     Returns:
         Every bar, sorted by ``instrument`` and ``datetime``, with ``close``, ``volume`` and, where known, ``open``,
@@ -40,13 +41,15 @@ def read_bars(path: Any, **hints: Any) -> pd.DataFrame:
         DataError: A file cannot be read, is ambiguous or has a bad row. The message names the file and the line.
     """
     source = BarSource(path, ReadHints.from_kwargs(**hints))
-    frame = source.sorted_unique(next(source.chunks(rows=None)))
+    frame = source.tidy(next(source.chunks(rows=None)))
     if frame.empty:
         raise source.no_bars_error()
     frame = frame.drop(columns=["file", "line", "utc_offset_s"], errors="ignore")
     names = frame["instrument"].cat
     frame["instrument"] = names.categories.array.take(names.codes.to_numpy())
     frame.attrs = {"dropped": dict(source.report.dropped), "notes": source.report.notes}
+    for sentence in source.report.warnings:
+        warnings.warn(sentence, stacklevel=2)
     source.report.warn_of_bad_rows(source.name)
     return frame
 
@@ -96,9 +99,25 @@ class BarSource:
         """A generous guess from the share read so far, within bounds in case the first file is unlike the others."""
         return min(int(1.5 * self.report.rows * self.bytes_total / max(self.bytes_read, 1)), self.bytes_total, 1 << 25)
 
-    def sorted_unique(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Rows of chunks by instrument and time, with exact repeats merged and conflicts refused or dropped."""
-        return duplicates.sorted_unique(frame, self._tables)
+    @property
+    def trade_bar_seconds(self) -> int | None:
+        """The length of the bars, if they are made from trades."""
+        return (self.hints.bar_seconds or trades.DEFAULT_BAR_SECONDS) if self.report.has_trades else None
+
+    def tidy(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """All rows of some instruments, as one row for each bar, by instrument and time."""
+        frame, quotes = duplicates.in_order(frame), None
+        if "bid" in frame and (is_quote := frame["close"].isna()).any():
+            if "close" not in self.report.columns:
+                raise DataError(f"{self.name}: holds only quotes. Read them together with the bars or trades.")
+            frame, quotes = frame[~is_quote].reset_index(drop=True), frame[is_quote]
+        if (seconds := self.trade_bar_seconds) and len(frame):
+            self.report.bar_label = label = "end" if self.hints.bar_label == "end" else "start"
+            frame = trades.as_bars(frame, seconds, label, self.report)
+            quotes = None if quotes is None else quotes.assign(datetime=trades.bar_stamps(quotes, seconds, label))
+        else:
+            frame = duplicates.without_repeats(frame, self._tables)
+        return frame if quotes is None else trades.with_quotes(frame, quotes, self.report)
 
     def describe(self) -> dict[str, str]:
         """What has been read so far, for people."""

@@ -9,31 +9,40 @@ from gym_exec.errors import DataError
 from gym_exec.market.readers.formats.source import TableSource
 from gym_exec.market.readers.table import Ints, Mask
 
+_MOST_WORTH_DROPPING = 0.45  # of the rows
 _NOT_VALUES = ["instrument", "datetime", "file", "line", "utc_offset_s"]
 
 
-def sorted_unique(frame: pd.DataFrame, source: TableSource) -> pd.DataFrame:
+def in_order(frame: pd.DataFrame) -> pd.DataFrame:
+    """By instrument and time. Rows that share both stay in the order in which they were read."""
     names = pd.Categorical(frame["instrument"])
     if not names.categories.is_monotonic_increasing:
         names = names.reorder_categories(names.categories.sort_values())
     frame = frame.assign(instrument=names)
-    codes, stamps = np.asarray(names.codes), frame["datetime"].to_numpy("M8[us]").view(np.int64)
-    if (order := _order(codes, stamps)) is not None:
-        frame, codes, stamps = frame.take(order), codes[order], stamps[order]
+    order = _order(*_keys(frame))
+    return (frame if order is None else frame.take(order)).reset_index(drop=True)
+
+
+def without_repeats(frame: pd.DataFrame, source: TableSource) -> pd.DataFrame:
+    """Sorted bars, with exact repeats merged and conflicts refused or dropped."""
+    codes, stamps = _keys(frame)
     repeats = np.zeros(len(frame), bool)
     repeats[1:] = (stamps[1:] == stamps[:-1]) & (codes[1:] == codes[:-1])
-    frame = frame.reset_index(drop=True)
     return _merge(frame, repeats, source) if repeats.any() else frame
 
 
+def _keys(frame: pd.DataFrame) -> tuple[Any, Ints]:
+    return frame["instrument"].cat.codes.to_numpy(), frame["datetime"].to_numpy("M8[us]").view(np.int64)
+
+
 def _order(codes: Any, stamps: Ints) -> Ints | None:
-    def in_order(codes: Any, stamps: Ints) -> bool:
+    def is_sorted(codes: Any, stamps: Ints) -> bool:
         return not np.any((codes[1:] < codes[:-1]) | ((codes[1:] == codes[:-1]) & (stamps[1:] < stamps[:-1])))
 
-    if in_order(codes, stamps):
+    if is_sorted(codes, stamps):
         return None
     order = np.argsort(codes, kind="stable")  # a radix sort, and enough for files in order of time
-    return order if in_order(codes[order], stamps[order]) else np.lexsort((stamps, codes))
+    return order if is_sorted(codes[order], stamps[order]) else np.lexsort((stamps, codes))
 
 
 def _merge(frame: pd.DataFrame, repeats: Mask, source: TableSource) -> pd.DataFrame:
@@ -48,7 +57,9 @@ def _merge(frame: pd.DataFrame, repeats: Mask, source: TableSource) -> pd.DataFr
         differ = most - least > 1e-12 * np.abs(most)  # text may round the last bit
         if differ.any() and source.hints.on_bad_rows == "raise":
             group = int(differ.argmax())
-            raise _conflict(frame.iloc[rows[starts[group] :][: sizes[group]]], column, source)
+            raise _conflict(
+                frame.iloc[rows[starts[group] :][: sizes[group]]], column, source, sizes[differ].sum() / len(frame)
+            )
         conflicts |= differ
         values[rows[starts]] = least
         frame[column] = values
@@ -59,12 +70,16 @@ def _merge(frame: pd.DataFrame, repeats: Mask, source: TableSource) -> pd.DataFr
     return frame[keep].reset_index(drop=True)
 
 
-def _conflict(rows: pd.DataFrame, column: str, source: TableSource) -> DataError:
+def _conflict(rows: pd.DataFrame, column: str, source: TableSource, share_in_conflict: float) -> DataError:
     ends = sorted([int(np.nanargmin(rows[column])), int(np.nanargmax(rows[column]))])
     first, second = (rows.iloc[position] for position in ends)
+    advice = 'Remove one, or pass on_bad_rows="drop" to drop both.'
+    if share_in_conflict > _MOST_WORTH_DROPPING:
+        advice = f"So are {share_in_conflict:.0%} of the rows."
+        advice += "" if "high" in rows else " If they are trades, pass bar_seconds=60 to make them into bars."
     return DataError(
         f"{source.where(first['file'], first['line'])} and {source.where(second['file'], second['line'])} are "
         f"conflicting duplicates: both are {first['instrument']} at {first['datetime']}, but with {column} "
-        f'{first[column]:.12g} and {second[column]:.12g}. Remove one, or pass on_bad_rows="drop" to drop both. If they '
-        "are different instruments, name the column that tells them apart with columns={'instrument': ...}."
+        f"{first[column]:.12g} and {second[column]:.12g}. {advice} If they are different instruments, "
+        "name the column that tells them apart with columns={'instrument': ...}."
     )

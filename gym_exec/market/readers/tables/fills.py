@@ -1,5 +1,6 @@
 """A desk's past fills."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ def read_fills(source: Any, hints: ReadHints, *, keep: Keep = ()) -> pd.DataFram
         raise DataError(f"There are no fills in {tables.name}: every row is blank, bad or has a quantity of 0.")
     if "order_id" in frame:
         frame["order_id"] = frame["order_id"].fillna("").astype(str)
+    frame.attrs["has_fix_stamps"] = tables.report.timezone == "UTC"
     return settle_sides(frame, tables, "quantity")
 
 
@@ -35,6 +37,9 @@ def _prepare(reader: TableReader) -> None:
     if has_running_average and "price" not in (reader.source.hints.columns or {}):
         reader.columns["price"] = names.index("price")
     reader.choose_stamp_columns()
+    cells = reader.table.sample(reader.columns["datetime"]) if "datetime" in reader.columns else []
+    if cells and re.fullmatch(r"\d{8}-\d\d:\d\d:\d\d(\.\d+)?", cells[0]):
+        reader.source.report.timezone = "UTC"
     require(reader.table, reader.columns, *(() if "time" in reader.columns else ("datetime",)), "quantity")
 
 

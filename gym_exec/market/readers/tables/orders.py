@@ -79,7 +79,9 @@ def parse_order(order: Mapping[str, Any], hints: ReadHints | None = None, *, zon
         ):
             raise ArgumentError(f"The order has the unknown key {key!r}. Did you mean {near[0]!r}?")
     given = hints or ReadHints()
-    strict = ReadHints(dayfirst=given.dayfirst, decimal=given.decimal, instrument=given.instrument)
+    strict = ReadHints(
+        dayfirst=given.dayfirst, yearfirst=given.yearfirst, decimal=given.decimal, instrument=given.instrument
+    )
     try:
         row = read_orders([order], strict, zone=zone).iloc[0]
     except DataError as error:

@@ -56,7 +56,10 @@ def qlib_folders(root: str | os.PathLike[str]) -> QlibFolders | None:
 def read_qlib_features(
     folder: str | os.PathLike[str], hints: ReadHints
 ) -> Iterator[tuple[str, NDArray[np.datetime64], NDArray[np.float32]]]:
-    """For each instrument: its name, its days in order, and a row of features for each day. NaN is left as it is."""
+    """For each instrument: its name, its stamps in order, and a row of features for each. NaN is left as it is.
+
+    The stamps are days, or times if there is a row for each bar.
+    """
     files = [path for path in find_files(folder)[0] if path.suffix in (".pkl", ".pickle")]
     if not files:
         raise DataError(f"{folder}: holds no feature files, which are named <instrument>.pkl.")
@@ -71,7 +74,7 @@ def read_qlib_features(
             width = matrix.shape[1] if width is None else width
             if matrix.shape[1] != width:
                 other = next(iter(seen.values()))
-                raise DataError(f"{path}: has {matrix.shape[1]} features a day, but {other} has {width}.")
+                raise DataError(f"{path}: has {matrix.shape[1]} features in a row, but {other} has {width}.")
             seen[name] = path
             yield name, days, matrix
 
@@ -79,7 +82,10 @@ def read_qlib_features(
 def _features(
     frame: pd.DataFrame, member: Member, hints: ReadHints
 ) -> Iterator[tuple[str, NDArray[np.datetime64], NDArray[np.float32]]]:
-    vocabulary = Vocabulary({ours: SPLITS[ours] for ours in ("instrument", "date")}, ReadHints(dayfirst=hints.dayfirst))
+    vocabulary = Vocabulary(
+        {ours: SPLITS[ours] for ours in ("instrument", "date")},
+        ReadHints(dayfirst=hints.dayfirst, yearfirst=hints.yearfirst),
+    )
     labels = frame.columns.tolist()
     key_labels = [label for label in labels if label in ("instrument", "datetime", "date")]
     keys = frame[key_labels]
@@ -95,11 +101,9 @@ def _features(
     for name in np.unique(names):
         rows = np.flatnonzero(names == name)
         rows = rows[np.argsort(days[rows], kind="stable")]
-        if (twice := np.diff(days[rows]) == np.timedelta64(0, "D")).any():
+        if (twice := days[rows][1:] == days[rows][:-1]).any():
             first, second = rows[twice.argmax() :][:2]
-            raise DataError(
-                f"{member.name}, rows {first} and {second}: both are {name} on {days[first]}. Keep one row a day."
-            )
+            raise DataError(f"{member.name}, rows {first} and {second}: both are {name} on {days[first]}. Remove one.")
         yield str(name), days[rows], np.ascontiguousarray(matrix[rows])
 
 
@@ -108,6 +112,8 @@ def _keys(
 ) -> tuple[NDArray[np.str_], NDArray[np.datetime64]]:
     source, table = TableSource(keys, vocabulary), frame_table(keys, vocabulary, member.name, member.path)
     columns = vocabulary.match(table)
+    if "datetime" in table.names and table.names.count("date") == 1:  # indexed like the bars: by both
+        columns["date"] = table.names.index("datetime")
     if "date" not in columns and table.names and not table.names[-1]:  # an index with no names: the day comes last
         columns = {"date": len(table.names) - 1} | ({"instrument": 0} if len(table.names) > 1 else {})
     if "date" not in columns:
@@ -121,8 +127,10 @@ def _keys(
             row = int((~rows.is_sound()).argmax())
             raise DataError(f"{rows.where(rows.lines[row])}: the day or the instrument is missing or unreadable.")
         names.append(np.array(texts)[codes])
-        days.append((stamps.wall_us() // DAY_US).astype("M8[D]"))
-    return np.concatenate(names), np.concatenate(days)
+        days.append(stamps.wall_us().astype("M8[us]"))
+    moments = np.concatenate(days)
+    has_bars = len(np.unique(moments.view(np.int64) % DAY_US)) > 1
+    return np.concatenate(names), moments.astype("M8[s]" if has_bars else "M8[D]")
 
 
 @functools.lru_cache(maxsize=1 << 16)  # every file has the same thousands of names
