@@ -134,7 +134,7 @@ def place_orders(
             f"{where[bad]}: {problem}. On {date_text(dates[bad])} the hours are "
             f"{clock_text(market.bar_starts[days['open_bar'][bad]])}-{clock_text(closes[bad])}, in exchange time."
         )
-    orders, labels = orders[is_usable], labels[is_usable]
+    orders, labels = orders.compress(is_usable), labels[is_usable]
     comes_split = np.isin(labels, SPLITS)
     if comes_split.any() and not comes_split.all():
         raise DataError(f"{where[is_usable][comes_split.argmin()]}: this order has no split, though others have one.")

@@ -73,13 +73,18 @@ class QualityPass:
 
         # A penny stock's smallest move is a large one. Where the price hardly ever moves, there is no usual move.
         usual = np.median(moves[moves > 0]) if np.count_nonzero(moves) > 4 * _NEIGHBOURS else 0.0
-        least_wrong = max(_WRONG_MOVE, _WRONG_TIMES * usual)
+        nearby = np.maximum(median_filter(np.append(0, moves), 4 * _NEIGHBOURS + 3, mode="mirror"), usual)
+        least_wrong = np.maximum(_WRONG_MOVE, _WRONG_TIMES * nearby)
         departures = _departures(np.log(close), days)
         is_wrong = np.abs(departures) > least_wrong
         name(WRONG_PRICE, is_wrong, close)
-        name(ODD_PRICE, ~is_wrong & (np.abs(departures) > max(_ODD_MOVE, _ODD_TIMES * usual)), close)
+        name(ODD_PRICE, ~is_wrong & (np.abs(departures) > np.maximum(_ODD_MOVE, _ODD_TIMES * nearby)), close)
         sound = _mended(close, departures, is_wrong, np.clip(8 * usual, 0.002, 0.05))
-        name(PRICE_JUMP, np.append(False, (np.abs(np.diff(np.log(sound))) > least_wrong) & (np.diff(days) == 0)), close)
+        name(
+            PRICE_JUMP,
+            np.append(False, (np.abs(np.diff(np.log(sound))) > least_wrong[1:]) & (np.diff(days) == 0)),
+            close,
+        )
         for prices in others:
             is_off = _is_far(prices, sound, least_wrong) & _is_far(prices, np.append(sound[0], sound[:-1]), least_wrong)
             name(WRONG_PRICE, is_off & ~is_wrong, prices)
@@ -108,7 +113,7 @@ class QualityPass:
         self._report.warn(what, case, _ADVICE.get(what) or (_REPAIRS[what] if self._repairs else _NOT_REPAIRED))
 
 
-def _is_far(prices: Floats, others: Floats, least: float = _WRONG_MOVE) -> NDArray[np.bool_]:
+def _is_far(prices: Floats, others: Floats, least: Floats | float = _WRONG_MOVE) -> NDArray[np.bool_]:
     ratios = prices / others
     return np.asarray((ratios > np.exp(least)) | (ratios < np.exp(-least)))
 
@@ -132,4 +137,5 @@ def _mended(close: Floats, departures: Floats, is_wrong: NDArray[np.bool_], tole
     has_slipped = np.abs(departures - powers * np.log(10)) < tolerance
     good = np.flatnonzero(~is_wrong)
     last_good = close[good[np.maximum(np.cumsum(~is_wrong) - 1, 0)]]
-    return np.where(is_wrong & has_slipped, close / 10.0**powers, last_good)
+    mended: Floats = np.where(is_wrong & has_slipped, close / 10.0**powers, last_good)
+    return mended

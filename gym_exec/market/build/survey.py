@@ -42,7 +42,7 @@ class Survey:
 
         unique_dates, date_codes = np.unique(dates[firsts], return_inverse=True)
         cells = np.repeat(date_codes * SLOTS, lengths) + clock // SLOT_SECONDS
-        by_date = np.bincount(cells, volume, len(unique_dates) * SLOTS).reshape(-1, SLOTS)
+        by_date = np.bincount(cells, volume, len(unique_dates) * SLOTS).astype(np.float64).reshape(-1, SLOTS)
         for date, slots in zip(unique_dates.tolist(), by_date, strict=True):
             self._slot_volume[date] = self._slot_volume.get(date, 0.0) + slots
 

@@ -47,7 +47,8 @@ BARS = {
     "transacttime siptimestamp",
     "date": _DATE,
     "time": _TIME,
-    "open": "open openprice priceopen pxopen opening openingprice openpx o first open0 开盘价 开盘 開盤價 開盤 始値 adjopen",
+    "open": "open openprice priceopen pxopen opening openingprice openpx o first open0 开盘价 开盘 開盤價 開盤 "
+    "始値 adjopen",
     "high": "high highprice pricehigh pxhigh highest highestprice highpx hi h max high0 最高价 最高 "
     "最高價 高値 adjhigh",
     "low": "low lowprice pricelow pxlow lowest lowestprice lowpx lo l min low0 最低价 最低 最低價 安値 adjlow",

@@ -58,7 +58,8 @@ def read_whole(
     on_unused: Callable[[TableReader, list[str]], None] | None = None,
 ) -> pd.DataFrame:
     """All good rows: ``instrument``, the columns that ``convert`` gives, ``where``, and those to keep."""
-    parts, kept_names = [], {}
+    parts = []
+    kept_names: dict[str, int] = {}
     for _, _, table in source.tables():
         reader = TableReader(source, table, source.vocabulary.match(table, _without_money(source, table)))
         _forget_false_side(reader)

@@ -43,9 +43,13 @@ def as_bars(trades: pd.DataFrame, seconds: int, label: str, report: ReadReport) 
     bars = trades.assign(datetime=stamps).iloc[np.append(firsts[1:], len(trades)) - 1].reset_index(drop=True)
     bars["volume"] = volume = np.add.reduceat(size, firsts)
     vwap = np.add.reduceat(size * price, firsts) / np.where(volume > 0, volume, np.nan)
-    own = {"open": price[firsts], "high": np.maximum.reduceat(price, firsts), "low": np.minimum.reduceat(price, firsts)}
+    prices = {
+        "open": price[firsts],
+        "high": np.maximum.reduceat(price, firsts),
+        "low": np.minimum.reduceat(price, firsts),
+    }
     report.note(f"The rows are trades, and were made into bars of {seconds} s. bar_seconds= sets another length.")
-    return bars.assign(**own, vwap=vwap)
+    return bars.assign(**prices, vwap=vwap)
 
 
 def bar_stamps(rows: pd.DataFrame, seconds: int, label: str) -> "pd.Series[pd.Timestamp]":
