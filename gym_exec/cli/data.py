@@ -2,18 +2,18 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
 from gym_exec.errors import ArgumentError, DataError
 
-if TYPE_CHECKING:
-    from gym_exec.market.options import MarketOptions
-
 app = typer.Typer(no_args_is_help=True, help="Check your market data, and store it for fast loading.")
 
-Source = Annotated[list[str], typer.Argument(metavar="PATH...", help="Bars: files, folders or a glob.")]
+Source = Annotated[
+    list[str], typer.Argument(metavar="PATH...", help="Bars or an order book: files, folders or a glob.")
+]
+Book = Annotated[bool, typer.Option("--book", help="Read the files as an order book, if they were taken for bars.")]
 Calendar = Annotated[str | None, typer.Option(help="An exchange code, such as XNYS. Without it, hours are inferred.")]
 Timezone = Annotated[str | None, typer.Option(help="The zone of stamps that name none, if not the exchange's.")]
 Hints = Annotated[
@@ -28,12 +28,21 @@ def check(
     timezone: Timezone = None,
     hints: Hints = None,
     orders: Annotated[str | None, typer.Option(help="Also check these orders against the bars.")] = None,
+    book: Book = False,
 ) -> None:
     """Print what was understood of the bars or the store, and what was dropped or filled."""
+    from gym_exec.market.options import MarketOptions
+    from gym_exec.market.readers.tables.books import holds_a_book
     from gym_exec.market.summary import check_bars, describe_orders
 
-    options = _options(calendar, timezone, hints)
-    market = check_bars(_one_or_all(paths), options, show=print, progress=sys.stderr.isatty())
+    source, given = _one_or_all(paths), _given(calendar, timezone, hints)
+    if book or holds_a_book(source, **given):
+        from gym_exec.cli.book_data import check_book
+
+        check_book(source, given, orders, progress=sys.stderr.isatty())
+        return
+    options = MarketOptions.from_kwargs(**given)
+    market = check_bars(source, options, show=print, progress=sys.stderr.isatty())
     if orders is not None:
         print(describe_orders(market, orders, options.hints))
 
@@ -41,21 +50,30 @@ def check(
 @app.command()
 def build(
     paths: Source,
-    out: Annotated[Path, typer.Option(help="A new folder for the store, which bars= then opens.")],
+    out: Annotated[Path, typer.Option(help="A new folder for the store, which bars= or book= then opens.")],
     calendar: Calendar = None,
     timezone: Timezone = None,
     hints: Hints = None,
     progress: Annotated[bool, typer.Option(help="Show progress bars.")] = True,
+    book: Book = False,
 ) -> None:
     """Write a memory-mapped store that opens at once and is shared between processes."""
+    from gym_exec.market.options import MarketOptions
     from gym_exec.market.readers import BarSource
+    from gym_exec.market.readers.tables.books import holds_a_book
     from gym_exec.market.store import build_store, is_store
     from gym_exec.market.summary import describe_market
 
     if is_store(Path(paths[0])):
         raise ArgumentError(f"{paths[0]} is already a store. To change it, build a new one from the original files.")
-    options = _options(calendar, timezone, hints)
-    market = build_store(BarSource(_one_or_all(paths), options.hints), out.expanduser(), options, progress=progress)
+    source, given = _one_or_all(paths), _given(calendar, timezone, hints)
+    if book or holds_a_book(source, **given):
+        from gym_exec.cli.book_data import build_book
+
+        build_book(source, given, out, progress=progress)
+        return
+    options = MarketOptions.from_kwargs(**given)
+    market = build_store(BarSource(source, options.hints), out.expanduser(), options, progress=progress)
     print(f"{describe_market(market)}\nWrote {out}. Open it with bars={str(out)!r}.")
 
 
@@ -82,9 +100,8 @@ def _one_or_all(paths: list[str]) -> str | list[str]:
     return paths[0] if len(paths) == 1 else paths
 
 
-def _options(calendar: str | None, timezone: str | None, hints: list[str] | None) -> "MarketOptions":
+def _given(calendar: str | None, timezone: str | None, hints: list[str] | None) -> dict[str, Any]:
     from gym_exec.experiments.config.files import parse_settings
-    from gym_exec.market.options import MarketOptions
 
     given = {key.removeprefix("env."): value for key, value in parse_settings(hints or ()).items()}
-    return MarketOptions.from_kwargs(**{"calendar": calendar, "timezone": timezone, **given})
+    return {"calendar": calendar, "timezone": timezone, **given}
