@@ -9,6 +9,7 @@ SIGINT arrives at random moments, so that it also lands in the middle of restart
 import argparse
 import faulthandler
 import logging
+import os
 import signal
 import sys
 import tempfile
@@ -109,7 +110,10 @@ class Link:
         return self.venv.restarts
 
     def step(self):
-        return self.venv.step(np.ones((4, 2), int))
+        result = self.venv.step(np.ones((4, 2), int))
+        if result[0]["clock"][3] == 3:  # Kills from outside, so that one whose fault was missed does not live on.
+            os.kill(self.venv.pids[1], signal.SIGKILL)
+        return result
 
     def is_unchanged(self, result, missed):
         observations, rewards, _, infos = result

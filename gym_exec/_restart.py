@@ -166,6 +166,21 @@ def require_finite(observation: Any, reward: SupportsFloat = 0.0) -> None:
         raise NonFiniteError(f"the reward is {reward}")
 
 
+def require_storable(observation: Any, space: gym.Space[Any]) -> None:
+    """Raise ``NonFiniteError`` if the agent's buffers, which have the space's dtype, would make a number infinite."""
+    if isinstance(observation, np.ndarray) and isinstance(space, gym.spaces.Box):
+        if observation.dtype != space.dtype and observation.dtype.kind == space.low.dtype.kind == "f":
+            with np.errstate(over="ignore"):
+                if not _is_finite(observation.astype(space.dtype)):
+                    raise NonFiniteError(f"the observation holds a number too large for its space's {space.dtype}")
+    elif isinstance(observation, Mapping) and isinstance(space, gym.spaces.Dict):
+        for key, part in space.items():
+            require_storable(observation.get(key), part)
+    elif isinstance(observation, tuple) and isinstance(space, gym.spaces.Tuple):
+        for value, part in zip(observation, space, strict=False):
+            require_storable(value, part)
+
+
 def _is_finite(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.dtype.kind not in "fc" or np.count_nonzero(np.isfinite(value)) == value.size

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from gym_exec._process import Guard, describe_status
+from gym_exec._process import Guard, describe_status, uninterrupted
 from gym_exec.errors import UsageError
 from gym_exec.sim import protocol
 from gym_exec.sim.address import Address, Listener
@@ -44,6 +44,7 @@ class _Resources:
         self.guard: Guard | None = None
         self._owner = os.getpid()
 
+    @uninterrupted()
     def release(self, grace_s: float = _GRACE_S) -> int | None:
         stream, process, self.stream, self.process = self.stream, self.process, None, None
         if stream:
@@ -88,12 +89,14 @@ class Link:
         wanted = settings.address or Address.fresh()
         if settings.command or wanted.file:
             # It comes first, so that there is no moment at which a killed trainer would leave something behind.
-            guard = self._resources.guard = Guard(wanted.file)
+            with uninterrupted():
+                guard = self._resources.guard = Guard(wanted.file)
         with closing(Listener(wanted)) as listener:
             address = listener.address.text
             if settings.command and guard:
                 self._name = f"The simulator ({shlex.join(settings.command)})"
-                process = self._resources.process = Process(settings.command, listener.address, settings, guard)
+                with uninterrupted():
+                    process = self._resources.process = Process(settings.command, listener.address, settings, guard)
                 self.pid = process.pid
             else:
                 self._name = "The simulator"

@@ -21,6 +21,7 @@ from gym_exec._restart import (
     monitor_logs,
     require_env,
     require_finite,
+    require_storable,
     using_context,
 )
 from gym_exec.errors import ArgumentError, UsageError
@@ -99,6 +100,7 @@ class AutoRestart(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         try:
             observation, reward, terminated, truncated, info = self.env.step(action)
             require_finite(observation, reward)
+            require_storable(observation, self.observation_space)
         except Exception as error:
             self._give_up_or_pause(error, "step")
         else:
@@ -142,6 +144,7 @@ class AutoRestart(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
                 with using_context(self._lineage.context):
                     observation, info = self.env.reset(seed=self._lineage.seed, options=self._options)
                 require_finite(observation)
+                require_storable(observation, self.observation_space)
             except Exception as error:
                 self._give_up_or_pause(error, "reset")
             else:

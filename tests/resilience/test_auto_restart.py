@@ -205,3 +205,13 @@ def test_a_first_look_after_a_cut_works_and_changes_no_seed(look):
         return env.unwrapped.seeds[-1]
 
     assert next_seed(looks=True) == next_seed(looks=False) is not None
+
+
+def test_a_number_that_the_spaces_dtype_would_make_infinite_is_a_fault():
+    def make():
+        space = gym.spaces.Dict(x=Probe.observation_space)
+        return gym.wrappers.TransformObservation(Probe(), lambda x: {"x": np.full(3, 1e30 ** float(x[2]))}, space)
+
+    env = AutoRestart(make)
+    env.reset()
+    assert [env.step(0)[4]["restarted"] for _ in range(2)] == [False, True]  # 1e30 fits a float32; 1e60 does not.
