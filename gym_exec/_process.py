@@ -239,5 +239,5 @@ def _guard(owner: int, socket_file: str) -> None:
         kill_group(0)
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and len(sys.argv) == 3:
     _guard(int(sys.argv[1]), sys.argv[2])

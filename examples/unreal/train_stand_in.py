@@ -1,4 +1,4 @@
-"""Train the stand-in game with PPO, as you would a real one. Needs Linux and a C++ compiler.
+"""Train the stand-in game with PPO, as you would a real one. Needs Linux or Windows, and a C++ compiler.
 
 python examples/unreal/train_stand_in.py [reach|recall|composite]
 """

@@ -60,6 +60,23 @@ def train(
 
 
 @app.command()
+def shim(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write gym_exec_trainer.py in.")],
+    script: Annotated[
+        Path | None, typer.Option(metavar="FILE.py", help="Run your own trainer, and not the built-in PPO.")
+    ] = None,
+) -> None:
+    """Write a trainer module for a game to launch. The engine's own Python needs nothing installed for it."""
+    from gym_exec.unreal.shim import MODULE, write_shim
+
+    file = write_shim(out, script)
+    print(f"Wrote {file}. It runs the trainer with {sys.executable}.")
+    print("In the game's trainer process settings, set:")
+    print(f"  CustomTrainerModulePath = {file.parent}")
+    print(f"  TrainerFileName = {MODULE}")
+
+
+@app.command()
 def show(file: Annotated[Path, typer.Argument(metavar="FILE.bin", help="A network snapshot.")]) -> None:
     """Check a network snapshot, and print its sizes, its hash and its layers."""
     from gym_exec.unreal import read_network

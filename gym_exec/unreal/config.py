@@ -1,9 +1,10 @@
 """What a game says of itself: its networks, its schemas, its buffer, and the names of its shared memory."""
 
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Generic, Literal, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import Field, model_validator
 
@@ -17,6 +18,8 @@ from gym_exec.unreal.settings import PPOSettings
 
 DATA_FILE, TRAINER_FILE = "data-config.json", "trainer-config.json"
 MAX_BUFFER_BYTES = 1 << 36
+# Engine 5.8 keeps these at the top of the trainer's config, and earlier ones among the PPO settings.
+_MOVED_IN_58 = ("Device", "UseTensorBoard", "UseMLflow")
 
 T = TypeVar("T")
 _One = Annotated[list[T], Field(min_length=1, max_length=1)]
@@ -121,7 +124,7 @@ class _NamesInside(Document):
 class GameConfig:
     """A game's description of itself. ``modifier_size`` is 0 where actions have no masks, as in the 5.5 dialect."""
 
-    dialect: Literal["5.5", "5.6"]
+    dialect: Literal["5.5", "5.6", "5.8"]
     observations: ObservationNode
     actions: ActionNode
     memory_size: int
@@ -133,6 +136,12 @@ class GameConfig:
 
     def compatibility_hashes(self) -> tuple[int, int, int, int]:
         """What the engine expects of the policy, critic, encoder and decoder."""
+        if self.dialect == "5.8":
+            warnings.warn(
+                "Engine 5.8's compatibility hashes are assumed to be 5.6's. If the engine rejects the networks, copy "
+                "compatibility_hash from snapshots that the game saved.",
+                stacklevel=2,
+            )
         inputs = self.memory_size, self.observations.encoded_size
         schemas = hash_schema(self.observations, self.dialect), hash_schema(self.actions, self.dialect)
         return hash_words(*inputs, self.actions.encoded_size), hash_words(*inputs), *schemas
@@ -155,8 +164,17 @@ def check_sizes(networks: Networks, config: GameConfig) -> None:
             )
 
 
+def _read_settings(trainer: dict[str, Any], path: Path) -> PPOSettings:
+    settings = validate(_Trainer, trainer, path).settings
+    known = {*settings.model_dump(by_alias=True), "MLflowTrackingUri"}
+    if unknown := [name for name in trainer.get("PPOSettings", {}) if name not in known]:
+        warnings.warn(f"{path}: these PPO settings are not known, and have no effect: {unknown!r:.300}.", stacklevel=3)
+    moved = validate(PPOSettings, {name: trainer[name] for name in _MOVED_IN_58 if name in trainer}, path)
+    return settings.model_copy(update=moved.model_dump(exclude_unset=True))
+
+
 def read_config(path: str | os.PathLike[str]) -> GameConfig:
-    """The config that a game wrote: the ``Configs`` folder of the 5.6 dialect, or the one JSON file of 5.5.
+    """The config that a game wrote: the ``Configs`` folder of engine 5.6 or 5.8, or the one JSON file of 5.5.
 
     Raises:
         DataError: It is damaged, contradicts itself, or is not for PPO.
@@ -166,7 +184,8 @@ def read_config(path: str | os.PathLike[str]) -> GameConfig:
         place = place.parent
     is_split = place.is_dir()
     trainer_path, data_path = (place / TRAINER_FILE, place / DATA_FILE) if is_split else (place, place)
-    settings = validate(_Trainer, read_json(trainer_path), trainer_path).settings
+    trainer = read_json(trainer_path)
+    settings = _read_settings(trainer, trainer_path)
     data = validate(_Data, read_json(data_path), data_path)
     buffer = data.replay_buffers[0]
     streams = [*buffer.observations, *buffer.actions, *buffer.action_modifiers, *buffer.memory_states, *buffer.rewards]
@@ -174,7 +193,7 @@ def read_config(path: str | os.PathLike[str]) -> GameConfig:
     if size > MAX_BUFFER_BYTES:
         raise DataError(f"{data_path}: the buffer's {size:,} bytes pass the limit of {MAX_BUFFER_BYTES:,}. Shorten it.")
     return GameConfig(
-        dialect="5.6" if is_split else "5.5",
+        dialect="5.5" if not is_split else "5.8" if "Device" in trainer else "5.6",
         observations=data.schemas.observations[0].root,
         actions=data.schemas.actions[0].root,
         memory_size=buffer.memory_states[0].vector_dimension_num,
@@ -197,7 +216,7 @@ class Placement(NamedTuple):
 def read_placements(path: Path, config: GameConfig) -> dict[str, Placement]:
     """Where one game's arrays are, by network role or by the name that they have in a batch."""
     content = read_json(path)
-    is_split = config.dialect == "5.6"
+    is_split = config.dialect != "5.5"
     names = validate(_Names, content, path) if is_split else validate(_NamesInside, content, path).shared_memory
     buffer, episodes, steps = names.replay_buffers[0], config.max_episodes, config.max_steps
     if [item.network_id for item in names.network_guids] != [0, 1, 2, 3]:

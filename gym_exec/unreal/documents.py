@@ -12,7 +12,7 @@ from gym_exec.unreal.network import read_bounded
 
 MAX_JSON_BYTES = 1 << 24
 MAX_JSON_DEPTH = 64
-_ADVICE = "Use the file as the game wrote it; the formats of Unreal Engine 5.5 and 5.6 are known."
+_ADVICE = "Use the file as the game wrote it; the formats of Unreal Engine 5.5, 5.6 and 5.8 are known."
 
 
 class IncompleteFile(DataError):

@@ -45,6 +45,7 @@ class Phase(Enum):
     PLAYING = "playing"
     WAITING = "waiting for new networks"
     LOADING = "loading new networks"
+    RESUMING = "loading the last of the new networks, or just after"
     GONE = "gone"
 
 
@@ -56,6 +57,9 @@ class Game:
         self.ending: Callable[[], str | None] = lambda: None
         #: Whether it plays with the networks that the learner knows of.
         self.is_current = True
+        #: Whether it has played a whole batch with networks that it was sent, which proves that it can load them.
+        self.has_loaded = False
+        self._was_sent_networks = False
         self._controls = controls
         self._config_path, self._names_path = config_path, names_path
         self._arrays: dict[str, Array] = {}
@@ -79,7 +83,9 @@ class Game:
             self.phase = Phase.GONE
             self.signal(Slot.STOP, 0)
             if phase is Phase.PLAYING and not self.is_raised(Slot.EXPERIENCE):
-                raise GameStopped(f"{self.name} stopped training. If nobody stopped it, its log says why.")
+                unproven = self._was_sent_networks and not self.has_loaded
+                cause = "it may have failed to load its first new networks: see its log" if unproven else "see its log"
+                raise GameStopped(f"{self.name} stopped training. If nobody stopped it, {cause}.")
             doing = Phase.WAITING if phase is Phase.PLAYING else phase
             raise SimulatorFailed(
                 f"{self.name} stopped while {doing.value}: it timed out, could not save or load a network, or was "
@@ -125,13 +131,13 @@ class Game:
         return parse_network(self._arrays[ROLES[number]].tobytes(), name, advice)
 
     def offer_network(self, number: int, data: bytes) -> None:
-        self.phase = Phase.LOADING
+        self.phase, self._was_sent_networks = Phase.LOADING, True
         self._arrays[ROLES[number]][:] = np.frombuffer(data, np.uint8)
         self._controls[Slot.NETWORK_ID] = number
         self.signal(Slot.NETWORK)
 
     def take_batch(self) -> Batch:
-        self.phase = Phase.WAITING
+        self.phase, self.has_loaded = Phase.WAITING, self._was_sent_networks
         episodes, steps, buffer = self._controls[[Slot.EPISODES, Slot.STEPS, Slot.BUFFER_ID]].tolist()
         if buffer != 0:
             raise ProtocolError(f"{self.name} sent a batch for replay buffer {buffer}, but has only buffer 0.")

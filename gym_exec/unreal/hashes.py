@@ -11,7 +11,7 @@ _LEAVES = ("DiscreteExclusive", "DiscreteInclusive", "NamedDiscreteExclusive", "
 _BRANCHES = ("And", "OrExclusive", "OrInclusive", "Array", "Set")
 _CODES_56 = {name: code for code, name in enumerate(("Null", "Continuous", *_LEAVES, *_BRANCHES))}
 _OBSERVATION_CODES_55 = {name: code for code, name in enumerate(("Null", "Continuous", *_BRANCHES))}
-_ACTION_CODES_55 = {"Continuous": 1, "And": 4}
+_ACTION_CODES_55 = {name: code for code, name in enumerate(("Null", "Continuous", *_LEAVES[:2], *_BRANCHES))}
 
 
 def _city_hash(data: bytes) -> int:
@@ -34,7 +34,7 @@ def hash_schema(node: Node, dialect: str) -> int:
     if node.type == "Encoding":
         return hash_schema(node.children[0], dialect)
     is_action = isinstance(node, ActionNode)
-    codes = _CODES_56 if dialect == "5.6" else _ACTION_CODES_55 if is_action else _OBSERVATION_CODES_55
+    codes = _CODES_56 if dialect != "5.5" else _ACTION_CODES_55 if is_action else _OBSERVATION_CODES_55
     if node.type not in codes:
         raise DataError(
             f"The hash of a {node.type} {'action' if is_action else 'observation'} is not established for Unreal "

@@ -1,6 +1,7 @@
 """The engine's layers as plain data: the fields that each one stores, and the sizes that they imply."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -85,6 +86,20 @@ FIELDS: dict[str, list[Field]] = {
     "Residual": _N + _children("layer"),
     "FiLM": _counts("prefix_in", "prefix_out", "condition_in", "condition_out", "postfix_in", "postfix_out")
     + _children("prefix", "condition", "postfix"),
+    "GRUCell": _counts("inputs", "memory") + _children("reset", "update", "candidate"),
+    "Conv1d": [
+        *_counts("length", "inputs", "outputs", "kernel", "padding", "mode"),
+        Field("weight", "<f4", ("outputs", "inputs", "kernel")),
+        *_vectors("outputs", "bias"),
+        *_children("layer"),
+    ],
+    "Conv2d": [
+        *_counts("height", "width", "inputs", "outputs", "kernel", "stride", "padding", "mode"),
+        Field("weight", "<f4", ("outputs", "inputs", "kernel", "kernel")),
+        *_vectors("outputs", "bias"),
+        *_children("layer"),
+    ],
+    "Softmax": _N,
 }
 
 
@@ -171,7 +186,25 @@ def _slice(inputs: int, offset: int, size: int) -> _Sizes:
 
 def _film(**fields: Any) -> _Sizes:
     parts = [(fields[f"{part}_in"], fields[f"{part}_out"]) for part in ("prefix", "condition", "postfix")]
+    modulated, modulation = parts[0][1], parts[1][1]
+    if (modulation, parts[2][0]) != (2 * modulated, modulated):
+        raise DataError(f"a FiLM has {modulated} values, {modulation} to modulate them, and {parts[2][0]} after that")
     return parts[0][0] + parts[1][0], parts[2][1], parts
+
+
+def convolved_size(sides: Sequence[int], kernel: int, stride: int, padding: int) -> int:
+    """The values in one channel of a convolution's output."""
+    if min(*sides, kernel, stride) < 1 or kernel > min(sides) + 2 * padding:
+        raise DataError(f"a kernel of {kernel} with stride {stride} and padding {padding} does not fit {list(sides)}")
+    return math.prod((side + 2 * padding - kernel) // stride + 1 for side in sides)
+
+
+def _convolution(layer: Layer, inputs: int, outputs: int, mode: int, stride: int = 1, **rest: Any) -> _Sizes:
+    sides = [rest[name] for name in ("length", "height", "width") if name in rest]
+    if mode > (1 if len(sides) == 1 else 0):
+        raise DataError(f"a Conv{len(sides)}d has the unknown padding mode {mode}")
+    size = outputs * convolved_size(sides, rest["kernel"], stride, rest["padding"])
+    return layer.input_size, size, [(layer.input_size, inputs * math.prod(sides))]
 
 
 def _elementwise(n: int, **_: Any) -> _Sizes:
@@ -184,7 +217,7 @@ def _linear(inputs: int, outputs: int, blocks: int = 1, **_: Any) -> _Sizes:
 
 _SIZES: dict[str, Callable[..., _Sizes]] = {
     **dict.fromkeys(("Normalize", "Denormalize", "Clamp", "LayerNorm", "Copy"), _elementwise),
-    **dict.fromkeys(("ReLU", "ELU", "TanH", "PReLU", "GELU"), _elementwise),
+    **dict.fromkeys(("ReLU", "ELU", "TanH", "PReLU", "GELU", "Softmax"), _elementwise),
     **dict.fromkeys(("Linear", "CompressedLinear", "MultiLinear", "LipschiztLinear"), _linear),
     "Sequence": _sequence,
     "MemoryCell": _cell,
@@ -203,6 +236,8 @@ _SIZES: dict[str, Callable[..., _Sizes]] = {
     "Slice": _slice,
     "Residual": lambda n, **_: (n, n, [(n, n)]),
     "FiLM": _film,
+    "GRUCell": lambda inputs, memory, **_: (inputs + memory, 2 * memory, 3 * [(inputs + memory, memory)]),
+    **dict.fromkeys(("Conv1d", "Conv2d"), _convolution),
 }
 
 

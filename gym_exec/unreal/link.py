@@ -27,6 +27,8 @@ _POLL_S = 0.001
 _PING_S = 0.05
 _REWRITE_S = 5.0
 _FAREWELL_S = 1.0
+# How late a game may be to say that it could not load: the first time, and once it has shown that it can.
+_FIRST_LOAD_S, _LATER_LOAD_S = 2.0, 0.5
 
 
 @dataclass(frozen=True)
@@ -152,6 +154,8 @@ class GameLink:
     def send(self, networks: Networks) -> None:
         """Save all four networks and give them to every game. Only their numbers may differ from the game's own.
 
+        It returns when the next batch is ready, or after half a second without a failure (two, the first time).
+
         Raises:
             DataError: The game could not load them. Nothing was sent, so others may be.
             SimulatorError: A game died, froze or failed. The networks were saved.
@@ -165,8 +169,9 @@ class GameLink:
                 for number, data in enumerate(files.values()):
                     game.offer_network(number, data)
                     self._await_lowered(game, Slot.NETWORK, f"load the {ROLES[number]}")
-                game.phase, game.is_current = Phase.PLAYING, True
+                game.phase, game.is_current = Phase.RESUMING, True
             self._files = files
+            self._await_resumption()
 
     def close(self) -> None:
         """Let go at once. A game that is waiting is told that training is complete; one that is playing times out."""
@@ -216,8 +221,8 @@ class GameLink:
                 self._repeat_complete(game, self._completes_needed() - 1)
 
     def _completes_needed(self) -> int:
-        """A 5.6 game that is told once still waits for each of its other networks."""
-        return len(ROLES) if self._config is not None and self._config.dialect == "5.6" else 1
+        """From 5.6 on, a game that is told once still waits for each of its other networks."""
+        return len(ROLES) if self._config is not None and self._config.dialect != "5.5" else 1
 
     @staticmethod
     def _repeat_complete(game: Game, times: int) -> None:
@@ -285,6 +290,23 @@ class GameLink:
         if not self._wait(lambda: not game.is_raised(slot), time.monotonic() + limit):
             game.phase = Phase.GONE
             raise SimulatorStalled(f"{game.name} did not {task} within {limit:g} s. It has frozen or crashed.")
+
+    def _await_resumption(self) -> None:
+        """A game lowers the signal even if a load fails, and raises stop later, as it does when someone presses Stop.
+
+        Only the time tells the two apart. Waiting costs nothing, as the next batch is what the learner needs next.
+        """
+        limit_s = _LATER_LOAD_S if all(game.has_loaded for game in self._games) else _FIRST_LOAD_S
+
+        def all_have_played() -> bool:
+            for game in self._games:
+                if game.is_raised(Slot.EXPERIENCE):
+                    game.phase = Phase.PLAYING
+            return all(game.phase is Phase.PLAYING for game in self._games)
+
+        self._wait(all_have_played, time.monotonic() + limit_s)
+        for game in self._games:
+            game.phase = Phase.PLAYING
 
     def _await_batch(self, game: Game, deadline: float) -> None:
         if not self._wait(lambda: game.is_raised(Slot.EXPERIENCE), deadline):

@@ -39,6 +39,14 @@ class LayerModule(nn.Module):
             else:
                 setattr(self, name, value.tolist() if shape else value)
 
+    @property
+    def kind(self) -> str:
+        return self._source.kind
+
+    @property
+    def input_size(self) -> int:
+        return self._source.input_size
+
     def forward(self, x: Tensor) -> Tensor:
         return _ARITHMETIC[self._source.kind](self, x)
 
@@ -111,19 +119,43 @@ def _memory_cell(cell: Any, z: Tensor) -> Tensor:
     return torch.cat([output, memory], -1)
 
 
-def _set(layer: Any, x: Tensor) -> Tensor:
-    slots, flags = torch.split(x, [layer.n * layer.inputs, layer.n], -1)
-    present = flags != 0
-    elements = layer.element(torch.unflatten(slots, -1, (layer.n, layer.inputs)))
-    products = (layer.query(elements) * layer.key(elements)).unflatten(-1, (layer.heads, layer.attention_size))
+def _gru_cell(cell: Any, z: Tensor) -> Tensor:
+    # Unlike PyTorch's, it resets the memory before the candidate's weights, and its update gate favours the candidate.
+    x, memory = torch.split(z, [cell.inputs, cell.memory], -1)
+    candidate = cell.candidate(torch.cat([x, cell.reset(z).sigmoid() * memory], -1)).tanh()
+    memory = torch.lerp(memory, candidate, cell.update(z).sigmoid())
+    return torch.cat([memory, memory], -1)
+
+
+def _attend(layer: Any, products: Tensor, values: Tensor, present: Tensor) -> Tensor:
+    """The weighted values, head by head. The arguments have a row for each element; ``products`` is query times key."""
+    products = torch.unflatten(products, -1, (layer.heads, layer.attention_size))
     scores = (products.sum(-1) / math.sqrt(max(layer.attention_size, 1))).masked_fill(~present[..., None], -math.inf)
     # The engine adds its 1 after subtracting the top score, so this is not a softmax with one more entry.
     top = functional.pad(scores, (0, 0, 0, 1)).amax(-2, keepdim=True)
     weights = (scores - top).exp()
     weights = weights / (1 + weights.sum(-2, keepdim=True))
-    values = layer.value(elements).unflatten(-1, (layer.heads, layer.value_size))
-    share = present.to(x.dtype).sum(-1, keepdim=True) / max(layer.n, 1)
-    return torch.cat([(weights[..., None] * values).sum(-3).flatten(-2), share], -1)
+    return (weights[..., None] * torch.unflatten(values, -1, (layer.heads, layer.value_size))).sum(-3).flatten(-2)
+
+
+def _set(layer: Any, x: Tensor) -> Tensor:
+    slots, flags = torch.split(x, [layer.n * layer.inputs, layer.n], -1)
+    present = flags != 0
+    elements = layer.element(torch.unflatten(slots, -1, (layer.n, layer.inputs)))
+    attended = _attend(layer, layer.query(elements) * layer.key(elements), layer.value(elements), present)
+    return torch.cat([attended, present.to(x.dtype).sum(-1, keepdim=True) / max(layer.n, 1)], -1)
+
+
+def _or_inclusive(layer: Any, x: Tensor) -> Tensor:
+    if not layer.k:
+        return x.new_zeros((*x.shape[:-1], layer.heads * layer.value_size))
+    *parts, flags = torch.split(x, [*layer.input_sizes, layer.k], -1)
+    elements = [child(part) for child, part in zip(layer.layers, parts, strict=True)]
+    queries, keys, values = (
+        torch.stack([child(element) for child, element in zip(children, elements, strict=True)], -2)
+        for children in (layer.queries, layer.keys, layer.values)
+    )
+    return torch.cat([_attend(layer, queries * keys, values, flags != 0), flags], -1)
 
 
 def _or_exclusive(layer: Any, x: Tensor) -> Tensor:
@@ -149,6 +181,29 @@ def _layer_norm(layer: Any, x: Tensor) -> Any:
     return centred / (centred.square().mean(-1, keepdim=True) + layer.epsilon).sqrt() * layer.scale + layer.offset
 
 
+def _film(layer: Any, x: Tensor) -> Any:
+    own, condition = torch.split(x, [layer.prefix_in, layer.condition_in], -1)
+    scale, shift = torch.split(layer.condition(condition), [layer.prefix_out] * 2, -1)
+    return layer.postfix(layer.prefix(own) * scale + shift)
+
+
+def _conv_1d(layer: Any, x: Tensor) -> Tensor:
+    signal, padding = layer.layer(x).reshape(-1, layer.inputs, layer.length), layer.padding
+    if layer.mode:  # wraps around
+        signal, padding = signal[..., torch.arange(-padding, layer.length + padding, device=x.device) % layer.length], 0
+    return functional.conv1d(signal, layer.weight, layer.bias, padding=padding).reshape(*x.shape[:-1], -1)
+
+
+def _conv_2d(layer: Any, x: Tensor) -> Tensor:
+    image = layer.layer(x).reshape(-1, layer.inputs, layer.height, layer.width)
+    return functional.conv2d(image, layer.weight, layer.bias, layer.stride, layer.padding).reshape(*x.shape[:-1], -1)
+
+
+def _softmax(_: Any, x: Tensor) -> Tensor:
+    powers = (x - functional.pad(x, (0, 1)).amax(-1, keepdim=True)).exp()
+    return powers / powers.sum(-1, keepdim=True).clamp(min=1e-8)
+
+
 _ARITHMETIC: dict[str, Callable[[Any, Tensor], Tensor]] = {
     "Sequence": _sequence,
     "Normalize": lambda layer, x: (x - layer.mean) / layer.scale,
@@ -166,10 +221,20 @@ _ARITHMETIC: dict[str, Callable[[Any, Tensor], Tensor]] = {
     "Array": lambda layer, x: layer.element(torch.unflatten(x, -1, (layer.n, layer.inputs))).flatten(-2),
     "AggregateSet": _set,
     "AggregateOrExclusive": _or_exclusive,
+    "AggregateOrInclusive": _or_inclusive,
     "Clamp": lambda layer, x: x.clamp(layer.low, layer.high),
     "SparseMixtureOfExperts": _experts,
     "GELU": lambda _, x: x * (1.702 * x).sigmoid(),
     "LayerNorm": _layer_norm,
+    "LipschiztLinear": _linear,
+    "Spread": lambda layer, x: torch.cat([x[..., :0], *(child(x) for child in layer.layers)], -1),
+    "Slice": lambda layer, x: x[..., layer.offset : layer.offset + layer.size],
+    "Residual": lambda layer, x: x + layer.layer(x),
+    "FiLM": _film,
+    "GRUCell": _gru_cell,
+    "Conv1d": _conv_1d,
+    "Conv2d": _conv_2d,
+    "Softmax": _softmax,
 }
 
 
@@ -181,8 +246,7 @@ class NetworkModule(nn.Module, Generic[_Network]):
         if unknown := sorted({layer.kind for layer in root.walk()} - set(_ARITHMETIC)):
             raise DataError(
                 f"The network cannot be trained: the engine's arithmetic for {', '.join(unknown)} is not established, "
-                "and a wrong guess would train a policy that the game does not run. Build it without such layers"
-                + (" (this one encodes inclusive-union observations)." if unknown == ["AggregateOrInclusive"] else ".")
+                "and a wrong guess would train a policy that the game does not run. Build it without such layers."
             )
         self.root = _build(root)
         self._as_network = as_network

@@ -16,6 +16,7 @@ import torch
 from pydantic import TypeAdapter
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import get_device, update_learning_rate
@@ -25,10 +26,11 @@ from gym_exec.errors import ArgumentError, DataError, UsageError
 from gym_exec.unreal.batch import Batch, trim
 from gym_exec.unreal.config import GameConfig, check_sizes
 from gym_exec.unreal.game import GameStopped
-from gym_exec.unreal.layers import Array
+from gym_exec.unreal.layers import Array, Layer
 from gym_exec.unreal.link import GameLink
 from gym_exec.unreal.network import read_network
 from gym_exec.unreal.networks import ROLES, Networks
+from gym_exec.unreal.normalization import Normalizer, warn_of_automatic_actions
 from gym_exec.unreal.policy import GamePolicy, game_spaces
 from gym_exec.unreal.update import Update
 
@@ -53,6 +55,18 @@ class _Spaces(gymnasium.Env[Array, Array]):
 
 def _idle_env(config: GameConfig) -> DummyVecEnv:
     return DummyVecEnv([lambda: _Spaces(config)])
+
+
+def _warn_of_engine_faults(encoder: Layer) -> None:
+    """Engine 5.8's source seems to get these two wrong. A game would then run another policy than the one trained."""
+    for layer in encoder.walk():
+        if layer.kind == "Conv2d" and layer.fields["padding"]:
+            fault = "a Conv2d with padding, in builds without vector instructions. Use a padding of 0"
+        elif layer.kind == "Concat" and layer.fields["k"] > 1 and any("Conv" in part.kind for part in layer.walk()):
+            fault = "a convolution beside other observations, for all agents but the first. Make it the only one"
+        else:
+            continue
+        warnings.warn(f"The engine may miscompute {fault}, if train/memory_error or learning is poor.", stacklevel=3)
 
 
 class UnrealPPO(BaseAlgorithm):
@@ -103,6 +117,9 @@ class UnrealPPO(BaseAlgorithm):
         )
         self.ending = ""
         self._initial = networks or link.networks
+        self._observation_moments: dict[str, RunningMeanStd] = {}
+        warn_of_automatic_actions(self.config.actions)
+        _warn_of_engine_faults(self._initial.encoder.root)
         self._setup_model()
         self._use(link)
 
@@ -111,6 +128,7 @@ class UnrealPPO(BaseAlgorithm):
         self.set_random_seed(self.seed)
         check_sizes(self._initial, self.config)
         self.policy = policy = GamePolicy(self.config, self._initial).to(self.device)
+        self._normalizer = Normalizer(self.config.observations, policy.encoder.root, self._observation_moments)
         acting = [*policy.actor.parameters(), *policy.encoder.parameters(), *policy.decoder.parameters()]
         self._policy_optimizer, self._critic_optimizer = (
             torch.optim.AdamW(parameters, weight_decay=self.settings.weight_decay)
@@ -182,7 +200,9 @@ class UnrealPPO(BaseAlgorithm):
                 return f"A callback ended training at step {self.num_timesteps:,}."
             callback.on_rollout_end()
             self._update_current_progress_remaining(self.num_timesteps, total_timesteps)
-            self._train(batch)
+            if not self._normalizer.is_waiting_for_data:  # A batch played on raw units gives only the statistics.
+                self._train(batch)
+            self._normalizer.update(batch.observations)
             batches += 1
             if log_interval and batches % log_interval == 0:
                 self.dump_logs()  # Before sending: a game empties its trainer's output pipe only while it waits.
@@ -254,7 +274,15 @@ class UnrealPPO(BaseAlgorithm):
         self.logger.dump(step=self.num_timesteps)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_link", "_initial", "config", "settings", "policy_class"]
+        return [
+            *super()._excluded_save_params(),
+            "_link",
+            "_initial",
+            "_normalizer",
+            "config",
+            "settings",
+            "policy_class",
+        ]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "_policy_optimizer", "_critic_optimizer"], []
@@ -296,6 +324,7 @@ class UnrealPPO(BaseAlgorithm):
         model.settings = model.config.settings
         model._initial = Networks(*map(read_network, data["_game"]["networks"]))
         BaseAlgorithm.__init__(model, GamePolicy, _idle_env(model.config), 0.0)
+        model._observation_moments = {}
         vars(model).update(data, device=get_device(device))
         model._setup_model()
         model.set_parameters(parameters)

@@ -1,12 +1,13 @@
 """Observation and action schemas: trees that say what each column of a vector means."""
 
+import math
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from gym_exec.unreal.documents import Document
-from gym_exec.unreal.layers import MAX_WIDTH
+from gym_exec.unreal.layers import MAX_WIDTH, convolved_size
 
 Size = Annotated[int, Field(ge=0, le=MAX_WIDTH)]
 ActionType = Literal[
@@ -23,21 +24,24 @@ ActionType = Literal[
     "Encoding",
 ]
 _ATTENTION = ("attention_head_num", "value_encoding_size")
+_CONVOLUTION = ("in_channels", "out_channels", "kernel_size", "padding", "element")
 _NEEDED_KEYS = {
-    **dict.fromkeys(("Continuous", "DiscreteExclusive", "DiscreteInclusive"), ("num",)),
-    **dict.fromkeys(("NamedDiscreteExclusive", "NamedDiscreteInclusive"), ("element_names",)),
+    **dict.fromkeys(("Continuous", "DiscreteExclusive", "DiscreteInclusive", "Sparse"), ("num",)),
+    **dict.fromkeys(("NamedDiscreteExclusive", "NamedDiscreteInclusive", "NamedSparse"), ("element_names",)),
     **dict.fromkeys(("And", "OrExclusive", "OrInclusive"), ("elements",)),
     "Null": (),
     "Array": ("num", "element"),
     "Set": ("max_num", "element", *_ATTENTION),
     "Encoding": ("encoding_size", "element"),
+    "Conv1d": ("input_length", *_CONVOLUTION),
+    "Conv2d": ("input_height", "input_width", "stride", *_CONVOLUTION),
 }
 
 
 class Node(Document):
     """What both kinds of schema share. Each node's stated sizes must be those that its children imply."""
 
-    type: ActionType | Literal["Set"]
+    type: Literal[ActionType, "Set", "Conv1d", "Conv2d", "Sparse", "NamedSparse"]
     vector_size: Size
     encoded_size: Size
     index: int | None = None
@@ -46,6 +50,7 @@ class Node(Document):
     encoding_size: Size = 0
     attention_head_num: Size = 0
     value_encoding_size: Size = 0
+    normalization: Literal["Manual", "AutoShared", "AutoPerDimension", "AutoDimensionAverage"] = "Manual"
     element_names: list[str] = Field(default_factory=list)
     element: Self | None = None
     elements: dict[str, Self] = Field(default_factory=dict)
@@ -57,6 +62,12 @@ class Node(Document):
             return [] if self.element is None else [self.element]
         named = self.elements.values() if "elements" in _NEEDED_KEYS[self.type] else ()
         return sorted(named, key=lambda child: child.index or 0)
+
+    @property
+    def child_names(self) -> list[str]:
+        if "elements" not in _NEEDED_KEYS[self.type]:
+            return ["Element"] * len(self.children)
+        return sorted(self.elements, key=lambda name: self.elements[name].index or 0)
 
     @property
     def count(self) -> int:
@@ -71,7 +82,7 @@ class Node(Document):
         """A size that is the children's ``sizes`` side by side, with a column for each choice of an Or."""
         if self.type == "Array":
             return self.count * sizes[0]
-        if self.type in ("And", "Encoding"):
+        if self.type in ("And", "Encoding", "Conv1d", "Conv2d"):
             return sum(sizes)
         return sum(sizes) + self.count * (per_value if self.type == "Continuous" else 1)
 
@@ -96,7 +107,24 @@ class Node(Document):
 
 
 class ObservationNode(Node):
+    input_length: Size = 0
+    input_height: Size = 0
+    input_width: Size = 0
+    in_channels: Size = 0
+    out_channels: Size = 0
+    kernel_size: Size = 0
+    stride: Size = 1
+    padding: Size = 0
+
+    def _convolved_size(self) -> int:
+        sides = [self.input_length] if self.type == "Conv1d" else [self.input_height, self.input_width]
+        if (found := self.children[0].encoded_size) != (needed := self.in_channels * math.prod(sides)):
+            raise ValueError(f"convolves {needed} values, but its Element gives {found}")
+        return self.out_channels * convolved_size(sides, self.kernel_size, self.stride, self.padding)
+
     def _implied_sizes(self) -> dict[str, int]:
+        if self.type.startswith("Conv"):
+            return {**super()._implied_sizes(), "encoded_size": self._convolved_size()}
         attended = self.attention_head_num * self.value_encoding_size
         encoded = {
             "OrExclusive": self.encoding_size + self.count,

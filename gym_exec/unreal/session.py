@@ -1,6 +1,8 @@
 """A whole training run, for ``gym-exec unreal train`` and for the engine's custom-trainer setting."""
 
+import signal
 import sys
+import threading
 import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
@@ -12,7 +14,6 @@ from gym_exec.unreal.networks import Networks
 from gym_exec.unreal.start import attach
 
 _LINE_EVERY_S = 5.0
-_UPDATES_PER_SNAPSHOT = 1000
 _SNAPSHOTS_KEPT = 20
 
 
@@ -53,7 +54,7 @@ def run(
     formats = ["csv", "tensorboard"] if model.settings.use_tensor_board else ["csv"]
     callback = None
     if model.settings.save_snapshots:
-        batches = max(_UPDATES_PER_SNAPSHOT // model.settings.iterations_per_gather, 1)
+        batches = max(model.settings.iterations_per_snapshot // model.settings.iterations_per_gather, 1)
         every_steps = batches * link.config.max_steps * max(len(link.game_options), 1)
         callback = SnapshotCallback(link.folder / "snapshots", every_steps=every_steps, keep=_SNAPSHOTS_KEPT)
     with closing(Logger(logs, [Progress(), *(make_output_format(name, logs) for name in formats)])) as logger:
@@ -66,10 +67,18 @@ def run(
 
 
 def train(*_stock_arguments: object, timeouts: Timeouts | None = None) -> None:
-    """What the engine calls in a custom trainer module. It finds the game from ``sys.argv``, whatever it is passed."""
+    """Train the game that launched this process, directly or through the shim. It finds the game from ``sys.argv``."""
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # How the engine ends its trainer on Linux.
     try:
         with attach(timeouts=timeouts or Timeouts()) as link:
-            run(link)
+            try:
+                run(link)
+            except KeyboardInterrupt:
+                say(f"Interrupted. Any networks that were trained are under {link.folder / 'networks'}.")
+                raise
+    except KeyboardInterrupt:
+        sys.exit(130)
     except GymExecError as error:
         say(f"Error: {error}")
         sys.exit(2)

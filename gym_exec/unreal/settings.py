@@ -45,6 +45,7 @@ class PPOSettings(Document):
     device: Literal["GPU", "CPU"] = "GPU"
     use_tensor_board: bool = False
     save_snapshots: bool = False
+    iterations_per_snapshot: _Positive = 1000
     use_mlflow: bool = Field(default=False, alias="UseMLflow")
 
     @model_validator(mode="after")

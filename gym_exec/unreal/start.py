@@ -28,7 +28,7 @@ def _label(index: int, games: int) -> str:
 
 
 def listen(folder: str | os.PathLike[str], *, games: int = 1, timeouts: Timeouts = _DEFAULTS) -> GameLink:
-    """Be the external trainer of 5.6 games. Start each with its own list from the link's ``game_options``.
+    """Be the external trainer of 5.6 or 5.8 games. Start each with its own list from the link's ``game_options``.
 
     Args:
         folder: Where the games' config and the trained networks go.
@@ -63,7 +63,7 @@ def listen(folder: str | os.PathLike[str], *, games: int = 1, timeouts: Timeouts
 def attach(
     argv: Sequence[str] | None = None, *, folder: str | os.PathLike[str] | None = None, timeouts: Timeouts = _DEFAULTS
 ) -> GameLink:
-    """Join the 5.5 or 5.6 game that launched this process.
+    """Join the game that launched this process.
 
     Args:
         argv: The arguments that the game passed; by default ``sys.argv``.
@@ -81,11 +81,11 @@ def attach(
             config = names = Path(file).absolute()
             default = config.parent.parent / config.stem
         case [_, processes, _] if processes.isdigit():
-            raise ArgumentError(f"The game asks for {processes} processes. Several games need Unreal Engine 5.6.")
+            raise ArgumentError(f"The game asks for {processes} processes. Several games need engine 5.6 or 5.8.")
         case _:
             raise ArgumentError(
-                f"These are not the arguments with which Unreal Engine 5.5 or 5.6 launches a trainer: {words}. Choose "
-                "the shared-memory communicator in the game, or run `gym-exec unreal train` as an external trainer."
+                f"These are not the arguments with which Unreal Engine 5.5, 5.6 or 5.8 launches a trainer: {words}. "
+                "Choose the shared-memory communicator in the game, or use `gym-exec unreal train`."
             )
     game = Game(_label(0, 1), segments.attach("controls", Placement(controls, "<i4", (len(Slot),))), config, names)
     if argv is None:

@@ -5,8 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +14,7 @@ import pytest
 
 from gym_exec.vec import ResilientVecEnv
 from tests.resilience.envs import Probe, cartpole, scripted
+from tests.resilience.support import survivors
 
 # No main guard, an env class and an id that exist only here, and torch loaded in the trainer.
 TRAINER = """
@@ -44,19 +43,6 @@ for venv in venvs:
     venv.step_async([0])
 venvs[0].step_wait()
 """
-
-
-def is_running(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-def survivors(processes):
-    deadline = time.monotonic() + 20
-    while any(map(is_running, processes)) and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return list(filter(is_running, processes))
 
 
 def workers_of(venv):

@@ -1,18 +1,16 @@
-import shutil
 import sys
 
 import pytest
 
-from gym_exec.sim import build_simulator
+from tests.programs import compiled
 from tests.unreal.support import EXAMPLES, Arena
 
 
 @pytest.fixture(scope="session")
 def stand_in(tmp_path_factory):
-    if sys.platform != "linux" or not shutil.which("c++"):
-        pytest.skip("the stand-in game needs Linux and a C++ compiler")
-    source = EXAMPLES / "stand_in" / "game.cpp"
-    return build_simulator(source, flags=["-std=c++17", "-O1"], folder=tmp_path_factory.mktemp("stand_in"))
+    if sys.platform not in ("linux", "win32"):
+        pytest.skip("the stand-in game needs Linux or Windows")
+    return compiled(EXAMPLES / "stand_in" / "game.cpp", ["-std=c++17", "-O1"], tmp_path_factory.mktemp("stand_in"))
 
 
 @pytest.fixture

@@ -1,18 +1,34 @@
 # ruff: noqa: C408
 import json
 import subprocess
+import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
+import pytest
 
+import gym_exec.unreal
 from gym_exec.unreal import Timeouts, attach, listen
 from gym_exec.unreal.layers import make_layer
+from tests.programs import PREBUILT, ROOT
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "unreal"
 SHARED_MEMORY = Path("/dev/shm")
 PATIENT = Timeouts(connect_s=120, batch_s=120, answer_s=120)
 QUICK_LEARNING = json.loads((EXAMPLES / "stand_in" / "settings.json").read_text())
+
+
+needs_dev_shm = pytest.mark.skipif(sys.platform != "linux", reason="looks at segments in /dev/shm")
+
+
+def engine_python(dialect):
+    """An interpreter with the engine's NumPy and without gym-exec. 5.8's NumPy is not known, so it has 5.6's."""
+    venv = (PREBUILT or ROOT / ".venv-engine") / ("5.5" if dialect == "5.5" else "5.6")
+    python = venv / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+    if not python.exists():
+        pytest.skip("there is no interpreter like the engine's; run tools/engine-pythons")
+    return python
 
 
 def settings_option(settings):
@@ -42,7 +58,7 @@ class Arena(ExitStack):
 
     def spawn(self, command):
         process = self.enter_context(
-            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8")
         )
         self.callback(process.kill)
         return process
@@ -58,9 +74,9 @@ class Arena(ExitStack):
 
     def start(self, *options, dialect="5.6", timeouts=PATIENT):
         """A link that has yet to connect, and its game."""
-        if dialect == "5.6":
+        if dialect != "5.5":
             link = self.listen(timeouts=timeouts)
-            return link, self.game(*options, *link.game_options[0])
+            return link, self.game(*options, f"--dialect={dialect}", *link.game_options[0])
         game = self.game(*options, "--dialect=5.5", f"--intermediate={self.folder}")
         argv = json.loads(game.stdout.readline())
         self.callback((SHARED_MEMORY / argv[4]).unlink, missing_ok=True)
@@ -85,7 +101,7 @@ class Arena(ExitStack):
 
 
 def give_cue(game):
-    with suppress(BrokenPipeError):
+    with suppress(OSError):
         game.stdin.write("\n")
         game.stdin.flush()
 
@@ -97,6 +113,14 @@ def last_words(game, status=0):
 
 def score(game):
     return float(last_words(game).split("score")[-1])
+
+
+def trained_score(arena, steps, *options, dialect="5.6"):
+    """As the game measures it, with the networks that it was last sent."""
+    link, game = arena.connected(*options, settings_option(QUICK_LEARNING), dialect=dialect)
+    with link:
+        gym_exec.unreal.UnrealPPO(link).learn(steps)
+    return score(game)
 
 
 def layer_zoo(seed=0):
@@ -122,6 +146,7 @@ def layer_zoo(seed=0):
     )
     film = {"prefix_in": 2, "prefix_out": 3, "condition_in": 1, "condition_out": 6, "postfix_in": 3, "postfix_out": 2}
     levels = rng.integers(65536, size=(3, 5)).astype("u2")
+    convolution = dict(inputs=2, outputs=3, kernel=3, padding=1, mode=0, bias=floats(3))
     fields = {
         "Sequence": dict(k=2, layers=linears((3, 4), (4, 2))),
         **{kind: dict(n=3, mean=floats(3), scale=positive) for kind in ("Normalize", "Denormalize")},
@@ -164,5 +189,9 @@ def layer_zoo(seed=0):
         "Slice": dict(inputs=5, offset=1, size=3),
         "Residual": dict(n=3, layer=linear(3, 3)),
         "FiLM": dict(film, prefix=linear(2, 3), condition=linear(1, 6), postfix=linear(3, 2)),
+        "GRUCell": dict(inputs=3, memory=2, reset=linear(5, 2), update=linear(5, 2), candidate=linear(5, 2)),
+        "Conv1d": dict(convolution, length=4, mode=1, weight=floats(3, 2, 3) / 2, layer=linear(3, 8)),
+        "Conv2d": dict(convolution, height=4, width=5, stride=2, weight=floats(3, 2, 3, 3) / 4, layer=linear(3, 40)),
+        "Softmax": dict(n=3),
     }
     return {kind: make_layer(kind, **values) for kind, values in fields.items()}

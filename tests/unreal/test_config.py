@@ -16,7 +16,7 @@ from gym_exec.unreal.config import check_sizes, read_placements
 from gym_exec.unreal.hashes import hash_schema, hash_words
 from gym_exec.unreal.schema import ActionNode, ObservationNode
 from gym_exec.unreal.segments import create, new_guid, remove_own
-from tests.unreal.support import PATIENT, SHARED_MEMORY
+from tests.unreal.support import PATIENT, SHARED_MEMORY, needs_dev_shm
 
 
 def test_the_real_config_maps_and_gives_the_real_hashes(engine_files):
@@ -28,7 +28,8 @@ def test_the_real_config_maps_and_gives_the_real_hashes(engine_files):
     assert config.network_bytes == tuple(map(len, networks.files().values()))
     assert (config.dialect, config.settings.policy_batch_size, config.settings.advantage_min) == ("5.5", 2056, -10)
     assert set(config.settings.model_dump(by_alias=True)) - set(json.loads(file.read_text())["PPOSettings"]) == {
-        "UseMLflow"
+        "UseMLflow",
+        "IterationsPerSnapshot",
     }
     check_sizes(networks, config)
     placements = read_placements(file, config)
@@ -37,6 +38,7 @@ def test_the_real_config_maps_and_gives_the_real_hashes(engine_files):
     assert placements["modifiers"].shape == (10000, 0)
 
 
+@needs_dev_shm
 def test_the_real_config_and_networks_go_through_the_link(engine_files, arena):
     config = arena.folder / "LearningAgents" / "Configs" / "real.json"
     config.parent.mkdir(parents=True)

@@ -60,7 +60,7 @@ def test_damaged_snapshots():
         ([14, 2**24, 2**24, 2**24, 12, 2**24], "over the limit"),
         ([1, 2, 12, 1, 12, 2], "Sequence needs a child from 1 to 2"),
         ([1, 0], "no layers"),
-        ([28], "layer id 28"),
+        ([32], "layer id 32"),
         ([12, 1, 0], "4 more bytes"),
         ([12, 2], "header says 1 inputs"),
     ],

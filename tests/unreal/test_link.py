@@ -3,6 +3,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from gym_exec.sim import ProtocolError, SimulatorExited, SimulatorFailed, Simula
 from gym_exec.snapshots import SnapshotWarning
 from gym_exec.unreal import GameStopped, Network, Timeouts, read_networks
 from gym_exec.unreal.layers import make_layer
-from tests.unreal.support import PATIENT, SHARED_MEMORY, give_cue, last_words, segments_named_in
+from tests.unreal.support import PATIENT, SHARED_MEMORY, give_cue, last_words, needs_dev_shm, segments_named_in
 
 DIALECTS = pytest.mark.parametrize("dialect", ["5.5", "5.6"])
 STEPS = ["config", "greeting", "playing", "batch", "loading", "complete"]
@@ -126,10 +127,11 @@ def fault_options(fault, step):
 @pytest.mark.parametrize("step", STEPS)
 def test_a_killed_game_is_noticed_without_a_timeout(arena, dialect, step):
     link, game = arena.start(*fault_options("kill", step), dialect=dialect)
-    with pytest.raises(SimulatorExited, match="killed by SIGKILL") as caught:
+    with pytest.raises(SimulatorExited, match=r"killed by SIGKILL|exited with status 9") as caught:
         play_to_the_end(link, game, watch=True)
     assert_networks_saved(link, step, caught.value)
-    assert len(segments_named_in(arena.folder)) == (14 if dialect == "5.6" else 13)
+    if sys.platform == "linux":
+        assert len(segments_named_in(arena.folder)) == (14 if dialect == "5.6" else 13)
 
 
 @pytest.mark.parametrize(("fault", "dialect"), [("freeze", "5.5"), ("freeze", "5.6"), ("kill", "5.6")])
@@ -177,6 +179,22 @@ def test_the_game_is_not_trusted(arena, switch, error, message):
         play_to_the_end(*arena.start(switch), watch=True)
 
 
+@pytest.mark.parametrize(("batch", "late_ms"), [(1, 0), (1, 800), (2, 100)])
+def test_a_last_network_that_fails_to_load_is_no_normal_stop_however_the_signal_lags(arena, batch, late_ms):
+    with pytest.raises(SimulatorFailed, match="stopped while loading"):
+        play_to_the_end(*arena.start("--fail-load=3", f"--batch={batch}", f"--late-ms={late_ms}"), watch=True)
+
+
+@pytest.mark.parametrize("dialect", ["5.5", "5.8"])
+def test_a_game_that_asks_to_train_again_does_not_disturb_the_end(arena, dialect):
+    link, game = arena.connected("--train-again", "-LearningAgentsTimeout=1", dialect=dialect)
+    with link:
+        link.receive()
+    assert last_words(game, status=99).splitlines()[::2] == [ANY, "failed: no network was asked for"]
+    assert read_networks(link.folder).files() == link.networks.files()
+
+
+@needs_dev_shm
 def test_no_game_comes(arena):
     link = arena.listen(timeouts=Timeouts(connect_s=0.2))
     controls = SHARED_MEMORY / link.game_options[0][1].partition("=")[2]
@@ -187,6 +205,7 @@ def test_no_game_comes(arena):
     assert not controls.exists()
 
 
+@needs_dev_shm
 def test_a_restarted_game_is_noticed(arena):
     link, game = arena.start("--fault=kill", "--at=playing")
     link.connect()
@@ -268,6 +287,7 @@ def test_a_new_run_leaves_the_last_ones_networks_as_the_newest(arena):
     assert read_networks(link.folder).files() == link.networks.files()
 
 
+@needs_dev_shm
 def test_another_learner_needs_no_torch_and_its_exit_unlinks_nothing(arena):
     game = arena.game("--dialect=5.5", f"--intermediate={arena.folder}", "--fault=freeze", "--at=playing", "--batch=2")
     argv = game.stdout.readline()

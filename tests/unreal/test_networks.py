@@ -11,8 +11,8 @@ from gym_exec.unreal.layers import make_layer
 from tests.unreal.support import layer_zoo
 
 ZOO = layer_zoo()
-INFERRED = ["AggregateOrInclusive", "LipschiztLinear", "Tile", "Spread", "Slice", "Residual", "FiLM"]
-TRAINABLE = [kind for kind in ZOO if kind not in INFERRED]
+TRAINABLE = {kind: layer for kind, layer in ZOO.items() if kind != "Tile"}
+TRAINABLE["Conv1d with zeros"] = make_layer("Conv1d", **ZOO["Conv1d"].fields | {"mode": 0, "padding": 2})
 
 
 def through_torch(network, inputs):
@@ -26,6 +26,8 @@ def inputs_for(layer):
         inputs[:, -3:] = np.arange(3) < np.arange(24)[:, None] % 4
     if layer.kind == "AggregateOrExclusive":
         inputs[:, -2:] = np.eye(2)[rng.integers(2, size=24)]
+    if layer.kind == "AggregateOrInclusive":
+        inputs[:, -2:] = rng.integers(2, size=(24, 2))
     return inputs
 
 
@@ -60,13 +62,13 @@ def test_every_kind_of_layer_round_trips_under_its_own_id():
         data = Network(layer, 5).to_bytes()
         assert read_network(data).to_bytes() == data
         ids[kind] = data[32]
-    assert sorted(ids.values()) == list(range(1, 28))
-    assert [ids[kind] for kind in INFERRED] == [17, 22, 23, 24, 25, 26, 27]
+    assert sorted(ids.values()) == list(range(1, 32))
+    assert [ids[kind] for kind in ("LipschiztLinear", "FiLM", "GRUCell", "Conv1d", "Softmax")] == [22, 27, 28, 29, 31]
 
 
 @pytest.mark.parametrize("kind", TRAINABLE)
 def test_torch_agrees_with_the_stand_in_before_and_after_training(arena, kind):
-    network, inputs = Network(ZOO[kind], 0), inputs_for(ZOO[kind])
+    network, inputs = Network(TRAINABLE[kind], 0), inputs_for(TRAINABLE[kind])
     before = network.to_bytes()
     np.testing.assert_allclose(through_torch(network, inputs), arena.evaluate(network, inputs), atol=1e-5)
     module = network.to_torch()
@@ -94,10 +96,25 @@ def test_the_engines_unusual_arithmetic_by_hand():
     assert through_torch(Network(attention, 0), [1, 2, 9, 1, 1, 0]) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("kind", INFERRED)
-def test_inferred_layers_are_refused_for_training_by_name(kind):
-    with pytest.raises(DataError, match=f"arithmetic for {kind} is not established"):
-        Network(make_layer("Sequence", k=1, layers=[ZOO[kind]]), 0).to_torch()
+def test_the_arithmetic_of_58_by_hand():
+    def linear(*weight, bias=0.0):
+        return make_layer("Linear", inputs=2, outputs=1, weight=np.array([weight], "f4").T, bias=np.array([bias], "f4"))
+
+    gates = {"reset": linear(0, 0), "update": linear(0, 0, bias=math.log(3)), "candidate": linear(1, 2)}
+    cell = Network(make_layer("GRUCell", inputs=1, memory=1, **gates), 0)
+    memory = 0.25 * 0.8 + 0.75 * math.tanh(0.1 + 2 * 0.5 * 0.8)  # The gates are 0.5 and 0.75.
+    assert through_torch(cell, [0.1, 0.8]) == pytest.approx([memory, memory])
+    ring = {"length": 3, "inputs": 1, "outputs": 1, "kernel": 2, "padding": 1, "layer": make_layer("Copy", n=3)}
+    ring |= {"weight": np.array([[[1, 10]]], "f4"), "bias": np.zeros(1, "f4")}
+    for mode, expected in enumerate([[10, 21, 32, 3], [13, 21, 32, 13]]):
+        assert through_torch(Network(make_layer("Conv1d", mode=mode, **ring), 0), [1, 2, 3]).tolist() == expected
+    softmax = Network(make_layer("Softmax", n=2), 0)  # Far below 0 it is no softmax, since it does not shift up.
+    assert through_torch(softmax, [-20, -20]) == pytest.approx([math.exp(-20) / 1e-8] * 2)
+
+
+def test_a_layer_whose_arithmetic_is_only_inferred_is_refused_for_training_by_name():
+    with pytest.raises(DataError, match="arithmetic for Tile is not established"):
+        Network(make_layer("Sequence", k=1, layers=[ZOO["Tile"]]), 0).to_torch()
 
 
 def test_an_array_of_another_shape_is_not_written():

@@ -12,17 +12,9 @@ from gym_exec.unreal import Batch, UnrealPPO, read_config, read_networks
 from gym_exec.unreal.batch import trim
 from gym_exec.unreal.distributions import choose_actions, evaluate_actions
 from gym_exec.unreal.update import Update, cut_windows, estimate_advantages
-from tests.unreal.support import QUICK_LEARNING, give_cue, last_words, score, settings_option
+from tests.unreal.support import give_cue, last_words, settings_option, trained_score
 
 TINY = ["--max-steps=96", "--hidden=8", settings_option({"IterationsPerGather": 2, "CriticWarmupIterations": 1})]
-
-
-def trained_score(arena, steps, *options, dialect="5.6"):
-    """As the game measures it, with the networks that it was last sent."""
-    link, game = arena.connected(*options, settings_option(QUICK_LEARNING), dialect=dialect)
-    with link:
-        UnrealPPO(link).learn(steps)
-    return score(game)
 
 
 @pytest.mark.parametrize("dialect", ["5.5", "5.6"])

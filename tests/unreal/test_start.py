@@ -1,27 +1,23 @@
-"""Both ways to start, with the trainer in a process of its own."""
+"""The command, as an external trainer in a process of its own."""
 
 import csv
 import shlex
 import sys
-import time
 
-import psutil
 import pytest
 from typer.testing import CliRunner
 
 from gym_exec.cli import app
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.unreal import Network, read_networks
-from tests.unreal.support import EXAMPLES, SHARED_MEMORY, last_words, layer_zoo, settings_option
+from tests.unreal.support import SHARED_MEMORY, last_words, layer_zoo, needs_dev_shm, settings_option
 
 COMMAND = [sys.executable, "-c", "from gym_exec.cli import main; main()", "unreal", "train"]
 SMALL = ["--max-steps=96", "--hidden=8"]
 
 
-def launching(arena, *options):
-    script = EXAMPLES / "stand_in" / "train.py"
-    launch = [f"--python={sys.executable}", f"--script={script}", f"--intermediate={arena.folder}"]
-    return arena.game(*options, *launch, f"--module-path={EXAMPLES}", "--module=gym_exec_trainer", *SMALL)
+def words(line):
+    return shlex.split(line.replace("\\", "/") if sys.platform == "win32" else line)
 
 
 def test_the_command_trains_two_games_from_earlier_networks(arena, tmp_path):
@@ -31,7 +27,7 @@ def test_the_command_trains_two_games_from_earlier_networks(arena, tmp_path):
     trainer = arena.spawn([*COMMAND, "--out", out, "--games=2", "--steps=500", *frozen])
     assert "each line" in trainer.stdout.readline()
     settings = settings_option({"IterationsPerGather": 2, "SaveSnapshots": True, "UseTensorBoard": True})
-    games = [arena.game(*SMALL, settings, *shlex.split(trainer.stdout.readline())) for _ in range(2)]
+    games = [arena.game(*SMALL, settings, *words(trainer.stdout.readline())) for _ in range(2)]
     assert "Training is complete after 570 steps. The last networks are in" in last_words(trainer)
     assert all(last_words(game).startswith("complete") for game in games)
     trained = read_networks(out).files()
@@ -42,6 +38,7 @@ def test_the_command_trains_two_games_from_earlier_networks(arena, tmp_path):
     assert list(out.glob("logs/*/events*"))
 
 
+@needs_dev_shm
 def test_a_terminated_command_removes_its_controls(arena):
     trainer = arena.spawn([*COMMAND, "--out", arena.folder])
     trainer.stdout.readline()
@@ -50,25 +47,6 @@ def test_a_terminated_command_removes_its_controls(arena):
     trainer.terminate()
     assert "Interrupted" in last_words(trainer, status=130)
     assert not controls.exists()
-
-
-def test_a_56_game_launches_the_trainer_module(arena):
-    output = last_words(launching(arena, settings_option({"IterationsPerGather": 2, "IterationNum": 4})))
-    assert "Training is complete after 4 updates" in output
-    assert "complete after 3 batches" in output
-    assert "unlinked" not in output
-    assert read_networks(arena.folder / "LearningAgents" / "Training0" / "gym_exec").policy.input_size == 10
-
-
-def test_a_trainer_launched_by_a_55_game_ends_when_it_is_killed(arena):
-    game = launching(arena, "--dialect=5.5", "--fault=kill", "--at=loading", "--batch=2", "--on-cue")
-    while not list(arena.folder.glob("LearningAgents/*/networks/000003-*")) and game.poll() is None:
-        time.sleep(0.02)
-    (trainer,) = psutil.Process(game.pid).children()
-    arena.callback((SHARED_MEMORY / trainer.cmdline()[5]).unlink)
-    output = game.communicate("\n", timeout=60)[0]  # The pipe closes when the trainer has gone too.
-    assert "Error: The game exited while" in output
-    assert "networks/000003-step-190" in output
 
 
 @pytest.mark.parametrize(
@@ -90,24 +68,3 @@ def test_show(tmp_path):
     (tmp_path / "a.bin").write_bytes(Network(layer_zoo()["Array"], 255).to_bytes())
     output = CliRunner().invoke(app, ["unreal", "show", str(tmp_path / "a.bin")]).output
     assert output == "6 inputs, 12 outputs, hash 0x000000ff\nArray(6>12: Linear(2>4))\n"
-
-
-def test_a_trainer_killed_by_its_game_has_saved_what_it_sent(arena, tmp_path):
-    (tmp_path / "own_learner.py").write_text("""
-import time
-from gym_exec.unreal import attach
-
-def train(*_):
-    link = attach()
-    link.connect()
-    for turn in (1, 2):
-        link.receive()
-        networks = link.networks
-        networks.critic.root.children()[0].fields["bias"][0] = turn
-        link.send(networks)
-    time.sleep(300)
-""")
-    module = [f"--module-path={tmp_path}", "--module=own_learner"]
-    last_words(launching(arena, *module, "--fault=stop", "--at=playing", "--batch=3", "--kill-trainer"))
-    critic = read_networks(tmp_path / "LearningAgents" / "Training0" / "gym_exec").critic
-    assert critic.root.children()[0].fields["bias"][0] == 2

@@ -1,9 +1,6 @@
 // The game's shared memory, and the JSON that describes it.
 #pragma once
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
+#include "platform.h"
 #include "tasks.h"
 
 [[noreturn]] inline void fail(const Text& message) {
@@ -22,19 +19,16 @@ struct Segment {
         char guid[39];
         std::snprintf(guid, sizeof guid, "{%08X-%04X-%04X-%04X-%04X%08X}", entropy(), entropy() & 0xFFFF,
                       entropy() & 0xFFFF, entropy() & 0xFFFF, entropy() & 0xFFFF, entropy());
-        size_t page = rounds_to_pages ? getpagesize() : 1;
+        size_t page = rounds_to_pages ? 4096 : 1;
         is_ours = true;
         open(guid, (bytes + page - 1) / page * page);
     }
     void open(const Text& guid, size_t bytes) {
         name = guid;
-        int file = shm_open(("/" + name).c_str(), O_RDWR | (is_ours ? O_CREAT | O_EXCL : 0), 0666);
-        if (file < 0 || (is_ours && ftruncate(file, bytes))) fail("Cannot open the shared memory " + name);
-        data = (uint8_t*)mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-        close(file);
+        if (!(data = map_memory(name, bytes, is_ours))) fail("Cannot open the shared memory " + name);
     }
     void release() {
-        if (is_ours && shm_unlink(("/" + name).c_str())) std::printf("someone else unlinked %s\n", name.c_str());
+        if (is_ours && !remove_memory(name)) std::printf("someone else unlinked %s\n", name.c_str());
         is_ours = false;
     }
     void write(size_t row, size_t width, size_t rows, const Floats& values) const {

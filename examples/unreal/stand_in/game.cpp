@@ -1,23 +1,26 @@
-// A stand-in for a Learning Agents game, for Linux. It shares no code with gym_exec, and is not the engine.
+// A stand-in for a Learning Agents game, for Linux and Windows. It shares no code with gym_exec, and is not the engine.
 //
 //   c++ -O2 -std=c++17 game.cpp -o game
 //   ./game <the options that `gym-exec unreal train` prints>     join an external trainer
-//   ./game --python=PYTHON --script=train.py --module-path=DIR --module=NAME --intermediate=DIR [--dialect=5.5]
+//   ./game --python=PYTHON --script=train.py --module-path=DIR --module=NAME --intermediate=DIR
 //                                                                launch one; without --python, print its arguments
 //   ./game --evaluate=FILE.bin                                   run a snapshot on the numbers on standard input
 //
-// The game:  --task=reach|recall|composite  --hidden=32  --memory=8  --seed=0  --max-steps=1000  --max-episodes=1000
+// The game:  --task=reach|recall|composite|sensors  --dialect=5.6|5.5|5.8  --hidden=32  --memory=8  --seed=0
+//            --max-steps=1000  --max-episodes=1000  --units=1 (an observation x is sent as units * (x + 3), if not 1)
 //            --settings='"Key": value, ...'  -LearningAgentsTimeout=10  --reward-log-probability
+// For 5.8:   --cell=LearningAgentsGRU|StandardGRU|NoMemoryCell  --normalization=Manual|AutoShared|...
+//            --top='"Device": "GPU"' (what 5.8 keeps outside the PPO settings)
 // Its quirks: --sleep-us=1000 (its timeout counts sleeps)  --exact-sizes  --stale-rows  --utf16  --torn-config
 //            --one-complete (the first complete signal is enough, as in 5.5)
+//            --train-again (once training is complete, it asks for a trainer again, as RunTraining does)
 // Faults:    --fault=kill|freeze|stop with --at=config|greeting|playing|batch|loading|complete and --batch=N
 //            --on-cue (the fault waits for standard input)
-//            --fail-save=ID  --fail-load=ID  --wrong-id  --bad-count=N  --kill-trainer (when it stops)
+//            --fail-save=ID  --fail-load=ID  --late-ms=0 (before it says so)  --wrong-id  --bad-count=N
+//            --end-trainer (when it stops, as the engine does)
 //
-// It exits with 0 when training is complete or stopped, and with 99 after a failure.
-#include <signal.h>
-#include <sys/stat.h>
-#include <sys/wait.h>
+// It exits with 0 when training is complete or stopped, and with 99 after a failure. The engine gives 0 for both.
+#include <filesystem>
 
 #include "buffer.h"
 
@@ -48,44 +51,53 @@ static void write_file(const Text& path, const Text& json) {
 }
 
 class Game {
-    const bool is_56 = option("--dialect", "5.6") == "5.6";
+    const bool is_55 = option("--dialect") == "5.5", is_58 = option("--dialect") == "5.8";
     const float timeout = std::stof(option("-LearningAgentsTimeout", "10"));
     Agent agent{option("--task", "reach"), uint32_t(number("--hidden", 32)), uint32_t(number("--memory", 8)),
-                uint32_t(number("--seed"))};
-    Buffer buffer{agent, size_t(number("--max-episodes", 1000)), size_t(number("--max-steps", 1000)), is_56};
+                uint32_t(number("--seed")), option("--cell"), is_58 ? option("--normalization", "Manual") : ""};
+    Buffer buffer{agent, size_t(number("--max-episodes", 1000)), size_t(number("--max-steps", 1000)), !is_55};
     Segment controls;
     volatile int32_t* slots = nullptr;
     Text config_path = option("-LearningAgentsConfigPath");
-    pid_t trainer = 0;
+    Trainer trainer;
     int batch = 0;
 
   public:
     void run() {
-        agent.mask_chance = is_56 && option("--task") == "composite" ? 0.3f : 0;
+        agent.mask_chance = !is_55 && option("--task") == "composite" ? 0.3f : 0;
         agent.rewards_log_probability = number("--reward-log-probability");
+        agent.units = number("--units", 1);
         bool is_external = number("-LearningAgentsUseExternalTrainingProcess");
         if (is_external) controls.open(option("-LearningAgentsControlsGuid"), 4 * SLOTS);
         else controls.create(4 * SLOTS, true);
         slots = (volatile int32_t*)controls.data;
         for (int slot = 0; slot < SLOTS; slot++) slots[slot] = slot < NETWORK_ID ? 0 : -1;
         if (!is_external) launch_trainer();
-        buffer.create(!number("--exact-sizes"), number("--stale-rows"));
-        publish_config();
-        fault_point("config");
-        for (int id = 0; id < 4; id++) hand_over(id);
+        greet();
         do {
             batch++;
             play();
         } while (take_networks());
         std::printf("complete after %d batches, score %.4f\n", batch, agent.score());
+        if (number("--train-again")) {
+            for (Segment& segment : buffer.segments) segment.release();
+            batch = 0, greet();
+        }
         leave(0);
     }
 
   private:
+    void greet() {
+        buffer.create(!number("--exact-sizes"), number("--stale-rows"));
+        publish_config();
+        fault_point("config");
+        for (int id = 0; id < 4; id++) hand_over(id);
+    }
     [[noreturn]] void leave(int status) {
         for (Segment& segment : buffer.segments) segment.release();
-        if (trainer && number("--kill-trainer")) kill(trainer, SIGKILL);
-        if (trainer) waitpid(trainer, nullptr, 0);
+        if (number("--end-trainer")) trainer.end();
+        while (trainer.was_launched() && !trainer.has_exited()) trainer.drain(), sleep_us(1000);
+        trainer.drain();
         controls.release();
         std::exit(status);
     }
@@ -98,20 +110,21 @@ class Game {
         if (option("--at") != place || batch < number("--batch")) return;
         if (number("--on-cue")) std::getchar();
         if (option("--fault") == "stop") slots[STOP] = 1, leave(0);
-        raise(option("--fault") == "kill" ? SIGKILL : SIGSTOP);
+        option("--fault") == "kill" ? die() : freeze();
     }
 
     // The engine's wait: it reads no clock, and tests the timeout before the ping.
     Result wait_for(Slot slot, bool level, bool heeds_complete = false) {
-        int sleep_us = number("--sleep-us", 1000);
+        int nap_us = number("--sleep-us", 1000);
         for (float waited = 0; (slots[slot] != 0) != level;) {
             if (heeds_complete && slots[COMPLETE]) {
                 fault_point("complete");
                 slots[COMPLETE] = 0;
                 return Result::completed;
             }
-            if (trainer && waitpid(trainer, nullptr, WNOHANG) == trainer) trainer = 0, give_up("the trainer exited");
-            usleep(sleep_us);
+            trainer.drain();
+            if (trainer.has_exited()) give_up("the trainer exited");
+            sleep_us(nap_us);
             if ((waited += 0.001f) > timeout) return std::puts("timed out"), Result::failed;
             if (slots[PING]) slots[PING] = 0, waited = 0;
         }
@@ -119,32 +132,31 @@ class Game {
     }
 
     void launch_trainer() {
-        Text root = option("--intermediate", ".") + "/LearningAgents", task = root + "/Training0";
-        Text configs = (is_56 ? task : root) + "/Configs";
+        Text root = option("--intermediate", ".") + (is_58 ? "/LearningCore" : "/LearningAgents");
+        Text task = root + "/Training0", configs = (is_55 ? root : task) + "/Configs";
         Text path = option("--module-path", "."), name = option("--module", "-");
-        for (const Text& folder : {root, is_56 ? task : root, configs}) mkdir(folder.c_str(), 0777);
-        config_path = is_56 ? configs : configs + "/Training_" + name + "_SharedMemory_2025-01-01_00-00-00.json";
+        std::filesystem::create_directories(configs);
+        config_path = is_55 ? configs + "/Training_" + name + "_SharedMemory_2025-01-01_00-00-00.json" : configs;
         Text python = option("--python"), script = option("--script", "train.py");
-        std::vector<Text> words{script, path, name, "SharedMemory", controls.name, "1", config_path};
-        if (is_56) words = {script, "Training", "-p", path, "-m", name, "", "SharedMemory", task, "-g", controls.name};
-        std::vector<char*> argv{python.data()};
-        for (Text& word : words) argv.push_back(word.data());
-        argv.push_back(nullptr);
+        std::vector<Text> words{script, "Training", "-p", path, "-m", name, "", "SharedMemory", task, "-g", controls.name};
+        if (is_55) words = {script, path, name, "SharedMemory", controls.name, "1", config_path};
+        if (is_58) words.insert(words.begin() + 7, {"--nne-cpu-path", root});
         if (python.empty()) {
             for (Text& word : words) word = quote(word);
             std::puts(list(words).c_str());
-        } else if ((trainer = fork()) == 0) {
-            execv(argv[0], argv.data());
-            _exit(127);
+        } else {
+            words.insert(words.begin(), python);
+            trainer.launch(words);
         }
     }
 
     void publish_config() {
         Text settings = joined({entry("TrainerMethod", quote("PPO")), entry("TimeStamp", quote("2025-01-01_00-00-00")),
                                 entry("PPOSettings", object({option("--settings")}))});
-        Text data_path = is_56 ? config_path + "/data-config.json" : config_path;
+        if (is_58) settings = joined({settings, option("--top", entry("Device", quote("GPU")))});
+        Text data_path = is_55 ? config_path : config_path + "/data-config.json";
         Text data = object({buffer.data_entries()});
-        if (is_56) {
+        if (!is_55) {
             write_file(config_path + "/trainer-config.json", object({settings}));
             write_file(config_path + "/shared-memory-" + controls.name + ".json", object({buffer.name_entries()}));
         } else {
@@ -154,7 +166,7 @@ class Game {
         if (number("--torn-config")) {  // As if another game were rewriting it.
             write_file(data_path, data.substr(0, data.size() / 2));
             slots[CONFIG] = 1;
-            usleep(200000);
+            sleep_us(200000);
         }
         write_file(data_path, data);
         slots[CONFIG] = 1;
@@ -186,7 +198,7 @@ class Game {
         for (int id = 0; id < 4; id++) {
             Result result = wait_for(NETWORK, true, true);
             completes += result == Result::completed, timeouts += result == Result::failed;
-            if (completes && (!is_56 || number("--one-complete"))) break;
+            if (completes && (is_55 || number("--one-complete"))) break;
             if (timeouts && !completes) break;
             if (result == Result::success) load(id);
         }
@@ -203,7 +215,9 @@ class Game {
         bool is_loaded = network.load(Bytes(data, data + network.bytes.size())) && network.hash() == hash;
         slots[NETWORK_ID] = -1;
         slots[NETWORK] = 0;  // Whether or not it worked.
-        if (!is_loaded || id == number("--fail-load", -1)) give_up("a network did not load");
+        if (is_loaded && (id != number("--fail-load", -1) || batch < number("--batch"))) return;
+        sleep_us(1000 * number("--late-ms"));
+        give_up("a network did not load");
     }
 };
 
@@ -225,7 +239,7 @@ static void evaluate(const Text& path) {
 
 int main(int count, char** words) {
     arguments.assign(words + 1, words + count);
-    std::setvbuf(stdout, nullptr, _IOLBF, 0);
-    if (option("--evaluate").empty()) Game().run();
-    else evaluate(option("--evaluate"));
+    if (!option("--evaluate").empty()) return evaluate(option("--evaluate")), 0;
+    std::setvbuf(stdout, nullptr, _IONBF, 0);
+    Game().run();
 }

@@ -23,14 +23,19 @@ inline Text list(const std::vector<Text>& items) { return "[" + joined(items) + 
 
 struct Node {
     Text name, type;
-    uint32_t num = 0;  // Values of a leaf, repeats of an Array, or the width of an Encoding.
+    uint32_t num = 0;  // Values of a leaf, repeats of an Array, the width of an Encoding, or a convolution's side.
     std::vector<Node> children = {};
+    Text normalization = "";  // Of a Continuous node in 5.8.
+
+    // Every convolution here takes one channel to two, with a kernel of 2. A Conv1d wraps around.
+    uint32_t convolved() const { return type == "Conv1d" ? 2 * (num + 1) : 2 * (num - 1) * (num - 1); }
+    uint32_t seen() const { return has("Conv") ? convolved() : children.empty() ? width() : total(&Node::seen); }
 
     bool has(const char* word) const { return type.find(word) != Text::npos; }
     bool is_or() const { return type.compare(0, 2, "Or") == 0; }
     uint32_t repeats() const { return type == "Array" ? num : 1; }
     uint32_t choices() const { return is_or() ? children.size() : has("Discrete") ? num : 0; }
-    uint32_t reals() const { return type == "Continuous" ? num : 0; }
+    uint32_t reals() const { return type == "Continuous" || has("Sparse") ? num : 0; }
 
     uint32_t total(uint32_t (Node::*size)() const) const {
         uint32_t sum = 0;
@@ -47,18 +52,25 @@ struct Node {
     uint32_t modifier() const { return 1 + total(&Node::modifier) + 2 * reals() + choices(); }
 
     Text json(bool is_action, bool has_modifiers, int index = -1) const {
-        std::vector<Text> entries{entry("VectorSize", width()), entry("EncodedSize", is_action ? encoded() : width()),
+        std::vector<Text> entries{entry("VectorSize", width()), entry("EncodedSize", is_action ? encoded() : seen()),
                                   entry("Type", quote(type))}, parts;
         if (is_action) entries.push_back(entry("DistributionSize", distribution()));
         if (is_action && has_modifiers) entries.push_back(entry("ModifierSize", modifier()));
         if (index >= 0) entries.push_back(entry("Index", index));
-        if (has("Named")) {
+        if (!normalization.empty()) entries.push_back(entry("Normalization", quote(normalization)));
+        if (has("Conv")) {
+            bool is_1d = type == "Conv1d";
+            entries.insert(entries.end(), {entry("InChannels", 1), entry("OutChannels", 2), entry("KernelSize", 2),
+                                           entry("Padding", is_1d), entry("PaddingMode", is_1d)});
+            if (is_1d) entries.push_back(entry("InputLength", num));
+            else entries.insert(entries.end(), {entry("InputHeight", num), entry("InputWidth", num), entry("Stride", 1)});
+        } else if (has("Named")) {
             for (uint32_t i = 0; i < num; i++) parts.push_back(quote(name + std::to_string(i)));
             entries.push_back(entry("ElementNames", list(parts)));
         } else if (num) {
             entries.push_back(entry(type == "Encoding" ? "EncodingSize" : "Num", num));
         }
-        if (type == "Array" || type == "Encoding") {
+        if (type == "Array" || type == "Encoding" || has("Conv")) {
             entries.push_back(entry("Element", children[0].json(is_action, has_modifiers)));
         } else if (!children.empty()) {
             for (int i = children.size(); i--;)  // Backwards, since only Index gives the order.
@@ -68,13 +80,18 @@ struct Node {
         return object(entries);
     }
 
-    // The default decoder of an action, or the encoder of an observation made of leaves, And and Array.
+    // The default decoder of an action, or the encoder of an observation made of leaves, And, Array and Conv.
     void write_layer(ModelWriter& w, bool is_action) const {
         auto in = [&](const Node& node) { return is_action ? node.encoded() : node.width(); };
-        auto out = [&](const Node& node) { return is_action ? node.distribution() : node.width(); };
+        auto out = [&](const Node& node) { return is_action ? node.distribution() : node.seen(); };
         if (type == "Null") return w.words({COPY, 0});
         if (children.empty()) return w.denormalize(out(*this));
-        if (type == "Array") {
+        if (has("Conv")) {
+            w.words({SEQUENCE, 2});
+            w.words(type == "Conv1d" ? Sizes{CONV_1D, num, 1, 2, 2, 1, 1} : Sizes{CONV_2D, num, num, 1, 2, 2, 1, 0, 0});
+            w.weights(type == "Conv1d" ? 2 : 4, 2);
+            w.array(Floats(2));
+        } else if (type == "Array") {
             w.words({ARRAY, num, in(children[0]), out(children[0])});
         } else if (type == "Encoding") {
             w.words({SEQUENCE, 3, ELU, num});
@@ -87,6 +104,7 @@ struct Node {
         }
         for (const Node& child : children) child.write_layer(w, is_action);
         if (is_or()) w.denormalize(choices());
+        if (has("Conv")) w.words({ELU, convolved()});
     }
 };
 
@@ -113,7 +131,7 @@ struct Sampler {
             modifier.push_back(masks[i] ? 3 : 0);
             action.push_back(masks[i] ? 3 : d[i] + std::exp(log_std) * z);
             if (!counts || masks[i]) continue;
-            log_probability -= z * z / 2 + log_std + std::log(2 * M_PI) / 2;
+            log_probability -= z * z / 2 + log_std + std::log(2 * std::acos(-1.0)) / 2;
             leanings.push_back(action[i]);
         }
         const float* logits = d + node.distribution() - k;
