@@ -173,7 +173,7 @@ class AgentBatch:
 
     def info_masks(self) -> Array | None:
         masks = [mask for link in self.links if (mask := link.info_masks()) is not None]
-        return _join(masks) if masks else None
+        return None if not masks else masks[0] if len(masks) == 1 else np.concatenate(masks)
 
     @property
     def pids(self) -> list[int | None]:

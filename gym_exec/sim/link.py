@@ -139,6 +139,9 @@ class Link:
         self.observations = Structure(declaration.of(Role.OBSERVATION), Role.OBSERVATION)
         self.actions = Structure(declaration.of(Role.ACTION), Role.ACTION)
         self.n_choices = protocol.count_choices(self.actions.fields)
+        # For a simulator that declares no masks. A huge space is spared a huge array of ones on every step.
+        is_open = not self.has_masks and 0 < self.n_agents * self.n_choices <= protocol.MAX_MASK_SIZE
+        self.open_masks = np.ones((self.n_agents, self.n_choices), np.int8) if is_open else None
         self.info_keys = tuple(field.name for field in declaration.of(Role.INFO) if field.name)
         with create_file(size) as file:
             segment = Segment(declaration, file.fileno())
@@ -207,10 +210,9 @@ class Link:
 
     def info_masks(self) -> Array | None:
         """The masks for ``info["action_mask"]``, as int8, which ``Space.sample`` insists on."""
-        # A huge space that declares no masks is spared a huge array of ones on every step.
-        if self.has_masks or 0 < self.n_agents * self.n_choices <= protocol.MAX_MASK_SIZE:
+        if self.has_masks:
             return self.action_masks().view(np.int8)
-        return None
+        return None if self.open_masks is None else self.open_masks.copy()
 
     def _fail(self, fault: Exception, when: str, timeout_name: str) -> NoReturn:
         if isinstance(fault, Silent):

@@ -45,6 +45,7 @@ class ExternalSimVectorEnv(VectorEnv[Any, Any, Array]):
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._ended: Array = np.zeros(self.num_envs, bool)
+        self._all: Array = np.ones(self.num_envs, bool)
         self._is_stepping = False
 
     @property
@@ -68,7 +69,7 @@ class ExternalSimVectorEnv(VectorEnv[Any, Any, Array]):
             check_seed(seed)
             seeds = [None if seed is None else int(seed) + agent for agent in range(self.num_envs)]
         options = dict(options or {})
-        chosen = np.asarray(options.pop("reset_mask", np.ones(self.num_envs, bool)))
+        chosen = np.asarray(options.pop("reset_mask", self._all))
         if chosen.shape != (self.num_envs,) or chosen.dtype != bool:
             raise ArgumentError(f"reset_mask is {chosen!r}. Pass an array of {self.num_envs} booleans.")
         self._catch_up()
@@ -120,7 +121,7 @@ class ExternalSimVectorEnv(VectorEnv[Any, Any, Array]):
         return {} if masks is None else {"action_mask": masks, "_action_mask": self._present(chosen)}
 
     def _present(self, chosen: Array | None) -> Array:
-        return np.ones(self.num_envs, bool) if chosen is None else chosen.copy()
+        return (self._all if chosen is None else chosen).copy()
 
     def action_masks(self) -> Array:
         """Which discrete choices are allowed now, a row for each env."""

@@ -48,6 +48,9 @@ class ExternalSimVecEnv(VecEnv):
             "observation_space": batch.observations.space,
             "action_space": batch.actions.space,
         }
+        self._same_for_all: dict[str, Any] = {}
+        if (masks := batch.links[0].open_masks) is not None:  # One read-only row, since a copy for each agent is slow.
+            self._same_for_all["action_mask"] = np.broadcast_to(np.int8(1), masks.shape[1:])
         self._returns, self._lengths = np.zeros(batch.size), np.zeros(batch.size, int)
         self._started = time.monotonic()
         self._waiting = False
@@ -100,13 +103,14 @@ class ExternalSimVecEnv(VecEnv):
         return self._batch.observations.nest(seen.observation), rewards, dones, infos
 
     def _infos(self, seen: Seen, shared: dict[str, Any]) -> list[dict[str, Any]]:
+        shared = shared | self._same_for_all
         infos = [shared.copy() for _ in range(self.num_envs)]
         for key, column in seen.info.items():
             for info, value in zip(infos, column.tolist(), strict=True):
                 if value == value:  # NaN stands for no value.
                     info[key] = value
-        if (masks := self._batch.info_masks()) is not None:
-            for info, mask in zip(infos, masks, strict=True):
+        if self._batch.links[0].has_masks:
+            for info, mask in zip(infos, self._batch.action_masks().view(np.int8), strict=True):
                 info["action_mask"] = mask
         return infos
 
