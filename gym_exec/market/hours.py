@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from gym_exec.errors import ArgumentError
@@ -87,8 +88,8 @@ class Hours:
 
     def by_morning(self, stamps: Ints) -> tuple[Ints, Ints]:
         """Each bar's start on the trading clock, with a night's bars under the date that follows their evening."""
-        dates, clock = np.divmod(stamps - (self.stamp_offset + self._day_begins), DAY_SECONDS)
-        clock += self._day_begins
+        dates = (stamps - (self.stamp_offset + self._day_begins)) // DAY_SECONDS
+        clock = stamps - self.stamp_offset - dates * DAY_SECONDS
         if self.night_dates == "trading_day":
             dates -= clock + self.stamp_offset < 0
         elif self.night_dates == "evening":
@@ -99,7 +100,7 @@ class Hours:
         """Each date's scheduled hours as a range of columns; empty when the exchange was shut."""
         if self.schedule.by_date is None:
             return np.zeros_like(dates), np.full_like(dates, len(self.bar_starts))
-        unique, inverse = np.unique(dates, return_inverse=True)
+        inverse, unique = pd.factorize(dates)
         shut = (DAY_SECONDS * 2, DAY_SECONDS * 2)
         spans = [self.schedule.by_date.get(date, shut) for date in unique.tolist()]
         opens, closes = np.array(spans, np.int64).reshape(-1, 2).T

@@ -128,6 +128,14 @@ def test_stamps_that_ignore_daylight_saving(calendar, zone, session, first, fixe
     assert set(load(written, calendar=calendar, timezone=fixed).days["volume"]) == {1000 * session[1] / 15}
 
 
+def test_daylight_saving_is_noticed_where_only_the_volume_moves():
+    parts = [("00:00", 570, 1), ("09:30", 390, 1000), ("16:00", 480, 1)]
+    bars = pd.concat(make_bars(weekdays("2024-02-12", 23), [part[:2]], bar_s=300, volume=part[2]) for part in parts)
+    stamps = bars["datetime"].dt.tz_localize("America/New_York").dt.tz_convert("Etc/GMT+5").dt.tz_localize(None)
+    with pytest.warns(UserWarning, match=r"moves by an hour.*calendar='XNYS', timezone='Etc/GMT\+5'"):
+        load(bars.assign(datetime=stamps)[stamps.dt.hour.between(4, 19)])
+
+
 def test_the_zone_that_an_error_suggests_is_one_that_fits():
     bars = make_bars()
     with pytest.raises(DataError, match="timezone='America/Chicago' fits"):

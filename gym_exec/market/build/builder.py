@@ -19,7 +19,13 @@ from gym_exec.market.build.fit_hours import ALL_DAY, fit_hours
 from gym_exec.market.build.quality import QualityPass
 from gym_exec.market.build.survey import Survey
 from gym_exec.market.build.trading_days import Sample, fit_nights
-from gym_exec.market.build.zones import ZoneFit, day_moves_by_an_hour, explain_moving_day, refuse_wrong_zone
+from gym_exec.market.build.zones import (
+    ZoneFit,
+    day_moves_by_an_hour,
+    explain_moving_day,
+    refuse_wrong_zone,
+    volume_moves_with_the_clocks,
+)
 from gym_exec.market.forecast import Floats
 from gym_exec.market.hours import DAY_SECONDS, Hours, Ints, Schedule, parse_hours
 from gym_exec.market.market import Auction, Market, date_text
@@ -123,7 +129,7 @@ class MarketBuilder:
             for part in parts if self._options.repair else ():  # a running total would make every morning look quiet
                 if (own := undo_running_total(stamps[part], volume[part])) is not None:
                     volume[part] = own
-            self._survey.add(np.asarray(rows["instrument"].cat.codes, np.int64), stamps, volume)
+            self._survey.add(rows["instrument"].cat.codes.to_numpy(), stamps, volume)
             self._column_names |= {str(n): None for n in rows if n not in _BOOKKEEPING and rows[n].notna().any()}
             for row in (int(stamps.argmin()), int(stamps.argmax())):
                 where = self._source.where(int(rows["file"].iloc[row]), int(rows["line"].iloc[row]))
@@ -152,7 +158,7 @@ class MarketBuilder:
             stamps = stamps.dt.tz_localize(None)
         else:
             self._zone = self._exchange_zone or written_zone or self._zone
-        seconds: Ints = stamps.to_numpy().astype("datetime64[s]").astype(np.int64) + offsets
+        seconds: Ints = stamps.to_numpy("datetime64[us]").view(np.int64) // 1_000_000 + offsets
         return seconds
 
     def _plausible_dates(self) -> list[int]:
@@ -188,12 +194,8 @@ class MarketBuilder:
         if schedule is not None and self._finds_another_zone(schedule, bar):
             self._look_at(groups("finding the hours"))
         hours = fit_hours(self._survey, schedule, bar, self._bar_label)
-        is_short = hours.bar_starts[-1] - hours.bar_starts[0] < ALL_DAY
-        if not options.calendar and day_moves_by_an_hour(self._survey, by_volume=self._zone == "UTC" and is_short):
-            explanation = explain_moving_day(self._survey, bar, has_zone=self._has_own_zone)
-            if options.hours is None:
-                raise DataError(f"{self._name}: {explanation}")
-            self._warnings.append(f"{self._name}: {explanation}")
+        if not options.calendar:
+            self._look_for_clock_changes(hours)
         if hours.schedule.warning:
             self._warnings.append(hours.schedule.warning)
         if hours.schedule.night is not None and self._sample is not None:
@@ -219,6 +221,16 @@ class MarketBuilder:
             return True
         refuse_wrong_zone(self._survey, schedule.sessions, bar, self._name, read_as)
         return False
+
+    def _look_for_clock_changes(self, hours: Hours) -> None:
+        """Hours cannot be inferred for a day that clearly moves. If they are given, or it is less clear, we warn."""
+        survey, is_short = self._survey, hours.bar_starts[-1] - hours.bar_starts[0] < ALL_DAY
+        is_clear = day_moves_by_an_hour(survey, by_volume=self._zone == "UTC" and is_short)
+        if is_clear or (is_short and volume_moves_with_the_clocks(survey)):
+            problem = f"{self._name}: {explain_moving_day(survey, hours.bar_seconds, has_zone=self._has_own_zone)}"
+            if is_clear and self._options.hours is None:
+                raise DataError(problem)
+            self._warnings.append(problem)
 
     def _read_splits(self) -> dict[Any, pd.DataFrame]:
         if self._options.stock_splits is None or self._options.detects_splits:

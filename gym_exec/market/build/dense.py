@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from gym_exec.market.forecast import Floats
@@ -30,7 +31,7 @@ def place_rows(
     tally[PLACED] += int(kept.sum())
 
     order = np.flatnonzero(kept)
-    unique_dates, rows = np.unique(dates[order], return_inverse=True)
+    rows, unique_dates = pd.factorize(dates[order], sort=True)
     cells = rows * len(hours.bar_starts) + bars[order]
     if (np.diff(cells) < 0).any():  # nights dated ahead, or the hour that repeats when clocks go back
         by_cell = np.argsort(cells, kind="stable")
@@ -87,7 +88,7 @@ def spread_on_grid(
     columns = {}
     for name, column in values.items():
         matrix = np.full((len(days), n_bars), 0.0 if name == "volume" else np.nan)
-        matrix.flat[cells] = column
+        matrix.reshape(-1)[cells] = column
         columns[name] = matrix if name in ("volume", *_OF_THE_BAR_ALONE) else _carry_forward(matrix)
 
     close = columns["close"]
@@ -102,5 +103,8 @@ def spread_on_grid(
 
 
 def _carry_forward(matrix: Floats) -> Floats:
-    latest = np.where(np.isnan(matrix), 0, np.arange(matrix.shape[1]))
-    return np.take_along_axis(matrix, np.maximum.accumulate(latest, axis=1), axis=1)
+    has_gaps = np.isnan(matrix).any(axis=1)
+    rows = matrix[has_gaps]
+    latest = np.where(np.isnan(rows), 0, np.arange(matrix.shape[1]))
+    matrix[has_gaps] = np.take_along_axis(rows, np.maximum.accumulate(latest, axis=1), axis=1)
+    return matrix

@@ -82,7 +82,7 @@ def _without_extended_hours(survey: Survey, stamps: Ints, bar: int) -> Ints:
     activity = _at(survey.activity, stamps)
     busy = activity >= 0.3 * np.quantile(activity, 0.85)
     # A stray print can be as large as any bar, but trading goes on for some bars without a pause.
-    ahead = min(max(3 if bar <= 1800 else 2, 300 // bar), len(stamps))
+    ahead = min(max(3 if bar < 1800 else 2, 300 // bar), len(stamps))
     is_sustained = np.convolve(busy, np.ones(ahead), "valid") == ahead
     if np.mean(np.diff(stamps, prepend=stamps[0] - bar) == bar) >= 0.8:
         is_sustained &= stamps[ahead - 1 :] - stamps[: len(is_sustained)] <= (ahead - 1) * bar + 120

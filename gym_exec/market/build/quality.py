@@ -61,10 +61,12 @@ class QualityPass:
     def check_prices(self, instrument: str, stamps: Ints, days: Ints, values: dict[str, Floats]) -> None:
         """Rows within the hours, in order of time, with the index of each one's day. Repairs them in place."""
         close = values["close"]
-        moves = np.abs(np.diff(np.log(close)))
         others = [values[name] for name in _OTHER_PRICES if name in values]
-        if len(close) < 3 or not (moves.max() > _ODD_MOVE or any(_is_far(prices, close).any() for prices in others)):
+        large_moves = np.flatnonzero(_is_far(close[1:], close[:-1], _ODD_MOVE))
+        is_calm = (days[large_moves] != days[large_moves + 1]).all()
+        if len(close) < 3 or (is_calm and not any(_is_far(prices, close).any() for prices in others)):
             return
+        moves = np.abs(np.diff(np.log(close)))
 
         def name(what: str, rows: NDArray[np.bool_], prices: Floats) -> None:
             for row in np.flatnonzero(rows).tolist():
@@ -99,7 +101,7 @@ class QualityPass:
         for date in days["date"][changes_of_unit(days, detect_splits(days, close, volume))]:
             self._found(PRICE_UNIT, f"{instrument} on {date_text(date)}")
 
-        counts = np.count_nonzero(volume, axis=1)
+        counts = (volume > 0).sum(axis=1)
         rows = np.flatnonzero(counts >= 4)
         sizes, values = np.log(days["volume"][rows] / counts[rows]), np.log(close[rows, -1])
         jumps = np.minimum(np.abs(np.diff(sizes)), np.abs(np.diff(sizes + values)))  # a split keeps the value traded

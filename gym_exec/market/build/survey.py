@@ -1,6 +1,7 @@
 """A first look at the rows: how long a bar is, and at which times of day there is trading."""
 
 from collections import Counter
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,10 +30,11 @@ class Survey:
         self._gaps: Counter[int] = Counter()
         self._slot_volume: dict[int, NDArray[np.float64]] = {}
 
-    def add(self, instruments: NDArray[np.int64], seconds: NDArray[np.int64], volume: NDArray[np.float64]) -> None:
-        dates, clock = np.divmod(seconds, DAY_SECONDS)
-        same_instrument = np.diff(instruments) == 0
-        firsts = np.flatnonzero(np.append(True, ~same_instrument | (np.diff(dates) != 0)))
+    def add(self, instruments: NDArray[Any], seconds: NDArray[np.int64], volume: NDArray[np.float64]) -> None:
+        dates = seconds // DAY_SECONDS
+        clock = seconds - dates * DAY_SECONDS
+        same_instrument = instruments[1:] == instruments[:-1]
+        firsts = np.flatnonzero(np.append(True, ~same_instrument | (dates[1:] != dates[:-1])))
         lengths = np.diff(firsts, append=len(seconds))
         for date, length in zip(dates[firsts].tolist(), lengths.tolist(), strict=True):
             self.rows_by_date[date] += length

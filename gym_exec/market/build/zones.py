@@ -27,13 +27,12 @@ class ZoneFit:
     """How much of each date's trading would lie within some hours, if the stamps were in one zone or another."""
 
     def __init__(self, survey: Survey, sessions: tuple[Session, ...], bar: int, read_as: str) -> None:
-        self._dates, volume = survey.volume_by_date()
-        activity = np.minimum(volume / np.nanquantile(np.where(volume > 0, volume, np.nan), 0.75, axis=1)[:, None], 1)
+        self._dates, activity = _activity(survey)
         inside = np.zeros(SLOTS)
         for first, last in sessions:  # a long bar may start before the open
             inside[np.arange(first - max(bar - SLOT_SECONDS, 0), last + 1, SLOT_SECONDS) // SLOT_SECONDS % SLOTS] = 1
         by_lead = np.stack([np.roll(inside, lead) for lead in range(SLOTS)], axis=1)
-        self._shares: Floats = activity @ by_lead / activity.sum(axis=1, keepdims=True)
+        self._shares: Floats = activity @ by_lead
         self._read_as = read_as
 
     def best(self) -> tuple[str, float]:
@@ -66,6 +65,16 @@ class ZoneFit:
         return [f"Etc/GMT{-hour:+d}" if hour else "UTC" for hour in hours] if len(offsets) > 1 else []
 
 
+def _activity(survey: Survey) -> tuple[Ints, Floats]:
+    """Each date's trading as shares by slot. An auction counts no more than another busy slot."""
+    dates, volume = survey.volume_by_date()
+    n_slots = (volume > 0).sum(axis=1)
+    is_whole = n_slots >= 0.25 * np.median(n_slots)  # and not the end of Friday, on Saturday's date
+    dates, volume = dates[is_whole], volume[is_whole]
+    activity = np.minimum(volume, np.nanquantile(np.where(volume > 0, volume, np.nan), 0.9, axis=1)[:, None])
+    return dates, activity / activity.sum(axis=1, keepdims=True)
+
+
 def _utc_offsets(dates: Ints, zone: str) -> Ints:
     noon = pd.DatetimeIndex((dates * DAY_SECONDS + DAY_SECONDS // 2).astype("datetime64[s]"))
     return (noon.tz_localize("UTC").tz_convert(zone).tz_localize(None) - noon).total_seconds().to_numpy(np.int64)
@@ -90,16 +99,34 @@ def day_moves_by_an_hour(survey: Survey, *, by_volume: bool) -> bool:
     return bool((span_moved and count >= 0.25 * spans.total()) or (by_volume and rush_moved))
 
 
+def volume_moves_with_the_clocks(survey: Survey) -> bool:
+    """Whether the days after some weekend in spring or autumn are the days before it, an hour apart."""
+    dates, activity = _activity(survey)
+    months = dates.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) % 12 + 1
+    is_new_week = np.diff((dates + 4) // 7, prepend=(dates[0] + 4) // 7) > 0
+    for row in np.flatnonzero(is_new_week & np.isin(months, (3, 4, 10, 11))):
+        before, after = activity[max(row - 3, 0) : row], activity[row : row + 3]
+        overlaps = [
+            np.minimum(before[:, None], np.roll(after, hours * _HOUR // SLOT_SECONDS, axis=1)).sum(axis=2)
+            for hours in (0, -1, 1)
+        ]
+        if overlaps[0].size >= 4 and max((shifted - overlaps[0]).min() for shifted in overlaps[1:]) > 0.05:
+            return True
+    return False
+
+
 def explain_moving_day(survey: Survey, bar: int, *, has_zone: bool) -> str:
     """What to do about a trading day that moves with the seasons, when no calendar is named."""
     fits = {
         code: ZoneFit(survey, parse_hours(hours).sessions, bar, zone).best()
         for code, (zone, hours) in _EXCHANGES.items()
     }
-    most = max(share for _, share in fits.values())
-    code, zone = next((code, zone) for code, (zone, share) in fits.items() if share > most - 0.01)
+    # Longer hours take in more of any data.
+    lengths = {code: np.ptp(parse_hours(hours).sessions) / _HOUR for code, (_, hours) in _EXCHANGES.items()}
+    code = max(fits, key=lambda code: fits[code][1] - 0.03 * lengths[code])
+    zone, share = fits[code]
     advice = "Pass the exchange's code, such as calendar='XNYS'."
-    if not has_zone and most > 0.6:
+    if not has_zone and share > 0.6:
         advice = (
             f"Pass the exchange's code and the stamps' zone. For example, calendar={code!r}, timezone={zone!r} fits."
         )

@@ -128,7 +128,7 @@ class Unpacker:
                 "of its size. If it is real data, unpack it first."
             )
         (place, left), file = self._mark, self._file
-        if file and not self._is_measured and left - self._left >= limits.MIB:
+        if file and not self._is_measured and left - self._left >= limits.TEXT_BLOCK_BYTES:
             self._mark = file.stream.tell(), self._left
             if left - self._left > limits.MAX_UNPACK_RATIO * abs(file.stream.tell() - place):
                 self._measure(file)

@@ -24,6 +24,7 @@ from gym_exec.market.readers.report import ReadReport
 from gym_exec.market.readers.table import SAMPLE_ROWS, EmptyError, RawRows, Table, cast_or_none, plain
 
 _MAX_LINES_IN_A_ROW = 100
+_ENOUGH_BROKEN_LINES = 10_000
 _MAX_THREADS = 4
 
 
@@ -56,7 +57,9 @@ def delimited_table(
     if header.tickers is None:
         names = with_missing_name(names, data, vocabulary)
     width = max(len(names), len(data[0]) if data else 0)
-    splitter = _Splitter(delimiter, len(names), width, vocabulary.pads_short_rows)
+    splitter = _Splitter(
+        delimiter, len(names), width, vocabulary.pads_short_rows, vocabulary.hints.on_bad_rows == "drop"
+    )
     first_block = header.start + 1, opening[sum(len(line) + 1 for line in raw_lines[: header.start]) :]
 
     def batches(positions: Sequence[int]) -> Iterator[RawRows]:
@@ -90,6 +93,7 @@ class _Splitter:
     width: int
     """Cells in a line, with the empty ones after the last column."""
     pads_short_rows: bool
+    drops_bad_rows: bool
 
     def at_once(self, block: bytes, line: int, positions: Sequence[int]) -> RawRows | None:
         if self.delimiter == " " or (b'"' in block and self.delimiter.encode() + b' "' in block):
@@ -121,6 +125,8 @@ class _Splitter:
         batch = RawRows({}, np.empty(0, np.int64))
         rows, lines = [], []
         for index, row in self._rows(block.decode().split("\n")[:-1]):
+            if len(batch.broken) > _ENOUGH_BROKEN_LINES and not self.drops_bad_rows:
+                break  # the read will stop at the first of them
             if row is None:
                 batch.broken.append((first_line + index, "a quote is opened and never closed"))
             elif len(row) == self.columns or self._fits(row):

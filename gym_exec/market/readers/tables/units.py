@@ -124,7 +124,10 @@ def undo_running_total(seconds: Ints, volume: Floats, least_rises: int = 20) -> 
 
     A bar's own volume falls about as often as it rises. A total falls once a day, and by a long way.
     """
-    if np.count_nonzero(volume[1:] > volume[:-1]) < least_rises:
+    n_rises = np.count_nonzero(volume[1:] > volume[:-1])
+    drops = np.flatnonzero((volume[1:] < volume[:-1]) & (volume[1:] > 0))
+    is_ordinary = n_rises < 2.5 * len(drops) and np.diff(drops, prepend=-1, append=len(volume)).max() < least_rises
+    if n_rises < least_rises or is_ordinary:
         return None
     rows = np.flatnonzero(volume > 0)
     total = volume[rows]
@@ -141,10 +144,10 @@ def undo_running_total(seconds: Ints, volume: Floats, least_rises: int = 20) -> 
         is_total = np.full(len(rows), rises_a_day >= 2 and growth >= np.clip(rises_a_day / 4, 1.8, 5))
     else:
         is_reset = is_new_date
-        n_rises, n_falls = (np.add.reduceat(flags & ~is_reset, dates, dtype=np.int64) for flags in (rises, falls))
+        day_rises, day_falls = (np.add.reduceat(flags & ~is_reset, dates, dtype=np.int64) for flags in (rises, falls))
         growth = total[np.append(dates[1:], len(rows)) - 1] / total[dates]
         is_total = np.repeat(
-            (n_rises >= least_rises) & (n_falls == 0) & (growth >= 5), np.diff(dates, append=len(rows))
+            (day_rises >= least_rises) & (day_falls == 0) & (growth >= 5), np.diff(dates, append=len(rows))
         )
     if not is_total.any():
         return None
