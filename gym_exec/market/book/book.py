@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_exec.market.readers.parsing.dates import DAY_US
 from gym_exec.market.readers.tables.book_records import Records
 
 MINUTES = 1440
@@ -26,14 +27,16 @@ EVENT = np.dtype(
 )
 # A side's levels come best first. An empty one has a size of 0, and so have all after it.
 LEVEL = np.dtype([("price", "<i4"), ("size", "<f4")])
-# What an event of an order-by-order feed withdrew from a queue.
-CANCEL = np.dtype(
+# What an event of an order-by-order feed removed from a queue, by a cancel or a fill.
+REMOVAL = np.dtype(
     [
-        ("joined", "<i8"),  # the event of the day at which the order took its place; negative if before the day
+        ("joined", "<i4"),  # the event of the day at which the order took its place; negative if before the day
         ("price", "<i4"),  # negative for an ask
         ("size", "<f4"),
+        ("traded", "<f4"),  # 0 for a cancel; above the size if some of the order was hidden
     ]
 )
+FILLS_FOLLOW = -1  # as ``traded``: this event's trade is told again by the next ones, order by order
 DAY = np.dtype(
     [
         ("instrument", "<i8"),  # index into Book.instruments
@@ -66,7 +69,7 @@ def array_forms(depth: int) -> dict[str, tuple[np.dtype[Any], tuple[int, ...]]]:
         "volumes": (np.dtype("<f4"), (MINUTES,)),
         "events": (EVENT, ()),
         "levels": (LEVEL, (2, depth)),
-        "cancels": (CANCEL, ()),
+        "removals": (REMOVAL, ()),
     }
 
 
@@ -80,7 +83,7 @@ class Book:
     volumes: NDArray[np.float32]  # shares traded on the book, by day and minute
     events: Records
     levels: Records  # by event, side and level; both sides are empty while trading is suspended
-    cancels: Records  # by event; empty unless every day was recorded order by order
+    removals: Records  # by event; empty unless every day was recorded order by order
     description: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # what was dropped, repaired or assumed
     timezone: str | None = None
@@ -89,7 +92,7 @@ class Book:
     reopen: Callable[[], "Book"] | None = None  # lets another process map or make the arrays instead of copying
 
     def __post_init__(self) -> None:
-        for array in (self.days, self.stretches, self.volumes, self.events, self.levels, self.cancels):
+        for array in (self.days, self.stretches, self.volumes, self.events, self.levels, self.removals):
             array.flags.writeable = False
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -105,7 +108,12 @@ class Book:
 
     @property
     def is_by_order(self) -> bool:
-        return len(self.cancels) > 0
+        return len(self.removals) > 0
+
+    @property
+    def day_begins_us(self) -> int:
+        """When a trading date begins, counted from its midnight."""
+        return int(self.days["begins"][0] - self.days["date"][0] * DAY_US)
 
     @cached_property
     def rows(self) -> dict[tuple[str, int], int]:

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from gym_exec.errors import DataError
-from gym_exec.market.book.book import CANCEL, DAY, MINUTES, STRETCH, Book, array_forms
-from gym_exec.market.book.clean import MAX_PRICE, Cleaner, Grid, find_stretches
+from gym_exec.market.book.book import DAY, FILLS_FOLLOW, MINUTES, REMOVAL, STRETCH, Book, array_forms
+from gym_exec.market.book.clean import MAX_PRICE, Cleaner, Grid, find_stretches, finest_price_unit
 from gym_exec.market.book.feeds import Day, Feeds
 from gym_exec.market.book.options import BookOptions, ExchangeClock
 from gym_exec.market.hours import date_text
@@ -24,7 +24,6 @@ from gym_exec.market.readers.tables.books import BookSource
 
 _MINUTE_US = 60_000_000
 _ROUND_LOT_SHARE = 0.8  # of the sizes at the touch; the rest are put down to odd lots
-_PRICE_HEADROOM = 10
 
 
 class Sink(Protocol):
@@ -69,8 +68,7 @@ class _Units:
 
     @property
     def price(self) -> float:
-        smallest = _PRICE_HEADROOM * self._typical_price / MAX_PRICE
-        return self._prices.step if self._prices.step >= smallest else 10.0 ** math.ceil(math.log10(smallest))
+        return max(self._prices.step, finest_price_unit(self._typical_price or self._prices.step))
 
     @property
     def size(self) -> float:
@@ -144,12 +142,12 @@ class _Writer:
         cleaner, first_event = Cleaner(self._depth, units.price, units.size), self._n_events
         volumes, roundness = np.zeros(MINUTES), Counter[float]()
         stretches: list[list[int]] = []
-        for quotes, withdrawals, halted in feeds.chunks(day):
+        for quotes, removed, halted in feeds.chunks(day):
             events, levels = cleaner.clean(quotes, halted)
             self._sink.append("events", events)
             self._sink.append("levels", levels)
-            if self._is_by_order and withdrawals is not None:
-                self._sink.append("cancels", _cancels(withdrawals, units))
+            if self._is_by_order and removed is not None:
+                self._sink.append("removals", _removals(removed, units))
             self._n_events += len(events)
             trades = events[(events["size"] > 0) & (events["taker"] != OFF_BOOK)]
             volumes += np.bincount((trades["time"] - begins) // _MINUTE_US, trades["size"] * units.size, MINUTES)
@@ -172,11 +170,12 @@ class _Writer:
         return {name: self._sink.finish(name, *form) for name, form in array_forms(self._depth).items()}
 
 
-def _cancels(withdrawals: Records, units: _Units) -> Records:
-    cancels = np.zeros(len(withdrawals), CANCEL)
-    cancels["joined"], cancels["size"] = withdrawals["joined"], np.rint(withdrawals["size"] / units.size)
-    cancels["price"] = np.rint(withdrawals["price"] / units.price).clip(-MAX_PRICE, MAX_PRICE)
-    return cancels
+def _removals(removed: Records, units: _Units) -> Records:
+    removals = np.zeros(len(removed), REMOVAL)
+    removals["joined"], removals["size"] = np.maximum(removed["joined"], -1), np.rint(removed["size"] / units.size)
+    removals["traded"] = np.where(removed["traded"] < 0, FILLS_FOLLOW, np.rint(removed["traded"] / units.size))
+    removals["price"] = np.rint(removed["price"] / units.price).clip(-MAX_PRICE, MAX_PRICE)
+    return removals
 
 
 def _roundness(levels: Records, unit: float) -> dict[float, int]:

@@ -35,6 +35,12 @@ _CROSSED_SINCE, _DAY_TICK = 7, 8
 _MAX_CROSSED_US = 1_000_000
 _LEVELS_THAT_SHOW_THE_TICK = 3
 MAX_PRICE = 2**31 - 1
+_PRICE_HEADROOM = 4
+
+
+def finest_price_unit(typical_price: float) -> float:
+    """The smallest power of ten in which prices several times this one can still be counted."""
+    return 10.0 ** math.ceil(math.log10(_PRICE_HEADROOM * typical_price / MAX_PRICE))
 
 
 class Cleaner:

@@ -26,7 +26,7 @@ class Chunk(NamedTuple):
     """Consecutive quotes with their trades, as the feed told them."""
 
     quotes: Records
-    withdrawals: Records | None = None
+    removals: Records | None = None
     halted: Mask | None = None
 
 

@@ -22,7 +22,7 @@ from gym_exec.market.store import is_store
 
 # Envs that are made one by one from the same unchanged files share one book.
 _in_use: weakref.WeakValueDictionary[Any, Book] = weakref.WeakValueDictionary()
-_TAKERS = {BUYER: "buy", SELLER: "sell", OFF_BOOK: "off-book"}
+TAKERS = {BUYER: "buy", SELLER: "sell", OFF_BOOK: "off-book"}
 
 
 def store_path(book: Any) -> Path | None:
@@ -122,5 +122,5 @@ def _table(pieces: list[tuple[str, Records]]) -> pd.DataFrame:
         **dict(zip(level_names(depth), levels.reshape(4 * depth, -1), strict=True)),
     }
     if (taker := taker * (size > 0)).any():
-        columns["side"] = pd.Series(taker).map(_TAKERS)
+        columns["side"] = pd.Series(taker).map(TAKERS)
     return pd.DataFrame(columns, copy=False)

@@ -46,10 +46,9 @@ class BookOptions:
 
     def schedule(self, dates: list[int]) -> Schedule | None:
         """The hours that were asked for. ``hours`` sets a normal day's, and ``calendar`` knows each date's."""
-        by_calendar = calendar_schedule(self.calendar, [min(dates) - 7, max(dates) + 7]) if self.calendar else None
-        if self.hours is None:
-            return by_calendar
-        return Schedule(parse_hours(self.hours).sessions, by_calendar.by_date if by_calendar else None)
+        if self.calendar is None:
+            return None if self.hours is None else parse_hours(self.hours)
+        return calendar_schedule(self.calendar, dates, self.hours)
 
 
 class ExchangeClock:

@@ -50,7 +50,7 @@ def expected_volume(book: Book, instrument: str, date: int, starts: Ints, ends: 
     """The mean volume of these windows on earlier days; failing that, today's recent rate; failing that, 0."""
     days = book.days
     own = np.arange(*np.searchsorted(days["instrument"], np.add(book.instruments.index(instrument), [0, 1])))
-    begins = days["begins"][own[0]] + (date - days["date"][own[0]]) * DAY_US
+    begins = date * DAY_US + book.day_begins_us
     first, last, minutes = (starts - begins) / _MINUTE_US, (ends - begins) / _MINUTE_US, np.arange(MINUTES + 1)
     earlier = book.volumes[own[days["date"][own] < date][-_HISTORY_DAYS:]]
     so_far = np.append(0, earlier.sum(axis=0, dtype=float).cumsum()) / max(earlier.any(axis=1).sum(), 1)
@@ -211,8 +211,7 @@ def _placed(book: Book, order: dict[str, Any], window_s: float, counts: Counter[
         stretches = stretches_of(date)
         return int(stretches["start"][(stretches["end"] - stretches["start"]).argmax()])
 
-    day_begins = int(book.days["begins"][0] - book.days["date"][0] * DAY_US)
-    date, start, end = order_window(order, day_begins, window_s, opens).tolist()
+    date, start, end = order_window(order, book.day_begins_us, window_s, opens).tolist()
     stretches = stretches_of(date)
     fits = (stretches["start"] - _LONGEST_WAIT_US <= start) & (stretches["start"] < end)
     fits &= end <= stretches["end"] + GAP_US

@@ -6,11 +6,12 @@ import numpy as np
 from numba import typed, types
 
 from gym_exec._jit import compiled
+from gym_exec.market.book.book import FILLS_FOLLOW
 from gym_exec.market.readers.table import Floats, Ints, Mask
 from gym_exec.market.readers.tables import book_records as kinds
 from gym_exec.market.readers.tables.book_records import PRICE, SIZE, Feed, Records
 
-WITHDRAWAL = np.dtype([("joined", "i8"), ("price", "f8"), ("size", "f8")])  # as ``CANCEL``, before it is put in units
+_REMOVAL = np.dtype([(name, "f8") for name in ("joined", "price", "size", "traded")])  # not yet put in units
 COUNTED = (
     "Messages that name an unknown order, as one from before the file began",
     "Orders added under an id that was still in use, which replaced the older one",
@@ -46,24 +47,24 @@ class Rebuilder:
         return counts
 
     def replay(self, messages: Records, count: int, feed: Feed, depth: int) -> tuple[Records, Records, Mask]:
-        """For the first ``count`` messages: quotes, what each withdrew, and whether trading was halted.
+        """For the first ``count`` messages: quotes, what each removed, and whether trading was halted.
 
-        One more message may follow them, to show whether the last ends a snapshot or a batch of updates.
+        One more message may follow them, to show whether the last ends a snapshot or is the start of a trade.
         """
         if (needed := self._heights.max() + count) > self._ladders.shape[1]:
             self._ladders = np.pad(self._ladders, [(0, 0), (0, 2 * needed - self._ladders.shape[1]), (0, 0)])
-        quotes, withdrawals = np.zeros(count, kinds.quote_record(depth)), np.zeros(count, WITHDRAWAL)
+        quotes, removals = np.zeros(count, kinds.quote_record(depth)), np.zeros(count, _REMOVAL)
         trades, halted = np.zeros(count, kinds.TRADE_RECORD), np.zeros(count, bool)
         book = self._orders, self._ladders, self._heights, self._state
-        written = _replay(book, messages, feed.misses_cancels, trades, quotes["levels"], withdrawals, halted)
+        written = _replay(book, messages, feed.misses_cancels, trades, quotes["levels"], removals, halted)
         for name in ("time", "price", "size", "taker"):
             quotes[name] = trades[name]
-        return quotes[:written], withdrawals[:written], halted[:written]
+        return quotes[:written], removals[:written], halted[:written]
 
 
 @compiled
 def _replay(
-    book: Any, messages: Records, uncrosses: bool, trades: Records, levels: Floats, withdrawals: Records, halted: Mask
+    book: Any, messages: Records, uncrosses: bool, trades: Records, levels: Floats, removals: Records, halted: Mask
 ) -> int:
     orders, ladders, heights, state = book
     row = 0
@@ -82,11 +83,13 @@ def _replay(
         elif action == kinds.TRADE or action == kinds.CROSS:
             _note_trade(trades[row], message, message["side"] if action == kinds.TRADE else kinds.OFF_BOOK)
         elif action <= kinds.FILL_NOTICE:
-            _change_order(book, message, trades[row], withdrawals[row])
+            _change_order(book, message, trades[row], removals[row])
         if uncrosses and (action == kinds.ADD or action == kinds.SET_LEVEL) and message["size"] > 0:
             state[_STALE_LEVELS] += _uncross(ladders, heights, message["side"] * message["price"])
-        if action == kinds.FILL_NOTICE or (index + 1 < len(messages) and _continues(message, messages[index + 1])):
+        if index + 1 < len(messages) and _continues(message, messages[index + 1]):
             continue
+        if action == kinds.TRADE and index + 1 < len(messages) and messages[index + 1]["action"] == kinds.FILL_NOTICE:
+            removals[row]["traded"] = FILLS_FOLLOW
         trades[row]["time"], halted[row] = message["time"], state[_IS_HALTED]
         for side in range(2):
             for level in range(min(heights[side], levels.shape[2])):
@@ -111,15 +114,20 @@ def _note_trade(trade: Any, message: Any, taker: int) -> None:
 
 
 @compiled
-def _change_order(book: Any, message: Any, trade: Any, withdrawal: Any) -> None:
+def _change_order(book: Any, message: Any, trade: Any, removal: Any) -> None:
     orders, ladders, heights, state = book
     action, order_id, size, now = message["action"], message["order_id"], message["size"], float(state[_ROWS])
     is_known, is_fill = order_id in orders, action == kinds.FILL or action == kinds.AUCTION_FILL
     unknown = message["side"] * message["price"], 0.0, -1.0, 0.0
     price, old_size, joined, filled = orders[order_id] if is_known else unknown
+    removal["price"], removal["joined"] = price, joined - state[_ROWS_BEFORE_TODAY]
+    # An order that was modified until it crossed is told of its fill too, but at another price than its own.
+    if is_fill or (action == kinds.FILL_NOTICE and abs(price) == message["price"]):
+        removal["size"] = min(size, max(old_size - filled, 0.0)) if is_known else size
+        removal["traded"] = 0.0 if action == kinds.AUCTION_FILL else size
     if action == kinds.FILL_NOTICE:
         if is_known:
-            orders[order_id] = price, old_size, joined, filled + size
+            orders[order_id] = price, old_size, joined, filled + removal["size"]
         return
     state[_REUSED_IDS] += is_known and action == kinds.ADD
     state[_UNKNOWN_ORDERS] += not is_known and action != kinds.ADD
@@ -136,8 +144,7 @@ def _change_order(book: Any, message: Any, trade: Any, withdrawal: Any) -> None:
         keeps_place = action == kinds.MODIFY and new_price == price and size <= old_size - filled + _DUST
     if not is_fill:
         gone = old_size - (new_size if keeps_place else 0.0) - filled if is_known or action != kinds.CANCEL else size
-        withdrawal["price"], withdrawal["size"] = price, max(gone, 0.0)
-        withdrawal["joined"] = joined - state[_ROWS_BEFORE_TODAY]
+        removal["size"] = max(gone, 0.0)
     if is_known:
         _change_level(ladders, heights, price, -old_size, False)
         del orders[order_id]

@@ -17,7 +17,6 @@ from gym_exec.market.book.book import Book, array_forms
 from gym_exec.market.book.build import build_book
 from gym_exec.market.book.options import BookOptions, ExchangeClock
 from gym_exec.market.readers import limits
-from gym_exec.market.readers.parsing.dates import DAY_US
 from gym_exec.market.readers.tables.books import STORE_MANIFEST, BookSource
 
 FORMAT_VERSION = 1
@@ -131,7 +130,7 @@ def _check_sizes(book: Book, path: Path) -> None:
     days, n_events = book.days, len(book.events)
     if not (
         len(book.levels) == n_events == days["end_event"].max(initial=0)
-        and len(book.cancels) in (0, n_events)
+        and len(book.removals) in (0, n_events)
         and len(book.volumes) == len(days)
         and days["depth"].max(initial=0) <= book.levels.shape[2]
         and days["instrument"].max(initial=0) == len(book.instruments) - 1
@@ -147,7 +146,7 @@ def _check_options(book: Book, path: Path, options: BookOptions, built_with: dic
         if given not in (_built_in(BookOptions())[name], built_with.get(name))
     }
     clock = ExchangeClock(options, int(book.days["date"][0]))
-    if clock.day_begins_us == book.days["begins"][0] - book.days["date"][0] * DAY_US:
+    if clock.day_begins_us == book.day_begins_us:
         differing.pop("hours", None)
         if book.timezone in (None, clock.exchange_zone):
             differing.pop("calendar", None)

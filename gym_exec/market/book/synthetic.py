@@ -17,7 +17,7 @@ from gym_exec.market.readers.tables.book_columns import level_names
 from gym_exec.market.readers.tables.books import BookSource
 
 # How much likelier the price is to move toward the thinner touch. At 0, nothing predicts it.
-_SIGNALS = {"synthetic": 0.9, "synthetic:no_signal": 0.0}
+_SIGNALS = {"synthetic": 1.0, "synthetic:no_signal": 0.0}
 _DEPTH = 5
 _N_DAYS = 30
 _HOURS = 2
@@ -25,7 +25,7 @@ _LOT = 100
 # The first price in ticks, the tick, a level's usual size in lots, and events a second.
 _INSTRUMENTS = {"BOOK_A": (1000, 0.01, 40, 0.8), "BOOK_B": (1500, 0.05, 25, 0.6)}
 # The shares of events that are sweeps of a whole touch, and smaller trades. The rest add or cancel.
-_SWEEPS, _TRADES = 0.012, 0.2
+_SWEEPS, _TRADES = 0.02, 0.06
 
 
 def is_synthetic(book: Any) -> bool:
@@ -37,7 +37,7 @@ def synthetic_book(name: str) -> Book:
     """The book that ``book=name`` stands for; always the same one."""
     options = BookOptions()
     book = build_book(BookSource(synthetic_table(name), options.hints, _DEPTH), options, MemorySink())
-    description = {"source": f"the built-in book {name!r}, which is made up"}
+    description = {"source": f"the built-in book {name!r}"}
     return replace(book, description=description, reopen=partial(synthetic_book, name))
 
 
@@ -79,7 +79,7 @@ def _simulate(draws: Floats, signal: float, bid: int, usual: int, trades: Ints, 
         for side in range(2):
             for level in range(_DEPTH):
                 book[side, level] = sizes[row - 1, side, level] if row else usual
-        side, lots = int(which < 0.5), 1 + int(amount * amount * usual / 4)
+        side, lots = int(which < 0.5), 1 + int(amount * amount * usual / 2)
         if kind < _SWEEPS:
             imbalance = (book[0, 0] - book[1, 0]) / (book[0, 0] + book[1, 0])
             side = int(which < 0.5 + 0.5 * signal * imbalance)  # 1 lifts the ask
@@ -87,7 +87,7 @@ def _simulate(draws: Floats, signal: float, bid: int, usual: int, trades: Ints, 
             for level in range(_DEPTH - 1):
                 book[side, level] = book[side, level + 1]
                 book[1 - side, _DEPTH - 1 - level] = book[1 - side, _DEPTH - 2 - level]
-            book[side, _DEPTH - 1], book[1 - side, 0] = usual, lots
+            book[side, _DEPTH - 1], book[1 - side, 0] = usual, 1 + int(2 * amount * usual)
             bid += 2 * side - 1
         elif kind < _SWEEPS + _TRADES:
             lots = min(lots, int(book[side, 0]) - 1)

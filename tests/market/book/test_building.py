@@ -101,7 +101,7 @@ def test_version_1_opens():
     book = built(STORE_V1)
     assert (book.instruments, book.timezone, book.is_by_order) == (("X",), "Asia/Tokyo", True)
     assert touch(read_book(STORE_V1)) == [[10, 5, 0, 0], [10, 5, 10.1, 7], [10, 3, 10.1, 7], [10, 3, 10.1, 6]]
-    assert (book.volumes[0, 600], book.cancels[3].item()) == (2, (1, -101, 1))
+    assert (book.volumes[0, 600], book.removals[3].item()) == (2, (1, -101, 1, 0))
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,7 @@ def test_tardis_updates_and_snapshots(tmp_path):
     assert table["datetime"][0] == OPEN + pd.Timedelta(hours=9)
 
 
-def test_orders_are_rebuilt_into_levels_and_what_they_withdraw_is_kept():
+def test_orders_are_rebuilt_into_levels_and_what_they_remove_is_kept():
     table = messages(
         (0, "add", "a", "buy", 10.0, 5),
         (1, "add", "b", "buy", 10.0, 3),
@@ -141,16 +141,16 @@ def test_orders_are_rebuilt_into_levels_and_what_they_withdraw_is_kept():
     )
     assert read_book(table)["bid_size_1"].tolist() == [5, 8, 8, 7, 10, 9, 7, 7]
     assert touch(read_book(table))[-1] == [10, 7, 10.1, 4]
-    cancels = built(table).cancels
-    assert cancels[cancels["size"] > 0].tolist() == [(0, 100, 1), (1, 100, 3), (4, 100, 2), (2, -102, 4)]
+    removed = [(0, 100, 1, 0), (1, 100, 3, 0), (0, 100, 1, 1), (4, 100, 2, 0), (2, -102, 4, 0)]
+    assert built(table).removals[3:].tolist() == removed
 
 
 def test_databento_fills_change_the_book_only_once_and_are_no_cancels():
     table = messages((0, "A", 1, "A", 10**10, 5), (1, "T", 0, "B", 10**10, 2), (1, "F", 1, "A", 10**10, 2))
     table = pd.concat([table, messages((1, "C", 1, "A", 10**10, 2))]).rename(columns={"datetime": "ts_event"})
     table = table.assign(rtype=160)
-    assert touch(read_book(table)) == [[0, 0, 10, 5], [0, 0, 10, 5], [0, 0, 10, 3]]
-    assert not built(table).cancels["size"].any()
+    assert touch(read_book(table)) == 3 * [[0, 0, 10, 5]] + [[0, 0, 10, 3]]
+    assert built(table).removals[["size", "traded"]].tolist() == [(0, 0), (0, -1), (2, 2), (0, 0)]
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ from gym_exec.market.readers.tables.book_rows import is_snapshot, to_records
 
 STORE_MANIFEST = "book-store.json"
 _TABLES_LOOKED_AT = 4
-_MAX_STEP_BACK_US = SECOND_US
+MAX_STEP_BACK_US = SECOND_US
 # Their rows are in the order of the feed, whatever the exchange's stamps say.
 _SEQUENCED_VENDORS = ("Databento", "Tardis")
 _UNNAMED = "book"
@@ -202,7 +202,7 @@ class _BookTable:
             own = times[members]
             latest = np.maximum(np.maximum.accumulate(own), self._latest.get(key, own[0]))
             step_back[members], times[members], self._latest[key] = latest - own, latest, latest[-1]
-        limit = np.inf if self._layout.feed.vendor in _SEQUENCED_VENDORS else _MAX_STEP_BACK_US
+        limit = np.inf if self._layout.feed.vendor in _SEQUENCED_VENDORS else MAX_STEP_BACK_US
         rows.fault(
             step_back > limit,
             "time runs backward",
