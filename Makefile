@@ -5,13 +5,13 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 .PHONY: demo test test-slow test-ray test-ecosystem test-windows lint format
 
 demo: .venv/.installed .venv/.kernel
-	$(BIN)/gym-exec train --out runs/demo-$$(date +%Y%m%d-%H%M%S)
+	$(BIN)/gym-exec train --preset desk --out runs/demo-$$(date +%Y%m%d-%H%M%S)
 
-test: .venv/.installed-dev .venv/.kernel
+test: .venv/.installed-dev .venv/.kernel .venv-engine/.made
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 	@echo 'Left out: the slow tests (`make test-slow`), and those that start Ray (`make test-ray`, as root).'
 
-test-slow: .venv/.installed-dev .venv/.kernel
+test-slow: .venv/.installed-dev .venv/.kernel .venv-engine/.made
 	$(BIN)/pytest --numprocesses 2 -m 'slow and not ray'
 
 # Where the namespace is refused, the tests see that they are outside it, and skip with the reason.
@@ -44,6 +44,11 @@ $(BIN)/python:
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[dev]'
 	touch $@ .venv/.installed
+
+# Interpreters that hold the Unreal engine's NumPy and not gym-exec, for the tests of the shim.
+.venv-engine/.made: tools/engine-pythons
+	tools/engine-pythons
+	touch $@
 
 # numba's cache misses edits to the files that a compiled function calls into.
 .venv/.kernel: $(wildcard gym_exec/*/kernel/*.py) | $(BIN)/python

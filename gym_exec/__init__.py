@@ -10,8 +10,9 @@ from gym_exec._moved import MovedModules
 from gym_exec.errors import GymExecError
 
 if TYPE_CHECKING:
+    from gym_exec.evaluation.baseline_policy import baseline
+    from gym_exec.evaluation.comparison import evaluate
     from gym_exec.execution.desk.live import LiveExecution
-    from gym_exec.execution.evaluation import evaluate
     from gym_exec.experiments.plugins.loader import load_experiment
     from gym_exec.market.readers import read_bars
     from gym_exec.market.sampler import DailySampler
@@ -23,6 +24,7 @@ __all__ = [
     "DailySampler",
     "GymExecError",
     "LiveExecution",
+    "baseline",
     "evaluate",
     "load_experiment",
     "load_snapshot",
@@ -34,7 +36,8 @@ __getattr__ = lazy_exports(
     {
         "DailySampler": ".market.sampler",
         "LiveExecution": ".execution.desk.live",
-        "evaluate": ".execution.evaluation",
+        "baseline": ".evaluation.baseline_policy",
+        "evaluate": ".evaluation.comparison",
         "load_experiment": ".experiments.plugins.loader",
         "load_snapshot": ".snapshots.runtime",
         "make_sb3_env": ".vec.factory",
@@ -45,8 +48,8 @@ __getattr__ = lazy_exports(
 sys.meta_path += [MovedModules(), MissingLibraries()]
 gymnasium.register(
     "ExecOrder-v0",
-    entry_point="gym_exec.execution.envs.single:ExecOrderEnv",
-    vector_entry_point="gym_exec.execution.envs.vector:ExecOrderVectorEnv",
+    entry_point="gym_exec.execution.env:ExecOrderEnv",
+    vector_entry_point="gym_exec.execution.env:ExecOrderVectorEnv",
 )
 gymnasium.register(
     "ExternalSim-v0",

@@ -8,8 +8,7 @@ from types import ModuleType
 from typing import Any
 
 MOVED = {
-    "gym_exec.execution.env": "gym_exec.execution.envs.single",
-    "gym_exec.execution.vector_env": "gym_exec.execution.envs.vector",
+    "gym_exec.execution.vector_env": "gym_exec.execution.env",
     "gym_exec.experiments.distillation": "gym_exec.experiments.algorithms.distillation",
     "gym_exec.experiments.sequence": "gym_exec.experiments.algorithms.sequence",
 }

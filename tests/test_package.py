@@ -13,6 +13,7 @@ import gym_exec
 ROOT = Path(gym_exec.__file__).parent
 LAYERS = [
     {"market", "snapshots"},
+    {"order_env"},
     {"evaluation"},
     {"execution", "sim"},
     {"wrappers"},

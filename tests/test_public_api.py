@@ -9,12 +9,23 @@ import gymnasium as gym
 import typer.main
 
 from gym_exec.cli import app
+from gym_exec.evaluation.comparison import Evaluation
 from gym_exec.execution.envs.settings import Settings
-from gym_exec.execution.evaluation import Evaluation
 from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.market.options import MarketOptions
 
-PACKAGES = ["", ".callbacks", ".execution", ".experiments", ".sim", ".snapshots", ".unreal", ".vec", ".wrappers"]
+PACKAGES = [
+    "",
+    ".callbacks",
+    ".errors",
+    ".execution",
+    ".experiments",
+    ".sim",
+    ".snapshots",
+    ".unreal",
+    ".vec",
+    ".wrappers",
+]
 
 
 def parameters(name, function):

@@ -1,12 +1,17 @@
 """The ``gym-exec`` command. Commands import what they need when they run, so that ``--help`` answers at once."""
 
+import errno
 import io
 import sys
+import threading
+import warnings
 
 import typer
 
 from gym_exec.cli import calibrate, data, experiments, export, runs, sim, unreal
 from gym_exec.errors import GymExecError
+
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(runs.train)
@@ -30,8 +35,25 @@ def main() -> None:
     """Run the command line. A deliberate error becomes one message and exit status 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # users' names need not fit the terminal's encoding
+    threading.excepthook = _quiet_about_the_disk
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app()
     except GymExecError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    except OSError as error:
+        if error.errno not in _DISK_ERRORS:
+            raise
+        place = f" to {error.filename}" if error.filename else ""
+        print(
+            f"Error: Cannot write{place}: {error.strerror}. Make room, then run it again; a run goes on with --resume.",
+            file=sys.stderr,
+        )
+        sys.exit(2)
+
+
+def _quiet_about_the_disk(failure: threading.ExceptHookArgs) -> None:
+    """TensorBoard writes on a thread of its own, and hands its error to the main one as well."""
+    if getattr(failure.exc_value, "errno", None) not in _DISK_ERRORS:
+        threading.__excepthook__(failure)

@@ -28,8 +28,9 @@ def list_names(
     """Show the envs, models, algorithms and preprocessors that a config can name."""
     from gym_exec.experiments.plugins.loader import load_experiment
     from gym_exec.experiments.plugins.registry import ENTRIES
+    from gym_exec.order_env import ORDER_ENVS
 
-    sources = {"envs": dict.fromkeys(("ExecOrder-v0", "ExternalSim-v0"), "built in")}
+    sources = {"envs": dict.fromkeys((*ORDER_ENVS, "ExternalSim-v0"), "built in")}
     sources |= {f"{kind}s": dict.fromkeys(ENTRIES[kind], "built in") for kind in ("model", "algorithm", "preprocessor")}
     if folder is not None:
         experiment = load_experiment(folder)

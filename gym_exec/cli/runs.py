@@ -1,6 +1,7 @@
 """``gym-exec train`` and ``gym-exec evaluate``."""
 
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +12,7 @@ from gym_exec.errors import ArgumentError
 Bars = Annotated[
     str | None, typer.Option(help="A file, folder, glob or store of bars.", show_default="built-in market")
 ]
+Book = Annotated[str | None, typer.Option(help="For ExecBook-v0: a file, folder, glob or store of order books.")]
 Orders = Annotated[str | None, typer.Option(help="A table of orders.", show_default="drawn from trailing volume")]
 Calendar = Annotated[str | None, typer.Option(help="An exchange code, such as XNYS.", show_default="inferred hours")]
 Env = Annotated[str | None, typer.Option(help="Any Gymnasium env id.", show_default="ExecOrder-v0")]
@@ -26,18 +28,23 @@ def train(
     *,
     out: Annotated[Path, typer.Option(help="The run's folder.")],
     bars: Bars = None,
+    book: Book = None,
     orders: Orders = None,
     calendar: Calendar = None,
     env: Env = None,
     algo: Annotated[
         str | None,
-        typer.Option(help="ppo, maskable_ppo, recurrent_ppo, sac, tqc, dqn, opd and more.", show_default="ppo"),
+        typer.Option(
+            help="ppo, pathwise, maskable_ppo, recurrent_ppo, sac, tqc, dqn, opd and more.", show_default="ppo"
+        ),
     ] = None,
     steps: Annotated[int | None, typer.Option(help="Env steps to train for.", show_default="by algorithm")] = None,
     seed: Annotated[int | None, typer.Option(help="The same seed gives the same result.", show_default="0")] = None,
     preset: Annotated[
         str | None,
-        typer.Option(help="adaptive, or a market with a known answer: almgren_chriss, obizhaeva_wang, null, signal."),
+        typer.Option(
+            help="desk, adaptive, or a market with a known answer: almgren_chriss, obizhaeva_wang, null, signal."
+        ),
     ] = None,
     demos: Annotated[str | None, typer.Option(help="Demonstrations or past fills, for a style reward.")] = None,
     settings: Settings = None,
@@ -51,14 +58,20 @@ def train(
     from gym_exec.experiments.training.run_folder import RunFolder
 
     run = RunFolder(out.expanduser())
-    if resume and not run.exists and not any((config, bars, env, algo, preset, settings, steps)):
-        raise ArgumentError(f"There is no run to resume in {out}.")
+    given = parse_settings(settings or ())
+    if resume and not run.exists:
+        # One command can both start a job and take it up again, but only if it says what the job is.
+        if not any((config, bars, book, orders, env, algo, preset, given.keys() - training.FREE_ON_RESUMING)):
+            raise ArgumentError(
+                f"There is no run to resume in {out}. Correct --out, or leave --resume out to start one."
+            )
+        print(f"There is no run to resume in {out}, so a new one starts.", file=sys.stderr)
     values = read_values(config) if config else run.config().as_json() if resume and run.exists else {}
     if algo and not resume and "algorithm" in values:
         values["algorithm"] = algo  # the old algorithm's arguments need not fit the new one
     flags = _given({"algorithm.name": algo, "steps": steps, "seed": seed, "style.demos": demos})
-    changes = (defaults.preset(preset) if preset else {}) | _data_flags(bars, orders, calendar, env) | flags
-    values = anchored(with_changes(values, changes | parse_settings(settings or ())), Path.cwd())
+    changes = (defaults.preset(preset) if preset else {}) | _data_flags(bars, book, orders, calendar, env) | flags
+    values = anchored(with_changes(values, changes | given), Path.cwd())
     trained = training.train(parse_config(values, str(config or "The settings")), run.path, resuming=resume)
     if trained.interrupted:
         print(f"Interrupted. To go on: gym-exec train --resume --out {shlex.quote(str(out))}\n")
@@ -81,12 +94,13 @@ def evaluate(
     out: Annotated[
         Path | None, typer.Option(help="A new folder for the results.", show_default="RUN/evaluations/N")
     ] = None,
+    book: Book = None,
 ) -> None:
     """Evaluate a trained policy again, with the run's own settings but for those given here."""
     from gym_exec.experiments.config.files import parse_settings
     from gym_exec.experiments.training.saved_policy import evaluate_saved
 
-    changes = _data_flags(bars, orders, calendar, env) | parse_settings(
+    changes = _data_flags(bars, book, orders, calendar, env) | parse_settings(
         [*(settings or ()), *([f"split={split}"] if split else [])]
     )
     if "env.split" in changes:
@@ -95,8 +109,10 @@ def evaluate(
     print(f"{outcome.text}\n\nReport: {outcome.report}")
 
 
-def _data_flags(bars: str | None, orders: str | None, calendar: str | None, env: str | None) -> dict[str, Any]:
-    return _given({"env.name": env, "env.bars": bars, "env.orders": orders, "env.calendar": calendar})
+def _data_flags(
+    bars: str | None, book: str | None, orders: str | None, calendar: str | None, env: str | None
+) -> dict[str, Any]:
+    return _given({"env.name": env, "env.bars": bars, "env.book": book, "env.orders": orders, "env.calendar": calendar})
 
 
 def _given(flags: dict[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ class Predictor:
     """Takes raw observations, acts deterministically, and carries a recurrent policy's state from call to call."""
 
     def __init__(self, name: str, policy: Any) -> None:
+        policy = as_it_acts(policy)
         self._policy, self._state = policy, None
         self._accepted = set(inspect.signature(policy.predict).parameters)
         self.takes_masks: bool = getattr(policy, "takes_masks", "action_masks" in self._accepted)
@@ -34,3 +35,15 @@ class Predictor:
         answer = self._policy.predict(observations, **options)
         actions, self._state = answer if isinstance(answer, tuple) else (answer, None)
         return np.asarray(actions)
+
+
+def as_it_acts(policy: Any) -> Any:
+    """A model behind ``VecFrameStack`` acts through its snapshot, which stacks raw observations in the same way."""
+    layer = policy.get_env() if hasattr(policy, "get_env") else None
+    while layer is not None and "stacked_obs" not in vars(layer):
+        layer = vars(layer).get("venv")
+    if layer is None:
+        return policy
+    from gym_exec.snapshots.export import make_snapshot  # loads torch, which the model has loaded already
+
+    return make_snapshot(policy)

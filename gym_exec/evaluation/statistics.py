@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-
 Floats = NDArray[np.float64]
 
 CONFIDENCE = 0.95

@@ -7,10 +7,12 @@ from gym_exec.experiments.plugins.registry import register_algorithm, register_m
 
 if TYPE_CHECKING:
     from gym_exec.experiments.algorithms.distillation import OPD, VecTeacher
+    from gym_exec.experiments.algorithms.pathwise import Pathwise
     from gym_exec.experiments.algorithms.sequence import SequenceExtractor
 
 __all__ = [
     "OPD",
+    "Pathwise",
     "SequenceExtractor",
     "VecTeacher",
     "register_algorithm",
@@ -20,6 +22,7 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     {
+        "Pathwise": ".algorithms.pathwise",
         "OPD": ".algorithms.distillation",
         "SequenceExtractor": ".algorithms.sequence",
         "VecTeacher": ".algorithms.distillation",

@@ -7,6 +7,7 @@ import pandas as pd
 import gym_exec  # noqa: F401
 
 DATES = pd.bdate_range("2021-03-01", periods=40)
+STANDARD = ["twap", "vwap", "pov", "almgren_chriss", "on_schedule", "best_fixed", "tracker", "best_rule", "hindsight"]
 
 
 def make(**arguments):

@@ -6,11 +6,8 @@ from scipy.optimize import LinearConstraint, minimize
 
 import gym_exec
 from gym_exec.execution import almgren_chriss, obizhaeva_wang, signal_value_bps
-from gym_exec.execution.baselines.best_fixed import BestFixed, objectives_and_slopes
-from gym_exec.execution.envs.problem import Problem
-from gym_exec.execution.envs.settings import Settings
-from gym_exec.execution.kernel.records import SHARE_OF_LEFT
-from gym_exec.execution.playback import begin
+from gym_exec.execution.baselines.best_fixed import BestFixed, Schedule
+from gym_exec.execution.problem import ExecOrderProblem
 from tests.execution.support import RULE_SETS, make, one_day, play, rough
 
 PLAIN = {"order_size": 0.05, "participation_cap": None, "bars_per_step": 1}
@@ -100,28 +97,13 @@ def test_the_planted_signal_is_worth_what_its_formula_says():
     assert row["vs_twap_low"] < -value < row["vs_twap_high"] < -0.9 * value
 
 
-@pytest.mark.parametrize("name", ["default", "large orders", "transient", "risk"])
-def test_best_fixeds_gradient_matches_finite_differences(name):
-    problem = Problem(Settings.from_kwargs(**rough(8) | RULE_SETS[name]))
-    batch = begin(problem, problem.jobs(problem.orders), action=SHARE_OF_LEFT)
-    tilts, direction = np.random.default_rng(0).normal(0, 0.5, (2, batch.size, 24))
-    (below, *_), (_, by_tilt, by_catch_up), (above, *_) = (
-        objectives_and_slopes(batch.bars, batch.rules, batch.slots, tilts + size * direction, 3 * size - 0.5)
-        for size in (-1e-6, 0, 1e-6)
-    )
-    slopes = (by_tilt * direction).sum(axis=1) + 3 * by_catch_up
-    assert slopes == pytest.approx((above - below) / 2e-6, rel=1e-3, abs=1e-4)
-
-
 def test_best_fixed_sends_its_share_of_the_backlog():
-    problem = Problem(Settings.from_kwargs(**one_day([10] * 4, [0, 999, 999, 999]), bars_per_step=1))
-    jobs = problem.jobs(problem.orders)
-    player = BestFixed(problem, jobs)
-    player.schedules[:] = 0  # the forecast's curve, which is flat, and half of the backlog
+    problem = ExecOrderProblem.from_kwargs(**one_day([10] * 4, [0, 999, 999, 999]), bars_per_step=1)
+    rule = BestFixed(Schedule(np.zeros(1), 0.5))  # the forecast's curve, which is flat, and half of the backlog
     # 25 behind: a third of the 100 left, and half of the two thirds of the backlog that would stay.
     second = 100 / 3 + 25 / 3
     third = (100 - second) / 2 + (50 - second) / 4
-    assert player(jobs).fills[0] == pytest.approx([0, second, third, 100 - second - third])
+    assert rule(problem, problem.select("all")).fills[0, :4] == pytest.approx([0, second, third, 100 - second - third])
 
 
 def test_on_thin_days_best_fixed_is_no_worse_than_any_curve_that_catches_up():

@@ -14,7 +14,7 @@ import gym_exec
 from gym_exec.evaluation.statistics import gain_loss_ratio, paired_difference
 from gym_exec.execution.kernel.records import INFO_KEYS
 from gym_exec.snapshots import write_snapshot
-from tests.execution.support import make, play, rough
+from tests.execution.support import STANDARD, make, play, rough
 
 
 def test_with_equal_clusters_the_interval_is_that_of_the_date_means():
@@ -50,8 +50,8 @@ def test_gain_loss_ratio():
 def test_a_function_is_judged_as_the_env_judges_it_beside_every_baseline():
     arguments = rough() | {"spread_bps": 6, "fee_bps": 2, "order_size": (0.05, 0.3)}
     result = gym_exec.evaluate(lambda observation: 0.3 * observation[5], **arguments)
-    assert list(result.summary.index) == ["agent", "twap", "vwap", "pov", "almgren_chriss", "best_fixed", "hindsight"]
-    assert list(result.orders) == ["policy", "instrument", "date", "side", "amount", *INFO_KEYS]
+    assert list(result.summary.index) == ["agent", *STANDARD]
+    assert list(result.orders)[:16] == ["policy", "instrument", "date", "side", "amount", *INFO_KEYS]
     env, row = make(**arguments), result.orders.iloc[4]
     *_, info = play(env, lambda observation: 0.3 * observation[5], order=row.iloc[1:5].to_dict())
     assert row[list(INFO_KEYS)].to_dict() == info
@@ -85,7 +85,7 @@ def test_a_model_its_normaliser_and_its_snapshot_give_the_same_figures(tmp_path)
         gym_exec.evaluate(model, bars_per_step=60, observations="clock")
     model.save(tmp_path / "model")
     with pytest.raises(gym_exec.GymExecError, match="VecNormalize"):
-        gym_exec.evaluate(PPO.load(tmp_path / "model"))
+        gym_exec.evaluate(PPO.load(tmp_path / "model"), bars_per_step=60)
 
 
 def test_what_differs_from_training_or_overlaps_it_is_noted():
@@ -93,10 +93,11 @@ def test_what_differs_from_training_or_overlaps_it_is_noted():
     model = PPO("MlpPolicy", gym_exec.make_sb3_env("ExecOrder-v0", 2, **arguments))
     notes = gym_exec.evaluate([model, "vwap"], bars_per_step=5).notes
     assert notes[:2] == [
-        "agent was trained on your bars, but this is the built-in market. Pass bars=.",
-        "agent was trained with spread_bps=3, unlike here.",
+        "agent was trained on your own data, but this is the built-in market. Pass that data here too.",
+        "agent was trained with spread_bps=3.0, unlike here.",
     ]
-    assert notes[2].startswith("agent was trained on split='all' and is judged on 'test'")
+    in_sample = gym_exec.evaluate([model, "vwap"], **arguments | {"split": "test"}).notes[0]
+    assert in_sample.startswith("IN-SAMPLE: the policy was trained on 2 of these 2 dates")
     model.set_env(gym_exec.make_sb3_env("ExecOrder-v0", 2, **arguments | {"split": None}))
     assert "trained" not in str(gym_exec.evaluate([model, "vwap"], **arguments | {"split": None}))
 

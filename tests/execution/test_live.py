@@ -1,5 +1,7 @@
 """Live execution, fed a past day bar by bar, must do what the env does."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -34,14 +36,18 @@ def fills_in_the_env(snapshot, order, **arguments):
     return env.fills().set_index("datetime")["quantity"]
 
 
-def fills_live(live, bars, instrument, room):
+def fills_live(live, bars, instrument, fill):
     by_start, fills = dict(list(bars.groupby("datetime"))), {}
     while not live.done:
         rows = by_start.get(live.next_bar, bars[:0]).set_index("instrument")
         bar = rows.loc[instrument] if instrument in rows.index else None
-        filled = fills[live.next_bar] = 0 if bar is None else min(live.quantity, room(bar["volume"]))
+        filled = fills[live.next_bar] = 0 if bar is None else fill(live, bar["volume"])
         live.update(bar, filled, market=rows["volume"].to_dict())
     return pd.Series(fills)
+
+
+def under_the_cap(live, volume, cap=0.25, lot=None):
+    return live.quantity if live.quantity <= cap * volume else cap * volume // lot * lot if lot else cap * volume
 
 
 def assert_same_fills(live, env):
@@ -68,7 +74,7 @@ def test_live_fills_are_the_envs(algorithm, rules, window):
     snapshot = jumpy_snapshot(algorithm, **arguments)
     live = gym_exec.LiveExecution(snapshot, bars[bars["datetime"] < order["date"]], order, bar_label="start")
     cap, lot = rules.get("participation_cap", 0.25) or 1e9, rules.get("lot_size")
-    fills = fills_live(live, bars, "B", lambda volume: cap * volume // lot * lot if lot else cap * volume)
+    fills = fills_live(live, bars, "B", partial(under_the_cap, cap=cap, lot=lot))
     assert_same_fills(fills, fills_in_the_env(snapshot, order, **arguments))
 
 
@@ -85,7 +91,7 @@ def test_on_and_after_a_stock_split(split_day, opens_empty, is_announced):
     snapshot = jumpy_snapshot(**arguments, **splits)
     live = gym_exec.LiveExecution(snapshot, bars[bars["datetime"] < DATES[9]], ORDER, bar_label="start", **splits)
     assert_same_fills(
-        fills_live(live, bars, "B", lambda volume: volume / 4), fills_in_the_env(snapshot, ORDER, **arguments, **splits)
+        fills_live(live, bars, "B", under_the_cap), fills_in_the_env(snapshot, ORDER, **arguments, **splits)
     )
 
 
@@ -98,9 +104,7 @@ def test_on_real_bars(real_data, date):
     today = bars[bars["datetime"].dt.normalize() == date].assign(
         datetime=lambda rows: rows["datetime"] - pd.Timedelta("1min")
     )
-    assert_same_fills(
-        fills_live(live, today, "AAPL", lambda volume: volume / 4), fills_in_the_env(snapshot, order, **arguments)
-    )
+    assert_same_fills(fills_live(live, today, "AAPL", under_the_cap), fills_in_the_env(snapshot, order, **arguments))
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 
 import gym_exec
-from gym_exec.execution.baselines import NAMES
+from gym_exec.execution.baselines import BASELINES
+from gym_exec.execution.kernel.records import INFO_KEYS
 from tests.execution.support import DATES, RULE_SETS, at_random, make, play, rough
 
 every_rule_set = pytest.mark.parametrize("rules", RULE_SETS.values(), ids=RULE_SETS)
@@ -65,7 +66,7 @@ def test_fills_never_pass_the_order_or_a_cap(rules):
         assert info["remaining"] >= 0
         cap = rules.get("participation_cap", 0.25) or 1e9
         assert fills["quantity"].between(0, cap * fills["volume"] + 1e-9).all()
-        assert np.isfinite([*rewards, *info.values()]).all()
+        assert np.isfinite([*rewards, *(info[key] for key in INFO_KEYS)]).all()
         assert all(observation in env.observation_space for observation in observations)
 
 
@@ -86,7 +87,7 @@ def test_rewards_add_up_to_what_is_reported(rules, scale):
 def test_no_policy_beats_hindsight(rules, seed):
     arguments = rough(seed, quotes=seed == 1, empty=0.3 * seed) | rules
     env = make(**arguments)
-    policies = {name: name for name in NAMES} | {f"random {index}": at_random(env, index) for index in range(5)}
+    policies = {name: name for name in BASELINES} | {f"random {index}": at_random(env, index) for index in range(5)}
     objectives = gym_exec.evaluate(policies, **arguments).orders.groupby("policy")["objective_bps"].apply(np.array)
     for name in policies:
         assert (objectives[name] >= objectives["hindsight"] - 1e-6).all(), name
@@ -121,11 +122,8 @@ def test_single_and_batched_envs_agree(rules):
                 np.testing.assert_array_equal(
                     [infos["final_obs"][slot], sb3_infos[slot]["terminal_observation"]], [seen[-1]] * 2
                 )
-                assert (
-                    info
-                    == {key: infos["final_info"][key][slot] for key in info}
-                    == {key: sb3_infos[slot][key] for key in info}
-                )
+                for key, value in info.items():
+                    np.testing.assert_array_equal([infos["final_info"][key][slot], sb3_infos[slot][key]], [value] * 2)
                 pd.testing.assert_frame_equal(vector.fills(slot, previous=True), single.fills())
                 taken[slot], compared = [], compared + 1
     assert compared >= 6

@@ -19,7 +19,7 @@ def order_rows(window, agent):
     dates = [f"2024-0{window}-01", f"2024-0{window}-02"]
     costs = [*agent, 10.0, 10.0]
     table = pd.DataFrame({"policy": ["agent", "agent", "vwap", "vwap"], "date": pd.to_datetime(dates * 2)})
-    return table.assign(objective_bps=costs, cost_bps=costs, pa_bps=0.0, ffr=1.0)
+    return table.assign(objective_bps=costs, cost_bps=costs, shortfall_bps=costs, pa_bps=0.0, ffr=1.0)
 
 
 def report(tmp_path, results, env="ExecOrder-v0", notes=()):

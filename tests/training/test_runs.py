@@ -13,7 +13,7 @@ import pytest
 
 import gym_exec
 from gym_exec.execution.kernel.records import INFO_KEYS
-from tests.execution.support import rough_bars
+from tests.execution.support import STANDARD, rough_bars
 from tests.training.support import GYM_EXEC, QUICK, record, run, summary
 
 AWKWARD_NAMES = ["=1+1", "<script>$x^$</script>", "000001", "NA", "浦发"]
@@ -35,16 +35,8 @@ def test_a_run_ends_with_the_table_and_leaves_its_files(trained):
     assert printed.endswith(f"Report: {folder / 'report.html'}\n")
     assert "15 orders on 3 dates" in printed
     orders = pd.read_csv(folder / "orders.csv")
-    assert list(orders) == ["policy", "instrument", "date", "side", "amount", *INFO_KEYS]
-    assert list(orders["policy"].unique()) == [
-        "agent",
-        "twap",
-        "vwap",
-        "pov",
-        "almgren_chriss",
-        "best_fixed",
-        "hindsight",
-    ]
+    assert list(orders)[:16] == ["policy", "instrument", "date", "side", "amount", *INFO_KEYS]
+    assert list(orders["policy"].unique()) == ["agent", *STANDARD]
     facts = record(folder)
     assert facts["status"] == "done"
     assert max(facts["trained_on"]) < min(facts["validated_on"]) <= max(facts["validated_on"]) < orders["date"].min()

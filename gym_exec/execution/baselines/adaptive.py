@@ -1,46 +1,90 @@
-"""VWAP that leans into volume: a three-term regression on past volume surprises tilts the best fixed schedule."""
+"""Baselines that react to the volume that they have seen."""
 
 import numpy as np
+from scipy.signal import lfilter
 
 from gym_exec.execution.baselines.best_fixed import BestFixed
-from gym_exec.execution.envs.problem import Problem
+from gym_exec.execution.baselines.rule import Controls, Rule, before_steps, mean_objective_and_slopes, minimise
+from gym_exec.execution.envs.batch import BarBatch, between
+from gym_exec.execution.envs.scenario import Scenario
 from gym_exec.execution.envs.signals import fading_mean, sum_ahead
-from gym_exec.execution.kernel.records import Floats
-from gym_exec.execution.playback import Jobs, Played, between
+from gym_exec.execution.kernel.records import PARTICIPATION, Floats, Records
 from gym_exec.market.cross_section import volume_residuals
 
 _MIDDLE_HALF_LIFE_BARS = 10
 _GAINS = (0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5)
+_LEVEL_HALF_LIFE_BARS = 90
+_LEVEL_PRIOR = 0.03  # of a day's volume, seen and expected alike, so that the first bars do not decide the level
 
 
-class AdaptiveVwap:
+class AdaptiveVwap(Rule):
     """Predicts the next step's mean log volume surprise less that of the steps after it; empty bars count for nothing.
 
     It starts from ``best_fixed``, and the training orders choose how much of the prediction to follow. So a learned
     policy gets no credit for a schedule and a regression put together.
     """
 
-    def __init__(self, problem: Problem, training: Jobs, schedule: BestFixed) -> None:
-        self._problem, self._length, self._schedule = problem, problem.settings.bars_per_step, schedule
-        residuals, is_known = volume_residuals(problem.market, training["row"])
-        in_window = between(training["first_bar"], training["end_bar"], residuals)
-        weights = (is_known & in_window).astype(float)
-        count_next, sum_next = (sum_ahead(values, self._length) for values in (weights, weights * residuals))
-        count_later, sum_later = sum_ahead(weights) - count_next, sum_ahead(weights * residuals) - sum_next
-        starts_step = (np.arange(residuals.shape[1]) - training["first_bar"][:, None]) % self._length == 0
-        used = in_window & starts_step & (count_next > 0) & (count_later > 0)
+    def __init__(self, scenario: Scenario, training: Records, schedule: BestFixed) -> None:
+        self._schedule, length = schedule, scenario.settings.bars_per_step
+        batch = self.begin(scenario, training)
+        steps, terms = batch.tables.steps, self._terms(batch)
+        residuals, is_known = volume_residuals(scenario.market, training["row"])
+        weights = (is_known & between(training["first_bar"], training["end_bar"], residuals)).astype(float)
+
+        def next_and_later(values: Floats) -> tuple[Floats, Floats]:
+            at = steps["start"].clip(max=values.shape[1] - 1)
+            near, whole = (np.take_along_axis(sum_ahead(values, count), at, axis=1) for count in (length, None))
+            return near, whole - near
+
+        (count_next, count_later), (sum_next, sum_later) = next_and_later(weights), next_and_later(weights * residuals)
+        used = (steps["stop"] > steps["start"]) & (count_next > 0) & (count_later > 0)
         target = sum_next[used] / count_next[used] - sum_later[used] / count_later[used]
-        terms = self._terms(training)
         fitted = np.linalg.lstsq(terms[used], target)[0]
-        objectives = [schedule(training, terms @ fitted * gain).figure("objective_bps").mean() for gain in _GAINS]
+        tilts = terms @ fitted
+        objectives = [mean_objective_and_slopes(batch, schedule.controls(batch, tilts * gain))[0] for gain in _GAINS]
         self.coefficients = fitted * _GAINS[int(np.argmin(objectives))]
 
-    def __call__(self, jobs: Jobs) -> Played:
-        return self._schedule(jobs, self._terms(jobs) @ self.coefficients)
+    def controls(self, batch: BarBatch) -> Controls:
+        return self._schedule.controls(batch, self._terms(batch) @ self.coefficients)
 
-    def _terms(self, jobs: Jobs) -> Floats:
-        """The surprise of about the last step, of a longer stretch, and of the day so far, as known before each bar."""
-        residuals, is_known = volume_residuals(self._problem.market, jobs["row"])
-        half_lives = (self._length / 3, _MIDDLE_HALF_LIFE_BARS + self._length, np.inf)
-        means = np.stack([fading_mean(residuals, is_known, half_life) for half_life in half_lives], axis=-1)
-        return np.pad(means[:, :-1], ((0, 0), (1, 0), (0, 0)))
+    def _terms(self, batch: BarBatch) -> Floats:
+        """The surprise of about the last step, of a longer stretch, and of the day so far, as each step starts."""
+        residuals, is_known = volume_residuals(batch.scenario.market, batch.orders["row"])
+        length = batch.scenario.settings.bars_per_step
+        means = (
+            fading_mean(residuals, is_known, life) for life in (length / 3, _MIDDLE_HALF_LIFE_BARS + length, np.inf)
+        )
+        return np.stack([before_steps(mean, batch.tables.steps) for mean in means], axis=-1)
+
+
+class Tracker(Rule):
+    """Participates inside the bar at the rate k × what is open / (the forecast volume left × level^w).
+
+    The level is the volume seen over the volume expected, with both sums fading. The training orders choose k and w.
+    """
+
+    rule_changes = {"slicing": PARTICIPATION}  # noqa: RUF012
+
+    def __init__(self, scenario: Scenario, training: Records) -> None:
+        batch = self.begin(scenario, training)
+        terms, pace = self._terms(batch), batch.tables.steps["pace"].copy()
+
+        def objective(parameters: Floats) -> tuple[float, Floats]:
+            shares = pace * np.exp(terms @ parameters)
+            value, by_share, _ = mean_objective_and_slopes(batch, Controls(shares, np.zeros_like(shares)))
+            return value, np.tensordot(by_share * shares, terms, 2)
+
+        self.parameters = minimise(objective, np.array([0.1, 0.9]), [(-3.0, 3.0)] * terms.shape[-1], 15)
+
+    def controls(self, batch: BarBatch) -> Controls:
+        shares = batch.tables.steps["pace"] * np.exp(self._terms(batch) @ self.parameters)
+        return Controls(shares, np.zeros_like(shares))
+
+    def _terms(self, batch: BarBatch) -> Floats:
+        orders, bars = batch.orders, batch.scenario.bars
+        fading, day_volume = [1, -(0.5 ** (1 / _LEVEL_HALF_LIFE_BARS))], orders["day_volume"][:, None]
+        seen, expected = (
+            before_steps(lfilter([1], fading, shares), batch.tables.steps) + _LEVEL_PRIOR
+            for shares in (bars.volume[orders["row"]] / day_volume, bars.forecast[orders["row"]].astype(float))
+        )
+        return np.stack([np.ones_like(seen), np.log(expected / seen)], axis=-1)

@@ -1,198 +1,109 @@
-"""The best fixed schedule: one tilt of the forecast's pace for each step, the same for every order.
+"""The best fixed schedule: one curve for all orders, and one rate of catching up with it.
 
-With a tilt t, the next step weighs exp(t) times its forecast against the steps after it. Where caps or empty
-bars leave an order behind that curve, each step also sends a fixed share of the backlog. A schedule is an array of the
-tilts, then the log-odds of that share.
+With a tilt t, a step weighs exp(t) times its forecast against the steps after it. Where caps or empty bars leave an
+order behind that curve, each step also sends a fixed share of the backlog. With no tilts, catching up none of it is
+``vwap`` and catching up all of it is ``on_schedule``.
 """
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize
-from scipy.special import expit
 
-from gym_exec._jit import compiled, kernel
-from gym_exec.execution.envs.problem import Problem
-from gym_exec.execution.kernel.fills import step_end, total, work_step
-from gym_exec.execution.kernel.liquidity import unfilled_charge
-from gym_exec.execution.kernel.records import SHARE_OF_LEFT, Bars, Floats, Record, Slots
-from gym_exec.execution.playback import Jobs, Played, at_next_bar, begin, finish
+from gym_exec.execution.baselines.rule import Controls, Rule, mean_objective_and_slopes, minimise
+from gym_exec.execution.envs.batch import BarBatch
+from gym_exec.execution.envs.scenario import Scenario
+from gym_exec.execution.kernel.records import Floats, Records
 
-_SMOOTHING_CHOICES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 0.0)
+_PLAIN_PACES = (1.0, 1.25, 1.5, 2.0, 3.0)
+_KNOT_COUNTS = (1, 5, 13)
+_MOST_FREE_TILTS = 40  # up to this many steps, each may also have a tilt of its own
 _LARGEST_TILT = 12.0
-_TINY = 1e-100
-_NUDGE = 1e-7  # of the order, or of the step's quantity
 
 
-class BestFixed:
-    """Minimises the mean objective of ``training``. The last third of its dates chooses how smooth the tilts are."""
+class Schedule(NamedTuple):
+    tilts: Floats  # from the window's first decision to its last; a shorter window passes through them faster
+    catch_up: float
 
-    def __init__(self, problem: Problem, training: Jobs) -> None:
-        self._problem = problem
-        self._n_tilts = max(int(_decisions(problem, training).max()), 1)
+
+class BestFixed(Rule):
+    def __init__(self, buys: Schedule, sells: Schedule | None = None) -> None:
+        self.buys, self.sells = buys, sells or buys
+
+    @classmethod
+    def fit(cls, scenario: Scenario, training: Records, validation: Records) -> "BestFixed":
+        """Curves of several smoothnesses are fitted in training. Validation chooses among those and the plain ones."""
         # A market's average drift helps one side and hurts the other, and no policy should get credit for finding it.
-        by_side = problem.settings.drift_weight > 0 and len(np.unique(training["side"])) == 2
-        groups = [training[training["side"] == side] for side in (-1, 1)] if by_side else [training]
-        self.schedules = np.array([self._fit(jobs) for jobs in groups])
+        has_both_sides = all(len(np.unique(orders["side"])) == 2 for orders in (training, validation))
+        sides = [(1,), (-1,)] if scenario.settings.drift_weight > 0 and has_both_sides else [(1, -1)]
+        chosen = []
+        for side in sides:
+            fitted_on, chosen_on = (orders[np.isin(orders["side"], side)] for orders in (training, validation))
+            members = list(_family(Rule().begin(scenario, fitted_on)))
+            objectives = [cls(member)(scenario, chosen_on).figures["objective_bps"].mean() for member in members]
+            chosen.append(members[int(np.argmin(objectives))])
+        return cls(*chosen)
 
-    def __call__(self, jobs: Jobs, more_by_bar: Floats | None = None) -> Played:
-        """``more_by_bar`` adds a tilt of each job's own to the step that starts at a bar."""
-        batch = begin(self._problem, jobs, action=SHARE_OF_LEFT)
-        group = (jobs["side"] > 0) * (len(self.schedules) - 1)
-        tilts, catch_up = self.schedules[group[:, None], self._places(jobs)], expit(self.schedules[group, -1])
-        episodes, planned = batch.slots.episodes, jobs["amount"].copy()
-
-        def act(step: int) -> Floats:
-            more = 0.0 if more_by_bar is None else at_next_bar(batch, more_by_bar)
-            pace, left = episodes["pace"], episodes["left"] - episodes["rounded_off"]
-            kept = (1 - pace) / (pace * np.exp(tilts[:, step] + more) + 1 - pace)
-            on_plan = planned / np.maximum(left, np.maximum(planned, _TINY))
-            planned[:] *= kept
-            return np.asarray(1 - kept * (1 - catch_up + catch_up * on_plan))
-
-        return finish(batch, act)
-
-    def _places(self, jobs: Jobs) -> NDArray[np.int64]:
-        """Which tilt each step of each job takes. A shorter window passes through the same tilts, faster."""
-        decisions = _decisions(self._problem, jobs)[:, None]
-        progress = np.minimum(np.arange(decisions.max() + 1) / np.maximum(decisions - 1, 1), 1)
-        places: NDArray[np.int64] = np.rint(progress * (self._n_tilts - 1)).astype(np.int64)
-        return places
-
-    def _fit(self, jobs: Jobs) -> Floats:
-        schedule, smoothing = np.append(np.zeros(self._n_tilts), -np.log(self._n_tilts / 4)), 0.0
-        dates = np.unique(jobs["date_index"])
-        if len(dates) >= 3:
-            is_held_out = jobs["date_index"] >= dates[len(dates) * 2 // 3]
-            fitted, held_out = (
-                _MeanObjective(self._problem, jobs[part], self._places(jobs[part]))
-                for part in (~is_held_out, is_held_out)
-            )
-            best = np.inf
-            for choice in _SMOOTHING_CHOICES:
-                trial = fitted.minimise(schedule, choice)
-                if (score := held_out(trial)[0]) > best + 1e-4 * abs(best):
-                    break
-                best, schedule, smoothing = min(score, best), trial, choice
-        return _MeanObjective(self._problem, jobs, self._places(jobs)).minimise(schedule, smoothing)
+    def controls(self, batch: BarBatch, more_tilts: Floats | float = 0.0) -> Controls:
+        is_buy = batch.orders["side"][:, None] > 0
+        buys, sells = (side.tilts[_places(batch, len(side.tilts))] for side in (self.buys, self.sells))
+        catch_up = np.where(is_buy, self.buys.catch_up, self.sells.catch_up)
+        kept, planned = _curve(batch.tables.steps["pace"], np.exp(np.where(is_buy, buys, sells) + more_tilts))
+        return Controls(1 - kept * (1 - catch_up), catch_up * planned * batch.orders["amount"][:, None])
 
 
-def _decisions(problem: Problem, jobs: Jobs) -> NDArray[np.int64]:
+def _curve(pace: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The share of the plan that each step keeps for later, and the share of the order that is planned after it."""
+    kept = (1 - pace) / (pace * weights + (1 - pace))
+    return kept, np.cumprod(kept, axis=1)
+
+
+def _decisions(batch: BarBatch) -> NDArray[np.int64]:
     """Steps but the last, which asks for all that is left."""
-    return np.asarray((jobs["end_bar"] - jobs["first_bar"] - 1) // problem.settings.bars_per_step)
+    return np.asarray((batch.orders["end_bar"] - batch.orders["first_bar"] - 1) // batch.rules["bars_per_step"][0])
 
 
-class _MeanObjective:
-    def __init__(self, problem: Problem, jobs: Jobs, places: NDArray[np.int64]) -> None:
-        self._batch, self._places = begin(problem, jobs, action=SHARE_OF_LEFT), places
-        self._batch.slots.jobs["lot"] = 0  # whole lots make the objective a staircase, with no slope to follow
+def _places(batch: BarBatch, n_tilts: int) -> NDArray[np.int64]:
+    """Which tilt each step of each order takes."""
+    progress = np.arange(batch.tables.steps.shape[1]) / np.maximum(_decisions(batch)[:, None] - 1, 1)
+    return np.asarray(np.rint(np.minimum(progress, 1) * (n_tilts - 1)), np.int64)
 
-    def __call__(self, schedule: Floats) -> tuple[float, Floats]:
-        """In bps, with its gradient."""
-        batch = self._batch
-        values, by_tilt, by_catch_up = objectives_and_slopes(
-            batch.bars, batch.rules, batch.slots, schedule[self._places], schedule[-1]
+
+def _family(batch: BarBatch) -> Iterator[Schedule]:
+    yield Schedule(np.zeros(1), 0.0)
+    yield from (Schedule(np.log([pace]), 1.0) for pace in _PLAIN_PACES)
+    n_tilts = max(int(_decisions(batch).max()), 1)
+    counts = {min(count, n_tilts) for count in _KNOT_COUNTS} | ({n_tilts} if n_tilts <= _MOST_FREE_TILTS else set())
+    schedule = Schedule(np.zeros(n_tilts), 0.5)
+    for count in sorted(counts):
+        # The knots crowd toward the ends, where the best curves bend.
+        spread = (1 - np.cos(np.linspace(0, np.pi, count))) / 2 * (n_tilts - 1)
+        knots = np.arange(n_tilts) if count == n_tilts else np.unique(np.rint(spread).astype(int))
+        schedule = _fit_knots(batch, knots, schedule)
+        yield schedule
+
+
+def _fit_knots(batch: BarBatch, knots: NDArray[np.int64], start: Schedule) -> Schedule:
+    n_tilts = len(start.tilts)
+    basis = np.column_stack([np.interp(np.arange(n_tilts), knots, unit) for unit in np.eye(len(knots))])
+    places, pace, amounts = _places(batch, n_tilts), batch.tables.steps["pace"].copy(), batch.orders["amount"][:, None]
+
+    def objective(parameters: Floats) -> tuple[float, Floats]:
+        catch_up = parameters[-1]
+        kept, planned = _curve(pace, np.exp(basis @ parameters[:-1])[places])
+        planned *= amounts
+        value, by_share, by_offset = mean_objective_and_slopes(
+            batch, Controls(1 - kept * (1 - catch_up), catch_up * planned)
         )
-        gradient = np.bincount(self._places.ravel(), by_tilt.ravel(), len(schedule) - 1)
-        return float(values.mean()), np.append(gradient, by_catch_up.sum()) / batch.size
+        by_share *= kept
+        by_offset *= planned
+        # A step's tilt lowers the plan of every later step too.
+        by_tilt = (1 - kept) * ((1 - catch_up) * by_share - catch_up * np.cumsum(by_offset[:, ::-1], axis=1)[:, ::-1])
+        by_knot = np.bincount(places.ravel(), by_tilt.ravel(), n_tilts) @ basis
+        return value, np.append(by_knot, by_share.sum() + by_offset.sum())
 
-    def minimise(self, start: Floats, smoothing: float) -> Floats:
-        # Each tilt moves 1/n of the order, so this scale gives the optimiser a curvature near 1.
-        n_tilts = len(start) - 1
-        scale = n_tilts / max(abs(self(np.zeros_like(start))[0]), 1e-3)
-        weight = smoothing * n_tilts**2
-
-        def penalised(schedule: Floats) -> tuple[float, Floats]:
-            value, gradient = self(schedule)
-            rises = np.diff(schedule[:-1])
-            bends = np.diff(rises, prepend=0.0, append=[0.0, 0.0])
-            return scale * value + weight * float(rises @ rises) / 2, scale * gradient - weight * bends
-
-        bounds = [(-_LARGEST_TILT, _LARGEST_TILT)] * len(start)
-        return minimize(
-            penalised,
-            start,
-            jac=True,
-            method="L-BFGS-B",
-            bounds=bounds,
-            options={"maxiter": 100, "maxfun": 130, "ftol": 1e-8},
-        ).x
-
-
-@kernel
-def _step(
-    bars: Bars,
-    rules: Record,
-    job: Record,
-    tape: Floats,
-    arrival: float,
-    start: int,
-    quantity: float,
-    left: float,
-    standing: float,
-    scratch: Floats,
-) -> tuple[float, float, float]:
-    """The step's objective, and the ``left`` and ``standing`` after it."""
-    shares, _, standing, _, cost, move, risk = work_step(
-        bars, rules, job, tape, arrival, start, quantity, left, 0.0, standing, scratch
-    )
-    return cost + rules.drift_weight * move + risk, max(left - shares, 0.0), standing
-
-
-@compiled
-def objectives_and_slopes(
-    bars: Bars, all_rules: NDArray[np.void], slots: Slots, tilts: Floats, catch_up_odds: float
-) -> tuple[Floats, Floats, Floats]:
-    """Each slot's objective in bps, and its derivatives by each step's tilt and by the log-odds of catching up.
-
-    A pass forward notes the state before every step. A pass backward nudges each step's inputs and carries back what
-    one more open share, one more planned share and one more standing share cost from there on.
-    """
-    rules: Record = all_rules[0]
-    catch_up = 1 / (1 + np.exp(-catch_up_odds))
-    values, by_tilt, by_catch_up = np.zeros(len(tilts)), np.zeros(tilts.shape), np.zeros(len(tilts))
-    kept, quantities, lefts, plans, standings, costs = np.zeros((6, tilts.shape[1] + 1))
-    for slot in range(len(tilts)):
-        job: Record = slots.jobs[slot]
-        episode: Record = slots.episodes[slot]
-        tape, scratch, arrival = slots.tapes[slot], slots.fills[slot, 0], episode.arrival
-        starts = range(job.first_bar, job.end_bar, rules.bars_per_step)
-        lefts[0], plans[0], standings[0], later = job.amount, job.amount, 0.0, episode.forecast_total
-        for k, start in enumerate(starts):
-            forecast = total(bars.forecast[job.row][start : step_end(rules, job, start)])
-            weight, later = forecast * np.exp(tilts[slot, k]), later - forecast
-            kept[k] = later / (weight + later) if k < len(starts) - 1 else 0.0
-            quantities[k] = max(lefts[k] - kept[k] * (lefts[k] - catch_up * (lefts[k] - plans[k])), 0.0)
-            plans[k + 1] = plans[k] * kept[k]
-            costs[k], lefts[k + 1], standings[k + 1] = _step(
-                bars, rules, job, tape, arrival, start, quantities[k], lefts[k], standings[k], scratch
-            )
-
-        charge, move = unfilled_charge(bars, rules, job, arrival)
-        per_left, per_plan, per_standing = charge + rules.drift_weight * move, 0.0, 0.0
-        to_bps, nudge = 1e4 / (job.amount * arrival), _NUDGE * job.amount
-        values[slot] = (total(costs[: len(starts)]) + lefts[len(starts)] * per_left) * to_bps
-        for k in range(len(starts) - 1, -1, -1):
-            less = _NUDGE * quantities[k]  # downward, since a step cannot send more than is left
-            by_quantity = by_left = by_standing = 0.0
-            for nudged in range(3 if rules.decay > 0 else 2):
-                cost, left, standing = _step(
-                    bars, rules, job, tape, arrival, job.first_bar + k * rules.bars_per_step,
-                    quantities[k] - (nudged == 0) * less, lefts[k] + (nudged == 1) * nudge,
-                    standings[k] + (nudged == 2) * nudge, scratch,
-                )  # fmt: skip
-                change = (
-                    cost - costs[k] + per_left * (left - lefts[k + 1]) + per_standing * (standing - standings[k + 1])
-                )
-                if nudged == 0:
-                    by_quantity = -change / (less + _TINY)
-                elif nudged == 1:
-                    by_left = change / nudge
-                else:
-                    by_standing = change / nudge
-            backlog = lefts[k] - plans[k]
-            by_kept = per_plan * plans[k] - by_quantity * (lefts[k] - catch_up * backlog)
-            by_tilt[slot, k] = -by_kept * kept[k] * (1 - kept[k]) * to_bps
-            by_catch_up[slot] += by_quantity * kept[k] * backlog * catch_up * (1 - catch_up) * to_bps
-            per_left = by_left + by_quantity * (1 - kept[k] * (1 - catch_up))
-            per_plan, per_standing = (per_plan - by_quantity * catch_up) * kept[k], by_standing
-    return values, by_tilt, by_catch_up
+    bounds = [(-_LARGEST_TILT, _LARGEST_TILT)] * len(knots) + [(0.0, 1.0)]
+    calls = 100 if n_tilts <= _MOST_FREE_TILTS else 12  # with few steps a call costs little
+    best = minimise(objective, np.append(start.tilts[knots], start.catch_up), bounds, calls)
+    return Schedule(basis @ best[:-1], float(best[-1]))

@@ -1,53 +1,72 @@
 """Baselines that need no fitting."""
 
-from typing import Any
-
 import numpy as np
 
-from gym_exec.execution.envs.problem import Problem, read_only
-from gym_exec.execution.kernel.records import FRACTION, PACE, Floats
-from gym_exec.execution.playback import Jobs, Played, at_next_bar, begin, between, finish
+from gym_exec.execution.baselines.rule import Controls, Rule, over_steps
+from gym_exec.execution.envs.batch import BarBatch, between
+from gym_exec.execution.envs.scenario import Scenario
+from gym_exec.execution.kernel.records import Floats, Records
 
 
-def vwap(problem: Problem, jobs: Jobs) -> Played:
-    return finish(begin(problem, jobs, action=PACE), lambda step: np.zeros(len(jobs)))
+class Vwap(Rule):
+    """The action 0: what is open is always spread over the forecast that is left."""
+
+    def controls(self, batch: BarBatch) -> Controls:
+        pace = batch.tables.steps["pace"].copy()
+        return Controls(pace, np.zeros_like(pace))
 
 
-def twap(problem: Problem, jobs: Jobs) -> Played:
-    return _follow(problem, jobs, np.ones((len(jobs), problem.market.n_bars)))
+class OnSchedule(Rule):
+    def controls(self, batch: BarBatch) -> Controls:
+        steps = batch.tables.steps
+        planned = batch.orders["amount"][:, None] * steps["forecast_left"] * (1 - steps["pace"])
+        return Controls(np.ones_like(planned), planned)
 
 
-def almgren_chriss(problem: Problem, urgency: float, jobs: Jobs) -> Played:
+class Twap(Rule):
+    """Follows weights of its own. It spreads a backlog over the day, or under participation sends it at once."""
+
+    def weights(self, scenario: Scenario, orders: Records) -> Floats:
+        return np.ones((len(orders), scenario.market.n_bars))
+
+    def controls(self, batch: BarBatch) -> Controls:
+        steps, weights = batch.tables.steps, self.weights(batch.scenario, batch.orders)
+        end = np.broadcast_to(batch.orders["end_bar"][:, None], steps.shape)
+        ahead, later = (over_steps(weights, steps[edge], end) for edge in ("start", "stop"))
+        if batch.follows_volume:
+            return Controls(np.ones_like(later), batch.orders["amount"][:, None] * later / ahead[:, :1])
+        return Controls(1 - later / np.maximum(ahead, 1e-300), np.zeros_like(later))
+
+
+class AlmgrenChriss(Twap):
     """Holds sinh(urgency × (1 − t)) / sinh(urgency) of the order, with t the share of the forecast volume gone by."""
-    forecast = problem.bars.forecast[jobs["row"]].astype(float)
-    forecast *= between(jobs["first_bar"], jobs["end_bar"], forecast)
-    forecast /= forecast.sum(axis=1, keepdims=True)
-    time_left = 1 - forecast.cumsum(axis=1) + forecast / 2
-    return _follow(problem, jobs, np.cosh(urgency * time_left) * np.sinh(urgency * forecast / 2))
+
+    def __init__(self, urgency: float) -> None:
+        self._urgency = urgency
+
+    def weights(self, scenario: Scenario, orders: Records) -> Floats:
+        forecast = scenario.bars.forecast[orders["row"]].astype(float)
+        forecast *= between(orders["first_bar"], orders["end_bar"], forecast)
+        forecast /= forecast.sum(axis=1, keepdims=True)
+        time_left = 1 - forecast.cumsum(axis=1) + forecast / 2
+        return np.asarray(np.cosh(self._urgency * time_left) * np.sinh(self._urgency * forecast / 2))
 
 
-def pov(problem: Problem, rate: float, jobs: Jobs) -> Played:
-    """Asks each bar for a share of the one before, since its own volume is not yet known. The last step catches up."""
-    rows, length = jobs["row"], problem.settings.bars_per_step
-    seen = np.roll(problem.bars.volume[rows], 1, axis=1)
-    seen[np.arange(len(jobs)), jobs["open_bar"]] = problem.bars.forecast[rows, jobs["open_bar"]] * jobs["day_volume"]
-    last_step_from = jobs["end_bar"] - 1 - (jobs["end_bar"] - 1 - jobs["first_bar"]) % length
-    batch = begin(problem, jobs, action=FRACTION, bars_per_step=1)
-    episodes = batch.slots.episodes
+class PercentOfVolume(Rule):
+    """Takes a share of each bar, or of the one before if shares are fixed before the bar. The last step catches up."""
 
-    def act(step: int) -> Floats:
-        catch_up = episodes["left"] * episodes["pace"] * (episodes["bar"] >= last_step_from)
-        return np.asarray(np.maximum(rate * at_next_bar(batch, seen), catch_up) / jobs["amount"])
+    rule_changes = {"bars_per_step": 1}  # noqa: RUF012
 
-    return finish(batch, act)
+    def __init__(self, rate: float) -> None:
+        self._rate = rate
 
-
-def _follow(problem: Problem, jobs: Jobs, weights: Floats) -> Played:
-    """``vwap`` with other weights in the forecast's place, so that steps, slices and caps all work alike."""
-    by_row = {name: array for name, array in problem.bars._asdict().items() if name != "volatility_shape"}
-    gathered: dict[str, Any] = {name: array[jobs["row"]] for name, array in by_row.items() if array.size}
-    gathered["forecast"] = weights.astype(np.float32)
-    bars = read_only(problem.bars._replace(**gathered))
-    renumbered = jobs.copy()
-    renumbered["row"] = np.arange(len(jobs))
-    return finish(begin(problem, renumbered, bars=bars, action=PACE), lambda step: np.zeros(len(jobs)))
+    def controls(self, batch: BarBatch) -> Controls:
+        steps, orders = batch.tables.steps, batch.orders
+        volume = 1 / np.maximum(steps["rate_per_share"], 1e-300) * (steps["stop"] > steps["start"])
+        if not batch.follows_volume:
+            since = 2 * steps["start"] - steps["stop"]
+            seen = over_steps(batch.scenario.bars.volume[orders["row"]], since.clip(0), steps["start"])
+            volume = np.where(since >= orders["open_bar"][:, None], seen, volume)
+        last_bar, length = orders["end_bar"] - 1, batch.scenario.settings.bars_per_step
+        in_last_step = steps["start"] >= (last_bar - (last_bar - orders["first_bar"]) % length)[:, None]
+        return Controls(steps["pace"] * in_last_step, np.zeros_like(volume), self._rate * volume)

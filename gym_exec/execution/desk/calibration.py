@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.evaluation.statistics import CONFIDENCE
-from gym_exec.execution.envs.problem import market_of
+from gym_exec.execution.envs.scenario import market_of
 from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.kernel.records import Floats
 from gym_exec.market.cross_section import volatility_shape

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from gym_exec.errors import DataError
 from gym_exec.market.build.builder import split_ratios
-from gym_exec.market.build.calendars import calendar_schedule
-from gym_exec.market.build.hours import Hours
+from gym_exec.market.build.calendars import day_bars
 from gym_exec.market.forecast import POOLED_DAYS, VolumeForecaster
 from gym_exec.market.history import describe_history, detect_splits, restate_last_close
 from gym_exec.market.market import DAY, Market, date_text
@@ -17,7 +16,7 @@ from gym_exec.market.options import MarketOptions
 from gym_exec.market.readers import read_splits
 
 
-class Today:
+class OpenDay:
     """Two rows for each instrument: its last day before ``date``, and ``date`` itself, which starts empty.
 
     The forecast and the trailing figures come from the code that makes them for the env. Days of ``past`` from ``date``
@@ -53,14 +52,9 @@ class Today:
         return float(day["prior_close"][0])
 
     def _empty_day(self) -> NDArray[np.void]:
-        past, day = self._past, np.zeros(1, DAY)
-        day["date"], day["close_bar"] = self._date, past.n_bars
-        if (calendar := self._options.calendar) is not None:
-            schedule = calendar_schedule(calendar, [min(int(past.dates[0]), self._date - 7), self._date])
-            hours = Hours(schedule, past.bar_starts, past.bar_seconds, "start", 0)
-            day["open_bar"], day["close_bar"] = hours.bar_ranges(day["date"])
-            if day["open_bar"] >= day["close_bar"]:
-                raise DataError(f"{calendar} is shut on {date_text(self._date)}. Correct the order's date.")
+        day = np.zeros(1, DAY)
+        day["date"] = self._date
+        day["open_bar"], day["close_bar"] = day_bars(self._past, self._date, self._options)
         return day
 
     def _fit_forecaster(self) -> VolumeForecaster:

@@ -1,13 +1,15 @@
-"""Action spaces, their masks, and the check that every action passes before the kernel sees it."""
+"""Action spaces and their masks."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from gym_exec.errors import ArgumentError, UsageError
-from gym_exec.execution.kernel.records import PACE_MULTIPLES, QUARTER_SHARES, ROUNDING, Floats
+from gym_exec.execution.envs.settings import Settings
+from gym_exec.execution.kernel.agent_view import PACE_MULTIPLES, QUARTER_SHARES
+from gym_exec.execution.kernel.records import ROUNDING, Floats, Records
 
 CHOICES = {"discrete": np.array(PACE_MULTIPLES), "quarters": np.array(QUARTER_SHARES)}
 
@@ -18,34 +20,41 @@ def action_space(action: str) -> spaces.Space[Any]:
     return spaces.Box(-1.0 if action == "pace" else 0.0, 1.0, (1,), np.float32)
 
 
-def checked_actions(actions: Any, count: int, action: str) -> Floats:
-    """One number for each env. The kernel clips a Box action to its bounds."""
-    try:
-        values = np.array(actions, dtype=np.float64).reshape(count)
-    except (TypeError, ValueError) as error:
-        raise ArgumentError(f"Expected {count} action(s) from {action_space(action)}, not {actions!r}.") from error
-    is_valid = np.isfinite(values)
-    if action in CHOICES:
-        is_valid &= (values >= 0) & (values < len(CHOICES[action])) & (values == np.floor(values))
-    if not is_valid.all():
-        index = int(is_valid.argmin())
-        advice = (
-            " A NaN usually means that training diverged: lower the learning rate." if np.isnan(values[index]) else ""
-        )
-        raise ArgumentError(
-            f"The action {values[index]:g}{f' of env {index}' if count > 1 else ''} is not in {action_space(action)}, "
-            f"so no step was taken.{advice}"
-        )
-    return values
+def action_masks(settings: Settings, steps: Records, share_left: Floats) -> NDArray[np.bool_]:
+    """Of the actions that would send all that is left, only one is allowed; on the last step, only that one.
 
-
-def action_masks(action: str, jobs: NDArray[np.void], episodes: NDArray[np.void]) -> NDArray[np.bool_]:
-    """Of the actions that would send all that is left, only one is allowed; on the last step, only that one."""
-    if action not in CHOICES:
-        raise UsageError(f"action={action!r} is continuous and has no masks. Use action='discrete' or 'quarters'.")
-    unit = episodes["pace"] if action == "discrete" else jobs["amount"] / np.maximum(episodes["left"], 1e-300)
+    All rates differ, but for the last bar, which is offered all that is left.
+    """
+    action, is_last = settings.action, steps["pace"] >= 1
+    unit = steps["pace"] if action == "discrete" else 1 / np.maximum(share_left, 1e-300)
     sends_part = CHOICES[action] * unit[:, None] < 1 - ROUNDING
-    masks: NDArray[np.bool_] = sends_part & (episodes["pace"] < 1)[:, None]
-    sends_all = sends_part.sum(axis=1) if action == "quarters" else -1
-    masks[np.arange(len(masks)), sends_all] = True
+    masks: NDArray[np.bool_] = sends_part & ~is_last[:, None]
+    masks[np.arange(len(masks)), sends_part.sum(axis=1) if action == "quarters" else -1] = True
+    if settings.slicing == "participation":
+        masks[~is_last | (steps["stop"] - steps["start"] > 1)] = True
     return masks
+
+
+def nearest_actions(
+    settings: Settings,
+    quantities: Floats,
+    unsent: Floats,
+    amounts: Floats,
+    steps: Records,
+    masks: Callable[[], NDArray[np.bool_]] | None,
+) -> NDArray[Any]:
+    """The reverse of the kernel's ``step_quantity``."""
+    follows_volume, pace = settings.slicing == "participation", steps["pace"]
+    shares = quantities / np.maximum(unsent, 1e-300)
+    if masks is not None:
+        unit = pace * unsent if settings.action == "discrete" else amounts
+        sent = np.minimum(
+            np.minimum(CHOICES[settings.action], 1e12) * unit[:, None], unsent[:, None] * (1 + 3 * follows_volume)
+        )
+        return np.asarray(np.where(masks(), np.abs(sent - quantities[:, None]), np.inf).argmin(axis=1))
+    if settings.action == "fraction":
+        return np.minimum(quantities / amounts, 1.0)
+    if follows_volume:
+        root = np.sqrt(np.minimum(shares / pace, 1e12))
+        return np.asarray((root - 1) / (root + 1))
+    return np.where(pace < 1, 2 * np.minimum(shares, 1) ** (-1 / np.log2(pace.clip(max=1 - 1e-12))) - 1, 0.0)

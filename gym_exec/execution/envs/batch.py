@@ -1,176 +1,220 @@
-"""A batch of episodes: the one Python layer over the kernel, under all three kinds of env and under evaluation."""
+"""A batch of episodes: the one Python layer over the kernel, under the envs, the baselines and evaluation."""
 
-import os
-import warnings
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from gym_exec.errors import ArgumentError, UsageError, suggest
+from gym_exec.errors import UsageError
 from gym_exec.execution.envs.actions import action_masks
-from gym_exec.execution.envs.observations import ExtraObservations
-from gym_exec.execution.envs.problem import Problem
+from gym_exec.execution.envs.observations import FolderGroup, Group
+from gym_exec.execution.envs.scenario import Scenario
 from gym_exec.execution.kernel.agent_view import OBSERVATION_NAMES
-from gym_exec.execution.kernel.episodes import begin_episodes, step_episodes
-from gym_exec.execution.kernel.liquidity import TAPE_ROWS
-from gym_exec.execution.kernel.records import EPISODE, INFO_KEYS, JOB, SHORTCUT, Bars, Floats, Slots
-from gym_exec.market.market import Market, clock_text, date_text
-from gym_exec.market.orders import OrderCycle
+from gym_exec.execution.kernel.episodes import begin_episodes, settle_fills, step_episodes, write_tables
+from gym_exec.execution.kernel.projection import stretch_bars
+from gym_exec.execution.kernel.records import (
+    EPISODE,
+    INFO_KEYS,
+    N_TERMS,
+    PARENT_ORDER,
+    PARTICIPATION,
+    STEP,
+    STRETCH,
+    Floats,
+    Records,
+    Slots,
+    Tables,
+)
+from gym_exec.execution.kernel.rewards import NO_REWARD
+from gym_exec.order_env.interface import EpisodeBatch, Flags, Indices, Played, SlotThreads
 
-Indices = NDArray[np.int64]
+# Orders come again and again, so their tables are kept, up to this much memory. Those beyond it are written anew.
+KEPT_BYTES_PER_ENV = 2**20
+MOST_KEPT_BYTES = 2**28
+_ORDER_BYTES = np.dtype((np.void, PARENT_ORDER.itemsize))
+_TABLES_AT_ONCE = 256  # bounds the temporary arrays of the observation groups
 
 
-class Batch:
-    """``size`` slots, each playing one job at a time. Its outputs are overwritten in place, so callers copy them."""
+class BarBatch(EpisodeBatch):
+    """Each slot has a table of its own, and after those come the tables that are kept for ``orders``."""
 
     def __init__(
         self,
-        problem: Problem,
+        scenario: Scenario,
         size: int,
+        orders: Records,
         *,
         threads: int = 1,
-        rules: NDArray[np.void] | None = None,
-        bars: Bars | None = None,
-        with_extras: bool = True,
+        with_rewards: bool = True,
+        **rule_changes: Any,
     ) -> None:
-        """Baselines pass ``rules`` or ``bars`` of their own, and need no opt-in observations."""
-        for name, count in (("The number of envs", size), ("threads", threads)):
-            if not isinstance(count, int | np.integer) or count < 1:
-                raise ArgumentError(f"{name} must be a whole number of at least 1, not {count!r}.")
-        self.problem, self.size = problem, size
-        self.rules = problem.rules if rules is None else rules
-        self._own_bars = bars
-        self._threads = min(threads, size)
-        self._pool: tuple[int, ThreadPoolExecutor] | None = None
-        self._extras = ExtraObservations(problem.groups, size) if problem.groups and with_extras else None
-        n_bars = problem.market.n_bars
+        """With changed rules it is a baseline's, and has no opt-in observations. Without rewards it keeps no table."""
+        self.scenario, self.size, self.orders = scenario, size, orders
+        self.rules = scenario.kernel_rules.copy()
+        for name, value in (rule_changes | ({} if with_rewards else {"reward": NO_REWARD})).items():
+            self.rules[name] = value
+        self._threads = SlotThreads(threads, size)
+
+        self._groups: list[tuple[Group, slice]] = []
+        self._folders: list[tuple[FolderGroup, slice]] = []
+        width = view_width = len(OBSERVATION_NAMES)
+        for group in () if rule_changes else scenario.groups:
+            columns, width = slice(width, width + len(group.names)), width + len(group.names)
+            if isinstance(group, FolderGroup):
+                self._folders.append((group, columns))
+            else:
+                self._groups.append((group, columns))
+                view_width = width
+        n_bars = scenario.market.n_bars
+        each = sum(array.nbytes for array in _empty_tables(1, n_bars, self.rules, view_width))
+        n_kept = min(len(orders), min(size * KEPT_BYTES_PER_ENV, MOST_KEPT_BYTES) // each) if with_rewards else 0
+        self.tables = _empty_tables(size + n_kept, n_bars, self.rules, view_width)
+        self._is_written = np.zeros(n_kept, bool)
         self.slots = Slots(
-            jobs=np.zeros(size, JOB),
-            previous_jobs=np.zeros(size, JOB),
             episodes=np.zeros(size, EPISODE),
-            tapes=np.zeros((size, TAPE_ROWS, n_bars)),
-            shortcuts=np.zeros((size, -(-n_bars // self.rules["bars_per_step"][0])), SHORTCUT),
-            fills=np.zeros((size, 2, n_bars)),
-            observations=np.zeros((size, len(problem.observation_names)), np.float32),
+            spare=np.zeros((size, 2), EPISODE),
+            scratch=np.zeros((size, n_bars + 1)),
+            fills=np.zeros((size, 2, n_bars + 1)),
+            observations=np.zeros((size, width), np.float32),
             rewards=np.zeros(size),
             infos=np.zeros((size, len(INFO_KEYS))),
         )
-        self.slots.episodes["done"] = 1
+        self.observations, self.rewards, self.infos = self.slots.observations, self.slots.rewards, self.slots.infos
+        self.slots.episodes["done"], self.slots.episodes["table"] = True, np.arange(size)
+        # The episode before stays readable, since a vector env resets before its user can ask for the fills.
+        self._previous_orders = np.zeros(size, PARENT_ORDER)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_pool": None}
+    @classmethod
+    def of_each(cls, scenario: Scenario, orders: Records, weights: Floats | None = None, **changes: Any) -> "BarBatch":
+        """A batch without rewards that has begun one order in each slot. ``weights`` slice a step, if given."""
+        batch = cls(scenario, len(orders), orders, with_rewards=False, **changes)
+        slots = np.arange(len(orders))
+        batch._write(slots, orders, weights)
+        batch._begin(slots, slots)
+        return batch
 
     @property
-    def bars(self) -> Bars:
-        return self._own_bars or self.problem.bars
+    def done(self) -> Flags:
+        return self.slots.episodes["done"].copy()
 
     @property
-    def done(self) -> NDArray[np.bool_]:
-        return self.slots.episodes["done"].astype(bool)
+    def running_orders(self) -> Records:
+        return self.tables.orders[self.slots.episodes["table"]]
 
-    def begin(self, indices: Indices, jobs: NDArray[np.void], picks: Indices) -> None:
-        """Start ``jobs[picks]`` in the slots ``indices``."""
-        bars, rules, slots = self.bars, self.rules, self.slots
-        if self._threads == 1:
-            begin_episodes(bars, rules, slots, jobs, picks, indices)
-        else:
-            self._share(lambda a, b: begin_episodes(bars, rules, slots, jobs, picks[a:b], indices[a:b]), len(indices))
-        if self._extras:
-            self._extras.begin(indices, slots.jobs[indices])
-            self._observe_extras(self._extras, indices)
+    @property
+    def next_steps(self) -> Records:
+        return self.tables.steps[self.slots.episodes["table"], self.slots.episodes["step"]]
+
+    @property
+    def follows_volume(self) -> bool:
+        return bool(self.rules["slicing"][0] == PARTICIPATION)
+
+    @property
+    def unsent(self) -> Floats:
+        """The shares that no step has asked for yet."""
+        episodes = self.slots.episodes
+        return episodes["left"] if self.follows_volume else np.maximum(episodes["left"] - episodes["rounded_off"], 0)
+
+    def begin(self, slots: Indices, orders: Records) -> None:
+        self._keep_previous(slots)
+        self._write(slots, orders)
+        self._begin(slots, slots)
+
+    def begin_own(self, slots: Indices, picks: Indices) -> None:
+        self._keep_previous(slots)
+        is_kept = picks < len(self._is_written)
+        if not is_kept.all():
+            self._write(slots[~is_kept], self.orders[picks[~is_kept]])
+        kept = picks[is_kept]
+        if len(new := kept[~self._is_written[kept]]):
+            new = np.unique(new)
+            self._write(self.size + new, self.orders[new])
+            self._is_written[new] = True
+        self._begin(slots, np.where(is_kept, self.size + picks, slots))
+
+    def _keep_previous(self, slots: Indices) -> None:
+        # As plain bytes, which NumPy copies many times as fast as fields.
+        running = self.tables.orders.view(_ORDER_BYTES).take(self.slots.episodes["table"][slots])
+        self._previous_orders.view(_ORDER_BYTES)[slots] = running
+
+    def _write(self, rows: Indices, orders: Records, weights: Floats | None = None) -> None:
+        scenario, length = self.scenario, self.rules["bars_per_step"][0]
+        scenario.market.verify(orders["row"])
+        for first in range(0, len(rows), _TABLES_AT_ONCE):
+            some = slice(first, first + _TABLES_AT_ONCE)
+            part, factors = orders[some], scenario.impact_factors(orders[some])
+            if self._groups:
+                starts = part["first_bar"][:, None] + np.arange(self.tables.views.shape[1]) * length
+                starts = np.minimum(starts, part["end_bar"][:, None])
+                for columns, values in [(columns, group.by_step(part, starts)) for group, columns in self._groups]:
+                    self.tables.views[rows[some], :, columns] = values
+            slicing = scenario.bars.forecast[part["row"]].astype(float) if weights is None else weights[some]
+            self.tables.orders[rows[some]] = part
+            write_tables(scenario.bars, self.rules, self.tables, rows[some], slicing, factors)
+
+    def _begin(self, slots: Indices, rows: Indices) -> None:
+        begin_episodes(self.rules, self.tables, self.slots, slots, rows)
+        self._observe_folders(slots)
 
     def step(self, actions: Floats) -> None:
-        bars, rules, slots = self.bars, self.rules, self.slots
-        if self._threads == 1:
-            step_episodes(bars, rules, slots, actions, 0, self.size)
-        else:
-            self._share(lambda first, stop: step_episodes(bars, rules, slots, actions, first, stop), self.size)
-        if self._extras:
-            self._observe_extras(self._extras, np.arange(self.size))
+        self._threads.run(step_episodes, self.rules, self.tables, self.slots, actions)
+        if self._folders:
+            self._observe_folders(np.arange(self.size))
 
-    def _observe_extras(self, extras: ExtraObservations, indices: Indices) -> None:
-        bars = self.slots.episodes["bar"][indices]
-        self.slots.observations[indices, len(OBSERVATION_NAMES) :] = extras.read(indices, bars)
-
-    def _share(self, work: Callable[[int, int], None], count: int) -> None:
-        """Split a range over threads; the kernel releases the GIL."""
-        if self._pool is None or self._pool[0] != os.getpid():  # a forked child inherits the pool but not its threads
-            self._pool = os.getpid(), ThreadPoolExecutor(self._threads - 1)
-        own, *others = pairwise(count * part // self._threads for part in range(self._threads + 1))
-        futures = [self._pool[1].submit(work, *bounds) for bounds in others]
-        work(*own)
-        for future in futures:
-            future.result()
+    def _observe_folders(self, slots: Indices) -> None:
+        for folder, columns in self._folders:
+            episodes = self.slots.episodes[slots]
+            self.observations[slots, columns] = folder.read(self.tables.orders[episodes["table"]], episodes["bar"])
 
     def close(self) -> None:
-        if self._pool is not None:
-            self._pool[1].shutdown()
-            self._pool = None
+        self._threads.close()
 
-    def action_masks(self) -> NDArray[np.bool_]:
-        return action_masks(self.problem.settings.action, self.slots.jobs, self.slots.episodes)
+    def action_masks(self) -> Flags:
+        episodes = self.slots.episodes
+        share_left = episodes["left"] / self.tables.orders["amount"][episodes["table"]]
+        return action_masks(self.scenario.settings, self.next_steps, share_left)
 
     def episode(self, slot: int, *, previous: bool = False) -> tuple[np.void, Floats]:
-        """A slot's job, and its fills in the bars that have closed."""
-        job = (self.slots.previous_jobs if previous else self.slots.jobs)[slot].copy()
-        if job["amount"] == 0:
-            raise UsageError("There is no such episode yet. Call reset() first.")
+        """The fills are by bar of the day, and NaN in those that have not closed."""
         state = self.slots.episodes[slot]
-        bank, bar = (1 - state["bank"], state["previous_bar"]) if previous else (state["bank"], state["bar"])
-        return job, self.slots.fills[slot, bank, job["first_bar"] : bar].copy()
+        order = self._previous_orders[slot] if previous else self.tables.orders[state["table"]]
+        bar, fills = state["previous_bar" if previous else "bar"], self.slots.fills[slot, state["bank"] ^ previous]
+        if order["amount"] == 0:
+            raise UsageError("There is no such episode yet. Call reset() first.")
+        return order.copy(), np.where(np.arange(len(fills)) < bar + (bar == order["end_bar"]), fills, np.nan)
+
+    def final_fills(self) -> Floats:
+        """By bar of the day. The auction's fill follows the order's last bar."""
+        orders, bars = self.running_orders, self.slots.episodes["bar"]
+        fills = self.slots.fills[np.arange(self.size), self.slots.episodes["bank"]]
+        return np.where(between(orders["first_bar"], bars + (bars == orders["end_bar"]), fills), fills, 0.0)
+
+    def played(self) -> Played:
+        return Played(dict(zip(INFO_KEYS, self.infos.T.copy(), strict=True)), self.final_fills())
 
 
-class DealtBatch(Batch):
-    """A batch that draws its own orders, as the envs do."""
-
-    def __init__(self, problem: Problem, size: int, *, split: Any, threads: int = 1) -> None:
-        super().__init__(problem, size, threads=threads)
-        self.jobs = problem.jobs(problem.select(split, default="train"))
-        for what, count in (+problem.skipped).items():
-            warnings.warn(f"{count:,} {what}.", stacklevel=2)
-        self.cycle = OrderCycle(len(self.jobs), shuffled=problem.settings.sampling == "random")
-
-    def reset(self, indices: Indices, rng: np.random.Generator, options: Mapping[str, Any] | None = None) -> None:
-        for name in (options or {}).keys() - {"order"}:
-            raise ArgumentError(f"reset() has no option {name!r}. {suggest(name, ['order'])}")
-        order = options.get("order") if options else None
-        if order is None:
-            self.begin(indices, self.jobs, self.cycle.draw(len(indices), rng))
-            return
-        orders = list(order) if isinstance(order, list | tuple) else [order] * len(indices)
-        if len(orders) != len(indices):
-            raise ArgumentError(f"options['order'] lists {len(orders)} orders for {len(indices)} envs.")
-        self.begin(indices, self.problem.jobs_for(orders), np.arange(len(indices)))
+def price_fills(scenario: Scenario, orders: Records, fills: Floats) -> Played:
+    """What given fills cost, whether or not the caps would allow them."""
+    batch = BarBatch.of_each(scenario, orders, bars_per_step=scenario.market.n_bars)
+    batch.slots.fills[:] = fills[:, None]
+    settle_fills(batch.rules, batch.tables, batch.slots)
+    return batch.played()
 
 
-def describe_order(market: Market, job: np.void) -> dict[str, Any]:
-    """A job in the form that ``reset(options={"order": ...})`` takes."""
-    day = market.days[job["row"]]
-    order = {
-        "instrument": market.instruments[day["instrument"]],
-        "date": date_text(day["date"]),
-        "side": "buy" if job["side"] > 0 else "sell",
-        "amount": float(job["amount"]),
-    }
-    if job["first_bar"] > day["open_bar"]:
-        order["start"] = clock_text(market.bar_starts[job["first_bar"]])
-    if job["end_bar"] < day["close_bar"]:
-        order["end"] = clock_text(market.bar_starts[job["end_bar"]])
-    return order
+def between(first: Indices, end: Indices, matrix: NDArray[Any]) -> Flags:
+    """For each row of a matrix, which of its bars lie in a range."""
+    bars = np.arange(matrix.shape[1])
+    return (bars >= first[:, None]) & (bars < end[:, None])
 
 
-def fills_table(market: Market, job: np.void, fills: Floats) -> pd.DataFrame:
-    row, bars = job["row"], slice(job["first_bar"], job["first_bar"] + len(fills))
-    return pd.DataFrame(
-        {
-            "datetime": market.stamps(row)[bars],
-            "price": market.fill_price[row, bars],
-            "volume": market.columns["volume"][row, bars],
-            "quantity": fills,
-        }
+def _empty_tables(count: int, n_bars: int, rules: Records, view_width: int) -> Tables:
+    length = int(rules["bars_per_step"][0])
+    n_steps = -(-n_bars // length) + 1  # one more stands for the deadline
+    return Tables(
+        orders=np.zeros(count, PARENT_ORDER),
+        steps=np.zeros((count, n_steps), STEP),
+        views=np.zeros((count, n_steps, view_width), np.float32),
+        marks=np.zeros((count, n_steps)),
+        terms=np.zeros((count, N_TERMS, n_bars + 1)),
+        stretches=np.zeros((count, -(-n_bars // stretch_bars(length))), STRETCH),
     )

@@ -1,10 +1,10 @@
-"""Opt-in columns of the observation. A group tabulates a whole day when an episode begins, and a step looks one up.
+"""Opt-in columns of the observation, ours and users' own. A group gives a value for each bar of an order's day.
 
-Whatever comes from the day's bars goes through ``after_close``, which is the one place that lags it.
+``Group.by_step`` is the one place that lags them, so that a step sees only the bars that closed before it.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,106 +14,117 @@ from numpy.typing import NDArray
 from gym_exec.errors import ArgumentError, DataError, suggest
 from gym_exec.execution.envs import signals
 from gym_exec.execution.envs.settings import Settings
+from gym_exec.execution.envs.user_bars import UserObservation
 from gym_exec.execution.kernel.agent_view import OBSERVATION_BOUND
+from gym_exec.execution.kernel.records import Floats, Records
 from gym_exec.market.cross_section import market_volume
-from gym_exec.market.features import FeatureFolder, as_list, is_folder, load_feature_folder, warn_of_unknown_layout
+from gym_exec.market.features import FeatureFolder, is_folder, load_feature_folder, warn_of_unknown_layout
 from gym_exec.market.market import Market
+from gym_exec.order_env.settings import as_list
+from gym_exec.order_env.user_functions import is_function
 
-Jobs = NDArray[np.void]
 Indices = NDArray[np.int64]
-Table = NDArray[Any]
-
-GROUP_NAMES = ("volume", "market", "clock", "volatility", "recent_bars", "oracle")
 RECENT_BARS = 30
 _USERS_BOUND = 1e30  # users' own features keep their own scale
 
 
 @dataclass(frozen=True)
 class Group:
-    """``tabulate(jobs)`` is indexed by job, number of closed bars and column."""
-
     names: tuple[str, ...]
-    tabulate: Callable[[Jobs], Table]
-    window: int = 1  # how many consecutive entries an observation shows
+    series: Callable[[Records], Sequence[Floats]]  # a matrix for each column, by order and bar
+    lag: int = 1  # 0 for what is known before its bar opens
+    window: int = 1  # how many consecutive bars an observation shows
     bound: float = OBSERVATION_BOUND
     sees_the_future: bool = False
+    overnight: Callable[[Records], Floats] | None = None  # what stands for the bars before the day, if not 0
+    # For a day that is still going on: from the number of its bars that have closed, to the series.
+    series_so_far: Callable[[int], Callable[[Records], Sequence[Floats]]] | None = None
 
-    def read(self, table: Table, slots: Indices, bars: Indices) -> Table:
-        entries: Table = table[slots[:, None], bars[:, None] + np.arange(self.window)]
-        return entries.reshape(len(slots), -1).clip(-self.bound, self.bound)
+    def so_far(self, closed: int) -> "Group":
+        return self if self.series_so_far is None else replace(self, series=self.series_so_far(closed))
 
-    def check(self, rows: Indices) -> None:
-        """Refuse days that the group cannot describe."""
+    def by_step(self, orders: Records, bars: Indices) -> NDArray[np.float32]:
+        """By order, step and column. ``bars`` are those that the steps start at."""
+        series = self.series(orders)
+        before, n_bars = self.lag + self.window - 1, series[0].shape[1]
+        table = np.zeros((len(orders), before + n_bars + 1, len(series)), np.float32)
+        for column, values in enumerate(series):
+            table[:, before:-1, column] = np.clip(values, -self.bound, self.bound)
+        if self.overnight is not None:
+            table[:, :before] = np.clip(self.overnight(orders), -self.bound, self.bound)[:, None, None]
+        shown = table[np.arange(len(orders))[:, None, None], bars[..., None] + np.arange(self.window)]
+        return shown.reshape(*bars.shape, -1)
 
 
 class FolderGroup:
-    """A row of Qlib's features, masked from the current bar on."""
+    """A row of Qlib's features, masked from the current bar on. It is too wide to lay out for every step."""
 
     bound, sees_the_future = _USERS_BOUND, False
 
     def __init__(self, market: Market, folder: FeatureFolder, prefix: str) -> None:
         warn_of_unknown_layout(folder, market.n_bars)
         self.names = tuple(f"{prefix}_{column}" for column in range(folder.matrix.shape[1]))
-        self.shape = folder.shape
         self._market, self._folder = market, folder
         self._visible_from = folder.visible_from(market.n_bars)
 
-    def tabulate(self, jobs: Jobs) -> Table:
-        index = self._folder.rows(self._market, jobs["row"])
-        if self._visible_from is not None:
-            return index
-        return np.where(np.isnan(jobs["prior_close"]), -1, self._folder.index[jobs["row"] - 1])
-
-    def read(self, table: Table, slots: Indices, bars: Indices) -> Table:
-        index = table[slots]
+    def read(self, orders: Records, bars: Indices) -> NDArray[Any]:
+        index = self._folder.rows(self._market, orders["row"])
+        if self._visible_from is None:
+            index = np.where(np.isnan(orders["prior_close"]), -1, self._folder.index[orders["row"] - 1])
         shows = index[:, None] >= 0 if self._visible_from is None else self._visible_from <= bars[:, None]
         return np.where(shows, np.clip(self._folder.matrix[index], -self.bound, self.bound), 0)
 
     def check(self, rows: Indices) -> None:
+        """Refuse days that it has no features for."""
         self._folder.rows(self._market, rows)
 
 
-class ExtraObservations:
-    """The tables of a batch's running episodes."""
-
-    def __init__(self, groups: Sequence[Group | FolderGroup], size: int) -> None:
-        self._groups, self._size = groups, size
-        self._tables: dict[int, Table] = {}
-
-    def begin(self, slots: Indices, jobs: Jobs) -> None:
-        for index, group in enumerate(self._groups):
-            table = group.tabulate(jobs)
-            if index not in self._tables:
-                self._tables[index] = np.zeros((self._size, *table.shape[1:]), table.dtype)
-            self._tables[index][slots] = table
-
-    def read(self, slots: Indices, bars: Indices) -> Table:
-        return np.hstack([group.read(self._tables[index], slots, bars) for index, group in enumerate(self._groups)])
+def _market_wide(market: Market, closed: int = 0) -> Callable[[Records], Sequence[Floats]]:
+    return partial(signals.market_wide, market_volume(market, np.arange(len(market.days))))
 
 
-def after_close(series: Callable[[Jobs], Sequence[Table]], jobs: Jobs, window: int = 1) -> Table:
-    """Entry t ends with bar t - 1. Zeros stand for the bars before the day."""
-    return np.pad(np.stack(series(jobs), axis=-1, dtype=np.float32), ((0, 0), (window, 0), (0, 0)))
+_RECENT = tuple(f"bar-{age}_{field}" for age in range(RECENT_BARS, 0, -1) for field in signals.BAR)
+GROUPS: dict[str, Callable[[Market, Settings], Group]] = {
+    "volume": lambda market, _: Group(signals.VOLUME, partial(signals.volume, market)),
+    "market": lambda market, _: Group(
+        signals.MARKET, _market_wide(market), series_so_far=partial(_market_wide, market)
+    ),
+    "clock": lambda market, _: Group(signals.CLOCK, partial(signals.clock, market), lag=0),
+    "volatility": lambda market, _: Group(signals.VOLATILITY, partial(signals.volatility, market)),
+    "recent_bars": lambda market, _: Group(_RECENT, partial(signals.bar, market), window=RECENT_BARS),
+    "oracle": lambda market, settings: Group(
+        signals.ORACLE, partial(signals.oracle, market, settings.bars_per_step), lag=0, sees_the_future=True
+    ),
+}
 
 
-def ahead_of_time(series: Callable[[Jobs], Sequence[Table]], jobs: Jobs) -> Table:
-    """Entry t describes bar t."""
-    return np.pad(np.stack(series(jobs), axis=-1, dtype=np.float32), ((0, 0), (0, 1), (0, 0)))
-
-
-def signal_columns(features: Any) -> list[str]:
-    """The columns of the bars that ``features`` names, which the reader must be told to keep."""
-    return [feature for feature in as_list(features) if not is_folder(feature)]
-
-
-def observation_groups(market: Market, settings: Settings) -> list[Group | FolderGroup]:
-    groups: list[Group | FolderGroup] = [_built_in(market, name, settings) for name in as_list(settings.observations)]
+def observation_groups(market: Market, settings: Settings, sample_row: int) -> list[Group | FolderGroup]:
+    """A user's function is tried on the day in ``sample_row``."""
+    groups: list[Group | FolderGroup] = []
+    for given in as_list(settings.observations):
+        if is_function(given):
+            own = UserObservation(given, market, sample_row)
+            groups.append(
+                Group(
+                    own.names,
+                    partial(own, market, None),
+                    bound=_USERS_BOUND,
+                    series_so_far=partial(partial, own, market),
+                )
+            )
+        elif isinstance(given, str) and given in GROUPS:
+            groups.append(GROUPS[given](market, settings))
+        else:
+            raise ArgumentError(
+                f"observations holds {given!r}, which is neither a group nor a function. {suggest(str(given), GROUPS)}"
+            )
     for index, feature in enumerate(as_list(settings.features)):
-        if is_folder(feature):
+        if is_folder(feature, market):
             folder = load_feature_folder(market, feature, settings.market_options.hints)
             groups.append(FolderGroup(market, folder, f"feature{index}"))
         elif feature in market.columns and feature != "forecast":
-            groups.append(Group((feature,), partial(_users_signal, market, feature), bound=_USERS_BOUND))
+            series, overnight = (partial(part, market, feature) for part in (_signal, _signal_overnight))
+            groups.append(Group((feature,), series, bound=_USERS_BOUND, overnight=overnight))
         else:
             raise DataError(
                 f"features names {feature!r}, which is neither a folder nor a column of the bars with any values. A "
@@ -122,29 +133,12 @@ def observation_groups(market: Market, settings: Settings) -> list[Group | Folde
     return groups
 
 
-def _built_in(market: Market, name: Any, settings: Settings) -> Group:
-    match name:
-        case "volume":
-            return Group(signals.VOLUME, partial(after_close, partial(signals.volume, market)))
-        case "market":
-            by_date = market_volume(market, np.arange(len(market.days)))
-            return Group(signals.MARKET, partial(after_close, partial(signals.market_wide, by_date)))
-        case "clock":
-            return Group(signals.CLOCK, partial(ahead_of_time, partial(signals.clock, market)))
-        case "volatility":
-            return Group(signals.VOLATILITY, partial(after_close, partial(signals.volatility, market)))
-        case "recent_bars":
-            names = tuple(f"bar-{age}_{field}" for age in range(RECENT_BARS, 0, -1) for field in signals.BAR)
-            return Group(names, partial(after_close, partial(signals.bar, market), window=RECENT_BARS), RECENT_BARS)
-        case "oracle":
-            future = partial(signals.oracle, market, settings.bars_per_step)
-            return Group(signals.ORACLE, partial(ahead_of_time, future), sees_the_future=True)
-    raise ArgumentError(f"observations holds {name!r}, which is not a group. {suggest(str(name), GROUP_NAMES)}")
+def _signal(market: Market, column: str, orders: Records) -> list[Floats]:
+    values = market.columns[column][orders["row"]]
+    return [np.where(np.isnan(values), _signal_overnight(market, column, orders)[:, None], values)]
 
 
-def _users_signal(market: Market, column: str, jobs: Jobs) -> Table:
-    """The last closed bar's value; before the day's first, the previous day's last; else 0."""
-    matrix, rows = market.columns[column], jobs["row"]
-    overnight = np.where(np.isnan(jobs["prior_close"]), np.nan, matrix[rows - 1, -1])[:, None]
-    values = np.hstack([overnight, np.where(np.isnan(matrix[rows]), overnight, matrix[rows])])
-    return np.asarray(np.nan_to_num(values).clip(-_USERS_BOUND, _USERS_BOUND), np.float32)[..., None]
+def _signal_overnight(market: Market, column: str, orders: Records) -> Floats:
+    """The previous day's last value, else 0."""
+    last = market.columns[column][orders["row"] - 1, -1]
+    return np.nan_to_num(np.where(np.isnan(orders["prior_close"]), np.nan, last))

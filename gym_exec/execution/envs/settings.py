@@ -1,111 +1,118 @@
 """The arguments of ExecOrder-v0, checked once."""
 
-import math
-import numbers
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+# ruff: noqa: RUF009  # setting() makes a dataclass field
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from gym_exec.errors import ArgumentError, suggest
-from gym_exec.execution.kernel.records import ACTIONS, IMPACTS, REWARDS
+from gym_exec._arguments import above_zero, at_least_zero, finite_number, flag, large_count, share
+from gym_exec.errors import ArgumentError
+from gym_exec.execution.kernel.impact import IMPACTS, ImpactModel
+from gym_exec.execution.kernel.records import ACTIONS, SLICINGS
+from gym_exec.execution.kernel.rewards import REWARDS
 from gym_exec.market.options import MarketOptions
+from gym_exec.order_env import EXEC_ORDER
+from gym_exec.order_env.settings import Check, OrderSettings, Role, choice, or_function, or_none, setting
+from gym_exec.order_env.user_functions import is_function
 
-ByInstrument = float | Mapping[str, float]
 OTHER_INSTRUMENTS = "*"
+DATA, INTERFACE, COSTS, TRAINING = Role.DATA, Role.INTERFACE, Role.COSTS, Role.TRAINING
 
-_CHOICES = {
-    "sampling": ("random", "sequential"),
-    "action": ACTIONS,
-    "slicing": ("profile", "even"),
-    "impact": IMPACTS,
-    "reward": REWARDS,
-    "reward_scale": ("order", "bps"),
-}
-BY_INSTRUMENT = ("impact_coef", "permanent_coef", "spread_bps", "fee_bps", "lot_size", "price_limit")
-_OPTIONAL = ("participation_cap", "lot_size", "price_limit")
-_AT_LEAST_ZERO = ("a number of at least 0", lambda value: value >= 0)
-_ABOVE_ZERO = ("a number above 0", lambda value: value > 0)
-_SHARE = ("a share above 0 and at most 1 (0.1 is 10%)", lambda value: 0 < value <= 1)
-_RANGES: dict[str, tuple[str, Any]] = {
-    "bars_per_step": ("a whole number of at least 1", lambda value: 1 <= value < 2**31 and value == int(value)),
-    "participation_cap": _SHARE,
-    "impact_coef": _AT_LEAST_ZERO,
-    "impact_half_life_bars": _ABOVE_ZERO,
-    "permanent_coef": _AT_LEAST_ZERO,
-    "spread_bps": _AT_LEAST_ZERO,
-    "fee_bps": ("a number", lambda value: True),  # a rebate is negative
-    "lot_size": _ABOVE_ZERO,
-    "price_limit": _SHARE,
-    "unfilled_coef": _AT_LEAST_ZERO,
-    "drift_weight": _AT_LEAST_ZERO,
-    "risk_aversion": _AT_LEAST_ZERO,
-}
+
+def _by_instrument(check: Check) -> Check:
+    def each(name: str, given: Any) -> Any:
+        if isinstance(given, Mapping):
+            return {instrument: check(name, value) for instrument, value in given.items()}
+        return check(name, given)
+
+    return each
+
+
+def _size_range(name: str, given: Any) -> tuple[float, float]:
+    sizes = [finite_number(name, size) for size in (given if isinstance(given, list | tuple) else (given, given))]
+    if len(sizes) != 2 or not 0 < sizes[0] <= sizes[1] <= 10:
+        raise ArgumentError(
+            f"{name} must be the least and greatest share of a day's volume, like (0.01, 0.08), not {given!r}."
+        )
+    return sizes[0], sizes[1]
+
+
+def _step_length(name: str, given: Any) -> int:
+    return min(large_count(name, given), 2**31)
+
+
+def _exponent(name: str, given: Any) -> float:
+    if not 0.1 <= (exponent := finite_number(name, given)) <= 2:
+        raise ArgumentError(f"{name} must be from 0.1 to 2, such as 0.6; got {given!r}.")
+    return exponent
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(OrderSettings):
     """``ExecOrderEnv`` documents each of these."""
 
-    bars: Any = None
-    orders: Any = None
-    order_size: Any = (0.01, 0.08)
-    split: Any = None
-    sampling: str = "random"
-    bars_per_step: int = 30
-    action: str = "pace"
-    observations: Sequence[str] | str | None = None
-    features: Any = None
-    slicing: str = "profile"
-    participation_cap: float | None = 0.25
-    impact: str = "sqrt"
-    impact_coef: ByInstrument = 0.5
-    impact_half_life_bars: float = 30.0
-    permanent_coef: ByInstrument = 0.0
-    time_of_day_volatility: bool = False
-    spread_bps: ByInstrument = 0.0
-    fee_bps: ByInstrument = 0.0
-    lot_size: ByInstrument | None = None
-    price_limit: ByInstrument | None = None
-    unfilled_coef: float = 1.0
-    reward: str = "advantage"
-    reward_scale: str = "order"
-    drift_weight: float = 0.0
-    risk_aversion: float = 0.0
-    market_options: MarketOptions = field(default_factory=MarketOptions)
+    env_id = EXEC_ORDER
+    reading_options = frozenset(MarketOptions.names())
+    reading_paths = ("stock_splits",)
 
-    @classmethod
-    def from_kwargs(cls, **kwargs: Any) -> "Settings":
-        own, of_market = {member.name for member in fields(cls)} - {"market_options"}, MarketOptions.names()
-        for name in kwargs.keys() - own - of_market:
-            raise ArgumentError(f"ExecOrder-v0 has no argument {name!r}. {suggest(name, own | of_market)}")
-        market_options = MarketOptions.from_kwargs(**{name: kwargs.pop(name) for name in of_market & kwargs.keys()})
-        return cls(**kwargs, market_options=market_options)
+    bars: Any = setting(None, DATA, is_path=True)
+    order_size: Any = setting((0.01, 0.08), DATA, _size_range)
+
+    bars_per_step: int = setting(30, INTERFACE, _step_length)
+    action: str = setting("pace", INTERFACE, choice(*ACTIONS))
+    observations: Any = setting(None, INTERFACE, takes_function=True)
+    features: Any = setting(None, INTERFACE, is_path=True)
+    slicing: str = setting("profile", INTERFACE, choice(*SLICINGS))
+
+    reaction_s: float = setting(5.0, COSTS, at_least_zero)
+    participation_cap: float | None = setting(0.25, COSTS, or_none(share))
+    auction: str = setting("merged", COSTS, choice("merged", "separate"))
+    auction_cutoff_s: float = setting(600.0, COSTS, at_least_zero)
+    auction_cap: float | None = setting(0.25, COSTS, or_none(share))
+    impact: Any = setting("sqrt", COSTS, or_function(choice(*IMPACTS)), takes_function=True)
+    impact_coef: Any = setting(0.5, COSTS, or_function(_by_instrument(at_least_zero)), takes_function=True)
+    impact_exponent: float | None = setting(None, COSTS, or_none(_exponent))
+    impact_half_life_bars: float = setting(30.0, COSTS, above_zero)
+    permanent_coef: Any = setting(0.0, COSTS, _by_instrument(at_least_zero))
+    time_of_day_volatility: bool = setting(False, COSTS, flag)
+    spread_bps: Any = setting(0.0, COSTS, _by_instrument(at_least_zero))
+    fee_bps: Any = setting(0.0, COSTS, _by_instrument(finite_number))  # a rebate is negative
+    lot_size: Any = setting(None, COSTS, _by_instrument(or_none(above_zero)))
+    price_limit: Any = setting(None, COSTS, _by_instrument(or_none(share)))
+    unfilled_coef: float = setting(1.0, COSTS, at_least_zero)
+    drift_weight: float = setting(0.0, COSTS, at_least_zero)
+    risk_aversion: float = setting(0.0, COSTS, at_least_zero)
+
+    reward: Any = setting("advantage", TRAINING, or_function(choice(*REWARDS)), takes_function=True)
+    reward_scale: str = setting("order", TRAINING, choice("order", "bps"))
 
     def __post_init__(self) -> None:
-        for name, choices in _CHOICES.items():
-            value = getattr(self, name)
-            if not isinstance(value, str) or value not in choices:
-                raise ArgumentError(f"{name}={value!r} is not known. {suggest(str(value), choices)}")
-        for name, (expected, accepts) in _RANGES.items():
-            given = getattr(self, name)
-            for value in given.values() if isinstance(given, Mapping) and name in BY_INSTRUMENT else [given]:
-                if not (value is None and name in _OPTIONAL) and not (_is_number(value) and accepts(value)):
-                    or_none = ", or None" if name in _OPTIONAL else ""
-                    raise ArgumentError(f"{name} must be {expected}{or_none}, not {value!r}.")
-        if not isinstance(self.time_of_day_volatility, bool):
-            raise ArgumentError(f"time_of_day_volatility must be True or False, not {self.time_of_day_volatility!r}.")
-        object.__setattr__(self, "order_size", _size_range(self.order_size))
-        object.__setattr__(self, "bars_per_step", int(self.bars_per_step))
+        super().__post_init__()
+        model = IMPACTS["power" if is_function(self.impact) else self.impact]
+        if self.impact_exponent is not None and model.exponent not in (None, self.impact_exponent):
+            raise ArgumentError(f"impact={self.impact!r} has an exponent of its own. Use impact='power' to set one.")
+        if is_function(self.impact) and self.impact_coef != Settings.impact_coef:
+            raise ArgumentError("A function as impact gives each bar's coefficient itself. Leave impact_coef out.")
+        if is_function(self.impact_coef) and not model.temporary:
+            raise ArgumentError(f"impact={self.impact!r} has no coefficient for each bar. Give impact_coef a number.")
+        for name in ("auction_cutoff_s", "auction_cap"):
+            if self.auction == "merged" and getattr(self, name) != getattr(Settings, name):
+                raise ArgumentError(f"{name} applies to a separate auction. Add auction='separate'.")
+        self.market_options  # noqa: B018
 
+    @cached_property
+    def market_options(self) -> MarketOptions:
+        return MarketOptions.from_kwargs(**self.reading)
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+    @property
+    def impact_model(self) -> ImpactModel:
+        """With its exponent settled. A user's own coefficients make the power model."""
+        model = IMPACTS["power" if is_function(self.impact) else self.impact]
+        return model._replace(exponent=model.exponent or self.impact_exponent or 0.5)
 
-
-def _size_range(given: Any) -> tuple[float, float]:
-    sizes = tuple(given) if isinstance(given, list | tuple) else (given, given)
-    if len(sizes) != 2 or not all(map(_is_number, sizes)) or not 0 < sizes[0] <= sizes[1] <= 10:
-        raise ArgumentError(
-            f"order_size must be the least and greatest share of a day's volume, like (0.01, 0.08), not {given!r}."
-        )
-    return float(sizes[0]), float(sizes[1])
+    @property
+    def impact_function(self) -> Any:
+        """The user's function that gives each bar's coefficient, if there is one."""
+        return next(filter(is_function, (self.impact, self.impact_coef)), None)

@@ -1,14 +1,12 @@
-"""The built-in observation groups, as one matrix a column: a row for each job, and a value for each bar."""
+"""The built-in observation groups, as one matrix a column: a row for each order, and a value for each bar."""
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.signal import lfilter
 
-from gym_exec.execution.kernel.records import Floats
+from gym_exec.execution.kernel.records import Floats, Records
 from gym_exec.market.cross_section import scaled_returns, volume_residuals
 from gym_exec.market.market import Market
-
-Jobs = NDArray[np.void]
 
 _VOLUME_HALF_LIVES = (2, 6, 20, 60)
 _SLOW_HALF_LIVES = (5, 30)
@@ -36,41 +34,41 @@ def _each_bar(market: Market, values: Floats) -> Floats:
     return np.broadcast_to(values[:, None], (len(values), market.n_bars))
 
 
-def volume(market: Market, jobs: Jobs) -> list[Floats]:
-    residuals, is_known = volume_residuals(market, jobs["row"])
-    is_empty = (market.columns["volume"][jobs["row"]] == 0).astype(float)
+def volume(market: Market, orders: Records) -> list[Floats]:
+    residuals, is_known = volume_residuals(market, orders["row"])
+    is_empty = (market.columns["volume"][orders["row"]] == 0).astype(float)
     return [
         residuals,
         *(fading_mean(residuals, is_known, half_life) for half_life in (*_VOLUME_HALF_LIVES, np.inf)),
         is_empty,
         *(fading_mean(is_empty, 1.0, half_life) for half_life in _SLOW_HALF_LIVES),
-        _each_bar(market, -np.log(jobs["typical_bar_ratio"])),
+        _each_bar(market, -np.log(orders["typical_bar_ratio"])),
     ]
 
 
-def market_wide(by_date: Floats, jobs: Jobs) -> list[Floats]:
-    residuals = by_date[jobs["date_index"]]
+def market_wide(by_date: Floats, orders: Records) -> list[Floats]:
+    residuals = by_date[orders["date_index"]]
     return [
         residuals,
         *(fading_mean(residuals, residuals != 0, half_life) for half_life in (*_SLOW_HALF_LIVES, np.inf)),
     ]
 
 
-def volatility(market: Market, jobs: Jobs) -> list[Floats]:
-    moves = np.abs(scaled_returns(market, jobs["row"]))
-    level = _each_bar(market, np.log(jobs["volatility"] / 0.02))
+def volatility(market: Market, orders: Records) -> list[Floats]:
+    moves = np.abs(scaled_returns(market, orders["row"]))
+    level = _each_bar(market, np.log(orders["volatility"] / 0.02))
     return [moves, *(fading_mean(moves, 1.0, half_life) for half_life in _SLOW_HALF_LIVES), level]
 
 
-def bar(market: Market, jobs: Jobs) -> list[Floats]:
-    residuals, is_known = volume_residuals(market, jobs["row"])
-    return [scaled_returns(market, jobs["row"]) * jobs["side"][:, None], residuals, is_known.astype(float)]
+def bar(market: Market, orders: Records) -> list[Floats]:
+    residuals, is_known = volume_residuals(market, orders["row"])
+    return [scaled_returns(market, orders["row"]) * orders["side"][:, None], residuals, is_known.astype(float)]
 
 
-def clock(market: Market, jobs: Jobs) -> list[Floats]:
+def clock(market: Market, orders: Records) -> list[Floats]:
     """Known before the open."""
-    bars_left = np.maximum(jobs["end_bar"][:, None] - np.arange(market.n_bars), 1)
-    forecast = _within_window(market.columns["forecast"][jobs["row"]], jobs)
+    bars_left = np.maximum(orders["end_bar"][:, None] - np.arange(market.n_bars), 1)
+    forecast = _within_window(market.columns["forecast"][orders["row"]], orders)
     ratio = (forecast * bars_left + 1e-9) / (sum_ahead(forecast) + 1e-9)
     on_the_clock = [market.bar_starts % (60 * minutes) == 0 for minutes in _CLOCK_MINUTES]
     return [
@@ -80,11 +78,11 @@ def clock(market: Market, jobs: Jobs) -> list[Floats]:
     ]
 
 
-def oracle(market: Market, bars_per_step: int, jobs: Jobs) -> list[Floats]:
+def oracle(market: Market, bars_per_step: int, orders: Records) -> list[Floats]:
     """The coming step against the rest of the window: volume over its forecast, and price. For teachers only."""
-    rows = jobs["row"]
-    forecast = _within_window(market.columns["forecast"][rows], jobs) * jobs["day_volume"][:, None]
-    traded = _within_window(market.columns["volume"][rows], jobs)
+    rows = orders["row"]
+    forecast = _within_window(market.columns["forecast"][rows], orders) * orders["day_volume"][:, None]
+    traded = _within_window(market.columns["volume"][rows], orders)
     prices = forecast * market.fill_price[rows]
 
     def step_and_rest(above: Floats, below: Floats) -> list[Floats]:
@@ -92,12 +90,12 @@ def oracle(market: Market, bars_per_step: int, jobs: Jobs) -> list[Floats]:
 
     volume_next, volume_rest = (np.log(ratio + 0.02) for ratio in step_and_rest(traded, forecast))
     price_next, price_rest = step_and_rest(prices, forecast)
-    gap = (jobs["side"] / jobs["volatility"])[:, None] * np.log(price_rest / price_next)
+    gap = (orders["side"] / orders["volatility"])[:, None] * np.log(price_rest / price_next)
     return [volume_next - volume_rest, volume_next, volume_rest, gap]
 
 
-def _within_window(values: Floats, jobs: Jobs) -> Floats:
-    return np.where(np.arange(values.shape[1]) < jobs["end_bar"][:, None], values, 0.0).astype(float)
+def _within_window(values: Floats, orders: Records) -> Floats:
+    return np.where(np.arange(values.shape[1]) < orders["end_bar"][:, None], values, 0.0).astype(float)
 
 
 def sum_ahead(values: Floats, count: int | None = None) -> Floats:

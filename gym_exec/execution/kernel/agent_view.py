@@ -1,4 +1,4 @@
-"""What the agent sees and what its action means. Nothing here reads a bar that has not closed."""
+"""What the agent sees and what its action means. A step is given nothing from its own bars or later ones."""
 
 import math
 
@@ -6,16 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_exec._jit import kernel
-from gym_exec.execution.kernel.fills import step_end, total
 from gym_exec.execution.kernel.records import (
     DISCRETE,
     FRACTION,
     PACE,
-    PACE_MULTIPLES,
-    QUARTER_SHARES,
+    PARTICIPATION,
     QUARTERS,
     Bars,
+    Floats,
     Record,
+    Records,
 )
 
 OBSERVATION_NAMES = (
@@ -25,48 +25,96 @@ OBSERVATION_NAMES = (
 )
 OBSERVATION_BOUND = 10.0
 TYPICAL_ORDER_SIZE = 0.05
+PACE_MULTIPLES = (0.0, 0.5, 0.8, 1.0, 1.25, 2.0, np.inf)
+QUARTER_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 _SMOOTHING_BARS = 30.0
 _SURPRISE_FLOOR = 0.05  # of the expected volume, so that an empty bar is a surprise of about -3 and not of -inf
+_FLAT_OUT = 1e12  # a multiple of the forecast's rate that reaches any cap, and is still a number
 
 
 @kernel
-def open_episode(bars: Bars, rules: Record, job: Record, episode: Record) -> None:
-    episode.bar, episode.done, episode.left, episode.standing = job.first_bar, 0, job.amount, 0.0
-    episode.rounded_off = episode.paid = episode.cost = episode.unfilled = episode.move = episode.risk = 0.0
-    episode.forecast_total = episode.forecast_left = total(bars.forecast[job.row][job.first_bar : job.end_bar])
-    episode.volume_seen = episode.volume_expected = episode.surprise_last = episode.surprise_smooth = 0.0
-    for steps_before in range(-((job.open_bar - job.first_bar) // rules.bars_per_step) - 1, -1, -1):
-        stop = job.first_bar - steps_before * rules.bars_per_step
-        start = max(stop - rules.bars_per_step, job.open_bar)
-        _note_volume(bars, job, episode, start, stop, total(bars.forecast[job.row][start:stop]))
-    _plan_next_step(bars, rules, job, episode)
+def total(values: NDArray[np.floating]) -> float:
+    """In double precision, which the built-in sum of a float32 array is not."""
+    result = 0.0
+    for i in range(len(values)):
+        result += values[i]
+    return result
 
 
 @kernel
-def close_step(bars: Bars, rules: Record, job: Record, episode: Record) -> None:
-    """Move past the step's bars, which have now closed."""
-    stop = step_end(rules, job, episode.bar)
-    _note_volume(bars, job, episode, episode.bar, stop, episode.forecast_next)
-    episode.forecast_left = max(episode.forecast_left - episode.forecast_next, 0.0)
-    episode.bar = stop
-    _plan_next_step(bars, rules, job, episode)
+def count_steps(rules: Record, order: Record) -> int:
+    return -((order.first_bar - order.end_bar) // rules.bars_per_step)  # type: ignore[no-any-return]
 
 
 @kernel
-def _plan_next_step(bars: Bars, rules: Record, job: Record, episode: Record) -> None:
-    stop = step_end(rules, job, episode.bar)
-    episode.forecast_next = total(bars.forecast[job.row][episode.bar : stop])
-    episode.pace = 1.0 if stop == job.end_bar else episode.forecast_next / episode.forecast_left
+def write_steps(bars: Bars, rules: Record, order: Record, steps: Records) -> None:
+    """Share out the forecast. A separate auction's part of it counts for the step in which the cut-off falls."""
+    forecast, end, count = bars.forecast[order.row], order.end_bar, count_steps(rules, order)
+    auction = forecast[end - 1] * order.auction_forecast
+    ahead = 0.0
+    for index in range(count, -1, -1):  # one more stands for the deadline
+        step: Record = steps[index]
+        step.start = min(order.first_bar + index * rules.bars_per_step, end)
+        step.stop = min(step.start + rules.bars_per_step, end)
+        weight = total(forecast[step.start : step.stop]) - (auction if index == count - 1 else 0.0)
+        step.auction_share = 0.0
+        if step.start <= order.cutoff_bar < step.stop:
+            weight += auction
+            step.auction_share = 1.0 if order.on_close else auction / weight
+        ahead += weight
+        step.pace = 1.0 if step.stop == end else weight / ahead
+        step.forecast_left, step.rate_per_share = ahead, 1 / (weight * order.day_volume)
+    for index in range(count + 1):
+        step = steps[index]
+        step.forecast_left /= ahead
 
 
 @kernel
-def _note_volume(bars: Bars, job: Record, episode: Record, start: int, stop: int, forecast: float) -> None:
-    volume = total(bars.volume[job.row][start:stop])
-    episode.volume_seen += volume
-    episode.volume_expected += forecast * job.day_volume
-    episode.surprise_last = _surprise(volume, forecast * job.day_volume)
-    weight = (stop - start) / (stop - start + _SMOOTHING_BARS)
-    episode.surprise_smooth += weight * (episode.surprise_last - episode.surprise_smooth)
+def write_views(
+    bars: Bars, rules: Record, order: Record, steps: Records, views: NDArray[np.float32], marks: Floats
+) -> None:
+    """Each step's observation and latest close, from the bars that close before it."""
+    forecast, volumes = bars.forecast[order.row], bars.volume[order.row]
+    first, length = order.first_bar, rules.bars_per_step
+    window_volume = order.day_volume * total(forecast[first : order.end_bar])
+    size = _bounded(math.log(order.amount / (window_volume * TYPICAL_ORDER_SIZE)))
+    seen = expected = last = smooth = 0.0
+    start = order.open_bar
+    for index in range((order.open_bar - first) // length, count_steps(rules, order) + 1):  # from the open
+        stop = min(first + index * length, order.end_bar)
+        if stop > start:
+            volume, hoped = total(volumes[start:stop]), total(forecast[start:stop]) * order.day_volume
+            seen, expected, last = seen + volume, expected + hoped, _surprise(volume, hoped)
+            smooth += (stop - start) / (stop - start + _SMOOTHING_BARS) * (last - smooth)
+            start = stop
+        if index >= 0:
+            step: Record = steps[index]
+            view = views[index]
+            marks[index] = bars.close[order.row, stop - 1] if index else order.arrival
+            view[0], view[2], view[3] = (stop - first) / (order.end_bar - first), step.forecast_left, step.pace
+            view[5], view[6], view[7] = _bounded(last), _bounded(smooth), _bounded(_surprise(seen, expected))
+            view[8], view[9] = size, order.side
+            # Arrival is known only once the first bar has closed.
+            view[10] = _bounded(order.side * (marks[index] / order.arrival - 1) / order.volatility) if index else 0.0
+
+
+@kernel
+def observe(order: Record, step: Record, view: NDArray[np.float32], episode: Record, out: NDArray[np.float32]) -> None:
+    """The step's view, with the three columns that the fills decide."""
+    for column in range(len(view)):
+        out[column] = view[column]
+    remaining = episode.left / order.amount
+    out[1] = remaining
+    out[4] = _bounded(math.log((remaining + 1e-3) / (step.forecast_left + 1e-3)))
+    out[11] = episode.standing / order.amount
+
+
+@kernel
+def arrival_price(bars: Bars, order: Record) -> float:
+    price: float = bars.open[order.row, order.first_bar] if bars.open.size else math.nan
+    if math.isnan(price):
+        price = bars.close[order.row, order.first_bar - 1] if order.first_bar > order.open_bar else order.prior_close
+    return bars.close[order.row, order.first_bar] if math.isnan(price) else price
 
 
 @kernel
@@ -75,55 +123,50 @@ def _surprise(volume: float, expected: float) -> float:
 
 
 @kernel
-def arrival_price(bars: Bars, job: Record) -> float:
-    """Known once the order's first bar has closed."""
-    price: float = bars.open[job.row, job.first_bar] if bars.open.size else math.nan
-    if math.isnan(price):
-        price = bars.close[job.row, job.first_bar - 1] if job.first_bar > job.open_bar else job.prior_close
-    return bars.close[job.row, job.first_bar] if math.isnan(price) else price
-
-
-@kernel
-def observe(bars: Bars, job: Record, episode: Record, out: NDArray[np.float32]) -> None:
-    """Write the columns that ``OBSERVATION_NAMES`` lists."""
-    remaining = episode.left / job.amount
-    forecast_left = episode.forecast_left / episode.forecast_total
-    move = 0.0
-    if episode.bar > job.first_bar:
-        move = job.side * (bars.close[job.row, episode.bar - 1] / episode.arrival - 1) / job.volatility
-    out[0] = (episode.bar - job.first_bar) / (job.end_bar - job.first_bar)
-    out[1] = remaining
-    out[2] = forecast_left
-    out[3] = episode.pace
-    out[4] = _bounded(math.log((remaining + 1e-3) / (forecast_left + 1e-3)))
-    out[5] = _bounded(episode.surprise_last)
-    out[6] = _bounded(episode.surprise_smooth)
-    out[7] = _bounded(_surprise(episode.volume_seen, episode.volume_expected))
-    out[8] = _bounded(math.log(job.amount / (job.day_volume * episode.forecast_total * TYPICAL_ORDER_SIZE)))
-    out[9] = job.side
-    out[10] = _bounded(move)
-    out[11] = episode.standing / job.amount
-
-
-@kernel
 def _bounded(value: float) -> float:
     return min(max(value, -OBSERVATION_BOUND), OBSERVATION_BOUND)
 
 
 @kernel
-def step_quantity(rules: Record, job: Record, episode: Record, action: float) -> float:
-    """The shares that an action asks of the next step."""
-    left: float = max(episode.left - episode.rounded_off, 0.0)
-    if step_end(rules, job, episode.bar) == job.end_bar:
-        return left
+def unsent(rules: Record, episode: Record) -> float:
+    """The shares that no step has asked for yet. A rate is set anew from all that is open."""
+    return episode.left if rules.slicing == PARTICIPATION else max(episode.left - episode.rounded_off, 0.0)  # type: ignore[no-any-return]
+
+
+@kernel
+def pace_share(rules: Record, step: Record, action: float) -> tuple[float, float]:
+    """The share of what is left that a "pace" action asks for, and its derivative by the action."""
+    action = min(max(action, -1.0), 1.0)
+    if rules.slicing == PARTICIPATION:
+        share = step.pace * min(((1 + action) / (1 - action)) ** 2, _FLAT_OUT)
+        return share, 4 * share / max(1 - action**2, 1e-12)
+    if action == -1.0:
+        return 0.0, 0.0
+    steepness = -math.log2(step.pace)
+    share = ((action + 1) / 2) ** steepness
+    return share, share * steepness / (action + 1)
+
+
+@kernel
+def step_quantity(rules: Record, order: Record, step: Record, episode: Record, action: float) -> float:
+    """The shares that an action asks of a step. Under participation they are those of the forecast volume."""
+    left = unsent(rules, episode)
     if rules.action == PACE:
-        quantity = left * episode.pace ** -np.log2((min(max(action, -1.0), 1.0) + 1) / 2)
+        quantity = left * pace_share(rules, step, action)[0]
     elif rules.action == DISCRETE:
-        quantity = left * episode.pace * PACE_MULTIPLES[int(action)]
+        quantity = left * step.pace * min(PACE_MULTIPLES[int(action)], _FLAT_OUT)
     elif rules.action == FRACTION:
-        quantity = job.amount * action
+        quantity = order.amount * min(action, 1.0)
     elif rules.action == QUARTERS:
-        quantity = job.amount * QUARTER_SHARES[int(action)]
+        quantity = order.amount * QUARTER_SHARES[int(action)]
     else:
-        quantity = left * action
-    return min(max(quantity, 0.0), left)
+        quantity = action
+    return feasible(rules, order, step, left, quantity)
+
+
+@kernel
+def feasible(rules: Record, order: Record, step: Record, left: float, quantity: float) -> float:
+    """Shares that are fixed before the bar cannot pass what is left, and the last step asks for all of that."""
+    if rules.slicing == PARTICIPATION and not order.on_close:
+        return max(quantity, 0.0)
+    return left if step.stop == order.end_bar else min(max(quantity, 0.0), left)

@@ -1,27 +1,23 @@
 """The fill rules: how a step's quantity is worked through its bars, and at what cost."""
 
-import math
-
 import numpy as np
-from numpy.typing import NDArray
 
-from gym_exec._jit import kernel, summing
-from gym_exec.execution.kernel.liquidity import CURVE, ROOM, SLICE, half_spread, holding_risk, move_per_share
-from gym_exec.execution.kernel.records import ROUNDING, SQRT, TRANSIENT, Bars, Floats, Record
-
-
-@kernel
-def step_end(rules: Record, job: Record, start: int) -> int:
-    return min(start + rules.bars_per_step, job.end_bar)  # type: ignore[no-any-return]
-
-
-@summing
-def total(values: NDArray[np.floating]) -> float:
-    """In double precision, which the built-in sum of a float32 array is not."""
-    result = 0.0
-    for i in range(len(values)):
-        result += values[i]
-    return result
+from gym_exec._jit import kernel
+from gym_exec.execution.kernel.impact import power
+from gym_exec.execution.kernel.records import (
+    CURVE,
+    EVEN,
+    PARTICIPATION,
+    PRICE,
+    RISK,
+    ROOM,
+    ROUNDING,
+    SLICE,
+    SPREAD,
+    VOLUME,
+    Floats,
+    Record,
+)
 
 
 @kernel
@@ -29,108 +25,110 @@ def child_quantity(owed: float, left: float, lot: float, is_final: bool) -> floa
     """What to ask of a bar: the quantity owed, in whole lots, or all that is left."""
     if is_final or (lot > 0 and owed >= left * (1 - ROUNDING)):
         return left
-    if lot > 0:
-        return min(max(np.floor(owed / lot + 0.5), 0.0) * lot, left)
-    return owed
+    return min(max(np.floor(owed / lot + 0.5), 0.0) * lot if lot > 0 else owed, left)
 
 
 @kernel
-def still_unsent(unsent: float, planned: float, asked: float, filled: float, lot: float, evenly: int) -> float:
+def within_room(asked: float, room: float, lot: float) -> float:
+    """A child order that the bar cannot take whole is cut to whole lots."""
+    return np.floor(room / lot) * lot if lot > 0 and asked > room else min(asked, room)
+
+
+@kernel
+def still_unsent(unsent: float, planned: float, asked: float, filled: float, lot: float, is_even: bool) -> float:
     """What the step has left to send after a bar. Unless slices are even, what the bar cut off rolls on."""
-    if evenly:
+    if is_even:
         return unsent - planned
     return unsent - planned + (asked - filled) if lot > 0 else unsent - filled
 
 
 @kernel
-def has_memory(rules: Record, job: Record) -> bool:
-    """Whether a bar's objective depends on the fills before it."""
-    return rules.impact == TRANSIENT or job.permanent > 0 or rules.risk_aversion > 0  # type: ignore[no-any-return]
-
-
-@summing
-def _sums(fills: Floats, price: Floats, curve: Floats, is_sqrt: bool) -> tuple[float, float, float]:
-    shares = value = impact = 0.0
-    for i in range(len(fills)):
-        shares += fills[i]
-        value += fills[i] * price[i]
-        impact += fills[i] * curve[i] * (math.sqrt(fills[i]) if is_sqrt else fills[i])
-    return shares, value, impact
-
-
-@kernel
-def fill_bars(
-    bars: Bars,
-    rules: Record,
-    job: Record,
-    tape: Floats,
-    start: int,
-    quantity: float,
-    left: float,
-    rounded_off: float,
-    fills: Floats,
-) -> tuple[float, float, float, float, float]:
-    """Write the ``fills`` of the bars from ``start``.
-
-    Returns their shares and the new ``rounded_off``, then their value, spread and temporary impact.
-    """
-    stop = start + len(fills)
-    slices, room, curve = tape[SLICE][start:stop], tape[ROOM][start:stop], tape[CURVE][start:stop]
-    price = bars.price[job.row][start:stop]
-    final, lot, evenly, is_sqrt = job.end_bar - 1 - start, job.lot, rules.slices_evenly, rules.impact == SQRT
-    unsent, shares = quantity, 0.0
-    if lot > 0 or evenly:
-        for i in range(len(fills)):
-            planned = unsent * slices[i]
-            owed = planned + rounded_off
-            asked = child_quantity(owed, max(left - shares, 0.0), lot, i == final)
-            filled = fills[i] = min(asked, room[i])
-            unsent = still_unsent(unsent, planned, asked, filled, lot, evenly)
-            rounded_off = owed - asked if lot > 0 else 0.0
-            shares += filled
-    else:  # the same rules, with each bar waiting on two operations of the bar before and not on six
-        for i in range(len(fills)):
-            fills[i] = min(unsent * slices[i], room[i])
-            unsent = max(unsent * (1 - slices[i]), unsent - room[i])
-    shares, value, impact = _sums(fills, price, curve, is_sqrt)
-
-    spread = 0.0 if bars.bid.size else value * job.half_spread
-    if bars.bid.size:
-        for i in range(len(fills)):
-            spread += fills[i] * price[i] * half_spread(bars, job, start + i)
-    return shares, rounded_off, value, spread, impact
+def commit_to_auction(order: Record, step: Record, episode: Record, quantity: float) -> float:
+    """Set the auction's share of a step's quantity aside, and return the rest."""
+    episode.committed = child_quantity(quantity * step.auction_share, episode.left, order.lot, False)
+    episode.left -= episode.committed
+    return max(quantity - episode.committed, 0.0)  # type: ignore[no-any-return]
 
 
 @kernel
 def work_step(
-    bars: Bars,
-    rules: Record,
-    job: Record,
-    tape: Floats,
-    arrival: float,
-    start: int,
-    quantity: float,
-    left: float,
-    rounded_off: float,
-    standing: float,
-    day_fills: Floats,
-) -> tuple[float, float, float, float, float, float, float]:
-    """Work ``quantity`` through the step that begins at ``start``, and write its bars of ``day_fills``.
+    rules: Record, order: Record, terms: Floats, step: Record, episode: Record, quantity: float, fills: Floats
+) -> None:
+    """Work a quantity through a step: write its bars of ``fills``, and bring the episode up to date."""
+    rate = quantity * step.rate_per_share
+    if step.auction_share > 0:
+        quantity = commit_to_auction(order, step, episode, quantity)
+    follows_volume, is_even = rules.slicing == PARTICIPATION, rules.slicing == EVEN
+    left, rounded_off, late, lot = episode.left, episode.rounded_off, episode.late, order.lot
+    final = np.uint64(order.end_bar - 1)
+    for bar in range(np.uint64(step.start), np.uint64(step.stop)):
+        if follows_volume:
+            wanted = min(rate * terms[VOLUME, bar], terms[ROOM, bar])
+            planned, late = (1 - rules.reaction) * wanted + late, rules.reaction * wanted
+        else:
+            planned = quantity * terms[SLICE, bar]
+        if lot > 0:
+            asked = child_quantity(planned + rounded_off, left, lot, bar == final)
+            filled = within_room(asked, terms[ROOM, bar], lot)
+            rounded_off = min(planned + rounded_off - asked, lot)
+        else:
+            asked = left if bar == final else min(planned, left)
+            filled = min(asked, terms[ROOM, bar])
+        quantity = still_unsent(quantity, planned, asked, filled, lot, is_even)
+        fills[bar], left = filled, left - filled
+    episode.rounded_off, episode.late = rounded_off, late
+    pay_for_fills(rules, order, terms, episode, fills, step.start, step.stop)
 
-    Returns the shares filled and the new ``rounded_off`` and ``standing``, then the step's paid, cost, move and risk.
-    """
-    fills = day_fills[start : step_end(rules, job, start)]
-    shares, rounded_off, value, spread, impact = fill_bars(
-        bars, rules, job, tape, start, quantity, left, rounded_off, fills
-    )
-    markup, risk = spread + impact, 0.0
-    if has_memory(rules, job):
-        transient, permanent = move_per_share(rules, job, arrival)
-        for i in range(len(fills)):
-            half = fills[i] / 2
-            markup += fills[i] * (transient * (standing + half) + permanent * (job.amount - left + half))
-            left -= fills[i]
-            standing = (standing + fills[i]) * rules.decay
-            risk += left**2 * holding_risk(bars, rules, job, arrival, start + i)
-    paid, cost, move = value + job.side * markup, markup + job.fee * value, job.side * (value - shares * arrival)
-    return shares, rounded_off, standing, paid, cost, move, risk
+
+@kernel
+def pay_for_fills(
+    rules: Record, order: Record, terms: Floats, episode: Record, fills: Floats, start: int, stop: int
+) -> None:
+    """Take the fills of some bars off what is left, and add what they cost."""
+    has_memory = order.fading_move > 0 or order.lasting_move > 0 or rules.risk_aversion > 0 or rules.decay > 0
+    shares = value = markup = 0.0
+    for bar in range(np.uint64(start), np.uint64(stop)):
+        fill = fills[bar]
+        each = terms[SPREAD, bar] + terms[CURVE, bar] * power(fill, rules.exponent)
+        if has_memory:
+            still_open = episode.left + episode.committed - shares
+            each += order.fading_move * (episode.standing + fill / 2)
+            each += order.lasting_move * (order.amount - still_open + fill / 2)
+            episode.standing = (episode.standing + fill) * rules.decay
+            episode.risk += (still_open - fill) ** 2 * terms[RISK, bar]
+        shares, value, markup = shares + fill, value + fill * terms[PRICE, bar], markup + fill * each
+    left = episode.left - shares
+    episode.left = left if left > ROUNDING * order.amount else 0.0
+    episode.paid += value + order.side * markup
+    episode.cost += markup + order.fee * value
+    episode.move += order.side * (value - shares * order.arrival)
+
+
+@kernel
+def auction_fill(order: Record, terms: Floats, episode: Record) -> float:
+    return within_room(episode.committed, terms[ROOM, order.end_bar], order.lot)
+
+
+@kernel
+def settle(rules: Record, order: Record, terms: Floats, episode: Record, fills: Floats) -> None:
+    """At the deadline: pay for the auction's fill, and charge what is still open."""
+    episode.left, episode.committed = episode.left + episode.committed, 0.0
+    if fills[order.end_bar] > 0:
+        pay_for_fills(rules, order, terms, episode, fills, order.end_bar, order.end_bar + 1)
+    episode.unfilled = episode.left * order.unfilled_charge
+    episode.cost += episode.unfilled
+    episode.move += episode.left * order.side * (order.last_price - order.arrival)
+    episode.done = True
+
+
+@kernel
+def objective_so_far(rules: Record, episode: Record) -> float:
+    return episode.cost + rules.drift_weight * episode.move + episode.risk  # type: ignore[no-any-return]
+
+
+@kernel
+def open_episode(order: Record, episode: Record) -> None:
+    episode.step, episode.bar, episode.done, episode.left = 0, order.first_bar, False, order.amount
+    episode.committed = episode.rounded_off = episode.late = episode.standing = 0.0
+    episode.paid = episode.cost = episode.unfilled = episode.move = episode.risk = 0.0
+    episode.projected = order.forecast_objective

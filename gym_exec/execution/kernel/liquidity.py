@@ -1,4 +1,4 @@
-"""An order's tape: what each of its bars can fill and what that costs, worked out once when the episode begins."""
+"""An order's terms: what each of its bars can fill, and what that costs. They know the whole day."""
 
 import math
 
@@ -6,76 +6,84 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_exec._jit import kernel
-from gym_exec.execution.kernel.records import LINEAR, SQRT, TRANSIENT, Bars, Floats, Record
-
-# The tape's rows, each with a column for every bar of the day.
-SLICE = 0  # the bar's share of what its step has not yet sent
-ROOM = 1  # the most that it can fill
-CURVE = 2  # q shares cost CURVE × q^1.5 in square-root impact, or CURVE × q² in linear impact
-TAPE_ROWS = 3
+from gym_exec.execution.kernel.impact import power
+from gym_exec.execution.kernel.records import CURVE, LINEAR, PRICE, RISK, ROOM, SPREAD, VOLUME, Bars, Floats, Record
 
 
 @kernel
-def write_tape(bars: Bars, rules: Record, job: Record, tape: Floats) -> None:
-    first, end = job.first_bar, job.end_bar
-    for start in range(first, end, rules.bars_per_step):
-        stop = min(start + rules.bars_per_step, end)
-        write_slices(bars.forecast[job.row][start:stop], rules.slices_evenly, tape[SLICE][start:stop])
+def write_terms(bars: Bars, rules: Record, order: Record, factors: Floats, terms: Floats) -> None:
+    """``factors`` scale each bar's temporary impact, unless they are empty."""
+    row, first, end = order.row, order.first_bar, order.end_bar
+    per_share = order.arrival / order.trailing_volume  # tied to arrival, which keeps the cost convex
+    order.fading_move, order.lasting_move = order.transient * per_share, order.permanent * per_share
+    order.last_price = bars.close[row, end - 1]
+    charge = _half_spread(bars, order, end - 1) + order.fee + rules.unfilled_coef * order.volatility
+    order.unfilled_charge = order.last_price * charge
+    variance_bps = (1e4 * order.volatility) ** 2 / bars.volume.shape[1]
+    risk = rules.risk_aversion * variance_bps * order.arrival / (1e4 * order.amount)
+    auction_cap = np.fmin(rules.auction_cap, order.max_participation)
 
-    price, volume = bars.price[job.row][first:end], bars.volume[job.row][first:end]
-    room, curve = tape[ROOM][first:end], tape[CURVE][first:end]
-    side, lock, cap, is_sqrt = job.side, job.lock, rules.participation_cap, rules.impact == SQRT
-    impact = job.impact if is_sqrt or rules.impact == LINEAR else 0.0
-    for i in range(len(volume)):
-        depth = math.sqrt(volume[i]) if is_sqrt else volume[i]
-        room[i] = cap * volume[i] if (volume[i] > 0) & (side * price[i] < lock) else 0.0
-        curve[i] = impact * price[i] / depth if volume[i] > 0 else 0.0
-    if job.lot > 0:
-        for i in range(len(room)):
-            room[i] = np.floor(room[i] / job.lot) * job.lot
-    if bars.volatility_shape.size:
-        for i in range(len(curve)):
-            curve[i] *= bars.volatility_shape[job.date_index, first + i]
+    price_sum = 0.0
+    for column in range(first, end + 1):
+        bar, is_auction = min(column, end - 1), column == end
+        price, volume, cap = bars.price[row, bar], bars.volume[row, bar], order.cap
+        price_sum += 0.0 if is_auction else price
+        if is_auction:
+            price, volume = order.auction_price if order.auction_volume > 0 else price, order.auction_volume
+            cap = auction_cap
+        elif bar == end - 1 and order.auction_volume > 0:
+            price, volume = order.continuous_price, max(volume - order.auction_volume, 0.0)
+        shape = bars.volatility_shape[order.date_index, bar] if bars.volatility_shape.size else 1.0
+        spread = 0.0 if is_auction else price * _half_spread(bars, order, bar)
+        curve = room = 0.0
+        if volume > 0:
+            curve = (
+                order.temporary * price / power(volume, rules.exponent) * shape * (factors[bar] if factors.size else 1)
+            )
+            room = cap * volume if order.side * price < order.lock else 0.0
+        if not math.isnan(order.limit_price):
+            room = min(room, _room_within_limit(rules, order, price, spread, curve))
+        terms[PRICE, column], terms[VOLUME, column], terms[ROOM, column] = price, volume, room
+        terms[SPREAD, column], terms[CURVE, column] = spread, curve
+        terms[RISK, column] = 0.0 if is_auction else risk * shape**2
+        terms[LINEAR, column] = spread + order.fee * price + rules.drift_weight * order.side * (price - order.arrival)
+    order.mean_price = price_sum / (end - first)
 
 
 @kernel
-def write_slices(forecast: NDArray[np.float32], evenly: int, out: Floats) -> None:
-    ahead = 0.0
-    for i in range(len(out)):
-        bar = np.uint64(len(out) - 1 - i)  # unsigned, which spares the test for a negative index
-        weight = 1.0 if evenly else np.float64(forecast[bar])
-        ahead += weight
-        out[bar] = weight / ahead
+def _room_within_limit(rules: Record, order: Record, price: float, spread: float, curve: float) -> float:
+    """The most shares whose price, with spread and impact, is within the limit.
+
+    Impact that outlasts a bar counts at its largest, that of the whole order, so that the room depends on no fill.
+    """
+    headroom = (
+        order.side * (order.limit_price - price) - spread - (order.fading_move + order.lasting_move) * order.amount
+    )
+    return 0.0 if headroom < 0 else (headroom / curve) ** (1 / rules.exponent) if curve > 0 else math.inf
 
 
 @kernel
-def half_spread(bars: Bars, job: Record, bar: int) -> float:
+def _half_spread(bars: Bars, order: Record, bar: int) -> float:
     """As a share of the price: the quoted one where the bar has a sound quote."""
-    spread: float = job.half_spread
-    if bars.bid.size and 0 < bars.bid[job.row, bar] <= bars.ask[job.row, bar]:
-        bid, ask = bars.bid[job.row, bar], bars.ask[job.row, bar]
+    spread: float = order.half_spread
+    if bars.bid.size and 0 < bars.bid[order.row, bar] <= bars.ask[order.row, bar]:
+        bid, ask = bars.bid[order.row, bar], bars.ask[order.row, bar]
         spread = (ask - bid) / (ask + bid)
     return spread
 
 
 @kernel
-def move_per_share(rules: Record, job: Record, arrival: float) -> tuple[float, float]:
-    """How far one share moves the price for a while, and for good. Tied to arrival, which keeps the cost convex."""
-    per_share = arrival / job.trailing_volume
-    return (job.impact * per_share if rules.impact == TRANSIENT else 0.0), job.permanent * per_share
+def write_slices(weights: NDArray[np.floating], last_factor: float, is_even: bool, out: Floats) -> None:
+    """Each bar's share of its own weight and that of the later ones. ``last_factor`` scales the last weight."""
+    ahead = 0.0
+    for i in range(len(out)):
+        bar = np.uint64(len(out) - 1 - i)  # unsigned, which spares the test for a negative index
+        weight = 1.0 if is_even else np.float64(weights[bar]) * (last_factor if i == 0 else 1.0)
+        ahead += weight
+        out[bar] = weight / ahead
 
 
 @kernel
-def holding_risk(bars: Bars, rules: Record, job: Record, arrival: float, bar: int) -> float:
-    """The risk term, in money, of the shares still open after a bar, divided by their number squared."""
-    shape = bars.volatility_shape[job.date_index, bar] if bars.volatility_shape.size else 1.0
-    variance_bps = (1e4 * job.volatility * shape) ** 2 / bars.volume.shape[1]
-    return rules.risk_aversion * variance_bps * arrival / (1e4 * job.amount)  # type: ignore[no-any-return]
-
-
-@kernel
-def unfilled_charge(bars: Bars, rules: Record, job: Record, arrival: float) -> tuple[float, float]:
-    """For each share open at the deadline: its charge, and the adverse move to the last price."""
-    last_price = bars.close[job.row, job.end_bar - 1]
-    charge = half_spread(bars, job, job.end_bar - 1) + job.fee + rules.unfilled_coef * job.volatility
-    return last_price * charge, job.side * (last_price - arrival)
+def unfilled_objective(rules: Record, order: Record) -> float:
+    """Of each share that is open at the deadline."""
+    return order.unfilled_charge + rules.drift_weight * order.side * (order.last_price - order.arrival)  # type: ignore[no-any-return]

@@ -6,17 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Records = NDArray[np.void]
 Record = Any  # one element of a structured array; compiled code reads its fields as attributes
 
-PACE, DISCRETE, FRACTION, QUARTERS, SHARE_OF_LEFT = range(5)  # the last is for baselines
+PACE, DISCRETE, FRACTION, QUARTERS, SHARES = range(5)  # the last is for baselines, which name a quantity outright
 ACTIONS = ("pace", "discrete", "fraction", "quarters")
-SQRT, LINEAR, TRANSIENT, NO_IMPACT = range(4)
-IMPACTS = ("sqrt", "linear", "transient", "none")
-ADVANTAGE, SHORTFALL, PRICE_ADVANTAGE = range(3)
-REWARDS = ("advantage", "shortfall", "price_advantage")
+PROFILE, EVEN, PARTICIPATION = range(3)
+SLICINGS = ("profile", "even", "participation")
 
-PACE_MULTIPLES = (0.0, 0.5, 0.8, 1.0, 1.25, 2.0, np.inf)
-QUARTER_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 ROUNDING = 1e-9  # a remainder below this share of the order is rounding error
 
 INFO_KEYS = (
@@ -24,40 +21,120 @@ INFO_KEYS = (
     *("drift_bps", "shortfall_bps", "risk_bps", "objective_bps", "pa_bps"),
 )
 
-
-def _record(integers: str, floats: str) -> np.dtype[np.void]:
-    return np.dtype([(name, "i8") for name in integers.split()] + [(name, "f8") for name in floats.split()])
-
-
-# What is the same for every order. decay: the share of a transient move that outlasts one bar.
-RULES = _record(
-    "bars_per_step action impact reward slices_evenly",
-    "participation_cap decay unfilled_coef drift_weight risk_aversion",
+# What is the same for every order.
+RULES = np.dtype(
+    [
+        ("bars_per_step", "i8"),
+        ("action", "i8"),
+        ("slicing", "i8"),
+        ("reward", "i8"),
+        ("exponent", "f8"),  # of the share of a bar's volume, in temporary impact
+        ("decay", "f8"),  # the share of a transient move that outlasts one bar
+        ("reaction", "f8"),  # under participation, the share of a bar's fill that comes a bar late
+        ("auction_cap", "f8"),
+        ("unfilled_coef", "f8"),
+        ("drift_weight", "f8"),
+        ("risk_aversion", "f8"),
+    ]
 )
 
-# An order with all that is known of its day before the open.
-#   impact, permanent: the coefficients times the volatility    half_spread, fee: shares of the price
-#   day_volume: trailing volume, less on a short day            lock: side × the price at which fills stop
-JOB = _record(
-    "row date_index open_bar first_bar end_bar",
-    "side amount prior_close volatility trailing_volume day_volume typical_bar_ratio "
-    "impact permanent half_spread fee lot lock reward_scale",
+# An order, with the facts of its day.
+PARENT_ORDER = np.dtype(
+    [
+        ("row", "i8"),  # of the market
+        ("date_index", "i8"),
+        ("open_bar", "i8"),  # the day's first
+        ("first_bar", "i8"),
+        ("end_bar", "i8"),  # one past the order's last
+        ("id_index", "i8"),  # into the scenario's order ids
+        ("on_close", "i8"),  # whether it is for the closing auction alone
+        ("cutoff_bar", "i8"),  # the last at whose start it can join a separate auction; -1 if it cannot
+        ("pays_spread", "i8"),  # whether any bar may have a spread
+        ("side", "f8"),  # +1 buys, -1 sells
+        ("amount", "f8"),
+        ("limit_price", "f8"),  # NaN if none
+        ("max_participation", "f8"),  # the order's own cap; NaN if none
+        ("cap", "f8"),  # the lower of that and the env's
+        ("lot", "f8"),  # 0 if none
+        ("lock", "f8"),  # side × the price at which the exchange's daily limit stops fills
+        ("prior_close", "f8"),
+        ("volatility", "f8"),
+        ("trailing_volume", "f8"),
+        ("day_volume", "f8"),  # the expected volume: the trailing one, and less on a short day
+        ("typical_bar_ratio", "f8"),
+        ("temporary", "f8"),  # this and the next two: an impact coefficient times the volatility
+        ("transient", "f8"),
+        ("permanent", "f8"),
+        ("half_spread", "f8"),  # this and the fee: shares of the price
+        ("fee", "f8"),
+        ("reward_scale", "f8"),  # bps
+        ("auction_forecast", "f8"),  # the share of the last bar that earlier days' auctions held
+        # The rest is not known before the open, and must not reach the agent.
+        ("auction_volume", "f8"),  # 0 unless the auction is separate and the window reaches it
+        ("auction_price", "f8"),
+        ("continuous_price", "f8"),  # the last bar's, without the auction
+        # Written with the order's tables.
+        ("arrival", "f8"),
+        ("mean_price", "f8"),  # of the window's bars
+        ("last_price", "f8"),
+        ("fading_move", "f8"),  # how far one share moves the price for a while
+        ("lasting_move", "f8"),  # and for good
+        ("unfilled_charge", "f8"),  # on each share that is open at the deadline
+        ("forecast_objective", "f8"),  # of following the forecast from the start
+    ]
 )
+
+# One decision's bars. All of it is known before the open.
+STEP = np.dtype(
+    [
+        ("start", "i8"),
+        ("stop", "i8"),
+        ("pace", "f8"),  # its share of the forecast volume that is left
+        ("forecast_left", "f8"),  # the share of the window's forecast that is left as it starts
+        ("rate_per_share", "f8"),  # one over its expected volume
+        ("auction_share", "f8"),  # the share of its quantity that it commits to the auction
+    ]
+)
+
+# A run of bars over which the forecast is followed. A quantity q of at most `limit` meets no cap there, so it fills
+# q × filled and costs q × (linear + curved × q^exponent).
+STRETCH = np.dtype([("share", "f8"), ("limit", "f8"), ("filled", "f8"), ("linear", "f8"), ("curved", "f8")])
 
 # An episode's progress.
-#   bar: the next one to open                     bank: which of two rows of fills it writes
-#   standing: past fills, decayed                 pace: the forecast's share of what is left for the next step
-#   paid: fills × their prices                    move: fills × the adverse move since arrival
-#   rounded_off: the part of left that steps have asked for and whole lots put off; below 0 if they rounded up
-#   projected: the objective, were the order to follow the forecast from here on
-EPISODE = _record(
-    "bar done bank previous_bar",
-    "left rounded_off standing arrival mean_price paid cost unfilled move risk projected "
-    "pace forecast_total forecast_left forecast_next volume_seen volume_expected surprise_last surprise_smooth",
+EPISODE = np.dtype(
+    [
+        ("table", "i8"),  # which of the tables is its order's
+        ("step", "i8"),  # the next one
+        ("bar", "i8"),  # the next one to open
+        ("bank", "i8"),  # which of its slot's two rows of fills it writes; the other is the episode's before
+        ("previous_bar", "i8"),  # where that one stopped
+        ("done", "?"),
+        ("left", "f8"),  # neither filled nor committed
+        ("committed", "f8"),  # sent to the closing auction
+        ("rounded_off", "f8"),  # the part of left that whole lots have put off; below 0 if they rounded up
+        ("late", "f8"),  # under participation, what the last bar's volume still asks for
+        ("standing", "f8"),  # past fills, decayed
+        ("paid", "f8"),  # fills × their prices
+        ("cost", "f8"),
+        ("unfilled", "f8"),  # the part of the cost that is the unfilled charge
+        ("move", "f8"),  # fills × the adverse move since arrival
+        ("risk", "f8"),
+        ("projected", "f8"),  # the objective, were the order to follow the forecast from here on
+    ],
+    align=True,
 )
 
-# A step's quantity q, if at most `limit`, meets no cap: it fills q × filled and costs q × linear + q^power × curved.
-SHORTCUT = _record("", "weight limit filled linear curved")
+# The rows of an order's terms. Each has a column for every bar of the day, and the auction has the column end_bar.
+PRICE = 0
+VOLUME = 1
+ROOM = 2  # the most that the bar can fill
+SPREAD = 3  # half of it, in money for each share
+CURVE = 4  # q shares pay CURVE × q^exponent each in temporary impact
+RISK = 5  # the risk term of the shares open after the bar, over their number squared
+LINEAR = 6  # the part of the objective that is the same for every share: spread, fee and drift
+SLICE = 7  # the bar's share of what its step has not yet sent
+FOLLOW = 8  # the bar's share of what its stretch has not yet sent
+N_TERMS = 9
 
 
 class Bars(NamedTuple):
@@ -73,15 +150,24 @@ class Bars(NamedTuple):
     volatility_shape: Floats  # a row for each date instead
 
 
+class Tables(NamedTuple):
+    """What no action can change, worked out once for an order. Each array has a row for each table."""
+
+    orders: Records
+    steps: Records
+    views: NDArray[np.float32]  # by step and column: the observation, but for what the fills decide
+    marks: Floats  # by step: the latest close
+    terms: Floats  # by term and bar
+    stretches: Records
+
+
 class Slots(NamedTuple):
     """The state and the latest outputs of each env of a batch."""
 
-    jobs: NDArray[np.void]
-    previous_jobs: NDArray[np.void]
-    episodes: NDArray[np.void]
-    tapes: Floats  # by slot, row of the tape and bar
-    shortcuts: NDArray[np.void]  # by slot and step
-    fills: Floats  # by slot, bank and bar; bars that have not closed hold scratch values
+    episodes: Records
+    spare: Records  # two episodes to try things on; a thread uses those of its first slot
+    scratch: Floats  # and fills to go with them
+    fills: Floats  # by slot, bank and bar; those of bars that have not closed mean nothing
     observations: NDArray[np.float32]
     rewards: Floats
     infos: Floats  # by slot and key

@@ -13,6 +13,8 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.evaluation.predictor import Predictor
+from gym_exec.order_env.episodes import stamped
+from gym_exec.order_env.settings import as_list, plain
 from gym_exec.snapshots.describe_env import env_attribute, env_layers
 
 
@@ -36,8 +38,11 @@ class VecTeacher(VecEnvWrapper):
         self.teacher = teacher
         self.observation_names = tuple(names[index] for index in self._shown)
         spec = env_attribute(venv, "spec")
-        groups = [group for group in np.atleast_1d(spec.kwargs["observations"]).tolist() if group != "oracle"]
+        groups = [group for group in as_list(spec.kwargs["observations"]) if group != "oracle"]
         self.spec = dataclasses.replace(spec, kwargs=spec.kwargs | {"observations": groups})
+        facts = env_attribute(venv, "training_facts")
+        self.training_facts = facts | {"settings": facts["settings"] | {"observations": plain(groups)}}
+        self.observation_space = stamped(self.observation_space, self.training_facts)
         self._seen: deque[np.ndarray] = deque(maxlen=1)
 
     def _remember(self, n_steps: int) -> None:

@@ -3,8 +3,9 @@
 from typing import Any
 
 from gym_exec.errors import ArgumentError, suggest
-from gym_exec.experiments.config.schema import Json, RunConfig
+from gym_exec.experiments.config.schema import Json, RunConfig, problem_of
 from gym_exec.experiments.plugins import registry
+from gym_exec.order_env import EXEC_ORDER, plain_id
 
 # Whole returns, with no bootstrapping. An order that is behind is mostly on a thin day, where there is more to save, so
 # a critic learns that being behind is good; a policy that leans on it falls behind on purpose.
@@ -23,8 +24,7 @@ _FOR_LONG_EPISODES: Json = {
     "learning_rate": {"from": 3e-4, "to": 0.0},
     "policy_kwargs": {"log_std_init": -3.0},
 }
-_FEWEST_BARS_OF_A_LONG_STEP = 10
-_COARSE_MARKETS = ("synthetic:almgren_chriss", "synthetic:obizhaeva_wang")
+_MOST_STEPS_OF_A_SHORT_EPISODE = 40
 _OFF_POLICY: Json = {"gamma": 0.8, "batch_size": 512, "buffer_size": 200_000, "train_freq": 1, "gradient_steps": 1}
 _SOFT: Json = _OFF_POLICY | {"learning_rate": {"from": 2e-3, "to": 0.0}, "ent_coef": 0.002, "learning_starts": 0}
 _DQN: Json = _OFF_POLICY | {
@@ -37,7 +37,8 @@ _DQN: Json = _OFF_POLICY | {
 _SMALL: Json = {"net_arch": [64, 64]}
 
 # By algorithm: steps, envs and arguments.
-_FOR_ORDERS: dict[str, tuple[int, int, Json]] = {
+_FOR_BARS: dict[str, tuple[int, int, Json]] = {
+    "pathwise": (2_000_000, 128, {"learning_rate": {"from": 2e-3, "to": 0.0}}),
     "ppo": (1_500_000, 256, _PPO | {"policy_kwargs": _NARROW, "learning_rate": {"from": 1e-3, "to": 0.0}}),
     "opd": (500_000, 256, _PPO | {"policy_kwargs": _NARROW, "distill_coef": 0.01}),
     "maskable_ppo": (1_000_000, 256, _PPO),
@@ -48,10 +49,12 @@ _FOR_ORDERS: dict[str, tuple[int, int, Json]] = {
     "dqn": (600_000, 64, _DQN),
     "qrdqn": (600_000, 64, _DQN | {"policy_kwargs": {"n_quantiles": 8}}),
 }
+_BY_ENV = {EXEC_ORDER: _FOR_BARS}  # an algorithm that another order env does not list is set as for bars
 _DISCRETE_ONLY = ("maskable_ppo", "dqn", "qrdqn")
 _OFF_POLICY_NAMES = ("sac", "tqc", "td3", "dqn", "qrdqn")
 
 _PLAIN: Json = {"env.order_size": 0.05, "env.participation_cap": None, "env.impact": "linear"}
+_EVERY_BAR: Json = {"env.bars_per_step": 1, "env.observations": ["volume", "market", "clock", "volatility"]}
 PRESETS: dict[str, Json] = {
     "almgren_chriss": _PLAIN
     | {"env.bars": "synthetic:almgren_chriss", "env.bars_per_step": 1, "env.risk_aversion": 0.002, "steps": 200_000},
@@ -72,12 +75,23 @@ PRESETS: dict[str, Json] = {
         "env.features": ["signal"],
         "steps": 200_000,
     },
-    "adaptive": {
-        "env.bars_per_step": 1,
-        "env.observations": ["volume", "market", "clock", "volatility"],
+    "adaptive": _EVERY_BAR
+    | {
         "steps": 3_000_000,
-        "baselines": ["twap", "vwap", "pov", "almgren_chriss", "best_fixed", "adaptive_vwap", "hindsight"],
+        "baselines": [
+            "twap",
+            "vwap",
+            "pov",
+            "almgren_chriss",
+            "on_schedule",
+            "best_fixed",
+            "adaptive_vwap",
+            "tracker",
+            "best_rule",
+            "hindsight",
+        ],
     },
+    "desk": _EVERY_BAR | {"env.slicing": "participation", "env.auction": "separate", "algorithm.name": "pathwise"},
 }
 
 
@@ -93,12 +107,13 @@ def resolved(config: RunConfig) -> RunConfig:
     family = _family(name)
     changes: Json = {}
     if config.executes_orders:
-        steps, n_envs, arguments = _FOR_ORDERS.get(family, (300_000, 64, {}))
+        tuned = _FOR_BARS | _BY_ENV.get(plain_id(config.env.name), {})
+        steps, n_envs, arguments = tuned.get(family, (300_000, 64, {}))
         if family in _DISCRETE_ONLY:
             changes["env.action"] = env.get("action", "discrete")
         if family == "opd" and "observations" not in env and config.model is None:
             changes |= {"env.observations": ["recent_bars"], "model": "sequence"}
-        if family in ("ppo", "opd", "recurrent_ppo") and _has_long_episodes(env):
+        if family in ("ppo", "opd", "recurrent_ppo") and _has_long_episodes(config):
             arguments = _merged(arguments, _FOR_LONG_EPISODES)
         normalize = bool(env.get("features"))  # the built-in columns are scaled already, and users' own may not be
     elif family in _OFF_POLICY_NAMES:
@@ -108,7 +123,7 @@ def resolved(config: RunConfig) -> RunConfig:
         arguments = {"n_steps": 128, "batch_size": 256} if family.endswith("ppo") else {}
     n_envs = config.n_envs or n_envs
     if "n_steps" in arguments and config.executes_orders:  # the same rollout, however many envs share it
-        arguments = arguments | {"n_steps": -(-arguments["n_steps"] * _FOR_ORDERS[family][1] // n_envs)}
+        arguments = arguments | {"n_steps": -(-arguments["n_steps"] * tuned[family][1] // n_envs)}
     changes |= {
         "algorithm": _merged({"name": name} | arguments, config.algorithm.arguments),
         "steps": config.steps or steps,
@@ -118,13 +133,14 @@ def resolved(config: RunConfig) -> RunConfig:
     return config.updated(changes)
 
 
-def _has_long_episodes(env: Json) -> bool:
-    return env.get("bars_per_step") in range(_FEWEST_BARS_OF_A_LONG_STEP) and env.get("bars") not in _COARSE_MARKETS
+def _has_long_episodes(config: RunConfig) -> bool:
+    problem = problem_of(config)
+    return bool(problem.steps_per_episode(problem.select("all")) > _MOST_STEPS_OF_A_SHORT_EPISODE)
 
 
 def _family(name: str) -> str:
     """The built-in algorithm that this one is, or derives from; it gets the same settings."""
-    built_in = {known.replace("_", ""): known for known in (*_FOR_ORDERS, *_OFF_POLICY_NAMES)}
+    built_in = {known.replace("_", ""): known for known in (*_FOR_BARS, *_OFF_POLICY_NAMES)}
     ancestors = (base.__name__.lower() for base in registry.find("algorithm", name).__mro__)
     return next((built_in[ancestor] for ancestor in ancestors if ancestor in built_in), name)
 

@@ -3,6 +3,7 @@
 import ast
 import codecs
 import io
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -13,8 +14,8 @@ from ruamel.yaml.error import YAMLError
 
 from gym_exec.errors import ArgumentError
 from gym_exec.experiments.config.schema import Json, RunConfig
+from gym_exec.order_env import EXEC_ORDER, is_order_env, problem_type
 
-ENV_PATHS = ("bars", "orders", "features", "stock_splits")
 _LISTS = ("observations", "features", "order_size", "split", "baselines", "train", "valid", "test")
 _TEXTS = ("env.impact", "env.instrument")  # "none" and "600000" are names here
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
@@ -74,17 +75,25 @@ def anchored(values: Json, folder: Path) -> Json:
         if not isinstance(value, str | Path) or str(value).partition(":")[0] in ("synthetic", "detect"):
             return value
         path = folder / Path(value).expanduser()
-        return value if if_exists and not path.is_dir() else str(path.resolve())
+        # A bare name among the features is a column of the bars, unless its folder really holds features.
+        is_column = if_exists and not (path.is_dir() and (Path(value).name != value or any(path.rglob("*.pkl"))))
+        return value if is_column else str(path.resolve())
 
     result = dict(values)
     if "experiment" in result:
         result["experiment"] = absolute(result["experiment"])
     if isinstance(style := result.get("style"), Mapping) and "demos" in style:
         result["style"] = {**style, "demos": absolute(style["demos"])}
-    if isinstance(env := result.get("env"), Mapping) and str(env.get("name", "ExecOrder-v0")).endswith("ExecOrder-v0"):
-        paths = {name: absolute(env[name], if_exists=name == "features") for name in ENV_PATHS if name in env}
+    if isinstance(env := result.get("env"), Mapping):
+        names = env_paths(env.get("name", EXEC_ORDER))
+        paths = {name: absolute(env[name], if_exists=name == "features") for name in names if name in env}
         result["env"] = {**env, **paths}
     return result
+
+
+def env_paths(env_id: Any) -> list[str]:
+    """The env's arguments that may name files."""
+    return list(problem_type(env_id).settings_type.path_names()) if is_order_env(env_id) else []
 
 
 def as_yaml(values: Json) -> str:
@@ -127,6 +136,14 @@ def _value(text: str) -> Any:
         if not text.startswith(("[", "{")):
             return text
     try:
-        return _yaml().load(text)
+        # YAML wants a space after a key's colon, and quotes round a star. On a command line nobody types them.
+        table = re.sub(r"([{,]\s*)\*(?=\s*:)", r"\1'*'", text)
+        spaced = re.sub(r"""([{,]\s*(?:[^\s,:{}\[\]'"]+|'[^']*'|"[^"]*")):(?=\S)|\[[^\[\]{}]*\]""", _spaced, table)
+        return _yaml().load(spaced)
     except (YAMLError, ValueError) as error:
         raise ArgumentError(f"{text!r} is not a list or a table: {getattr(error, 'problem', error)}.") from error
+
+
+def _spaced(found: re.Match[str]) -> str:
+    """A key gets its space, and a plain list, which may hold "pov:0.05", stays as it is."""
+    return f"{found[1]}: " if found[1] else found[0]

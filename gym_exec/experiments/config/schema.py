@@ -6,12 +6,12 @@ import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from gym_exec.errors import ArgumentError, suggest
+from gym_exec.order_env import EXEC_ORDER, is_order_env, problem_type
 
 CONFIG_VERSION = 1
-EXEC_ORDER = "ExecOrder-v0"
 
 Json = dict[str, Any]
 Count = Annotated[int, Field(ge=1), BeforeValidator(lambda value: _refuse_bool(value))]
@@ -99,9 +99,18 @@ class RunConfig(Strict):
     threads: Count = 1
     sweep: Json | None = Field(default=None, exclude=True)  # read by `gym-exec sweep` alone, and no part of a run
 
+    @field_validator("baselines", mode="before")
+    @classmethod
+    def _one_or_many(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
+
     @property
     def executes_orders(self) -> bool:
-        return self.env.name.removeprefix("gym_exec:") == EXEC_ORDER
+        return is_order_env(self.env.name)
+
+    @property
+    def title(self) -> str:
+        return f"{self.algorithm.name} on {self.env.name}"
 
     @property
     def keeps_the_last(self) -> bool:
@@ -114,6 +123,15 @@ class RunConfig(Strict):
     def updated(self, changes: Mapping[str, Any]) -> "RunConfig":
         """``changes`` go by dotted key, such as ``"env.bars"``."""
         return parse_config(with_changes(self.as_json(), changes))
+
+
+_last_problem: list[Any] = []  # keeps the data in memory, so that the next problem and the envs find it there
+
+
+def problem_of(config: RunConfig) -> Any:
+    """The ``Problem`` of a config whose env works orders."""
+    _last_problem[:] = [problem_type(config.env.name).from_kwargs(**config.env.arguments)]
+    return _last_problem[0]
 
 
 def with_changes(values: Json, changes: Mapping[str, Any]) -> Json:
@@ -163,7 +181,9 @@ def _plain(value: Any, where: str) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item, where) for item in value]
     if isinstance(value, datetime.date | datetime.time | os.PathLike):
-        return str(value)
+        value = str(value)
+    if isinstance(value, str) and any("\ud800" <= letter <= "\udfff" for letter in value):
+        raise ArgumentError(f"{where}: {value!r} is not UTF-8 text, so it cannot be saved with the run. Rename it.")
     try:
         return json.loads(json.dumps(value, allow_nan=False))
     except (TypeError, ValueError):

@@ -16,6 +16,8 @@ from importlib.util import module_from_spec
 from pathlib import Path
 from types import CodeType, ModuleType
 
+from gym_exec.order_env.user_functions import EXPERIMENT_PACKAGES
+
 _roots: dict[str, Path] = {}  # by package name
 _roots_by_file: dict[Path, Path] = {}
 
@@ -34,6 +36,7 @@ def open_package(root: Path) -> str:
     spec = ModuleSpec(name, None, is_package=True)
     spec.submodule_search_locations = [str(root)]
     sys.modules[name], _roots[name] = module_from_spec(spec), root
+    EXPERIMENT_PACKAGES.append(name)
     if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Finder())
     invalidate_caches()

@@ -33,6 +33,7 @@ ENTRIES: dict[str, dict[str, Entry]] = {
         recurrent_ppo="sb3_contrib:RecurrentPPO",
         tqc="sb3_contrib:TQC",
         qrdqn="sb3_contrib:QRDQN",
+        pathwise="gym_exec.experiments.algorithms.pathwise:Pathwise",
         opd="gym_exec.experiments.algorithms.distillation:OPD",
     ),
     "model": _built_in(sequence="gym_exec.experiments.algorithms.sequence:SequenceExtractor"),

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
@@ -18,6 +19,8 @@ _COLOURS = {
     "almgren_chriss": "#56b4e9",
     "best_fixed": "#009e73",
     "adaptive_vwap": "#d55e00",
+    "on_schedule": "#8c6d31",
+    "tracker": "#6a3d9a",
     "hindsight": "#000000",
 }
 
@@ -59,4 +62,19 @@ def schedules(curves: Mapping[str, NDArray[Any]], y_label: str) -> Figure:
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(frameon=False, fontsize="small")
+    return figure
+
+
+def cost_against_risk(summary: pd.DataFrame) -> Figure:
+    """A policy that trades sooner pays more impact, and bears less of the price's moves."""
+    figure, axes = _axes(
+        "Mean cost against risk", "risk: standard deviation of the shortfall, in bps", "mean cost in bps", wide=True
+    )
+    for name, row in summary.drop(index="best_rule", errors="ignore").iterrows():
+        style: dict[str, Any] = {"marker": "*", "markersize": 15, "zorder": 3} if name == "agent" else {"marker": "o"}
+        colour = _COLOURS.get(str(name).partition(":")[0])
+        axes.plot(row["shortfall_std_bps"], row["cost_bps"], linestyle="", label=name, color=colour, **style)
+    legend = figure.legend(frameon=False, fontsize="small", loc="outside right center")
+    for text in legend.get_texts():
+        text.set_parse_math(False)
     return figure

@@ -5,97 +5,100 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from gym_exec.evaluation.baselines import BEST_RULE, describe, is_baseline
+from gym_exec.evaluation.comparison import Evaluation, data_sentence
 from gym_exec.evaluation.statistics import CONFIDENCE
-from gym_exec.evaluation.summary import differences_table, figures_table, references, verdicts
-from gym_exec.execution import baselines
-from gym_exec.execution.envs.render import draw_episode
-from gym_exec.execution.evaluation import Evaluation
-from gym_exec.execution.kernel.records import Floats
+from gym_exec.evaluation.summary import desk_table, differences_table, figures_table, references
 from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.experiments.reports import charts
-from gym_exec.experiments.reports.page import Section, write_report
-from gym_exec.experiments.training.task import History
+from gym_exec.experiments.reports.page import History, Section, write_report
+from gym_exec.order_env.interface import Problem
 
 _SCHEDULE_POINTS = 79
-_CLOSE_TO_VWAP = ("agent", "vwap", "best_fixed", "adaptive_vwap", "hindsight")
+_FAR_FROM_THE_REST = ("twap", "pov", "almgren_chriss")
 
 
 def write_order_report(path: Path, config: RunConfig, result: Evaluation, history: History) -> None:
-    sections = comparison_sections(result.summary)
+    kind = type(result._problem)
+    sections = comparison_sections(result.summary, kind)
     if history.validation:
-        curve = charts.learning_curve(
-            history.validation, "bps saved against vwap", keeps_the_last=config.keeps_the_last
-        )
+        unit = f"bps saved against {kind.benchmark}"
+        curve = charts.learning_curve(history.validation, unit, keeps_the_last=config.keeps_the_last)
         sections.append(Section("Learning curve", "On the validation orders.", charts=[curve]))
-    sections += [_schedules(result), _by_side_and_size(result), _examples(result), glossary(result.summary)]
-    write_report(path, config, list(verdicts(result.summary, "agent")), result.notes, sections)
+    sections += [
+        schedules_section(result),
+        _by_side_and_size(result),
+        _examples(result),
+        glossary(result.summary, kind),
+    ]
+    data = data_sentence(result._problem.data_facts)
+    write_report(path, config.title, data, result.verdict, result.notes, sections, config.as_json())
 
 
-def comparison_sections(summary: pd.DataFrame) -> list[Section]:
+def comparison_sections(summary: pd.DataFrame, kind: type[Problem]) -> list[Section]:
     n_orders, n_dates = summary["orders"].iloc[0], summary["dates"].iloc[0]
-    means = (
-        f"Means over {n_orders:,} orders on {n_dates} dates, in bps of the order's value. Cost is the sum of "
-        "the parts beside it, and shortfall adds the price's drift. PA is the price advantage over the window's mean "
-        "price, FFR the share filled, and GLR the mean gain in PA over the mean loss."
-    )
+    means = f"Means over {n_orders:,} orders on {n_dates} dates, in bps of the order's value. {kind.caption}"
     paired = (
         f"In the objective, order by order, in bps, with {CONFIDENCE:.0%} intervals clustered by date ({n_dates} "
         "dates). An interval that holds 0 is noise."
     )
-    sections = [Section("Costs", means, figures_table(summary))]
-    return [*sections, Section("Differences", paired, differences_table(summary))] if references(summary) else sections
+    desk = (
+        "In bps, and positive is a cost. Each mean has the mean weighted by the orders' value in brackets. Slippage "
+        "is that of the average fill price. The last columns are standard deviations between orders."
+    )
+    return [
+        Section("Costs", means, figures_table(summary, kind)),
+        *([Section("Differences", paired, differences_table(summary))] if references(summary) else []),
+        Section("Slippage and risk", desk, desk_table(summary), [charts.cost_against_risk(summary)]),
+    ]
 
 
-def glossary(summary: pd.DataFrame) -> Section:
-    rules = {name: baselines.describe(name) for name in summary.index if baselines.is_baseline(name)}
+def glossary(summary: pd.DataFrame, kind: type[Problem]) -> Section:
+    rules = {name: describe(kind, name) for name in summary.index if is_baseline(kind, name)}
     return Section(
         "Baselines", "All work the same orders, under the same caps and costs.", pd.DataFrame({"rule": rules})
     )
 
 
-def _schedules(result: Evaluation) -> Section:
-    jobs = result._jobs
-    lengths = jobs["end_bar"] - jobs["first_bar"]
-    bars = jobs["first_bar"][:, None] + np.rint(lengths[:, None] * np.linspace(0, 1, _SCHEDULE_POINTS)).astype(int)
-
-    def mean_share_done(fills: Floats) -> Floats:
-        done = np.pad(fills.cumsum(axis=1), ((0, 0), (1, 0)))
-        return np.asarray((np.take_along_axis(done, bars, axis=1) / jobs["amount"][:, None]).mean(axis=0))
-
-    curves = {name: mean_share_done(fills) for name, fills in result._fills.items()}
+def schedules_section(result: Evaluation) -> Section:
+    problem = result._problem
+    curves = {
+        name: problem.share_done(result._orders, played, _SCHEDULE_POINTS).mean(axis=0)
+        for name, played in result._played.items()
+        if name != BEST_RULE
+    }
     pictures = [charts.schedules(curves, "share of the order filled")]
-    if "vwap" in curves:
-        leads = {name: curve - curves["vwap"] for name, curve in curves.items() if name in _CLOSE_TO_VWAP}
-        pictures.append(charts.schedules(leads, "share of the order ahead of vwap"))
+    if problem.benchmark in curves:
+        near = {name: curve for name, curve in curves.items() if name.partition(":")[0] not in _FAR_FROM_THE_REST}
+        leads = {name: curve - curves[problem.benchmark] for name, curve in near.items()}
+        pictures.append(charts.schedules(leads, f"share of the order ahead of {problem.benchmark}"))
     return Section("Mean schedules", "How much of the order is done as its window passes.", charts=pictures)
 
 
 def _by_side_and_size(result: Evaluation) -> Section:
-    jobs = result._jobs
-    size = jobs["amount"] / jobs["trailing_volume"]
-    groups = {"buys": jobs["side"] > 0, "sells": jobs["side"] < 0}
+    orders = result.orders.iloc[: len(result._orders)]
+    size, is_buy = orders["size"].to_numpy(), (orders["side"] == "buy").to_numpy()
+    groups = {"buys": is_buy, "sells": ~is_buy}
     quarter = np.searchsorted(np.quantile(size, [0.25, 0.5, 0.75]), size)
     for members in (quarter == index for index in np.unique(quarter)):
         groups[f"{size[members].min():.1%} to {size[members].max():.1%}"] = members
-    costs = result.orders["cost_bps"].to_numpy().reshape(-1, len(jobs))
+    costs = result.orders["cost_bps"].to_numpy().reshape(-1, len(orders))
     columns = {
         f"{name} ({members.sum():,})": [f"{cost:.2f}" for cost in costs[:, members].mean(axis=1)]
         for name, members in groups.items()
         if members.any()
     }
-    caption = "Mean cost in bps. Sizes are shares of trailing daily volume; the number of orders is in brackets."
+    caption = "Mean cost in bps. Sizes are shares of the usual volume; the number of orders is in brackets."
     return Section("Cost by side and size", caption, pd.DataFrame(columns, index=result.summary.index))
 
 
 def _examples(result: Evaluation) -> Section:
-    jobs, names = result._jobs, list(result.summary.index)
-    objectives = result.orders["objective_bps"].to_numpy().reshape(-1, len(jobs))
-    other = "vwap" if "vwap" in names else names[-1]
-    ranked = np.argsort(objectives[names.index("agent")] - objectives[names.index(other)], kind="stable")
-    pictures = []
-    for index in dict.fromkeys(ranked[np.rint(np.linspace(0, len(jobs) - 1, 4)).astype(int)]):
-        job = jobs[index]
-        fills = result._fills["agent"][index, job["first_bar"] : job["end_bar"]]
-        pictures.append(draw_episode(result._problem.market, job, fills))
+    problem, orders, played = result._problem, result._orders, result._played
+    other = next(name for name in (BEST_RULE, problem.benchmark, list(played)[-1]) if name in played)
+    differences = played["agent"].figures[problem.objective] - played[other].figures[problem.objective]
+    ranked = np.argsort(differences, kind="stable")
+    chosen = dict.fromkeys(ranked[np.rint(np.linspace(0, len(orders) - 1, 4)).astype(int)])
     caption = f"The agent's fills, from its best order against {other} to its worst, evenly by rank."
-    return Section("Example orders", caption, charts=pictures)
+    return Section(
+        "Example orders", caption, charts=[problem.draw(orders[at], played["agent"].fills[at]) for at in chosen]
+    )

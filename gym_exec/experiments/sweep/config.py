@@ -22,11 +22,12 @@ from gym_exec.experiments.config.schema import (
     validated,
     with_changes,
 )
+from gym_exec.order_env import problem_type
+from gym_exec.order_env.settings import Role
 
 MOST_TRIALS = 100_000
 # Settings are ranked by one figure, so they must all face the same test.
 _SAME_FOR_ALL = ("version", "experiment", "splits", "seed", "episodes", "baselines", "env.name")
-_OF_THE_AGENT = ("action", "bars_per_step", "features", "observations", "reward", "reward_scale", "sampling", "slicing")
 
 
 class Windows(Strict):
@@ -84,7 +85,7 @@ def read_sweep(path: Path, changes: Mapping[str, Any]) -> Sweep:
     table: SweepTable = validated(_SweepFile, {"sweep": base.sweep or {}}, where).sweep
     if table.windows is not None and not base.executes_orders:
         raise ArgumentError(
-            f"{where}: only ExecOrder-v0 has dates, and the env is {base.env.name!r}. Leave sweep.windows out."
+            f"{where}: only order envs have dates, and the env is {base.env.name!r}. Leave sweep.windows out."
         )
     if table.windows is not None and base.splits != Splits():
         raise ArgumentError(f"{where}: sweep.windows and splits both say which dates to use. Leave one out.")
@@ -155,15 +156,20 @@ def _require_comparable(base: RunConfig, config: RunConfig, where: str) -> None:
     def test_of(config: RunConfig) -> Json:
         values = config.as_json()
         values |= {f"env.{name}": value for name, value in values["env"].items()}
-        of_orders = [f"env.{name}" for name in config.env.arguments if name not in _OF_THE_AGENT]
-        return {key: values[key] for key in (*_SAME_FOR_ALL, *(of_orders if base.executes_orders else ()))}
+        if not config.executes_orders:
+            return {key: values[key] for key in _SAME_FOR_ALL}
+        free = problem_type(config.env.name).settings_type.names(Role.INTERFACE, Role.TRAINING)
+        return {
+            key: values[key]
+            for key in (*_SAME_FOR_ALL, *(f"env.{name}" for name in config.env.arguments if name not in free))
+        }
 
     own, other = test_of(base), test_of(config)
     for key in (key for key in (*own, *other) if own.get(key) != other.get(key)):
         if base.executes_orders and config.executes_orders:
-            from gym_exec.execution.envs.settings import Settings
-
-            Settings.from_kwargs(**config.env.arguments)  # a misspelt name is the likelier fault
+            problem_type(config.env.name).settings_type.from_kwargs(
+                **config.env.arguments
+            )  # a misspelt name is the likelier fault
         raise ArgumentError(
             f"{where}: {key} changes what a policy is judged on, so a sweep would merely choose the easiest value. "
             f"Run a sweep for each value instead, with --set {key}=VALUE."

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gym_exec.errors import DataError
-from gym_exec.experiments.config.files import ENV_PATHS
+from gym_exec.experiments.config.files import env_paths
 from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.experiments.plugins.loader import SUBFOLDERS
 from gym_exec.experiments.sweep.config import Sweep
@@ -44,7 +44,11 @@ class Inputs:
         if config.experiment is not None:
             yield "experiment", config.experiment
         if config.executes_orders:
-            yield from (("tables", path) for name in ENV_PATHS for path in _paths(config.env.arguments.get(name)))
+            yield from (
+                ("tables", path)
+                for name in env_paths(config.env.name)
+                for path in _paths(config.env.arguments.get(name))
+            )
         yield from (("files", path) for path in (*_paths((config.style or {}).get("demos")), *self._extra))
 
     def _find(self, kind: str, text: str) -> list[Path]:

@@ -9,12 +9,13 @@ import numpy as np
 
 import gym_exec
 from gym_exec.errors import DataError
-from gym_exec.experiments.config.schema import RunConfig, Splits
+from gym_exec.experiments.config.schema import RunConfig, Splits, problem_of
 from gym_exec.experiments.plugins import registry
 from gym_exec.experiments.plugins.loader import load_experiment
 from gym_exec.experiments.sweep.config import Setting, Sweep, Windows, require_few
 from gym_exec.experiments.sweep.inputs import Inputs
 from gym_exec.experiments.training.env_recipe import EnvRecipe
+from gym_exec.order_env import problem_type
 
 
 @dataclass(frozen=True)
@@ -76,13 +77,10 @@ def _check_names(config: RunConfig) -> None:
 
 
 def _dates_with_orders(sweep: Sweep) -> list[str]:
-    from gym_exec.execution.envs.problem import Problem  # loads numba, which other envs do not need
-    from gym_exec.execution.envs.settings import Settings
-    from gym_exec.market.market import date_text
-
-    checked = [Settings.from_kwargs(**setting.config.env.arguments) for setting in sweep.settings]
-    problem = Problem(checked[0])
-    return [date_text(date) for date in np.unique(problem.market.days["date"][problem.orders["row"]])]
+    for setting in sweep.settings:
+        problem_type(setting.config.env.name).settings_type.from_kwargs(**setting.config.env.arguments)
+    problem = problem_of(sweep.settings[0].config)
+    return [str(date) for date in np.unique(problem.dates(problem.select("all"))).astype("datetime64[D]")]
 
 
 def _trial(window: int, splits: Splits, setting: Setting, seed: int, inputs: Inputs) -> Trial:

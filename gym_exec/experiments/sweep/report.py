@@ -8,14 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gym_exec.evaluation.comparison import FEW_DATES, data_sentence, public_columns, reference_name
 from gym_exec.evaluation.statistics import CONFIDENCE, paired_difference
-from gym_exec.evaluation.summary import as_text, references, summarise, verdicts
-from gym_exec.experiments.reports.page import Section, write_report
+from gym_exec.evaluation.summary import references, summarise
+from gym_exec.evaluation.verdict import as_text, verdicts
+from gym_exec.experiments.config.schema import RunConfig, problem_of
+from gym_exec.experiments.reports.order_report import comparison_sections, glossary
+from gym_exec.experiments.reports.page import Section, write_csv, write_report
 from gym_exec.experiments.sweep.choice import choose
 from gym_exec.experiments.sweep.config import Sweep
 from gym_exec.experiments.sweep.folder import SweepFolder
 from gym_exec.experiments.sweep.plan import Trial
-from gym_exec.experiments.training.run_folder import write_csv
+from gym_exec.order_env import problem_type
+from gym_exec.order_env.user_functions import is_import_path
 
 Chosen = dict[int, list[Trial]]
 
@@ -41,13 +46,24 @@ def write_sweep_report(sweep: Sweep, trials: Sequence[Trial], errors: Mapping[st
 
     notes = list(_gaps(sweep, trials, errors, chosen))
     notes += dict.fromkeys(note for trial in used for note in finished[trial.name].notes)
-    joined = _join_orders(chosen, folder, notes) if sweep.base.executes_orders else _join_episodes(chosen, folder)
+    joined = (
+        _join_orders(sweep.base, chosen, folder, notes)
+        if sweep.base.executes_orders
+        else _join_episodes(chosen, folder)
+    )
     settings = _settings_section(table, sweep.base.executes_orders)
     assert settings.table is not None
+    data = data_sentence(problem_of(used[0].config).data_facts) if sweep.base.executes_orders else ""
     write_report(
-        folder.path / "report.html", sweep.base, joined.verdicts, notes, [*joined.sections, settings], sweep.as_json()
+        folder.path / "report.html",
+        sweep.base.title,
+        data,
+        joined.verdicts,
+        notes,
+        [*joined.sections, settings],
+        sweep.as_json(),
     )
-    blocks = [f"{settings.caption}\n\n{settings.table.to_string(index_names=False)}", joined.text]
+    blocks = [data, f"{settings.caption}\n\n{settings.table.to_string(index_names=False)}", joined.text]
     return "\n\n".join(filter(None, [*blocks, "\n".join(f"Note: {note}" for note in notes)]))
 
 
@@ -92,11 +108,10 @@ def _settings_section(table: pd.DataFrame, executes_orders: bool) -> Section:
     return Section("Settings", f"Validation {figure}, as the mean over seeds. * marks the choice.", pd.DataFrame(cells))
 
 
-def _join_orders(chosen: Chosen, folder: SweepFolder, notes: list[str]) -> _Joined:
-    from gym_exec.execution.evaluation import FEW_DATES
-    from gym_exec.experiments.reports.order_report import comparison_sections, glossary  # loads numba
-
-    tests = {trial.name: folder.test_rows(trial.name) for seeds in chosen.values() for trial in seeds}
+def _join_orders(config: RunConfig, chosen: Chosen, folder: SweepFolder, notes: list[str]) -> _Joined:
+    kind = problem_type(config.env.name)
+    against = [reference_name(name) for name in config.baselines or () if is_import_path(name)]
+    tests = _in_common({trial.name: folder.test_rows(trial.name) for seeds in chosen.values() for trial in seeds})
     n_seeds = len(next(iter(chosen.values())))
 
     def rows_of(trial: Trial, replicate: int) -> pd.DataFrame:
@@ -107,7 +122,7 @@ def _join_orders(chosen: Chosen, folder: SweepFolder, notes: list[str]) -> _Join
         return rows if replicate == 0 else rows[is_agent]  # baselines do not depend on the seed
 
     def summary_of(rows: pd.DataFrame) -> pd.DataFrame:
-        return summarise(rows.assign(seed=rows["replicate"]))
+        return summarise(rows.assign(seed=rows["replicate"]), kind, against)
 
     parts = [rows_of(seeds[replicate], replicate) for replicate in range(n_seeds) for seeds in chosen.values()]
     orders = pd.concat(parts, ignore_index=True)
@@ -118,7 +133,7 @@ def _join_orders(chosen: Chosen, folder: SweepFolder, notes: list[str]) -> _Join
         _window_row(seeds[0], summary_of(orders[orders["window"] == window])) for window, seeds in chosen.items()
     )
     first = ["policy", "window", "setting", "seed"]
-    write_csv(folder.path / "orders.csv", orders[[*first, *orders.columns.drop([*first, "replicate"])]])
+    write_csv(folder.path / "orders.csv", public_columns(orders[[*first, *orders.columns.drop([*first, "replicate"])]]))
     write_csv(folder.path / "summary.csv", summary.reset_index())
     write_csv(folder.path / "windows.csv", windows)
 
@@ -128,11 +143,16 @@ def _join_orders(chosen: Chosen, folder: SweepFolder, notes: list[str]) -> _Join
     by_window = _windows_section(windows, references(summary))
     assert by_window.table is not None
     text = "\n\n".join([by_window.caption, by_window.table.to_string(index_names=False), scope])
-    return _Joined(
-        [scope, *verdicts(summary, "agent")],
-        [*comparison_sections(summary), by_window, glossary(summary)],
-        f"{text}\n{as_text(summary, ['agent'], [])}",
-    )
+    sentences = list(verdicts(orders.assign(seed=orders["replicate"]), summary, kind, "agent"))
+    sections = [*comparison_sections(summary, kind), by_window, glossary(summary, kind)]
+    return _Joined([*sentences, scope], sections, f"{text}\n{as_text(summary, kind, sentences, [])}")
+
+
+def _in_common(tests: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """Trials that an earlier release finished have fewer baselines and columns."""
+    policies = set.intersection(*(set(rows["policy"]) for rows in tests.values()))
+    columns = set.intersection(*(set(rows) for rows in tests.values())) | {"start", "end", "order_id"}
+    return {name: rows.loc[rows["policy"].isin(policies), rows.columns.isin(columns)] for name, rows in tests.items()}
 
 
 def _window_row(trial: Trial, summary: pd.DataFrame) -> dict[Any, Any]:

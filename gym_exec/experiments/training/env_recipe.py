@@ -1,6 +1,8 @@
 """One env with its wrappers, as plain values that any process can build it from. Importing this loads no torch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -11,6 +13,8 @@ from gym_exec.experiments.plugins.loader import load_experiment
 
 if TYPE_CHECKING:
     from gym_exec.experiments.config.schema import RunConfig
+
+Env = gym.Env[Any, Any]
 
 
 @dataclass(frozen=True)
@@ -40,13 +44,20 @@ class EnvRecipe:
         classes = {(kind, name): registry.find(kind, name) for kind, name, _ in self.layers}
         return replace(self, experiment=None, classes=classes)
 
-    def __call__(self) -> gym.Env[Any, Any]:
+    def __call__(self) -> Env:
         if self.experiment is not None:
             load_experiment(self.experiment)
         env = gym.make(self.name, **self.arguments)
-        for kind, name, arguments in self.layers:
-            try:
-                env = (self.classes.get((kind, name)) or registry.find(kind, name))(env, **arguments)
-            except TypeError as error:
-                raise ArgumentError(f"The {kind} {name!r} cannot be set up with this config: {error}") from error
+        for wrapper in self.wrappers():
+            env = wrapper(env)
         return env
+
+    def wrappers(self) -> list[Callable[[Env], Env]]:
+        return [partial(self._wrap, *layer) for layer in self.layers]
+
+    def _wrap(self, kind: str, name: str, arguments: dict[str, Any], env: Env) -> Env:
+        try:
+            wrapped: Env = (self.classes.get((kind, name)) or registry.find(kind, name))(env, **arguments)
+        except TypeError as error:
+            raise ArgumentError(f"The {kind} {name!r} cannot be set up with this config: {error}") from error
+        return wrapped

@@ -7,10 +7,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.experiments.training.env_recipe import EnvRecipe
 from gym_exec.experiments.training.models import call
-from gym_exec.vec.factory import make_sb3_env
+from gym_exec.vec.factory import EXTERNAL_SIM, make_sb3_env
 from gym_exec.vec.resilient.vec_env import ResilientVecEnv
-
-EXTERNAL_SIM = "ExternalSim-v0"
 
 
 def is_wrapped(config: RunConfig, *, training: bool) -> bool:

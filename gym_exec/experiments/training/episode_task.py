@@ -12,10 +12,8 @@ from gym_exec.evaluation.predictor import Predictor
 from gym_exec.evaluation.statistics import CONFIDENCE, paired_difference
 from gym_exec.experiments.config.schema import Json, RunConfig, Splits
 from gym_exec.experiments.reports import charts
-from gym_exec.experiments.reports.page import Section, write_report
+from gym_exec.experiments.reports.page import History, Outcome, Section, write_csv, write_report
 from gym_exec.experiments.training.envs import make_vec_env
-from gym_exec.experiments.training.run_folder import write_csv
-from gym_exec.experiments.training.task import History, Outcome
 
 _VALIDATION_SEED, _TEST_SEED = 2**30, 2**30 + 2**20  # apart from any that training uses
 _MOST_ENVS = 10
@@ -27,7 +25,7 @@ class EpisodeTask:
     def __init__(self, config: RunConfig) -> None:
         if config.splits != Splits() or config.baselines:
             raise ArgumentError(
-                f"splits and baselines are for ExecOrder-v0. {config.env.name} is judged by `episodes`."
+                f"splits and baselines are for envs that work orders. {config.env.name} is judged by `episodes`."
             )
         self._config = config
         self._env: VecEnv | None = None
@@ -56,7 +54,9 @@ class EpisodeTask:
             sections.insert(0, Section("Learning curve", "On validation episodes.", charts=[curve]))
         write_csv(folder / "episodes.csv", episodes)
         if with_report:
-            write_report(folder / "report.html", self._config, [verdict], notes, sections)
+            write_report(
+                folder / "report.html", self._config.title, "", [verdict], notes, sections, self._config.as_json()
+            )
         text = "\n".join([verdict, *(f"Note: {note}" for note in notes)])
         return Outcome(text, episodes, folder / "report.html", tuple(notes))
 

@@ -1,7 +1,9 @@
 """From a config's algorithm and model to a Stable-Baselines3 model."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,20 +16,30 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
+from gym_exec._arguments import at_least_zero, chance, finite_number, whole_number
 from gym_exec.errors import ArgumentError, GymExecError, suggest
 from gym_exec.experiments.config.schema import Json, RunConfig
 from gym_exec.experiments.plugins import registry
 from gym_exec.snapshots.describe_env import env_attribute
+
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    **dict.fromkeys(("n_steps", "n_epochs", "batch_size", "buffer_size"), partial(whole_number, least=1)),
+    **dict.fromkeys(("gamma", "gae_lambda", "tau"), chance),
+    **dict.fromkeys(("learning_rate", "clip_range", "max_grad_norm"), at_least_zero),
+}
 
 
 def build_model(config: RunConfig, env: VecEnv) -> BaseAlgorithm:
     algorithm = registry.find("algorithm", config.algorithm.name)
     if not issubclass(algorithm, BaseAlgorithm):
         raise ArgumentError(f"The algorithm {config.algorithm.name!r} must derive from a Stable-Baselines3 algorithm.")
-    if issubclass(algorithm, MaskablePPO) and not env.has_attr("action_masks"):
+    if issubclass(algorithm, MaskablePPO) and (
+        isinstance(env.action_space, spaces.Box) or not env.has_attr("action_masks")
+    ):
         raise ArgumentError(
             f"{config.algorithm.name} needs an env with action_masks(), and this one has none. Use ppo."
         )
+    _check_numbers(algorithm, config.algorithm.arguments)
     arguments = {name: _schedule(value) for name, value in config.algorithm.arguments.items()}
     policy = arguments.pop("policy", None) or _default_policy(algorithm, env.observation_space)
     options = dict(arguments.pop("policy_kwargs", None) or {})
@@ -65,6 +77,18 @@ def call(factory: Callable[..., Any], what: str, /, *positional: Any, **argument
         raise
     except (AssertionError, TypeError, ValueError, NotImplementedError) as error:
         raise ArgumentError(f"{what} cannot be set up with this config: {error or type(error).__name__}") from error
+
+
+def _check_numbers(algorithm: type[BaseAlgorithm], arguments: Json) -> None:
+    """Stable-Baselines3 takes text or a count of 0 without a word, and fails on it in the middle of training."""
+    constructors = (vars(base)["__init__"] for base in algorithm.__mro__[::-1] if "__init__" in vars(base))
+    known = {name: found for each in constructors for name, found in inspect.signature(each).parameters.items()}
+    for name, given in arguments.items():
+        takes = set(re.findall(r"\w+", str(known[name].annotation))) if name in known else set()
+        if not takes & {"int", "float"} or takes & {"str", "tuple", "list", "dict"} or given is None:
+            continue
+        for value in given.values() if isinstance(given, Mapping) and given.keys() == {"from", "to"} else [given]:
+            _CHECKS.get(name, finite_number)(f"algorithm.{name}", value)
 
 
 def _schedule(value: Any) -> Any:

@@ -9,25 +9,33 @@ from typing import Any
 
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
 
+import gym_exec.callbacks
+import gym_exec.vec
 from gym_exec.callbacks import FaultCallback, SnapshotCallback, resume
-from gym_exec.errors import ArgumentError
+from gym_exec.errors import ArgumentError, GymExecError, UsageError
+from gym_exec.evaluation.contract import TrainedWith
 from gym_exec.experiments.algorithms.distillation import OPD, VecTeacher
 from gym_exec.experiments.config.defaults import resolved
-from gym_exec.experiments.config.schema import RunConfig
+from gym_exec.experiments.config.schema import Json, RunConfig
 from gym_exec.experiments.plugins import registry
 from gym_exec.experiments.plugins.loader import load_experiment
+from gym_exec.experiments.reports.page import Outcome
 from gym_exec.experiments.training.envs import is_wrapped
 from gym_exec.experiments.training.models import build_model, call
 from gym_exec.experiments.training.progress import Progress, Validator
 from gym_exec.experiments.training.run_folder import RunFolder
 from gym_exec.experiments.training.saved_policy import best_policy, history_of, load_model
-from gym_exec.experiments.training.task import Outcome, Task, make_task
+from gym_exec.experiments.training.task import Task, make_task
+from gym_exec.order_env.settings import as_list
 from gym_exec.snapshots.errors import NotFoundError
+
+FREE_ON_RESUMING = frozenset(("steps", "snapshots", "threads"))
 
 
 @dataclass(frozen=True)
@@ -66,8 +74,8 @@ def _learn(
     """Returns whether it was interrupted. The run stays locked until ``stack`` closes."""
     assert config.steps is not None
     facts, is_teacher = task.facts(), "oracle" in _observations(config)
-    if resuming and run.exists and any(run.record().get(name) != value for name, value in facts.items()):
-        raise ArgumentError(f"The data now splits into other dates than when {run.path} began. Start a new run.")
+    if resuming and run.exists:
+        _require_same_data(run, facts)
     progress = Progress(config.steps, label="teacher" if is_teacher else "training", shown=show_progress)
     with ExitStack() as envs:
         teacher = None
@@ -84,6 +92,7 @@ def _learn(
         else:
             run.require_free()
             run.start(config, facts)
+        stack.enter_context(run.noting_failure())
         if teacher is not None:
             if (trained := _train_teacher(config, run, show_progress)) is None:
                 run.update(status="interrupted")
@@ -107,7 +116,12 @@ def _learn(
                 model = resume(run.snapshots, env, callback=callbacks, device=str(model.device))
         if model.num_timesteps < config.steps:
             model.set_logger(configure(str(run.tensorboard), ["tensorboard"]))
-            with progress.catching_signals(), closing(model.logger), warnings.catch_warnings():
+            with (
+                progress.catching_signals(),
+                closing(model.logger),
+                _explaining_divergence(model, run),
+                warnings.catch_warnings(),
+            ):
                 if is_teacher:
                     warnings.filterwarnings("ignore", message="Writing checkpoints but no snapshots")
                 model.learn(config.steps - model.num_timesteps, callbacks, reset_num_timesteps=not model.num_timesteps)
@@ -123,10 +137,11 @@ def _equip(config: RunConfig, env: VecEnv) -> tuple[VecEnv, list[BaseCallback]]:
     callbacks: list[BaseCallback] = [FaultCallback()] if can_fail else []
     env = VecMonitor(env)
     if config.style is not None:
-        from gym_exec.experiments.style import with_style
-
-        env, callback = with_style(config, env)
-        callbacks.append(callback)
+        options = dict(config.style)
+        if "demos" not in options:
+            raise ArgumentError("style has no demos. Give a path with --demos.")
+        env = call(gym_exec.vec.VecAMPReward, "style", env, options.pop("demos"), **options)
+        callbacks.append(gym_exec.callbacks.AMPCallback())
     if config.normalize:
         space = env.observation_space
         parts = space.spaces if isinstance(space, spaces.Dict) else {"": space}
@@ -144,8 +159,7 @@ def _equip(config: RunConfig, env: VecEnv) -> tuple[VecEnv, list[BaseCallback]]:
 
 
 def _observations(config: RunConfig) -> list[Any]:
-    given = config.env.arguments.get("observations") if config.executes_orders else None
-    return [given] if isinstance(given, str) else list(given or ())
+    return as_list(config.env.arguments.get("observations")) if config.executes_orders else []
 
 
 def _needs_teacher(config: RunConfig) -> bool:
@@ -170,9 +184,36 @@ def _train_teacher(config: RunConfig, run: RunFolder, show_progress: bool) -> An
     return load_model(folder)
 
 
+def _require_same_data(run: RunFolder, facts: Json) -> None:
+    """Scores from other data could not be compared with the earlier ones. The first release recorded only the dates."""
+    record = run.record()
+    before, now = (TrainedWith().with_run(known) for known in (record, facts))
+    if (before.trained_on, before.validated_on) != (now.trained_on, now.validated_on):
+        raise ArgumentError(f"The data now splits into other dates than when {run.path} began. Start a new run.")
+    if before.has_other_data(now.data) or record.get("orders", facts.get("orders")) != facts.get("orders"):
+        raise ArgumentError(
+            f"The data or the orders have changed since {run.path} began. Put them back, or start a new run."
+        )
+
+
+@contextmanager
+def _explaining_divergence(model: BaseAlgorithm, run: RunFolder) -> Iterator[None]:
+    """NaN in the weights surfaces as whatever error the next library call makes of it."""
+    try:
+        yield
+    except (ValueError, RuntimeError) as error:
+        is_finite = all(parameter.isfinite().all() for parameter in model.policy.parameters())
+        if is_finite and (isinstance(error, GymExecError) or "invalid values" not in str(error)):
+            raise
+        raise UsageError(
+            f"Training diverged after {model.num_timesteps:,} steps: the policy's numbers are no longer finite. Lower "
+            f"algorithm.learning_rate. Any earlier snapshots are kept in {run.snapshots}."
+        ) from error
+
+
 def _require_same(run: RunFolder, config: RunConfig) -> None:
     saved, given = run.config().as_json(), config.as_json()
-    changed = [key for key in saved if saved[key] != given[key] and key not in ("steps", "snapshots", "threads")]
+    changed = [key for key in saved if saved[key] != given[key] and key not in FREE_ON_RESUMING]
     if changed:
         raise ArgumentError(
             f"{run.path} was started with {changed[0]}: {saved[changed[0]]}, not {given[changed[0]]}. A resumed run "

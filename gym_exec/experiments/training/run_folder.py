@@ -1,16 +1,14 @@
 """A run's folder. ``docs/training.md`` gives its format."""
 
-import csv
 import json
 import platform
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from filelock import FileLock, Timeout
 
 from gym_exec._atomic import write_atomically
@@ -20,7 +18,7 @@ from gym_exec.experiments.config.schema import Json, RunConfig, parse_config
 
 FORMAT, VERSION = "gym_exec run", 1
 _LIBRARIES = ("gym-exec", "gymnasium", "stable-baselines3", "sb3-contrib", "torch", "numpy", "numba", "pandas")
-_LOCK = ".lock"
+_LOCK, _RESERVE = ".lock", ".reserve"
 
 
 class RunFolder:
@@ -35,6 +33,8 @@ class RunFolder:
         return self.record_file.is_file()
 
     def require_free(self) -> None:
+        if any("\ud800" <= letter <= "\udfff" for letter in str(self.path.absolute())):
+            raise ArgumentError(f"The name {str(self.path.absolute())!r} is not UTF-8 text. Choose another --out.")
         if self.exists:
             raise ArgumentError(f"{self.path} already holds a run. Choose another --out, or go on with --resume.")
         # A run that was killed before its record was written left nothing of value.
@@ -57,6 +57,21 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+    @contextmanager
+    def noting_failure(self) -> Iterator[None]:
+        """Sets the status to "failed" on any error. It holds back some disk, so that a full one allows that."""
+        reserve = self.path / _RESERVE
+        try:
+            reserve.write_bytes(bytes(2 * self.record_file.stat().st_size + 2**16))
+            yield
+        except Exception:
+            with suppress(OSError):
+                reserve.unlink(missing_ok=True)
+                self.update(status="failed")
+            raise
+        finally:
+            reserve.unlink(missing_ok=True)
 
     def start(self, config: RunConfig, facts: Json) -> None:
         self.write_config(config)
@@ -91,13 +106,3 @@ class RunFolder:
 
     def _write_record(self, record: Json) -> None:
         write_atomically(self.record_file, json.dumps(record, indent=1))
-
-
-def write_csv(path: Path, table: pd.DataFrame) -> None:
-    """Text is quoted, and a cell that a spreadsheet would run as a formula gets an apostrophe in front."""
-
-    def as_text(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
-
-    texts = {str(name): table[name].map(as_text) for name in table if table[name].dtype.kind not in "fiubM"}
-    write_atomically(path, table.assign(**texts).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC))

@@ -12,13 +12,15 @@ from gym_exec.experiments.config.files import anchored
 from gym_exec.experiments.config.schema import RunConfig, parse_config
 from gym_exec.experiments.plugins import registry
 from gym_exec.experiments.plugins.loader import load_experiment
+from gym_exec.experiments.reports.page import History, Outcome
 from gym_exec.experiments.training.run_folder import RunFolder
-from gym_exec.experiments.training.task import History, Outcome, make_task
+from gym_exec.experiments.training.task import make_task
+from gym_exec.order_env import is_order_env, problem_type
+from gym_exec.order_env.settings import Role
+from gym_exec.order_env.user_functions import is_function, is_import_path
 from gym_exec.snapshots.convert import load_normalizer
 from gym_exec.snapshots.errors import NotFoundError
 from gym_exec.snapshots.runtime import Snapshot, load_snapshot
-
-_ARGUMENTS_OF_TRAINING = ("split", "sampling", "render_mode")
 
 
 def load_model(run: RunFolder) -> Any:
@@ -55,7 +57,7 @@ def evaluate_saved(path: Path, changes: Mapping[str, Any], out: Path | None) -> 
     run = RunFolder(path)
     snapshot = None if run.exists else load_snapshot(path)
     config = run.config() if snapshot is None else _config_of(snapshot, changes)
-    if {"env.bars", "env.orders"} & changes.keys():
+    if {"env.bars", "env.book", "env.orders"} & changes.keys():
         config = config.updated({"splits": {}})  # dates chosen for the old data mean nothing in the new
     config = parse_config(anchored(config.updated(changes).as_json(), Path.cwd()))
     if config.experiment is not None:
@@ -84,16 +86,25 @@ def _config_of(snapshot: Snapshot, changes: Mapping[str, Any]) -> RunConfig:
         config = parse_config(saved, f"The config in {snapshot.path}")
     elif spec is not None:
         for name in spec["omitted"]:
-            if f"env.{name}" not in changes:
+            if f"env.{name}" not in changes and name not in _of_training(spec["id"]):
                 raise ArgumentError(f"The snapshot could not keep its env's {name}. Give --set {name}=VALUE.")
-        arguments = {name: value for name, value in spec["kwargs"].items() if name not in _ARGUMENTS_OF_TRAINING}
+        arguments = {name: value for name, value in spec["kwargs"].items() if name not in ("split", "render_mode")}
         config = parse_config({"env": arguments | {"name": spec["id"]}, "algorithm": snapshot.algorithm})
     elif "env.name" in changes:
         config = parse_config({"algorithm": snapshot.algorithm})
     else:
         raise ArgumentError(f"{snapshot.path} does not say which env it is for. Name it with --env.")
+    if config.executes_orders and is_function(config.env.arguments.get("reward")):  # evaluation has no use for it
+        config = config.updated(
+            {"env": {key: value for key, value in config.as_json()["env"].items() if key != "reward"}}
+        )
     _require_consent(config, changes)
     return config
+
+
+def _of_training(env_id: str) -> list[str]:
+    """The arguments that make no difference to an evaluation."""
+    return list(problem_type(env_id).settings_type.names(Role.TRAINING)) if is_order_env(env_id) else []
 
 
 def _require_consent(config: RunConfig, changes: Mapping[str, Any]) -> None:
@@ -106,7 +117,13 @@ def _require_consent(config: RunConfig, changes: Mapping[str, Any]) -> None:
         "wrappers": [part.name for part in config.wrappers if part.is_for_evaluation and _is_foreign(part.name)],
         "preprocessors": [part.name for part in config.preprocessors if _is_foreign(part.name)],
         "experiment": config.experiment,
+        "baselines": [name for name in config.baselines or () if is_import_path(name)],
     }
+    if config.executes_orders:
+        runs_code |= {
+            f"env.{name}": arguments[name]
+            for name in problem_type(config.env.name).settings_type.naming_code(arguments)
+        }
     for key, value in runs_code.items():
         if value and key not in changes:
             raise ArgumentError(

@@ -1,30 +1,12 @@
 """What training needs of a kind of env: envs to learn in, a score to choose by, and a final evaluation."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-import pandas as pd
 from stable_baselines3.common.vec_env import VecEnv
 
 from gym_exec.experiments.config.schema import Json, RunConfig
-
-
-@dataclass(frozen=True)
-class Outcome:
-    text: str
-    rows: pd.DataFrame  # one for each policy and order, or for each episode
-    report: Path
-    notes: tuple[str, ...] = ()  # they are in the text too
-
-
-@dataclass(frozen=True)
-class History:
-    """What is known of how a policy was trained."""
-
-    validation: list[Json] = field(default_factory=list)  # a timestep and a score each
-    facts: Json = field(default_factory=dict)  # what Task.facts gave
-    notes: tuple[str, ...] = ()
+from gym_exec.experiments.reports.page import History, Outcome
 
 
 class Task(Protocol):

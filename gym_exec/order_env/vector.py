@@ -1,6 +1,6 @@
-"""ExecOrder-v0 as a native Gymnasium vector env: one kernel call steps the whole batch."""
+"""An order env as a native Gymnasium vector env: one kernel call steps the whole batch."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -8,26 +8,21 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
-from gym_exec.errors import ArgumentError, UsageError, suggest
-from gym_exec.execution.envs.actions import action_space, checked_actions
-from gym_exec.execution.envs.batch import DealtBatch, describe_order, fills_table
-from gym_exec.execution.envs.problem import Problem
-from gym_exec.execution.envs.render import check_render_mode, render_episode
-from gym_exec.execution.envs.settings import Settings
-from gym_exec.execution.envs.single import ExecOrderEnv, Observation
-from gym_exec.execution.kernel.records import INFO_KEYS, Floats
-
-Flags = NDArray[np.bool_]
-_MASK_KEYS = tuple(f"_{key}" for key in INFO_KEYS)
+from gym_exec._arguments import one_of
+from gym_exec.errors import ArgumentError, UsageError
+from gym_exec.order_env.episodes import Episodes, check_render_mode, checked_actions
+from gym_exec.order_env.interface import Flags, Floats, Problem
+from gym_exec.order_env.single import Observation, OrderEnv
 
 
-class ExecOrderVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
-    """Takes the arguments of ``ExecOrderEnv``, an ``autoreset_mode``, and a number of ``threads``.
+class OrderVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
+    """Takes the single env's arguments, an ``autoreset_mode``, and a number of ``threads``.
 
     The envs draw from one stream of orders, so a pass covers each order once over the whole batch.
     """
 
-    metadata = {**ExecOrderEnv.metadata, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
+    _problem_type: ClassVar[type[Problem]]
+    metadata = {**OrderEnv.metadata, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
     def __init__(
         self,
@@ -39,16 +34,18 @@ class ExecOrderVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         **arguments: Any,
     ) -> None:
         self.render_mode = check_render_mode(render_mode)
-        self.autoreset_mode = _autoreset_mode(autoreset_mode)
+        mode = autoreset_mode.value if isinstance(autoreset_mode, AutoresetMode) else autoreset_mode
+        self.autoreset_mode = AutoresetMode(one_of("autoreset_mode", mode, [known.value for known in AutoresetMode]))
         self.metadata = {**self.metadata, "autoreset_mode": self.autoreset_mode}
-        problem = Problem(Settings.from_kwargs(**arguments))
-        self._batch = DealtBatch(problem, num_envs, split=problem.settings.split, threads=threads)
+        self.problem = problem = self._problem_type.from_kwargs(**arguments)
+        self._episodes = Episodes(problem, num_envs, threads=threads)
+        self._batch, self.training_facts = self._episodes.batch, self._episodes.facts
         self._was_reset = False
         self.num_envs = num_envs
         self.observation_names = problem.observation_names
         self.sees_the_future = problem.sees_the_future
-        self.single_observation_space = problem.observation_space()
-        self.single_action_space = action_space(problem.settings.action)
+        self.single_observation_space = self._episodes.observation_space
+        self.single_action_space = self._episodes.action_space
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
 
@@ -64,63 +61,55 @@ class ExecOrderVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         first_seed = seed[0] if isinstance(seed, list) else seed
         super().reset(seed=first_seed)
         if first_seed is not None:
-            self._batch.cycle.restart()
+            self._episodes.cycle.restart()
         if mask.any():
-            self._batch.reset(np.flatnonzero(mask), self.np_random, options)
+            self._episodes.reset(np.flatnonzero(mask), self.np_random, options)
         self._was_reset = True
-        return self._batch.slots.observations.copy(), self._infos(mask)
+        return self._batch.observations.copy(), self._infos(mask)
 
     def step(self, actions: Any) -> tuple[Observation, Floats, Flags, Flags, dict[str, Any]]:
         batch = self._batch
-        values = checked_actions(actions, self.num_envs, batch.problem.settings.action)
+        values = checked_actions(actions, self.num_envs, self.single_action_space)
         ended_before = np.flatnonzero(batch.done)
         if not self._was_reset:
             raise UsageError("No episode is running. Call reset() before step().")
         if len(ended_before) and self.autoreset_mode is AutoresetMode.DISABLED:
             raise UsageError(f"Env {ended_before[0]} has ended. Call reset(options={{'reset_mask': ...}}) first.")
-        batch.step(values)
+        self._episodes.step(values)
         if len(ended_before):
-            batch.reset(ended_before, self.np_random)
-        rewards, terminated = batch.slots.rewards.copy(), batch.done
+            self._episodes.reset(ended_before, self.np_random)
+        rewards, terminated = batch.rewards.copy(), batch.done
 
         final: dict[str, Any] = {}
         if self.autoreset_mode is AutoresetMode.SAME_STEP and terminated.any():
             ended = np.flatnonzero(terminated)
             final_obs = np.full(self.num_envs, None, dtype=object)
-            final_obs[ended] = np.fromiter(batch.slots.observations[ended], dtype=object, count=len(ended))
+            final_obs[ended] = np.fromiter(batch.observations[ended], dtype=object, count=len(ended))
             final = {"final_obs": final_obs, "final_info": self._infos(terminated)}
             final |= {"_final_obs": terminated.copy(), "_final_info": terminated.copy()}
-            batch.reset(ended, self.np_random)
+            self._episodes.reset(ended, self.np_random)
         infos = self._infos(np.ones(self.num_envs, dtype=bool)) | final
-        return batch.slots.observations.copy(), rewards, terminated, np.zeros(self.num_envs, dtype=bool), infos
+        return batch.observations.copy(), rewards, terminated, np.zeros(self.num_envs, dtype=bool), infos
 
     def _infos(self, mask: Flags) -> dict[str, Any]:
-        infos = dict(zip(INFO_KEYS, self._batch.slots.infos.T.copy(), strict=True))
-        return infos | dict(zip(_MASK_KEYS, np.tile(mask, (len(INFO_KEYS), 1)), strict=True))
+        infos: dict[str, Any] = self._episodes.infos_by_key()
+        if self._episodes.has_masks:
+            infos["action_mask"] = self._batch.action_masks().astype(np.int8)
+        return infos | {f"_{key}": mask.copy() for key in infos}
 
     def render(self) -> Any:
-        if self.render_mode is None:
-            return None
-        return tuple(render_episode(self._batch.problem.market, *self._batch.episode(i)) for i in range(self.num_envs))
+        return tuple(map(self._episodes.render, range(self.num_envs))) if self.render_mode else None
 
     def close_extras(self, **kwargs: Any) -> None:
         self._batch.close()
 
     def action_masks(self) -> Flags:
-        return self._batch.action_masks()
+        return self._episodes.action_masks()
 
     def order(self, index: int, *, previous: bool = False) -> dict[str, Any]:
         """The order of one env's episode, or of its episode before."""
-        return describe_order(self._batch.problem.market, self._batch.episode(index, previous=previous)[0])
+        return self._episodes.order(index, previous=previous)
 
     def fills(self, index: int, *, previous: bool = False) -> pd.DataFrame:
-        """The per-bar fills of one env's episode, or of its episode before."""
-        return fills_table(self._batch.problem.market, *self._batch.episode(index, previous=previous))
-
-
-def _autoreset_mode(given: AutoresetMode | str) -> AutoresetMode:
-    try:
-        return AutoresetMode(given)
-    except ValueError:
-        known = [mode.value for mode in AutoresetMode]
-        raise ArgumentError(f"autoreset_mode={given!r} is not known. {suggest(str(given), known)}") from None
+        """The fills of one env's episode, or of its episode before."""
+        return self._episodes.fills(index, previous=previous)

@@ -1,0 +1,99 @@
+"""An env's baselines by name, the orders that they are fitted on, and the choice of the best rule."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from gym_exec.errors import ArgumentError, DataError, suggest
+from gym_exec.order_env.interface import Baseline, Fitting, Orders, Played, Player, Problem
+
+BEST_RULE = "best_rule"
+_MOST_SAMPLED_ORDERS = 4096  # more no longer move a fit or a choice
+_ORDERS_AT_ONCE = 1024  # bounds the memory of a batch's tables
+
+
+def sampled(orders: Orders) -> Orders:
+    """At random, since a stride through sorted orders can skip the same instruments on every date."""
+    return orders[np.sort(np.random.default_rng(0).permutation(len(orders))[:_MOST_SAMPLED_ORDERS])]
+
+
+def play(player: Player, problem: Problem, orders: Orders) -> Played:
+    parts = [player(problem, orders[at : at + _ORDERS_AT_ONCE]) for at in range(0, len(orders), _ORDERS_AT_ONCE)]
+    figures = {key: np.concatenate([part.figures[key] for part in parts]) for key in parts[0].figures}
+    return Played(figures, np.concatenate([part.fills for part in parts]))
+
+
+def mean_objective(player: Player, problem: Problem, orders: Orders) -> float:
+    return float(play(player, problem, orders).figures[problem.objective].mean())
+
+
+def is_baseline(kind: type[Problem], name: object) -> bool:
+    return isinstance(name, str) and name.partition(":")[0] in (*kind.baselines, BEST_RULE)
+
+
+def describe(kind: type[Problem], name: str) -> str:
+    """A few words for a report. It refuses a name that is no baseline."""
+    if name == BEST_RULE:
+        return "the cheapest on the validation orders of the rules that could be run here"
+    baseline, parameter = _parse(kind, name)
+    return baseline.description.format(parameter=parameter)
+
+
+class Baselines:
+    """Makes players, and fits each at most once."""
+
+    def __init__(self, problem: Problem, training: Orders, validation: Orders) -> None:
+        self.training, self.validation = sampled(training), sampled(validation)
+        self._problem = problem
+        self._players: dict[str, Player] = {}
+
+    @classmethod
+    def of(cls, problem: Problem, judged: Orders, *, only_earlier: bool = True) -> "Baselines":
+        """Fitted on the training and validation splits; if they can be, on the part before the judged orders."""
+
+        def split(name: str, fallback: Orders) -> Orders:
+            try:
+                orders = problem.select(name)
+            except DataError:
+                return fallback
+            is_earlier = problem.dates(orders) < problem.dates(judged).min()
+            return orders[is_earlier] if only_earlier and is_earlier.any() else orders
+
+        training = split("train", judged)
+        return cls(problem, training, split("valid", training))
+
+    def __getitem__(self, name: str) -> Player:
+        name = self.best_rule if name == BEST_RULE else name
+        if name not in self._players:
+            baseline, parameter = _parse(type(self._problem), name)
+            fitting = Fitting(self._problem, self.training, self.validation, self.__getitem__)
+            self._players[name] = baseline.make(fitting) if parameter is None else baseline.make(fitting, parameter)
+        return self._players[name]
+
+    @cached_property
+    def best_rule(self) -> str:
+        """In a tie the first wins, so an env lists its plainest rules first."""
+        objectives = {name: mean_objective(self[name], self._problem, self.validation) for name in self._problem.rules}
+        return next(name for name, value in objectives.items() if value <= min(objectives.values()) + 1e-9)
+
+    def is_fitted(self, name: str) -> bool:
+        return name == BEST_RULE or _parse(type(self._problem), name)[0].is_fitted
+
+
+def _parse(kind: type[Problem], text: str) -> tuple[Baseline, float | None]:
+    name, colon, given = text.partition(":")
+    if name not in kind.baselines and name != BEST_RULE:
+        raise ArgumentError(f"{text!r} is not a baseline. {suggest(name, [*kind.baselines, BEST_RULE])}")
+    if colon and (name == BEST_RULE or kind.baselines[name].parameter is None):
+        raise ArgumentError(f"{name} takes no number, so write {name!r} and not {text!r}.")
+    baseline = kind.baselines[name]
+    if not colon:
+        return baseline, baseline.parameter
+    try:
+        parameter = float(given)
+    except ValueError:
+        parameter = math.nan
+    if not 0 < parameter <= baseline.largest_parameter:
+        raise ArgumentError(f"The number in {text!r} must be above 0 and at most {baseline.largest_parameter:g}.")
+    return baseline, parameter

@@ -1,0 +1,196 @@
+"""What a policy was trained with, and whether it can be played here.
+
+Evaluation, live execution and resuming all ask this one class. Each setting's ``Role`` decides what a difference means.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import gymnasium as gym
+
+from gym_exec.errors import ArgumentError, GymExecError
+from gym_exec.order_env import is_order_env, plain_id
+from gym_exec.order_env.interface import Problem
+from gym_exec.order_env.settings import OrderSettings, Role, as_list, plain
+from gym_exec.order_env.user_functions import is_function
+from gym_exec.snapshots.codec import wrapper_changes
+
+Json = dict[str, Any]
+
+# Wrappers that are no RewardWrapper, and yet leave observations and actions alone.
+_HARMLESS = frozenset(
+    [
+        "ActionMasker",
+        "AMPReward",
+        "AutoRestart",
+        "CrashInjection",
+        "Monitor",
+        "NormalizeReward",
+        "OrderEnforcing",
+        "PassiveEnvChecker",
+        "RecordEpisodeStatistics",
+        "RecordVideo",
+        "RenderCollection",
+        "TimeLimit",
+        "ClipAction",
+    ]
+)
+
+
+@dataclass(frozen=True)
+class TrainedWith:
+    """What is not known stays empty. A plain function says nothing at all."""
+
+    env_id: str | None = None
+    settings: Json | None = None  # those that are absent had their defaults
+    unknown: tuple[str, ...] = ()  # settings that could not be recorded
+    data: Json = field(default_factory=dict)  # the problem's ``data_facts``
+    trained_on: Sequence[str] | None = None
+    validated_on: Sequence[str] = ()
+    wrappers: tuple[str, ...] = ()  # those that change observations or actions
+    other_wrappers: tuple[str, ...] = ()  # those that may
+
+    @classmethod
+    def of(cls, policy: Any) -> "TrainedWith":
+        """From a snapshot's records, a model's env, or the spaces that a saved model kept."""
+        metadata = getattr(policy, "metadata", None) if hasattr(policy, "env_spec") else None
+        if metadata is not None:
+            return cls._from(policy.env_spec, metadata.get("training_facts")).with_run(metadata)
+        spaces = [getattr(policy, name, None) for name in ("observation_space", "action_space")]
+        stamps = [getattr(space, "training_facts", None) for space in spaces]
+        spec, facts = _of_its_env(policy, has_stamp=any(stamps))
+        found = cls._from(spec, facts or stamps[0] or stamps[1])
+        if spec is None and any(stamps) and not all(stamps) and policy.get_env() is None:  # a wrapper replaced a space
+            return replace(found, wrappers=(f"a wrapper of its {'actions' if stamps[0] else 'observations'}",))
+        return found
+
+    @classmethod
+    def _from(cls, spec: Json | None, facts: Any) -> "TrainedWith":
+        found = cls()
+        if spec is not None and is_order_env(spec["id"]):
+            given = {*spec.get("omitted", ()), *(name for name, value in spec["kwargs"].items() if value is not None)}
+            found = cls(
+                plain_id(spec["id"]),
+                spec["kwargs"],
+                tuple(spec.get("omitted", ())),
+                {"is_built_in": "bars" not in given or str(spec["kwargs"].get("bars")).startswith("synthetic")},
+                **_sorted_wrappers(spec["wrappers"]),
+            )
+        if isinstance(facts, Mapping) and is_order_env(facts.get("env")):
+            settings = (found.settings or {}) | facts["settings"]
+            unknown = tuple(name for name in found.unknown if name not in settings)
+            known = {"data": facts["data"], "trained_on": facts["trained_on"]}
+            found = replace(found, env_id=facts["env"], settings=settings, unknown=unknown, **known)
+        return found
+
+    def with_run(self, record: Mapping[str, Any]) -> "TrainedWith":
+        """With what a run recorded. The first release kept ``bar_seconds`` there, and no ``data``."""
+        data = self.data | {key: record[key] for key in ("bar_seconds",) if key in record} | record.get("data", {})
+        dates = {key: record[key] for key in ("trained_on", "validated_on") if key in record}
+        return replace(self, data=data, **dates)
+
+    def _differences(self, settings: OrderSettings, role: Role) -> Iterator[tuple[str, Any, Any]]:
+        for name in settings.names(role) if self.settings is not None else ():
+            trained, given = (self.settings or {}).get(name, getattr(type(settings), name)), getattr(settings, name)
+            if name not in self.unknown and _comparable(trained) != _comparable(given):
+                yield name, trained, plain(given)
+
+    def require_interface(self, name: str, settings: OrderSettings) -> None:
+        if self.env_id not in (None, settings.env_id):
+            raise ArgumentError(f"{name!r} was trained on {self.env_id}. Pass env={self.env_id!r}.")
+        for setting, trained, given in self._differences(settings, Role.INTERFACE):
+            raise ArgumentError(f"{name!r} was trained with {setting}={trained!r}, not {given!r}. Pass the same.")
+
+    def require_wrappers(self, name: str, applied: Sequence[str]) -> None:
+        """``applied`` names the classes of the wrappers that it is about to be played through."""
+        for wrapper in self.wrappers:
+            if not (wrapper in applied if wrapper.isidentifier() else applied):
+                raise ArgumentError(
+                    f"{name!r} was trained through {wrapper}, and would be judged on numbers that it has never seen. "
+                    "Give the same wrappers: wrappers=[...] in Python, or --set wrappers=[...]."
+                )
+
+    def has_other_data(self, data_facts: Json) -> bool:
+        return self.data.get("fingerprint") not in (None, data_facts.get("fingerprint"))
+
+    def notes(self, name: str, problem: Problem, dates: Sequence[str], applied: Sequence[str]) -> Iterator[str]:
+        """How playing it on these dates differs from its training, or overlaps it."""
+        here = problem.data_facts
+        if here["is_built_in"] and not self.data.get("is_built_in", True):
+            yield f"{name} was trained on your own data, but this is the built-in market. Pass that data here too."
+        elif self.has_other_data(here):
+            yield f"This is not the data that {name} was trained on, which was {self.data['source']}."
+        if (seconds := self.data.get("bar_seconds")) not in (None, here.get("bar_seconds")):
+            yield f"{name} was trained on bars of {seconds} s, and not of {here.get('bar_seconds')} s."
+        if changes := [f"{key}={value!r}" for key, value, _ in self._differences(problem.settings, Role.COSTS)]:
+            yield f"{name} was trained with {', '.join(changes)}, unlike here."
+        for wrapper in self.other_wrappers:
+            if wrapper not in applied:
+                yield f"{name} was trained through {wrapper}. If that changes observations or actions, pass wrappers=."
+        if self.data.get("is_built_in", here["is_built_in"]) == here["is_built_in"]:
+            yield from self._overlap(name, set(dates))
+
+    def _overlap(self, name: str, dates: set[str]) -> Iterator[str]:
+        if self.trained_on is None:
+            yield f"The dates that {name} was trained on are not known, so they may be among these."
+            return
+        trained, who = set(self.trained_on), "the policy" if name == "agent" else name
+        for done, seen in (("trained", trained), ("chosen", set(self.validated_on) - trained)):
+            if overlap := sorted(dates & seen):
+                yield (
+                    f"IN-SAMPLE: {who} was {done} on {len(overlap)} of these {len(dates)} dates ({overlap[0]} to "
+                    f"{overlap[-1]}). Its figures are in-sample, and may flatter it."
+                )
+        if not dates & trained and max(trained, default="") > min(dates):
+            yield f"{name} was trained on dates up to {max(trained)}, which is after some of these."
+        if trained == set(self.validated_on):
+            yield f"There was no validation split, so {who} was chosen on its training orders."
+
+
+def require_spaces(name: str, policy: Any, observed: gym.Space[Any], acted: gym.Space[Any]) -> None:
+    own_observed, own_acted = (getattr(policy, space, None) for space in ("observation_space", "action_space"))
+    if isinstance(own_observed, gym.Space) and own_observed.shape != observed.shape:
+        raise ArgumentError(
+            f"{name!r} takes observations of shape {own_observed.shape}, but the env gives {observed.shape}. Pass the "
+            "observations=, features= and wrappers= that it was trained with."
+        )
+    if isinstance(own_acted, gym.Space) and own_acted != acted:
+        raise ArgumentError(f"{name!r} acts in {own_acted}, not {acted}. Pass the action= that it was trained with.")
+
+
+def _of_its_env(policy: Any, *, has_stamp: bool) -> tuple[Json | None, Any]:
+    """The spec and the facts of a model's env. An env that it was merely loaded with says less than its own spaces."""
+    env = policy.get_env() if hasattr(policy, "get_env") else None
+    if env is None:
+        return None, None
+    from gym_exec.snapshots.describe_env import describe_spec, env_attribute  # loads torch, as the model has
+
+    has_learned_there = not policy.num_timesteps or policy._last_obs is not None
+    with suppress(OSError, EOFError, GymExecError):  # its workers may have been closed
+        return describe_spec(env), env_attribute(env, "training_facts") if has_learned_there or not has_stamp else None
+    return None, None
+
+
+def _sorted_wrappers(described: list[Json]) -> dict[str, Any]:
+    changing, others = [], []
+    for wrapper in described:
+        changes = wrapper.get("changes") or wrapper_changes(wrapper["entry_point"])
+        if wrapper["name"] not in _HARMLESS and changes != "reward":
+            (others if changes is None else changing).append(wrapper["name"])
+    return {"wrappers": tuple(changing), "other_wrappers": tuple(others)}
+
+
+def _comparable(value: Any) -> list[Any]:
+    """A function may have moved to another module since, and a folder to another place."""
+
+    def essence(item: Any) -> Any:
+        if isinstance(item, Mapping) and "path" in item:
+            item = item["path"]
+        if is_function(item):
+            return plain(item).rpartition(":")[2]
+        item = plain(item)
+        return item.replace("\\", "/").rstrip("/").rpartition("/")[2] if isinstance(item, str) else item
+
+    return [essence(item) for item in as_list(value)]

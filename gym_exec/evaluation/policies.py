@@ -1,0 +1,143 @@
+"""Any agent as a player: a function, a model, a snapshot, or an object of the user's with a state of its own."""
+
+import copy
+import dataclasses
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import load_env_creator
+from gymnasium.vector.utils import concatenate, create_empty_array
+from gymnasium.wrappers import NormalizeObservation
+from numpy.typing import NDArray
+
+from gym_exec.errors import ArgumentError
+from gym_exec.evaluation.predictor import Predictor
+from gym_exec.order_env.episodes import Episodes, checked_actions
+from gym_exec.order_env.interface import Floats, Orders, Played, Problem, play_to_the_end
+from gym_exec.order_env.user_functions import UserFunction
+
+Env = gym.Env[Any, Any]
+Wrapper = Callable[[Env], Env]
+_ENVS_SIDE_BY_SIDE = 32
+
+
+class PolicyPlayer:
+    """Plays all orders as one batch where it can. Wrappers, and agents with ``reset``, need single envs."""
+
+    def __init__(self, name: str, policy: Any, wrappers: Sequence[Wrapper] = ()) -> None:
+        self._name, self._policy, self._wrappers = name, policy, wrappers
+        self._predicts = hasattr(policy, "predict")
+        self._has_reset = not self._predicts and hasattr(policy, "reset")
+        if not self._predicts:
+            act = getattr(policy, "act", policy) if self._has_reset else policy
+            if not callable(act):
+                raise ArgumentError(
+                    f"The policy {name!r} is a {type(policy).__name__}. Give a baseline's name, a model or snapshot "
+                    "with predict(), an object with reset() and act(), or a function from one observation to an action."
+                )
+            self._act, self._takes_mask = UserFunction("policy", act), _has_parameter(act, "action_mask")
+
+    def __call__(self, problem: Problem, orders: Orders) -> Played:
+        if self._wrappers or self._has_reset:
+            return self._in_single_envs(problem, orders)
+        batch, space = problem.batch(len(orders), orders, with_rewards=False), problem.action_space
+        batch.begin(np.arange(len(orders)), orders)
+        predictor = Predictor(self._name, self._policy) if self._predicts else None
+        wants_masks = predictor.takes_masks if predictor else self._takes_mask
+        actions = checked_actions(np.zeros((batch.size, *(space.shape or ()))), batch.size, space)
+
+        def act(step: int) -> Floats:
+            observations = batch.observations.copy()
+            masks = batch.action_masks() if wants_masks and isinstance(space, gym.spaces.Discrete) else None
+            if predictor is not None:
+                return checked_actions(
+                    predictor(observations, np.full(batch.size, step == 0), masks), batch.size, space
+                )
+            for slot in np.flatnonzero(~batch.done):
+                action = self._ask(observations[slot], None if masks is None else masks[slot])
+                actions[slot] = checked_actions(action, 1, space)[0]
+            return actions
+
+        return play_to_the_end(problem, batch, act)
+
+    def _ask(self, observation: Any, mask: Any) -> Any:
+        return self._act(observation, action_mask=mask) if self._takes_mask else self._act(observation)
+
+    def make_env(self, problem: Problem, orders: Orders) -> Env:
+        spec = gym.spec(problem.settings.env_id)
+        single_type: Any = load_env_creator(str(spec.entry_point))
+        env: Env = single_type._of(Episodes(problem, 1, orders=orders))
+        env.spec = dataclasses.replace(spec, kwargs=problem.settings.as_kwargs())
+        for wrapper in self._wrappers:
+            env = UserFunction("wrapper", wrapper)(env)
+            if not isinstance(env, gym.Env):
+                raise ArgumentError(f"Each of wrappers= must take an env and return one; one gave {env!r:.80}.")
+        _lend_statistics(self._policy, env)
+        return env
+
+    def _in_single_envs(self, problem: Problem, orders: Orders) -> Played:
+        count = 1 if self._has_reset else min(len(orders), _ENVS_SIDE_BY_SIDE)
+        envs, infos, fills = [self.make_env(problem, orders[:1]) for _ in range(count)], [], []
+        for first in range(0, len(orders), count):
+            part = orders[first : first + count]
+            self._play(envs[: len(part)], [problem.spell_out(order) for order in part])
+            for env in envs[: len(part)]:
+                batch = env.unwrapped._batch  # type: ignore[attr-defined]
+                if not batch.done[0]:
+                    raise ArgumentError("A wrapper ended an order before its deadline. Leave it out of evaluation.")
+                infos.append(batch.infos[0].copy())
+                fills.append(batch.final_fills())
+        return Played(dict(zip(problem.info_keys, np.transpose(infos), strict=True)), np.concatenate(fills))
+
+    def _play(self, envs: list[Env], orders: list[dict[str, Any]]) -> None:
+        predictor = Predictor(self._name, self._policy) if self._predicts else None
+        is_discrete = isinstance(envs[0].unwrapped.action_space, gym.spaces.Discrete)
+        wants_masks = is_discrete and (predictor.takes_masks if predictor else self._takes_mask)
+        if self._has_reset:
+            self._policy.reset()
+        seen = [env.reset(seed=0, options={"order": order})[0] for env, order in zip(envs, orders, strict=True)]
+        starts, ended, space = np.ones(len(envs), bool), np.zeros(len(envs), bool), envs[0].observation_space
+        while not ended.all():
+            masks: Any = np.stack([env.get_wrapper_attr("action_masks")() for env in envs]) if wants_masks else None
+            actions: NDArray[Any] | None = None
+            if predictor is not None:
+                empty: Any = create_empty_array(space, len(envs))
+                actions = predictor(concatenate(space, seen, empty), starts, masks)
+            starts = np.zeros_like(starts)
+            for index in np.flatnonzero(~ended):
+                mask = masks[index] if wants_masks else None
+                action = self._ask(seen[index], mask) if actions is None else actions[index]
+                seen[index], _, terminated, truncated, _ = envs[index].step(action)
+                ended[index] = terminated or truncated
+
+
+def layers(env: Env) -> list[Any]:
+    """The env's wrappers, outermost first."""
+    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else []
+
+
+def blank_normalizers(env: Env) -> list[Any]:
+    """Its ``NormalizeObservation`` wrappers that have seen nothing yet."""
+    return [layer for layer in layers(env) if isinstance(layer, NormalizeObservation) and layer.obs_rms.count < 1]
+
+
+def _lend_statistics(policy: Any, env: Env) -> None:
+    """A new ``NormalizeObservation`` would scale observations otherwise than the one that the model learned behind."""
+    trained_in = policy.get_env() if hasattr(policy, "get_env") else None
+    for normalizer in blank_normalizers(env)[:1] if trained_in is not None else ():
+        try:
+            if trained_in.has_attr("obs_rms"):  # type: ignore[union-attr]
+                normalizer.obs_rms = copy.deepcopy(trained_in.get_attr("obs_rms", [0])[0])  # type: ignore[union-attr]
+                normalizer.update_running_mean = False
+        except (OSError, EOFError):  # its workers have been closed
+            return
+
+
+def _has_parameter(function: Callable[..., Any], name: str) -> bool:
+    try:
+        return name in inspect.signature(function).parameters
+    except ValueError:  # written in C
+        return False

@@ -1,0 +1,93 @@
+"""What a desk reads off an order's fills afterwards. Working it out here keeps the sums out of the kernel."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from gym_exec.execution.envs.batch import BarBatch, price_fills
+from gym_exec.execution.envs.scenario import Scenario
+from gym_exec.execution.kernel.records import PRICE, SPREAD, VOLUME, Floats, Records
+from gym_exec.market.market import Market
+from gym_exec.order_env.interface import Played
+
+COST_PARTS = {"impact_bps": "impact", "spread_bps": "spread", "fee_bps": "fees", "unfilled_bps": "the unfilled charge"}
+SLIPPAGES = ("slippage_arrival_bps", "slippage_vwap_bps", "slippage_close_bps")
+_ORDERS_AT_ONCE = 1024
+
+
+def _chunks(orders: Records) -> Iterator[slice]:
+    return (slice(start, start + _ORDERS_AT_ONCE) for start in range(0, len(orders), _ORDERS_AT_ONCE))
+
+
+def benchmark_prices(scenario: Scenario, orders: Records) -> dict[str, Floats]:
+    """By the slippage that is measured against each: arrival, the window's VWAP, and the day's close."""
+    market, arrival, vwap = scenario.market, np.zeros(len(orders)), np.full(len(orders), np.nan)
+    for some in _chunks(orders):
+        tables = BarBatch.of_each(scenario, orders[some], bars_per_step=market.n_bars).tables
+        volume, value = (
+            tables.terms[:, VOLUME].sum(axis=1),
+            (tables.terms[:, VOLUME] * tables.terms[:, PRICE]).sum(axis=1),
+        )
+        arrival[some] = tables.orders["arrival"]
+        np.divide(value, volume, where=volume > 0, out=vwap[some])
+    close = market.columns["close"][orders["row"], market.days["close_bar"][orders["row"]] - 1]
+    return dict(zip(SLIPPAGES, (arrival, vwap, close), strict=True))
+
+
+def slippages(benchmarks: dict[str, Floats], side: Floats, average_price: Floats) -> dict[str, Floats]:
+    """In bps of each benchmark. Positive is a cost."""
+    return {name: 1e4 * side * (average_price / price - 1) for name, price in benchmarks.items()}
+
+
+def desk_measures(scenario: Scenario, orders: Records, played: Played) -> dict[str, Floats]:
+    benchmarks, figures = benchmark_prices(scenario, orders), played.figures
+    value, (spread, traded) = orders["amount"] * benchmarks[SLIPPAGES[0]], np.zeros((2, len(orders)))
+    for some in _chunks(orders) if orders["pays_spread"].any() or orders["fee"].any() else ():
+        terms = BarBatch.of_each(scenario, orders[some], bars_per_step=scenario.market.n_bars).tables.terms
+        spread[some], traded[some] = ((played.fills[some] * terms[:, term]).sum(axis=1) for term in (SPREAD, PRICE))
+    spread_bps, fee_bps = 1e4 * spread / value, 1e4 * traded * orders["fee"] / value
+    return {
+        "impact_bps": figures["cost_bps"] - figures["unfilled_bps"] - spread_bps - fee_bps,
+        "spread_bps": spread_bps,
+        "fee_bps": fee_bps,
+        **slippages(benchmarks, orders["side"], np.where(figures["filled"] > 0, figures["avg_price"], np.nan)),
+        "value": value,
+        "size": orders["amount"] / orders["trailing_volume"],
+    }
+
+
+def objectives_of(scenario: Scenario, orders: Records, played: Played) -> Floats:
+    """Of fills that were made under other rules."""
+    orders = scenario.parent_orders(orders)
+    parts = (price_fills(scenario, orders[some], played.fills[some]) for some in _chunks(orders))
+    return np.concatenate([part.figures["objective_bps"] for part in parts])
+
+
+def count_overlapping(orders: Records) -> int:
+    """How many orders share a bar with another."""
+    day = orders["row"] * (orders["end_bar"].max() + 1)
+    order = np.argsort(day + orders["first_bar"], kind="stable")
+    starts, ends = (day + orders["first_bar"])[order], (day + orders["end_bar"])[order]
+    meets_earlier, meets_next = starts[1:] < np.maximum.accumulate(ends)[:-1], ends[:-1] > starts[1:]
+    return int((np.append(False, meets_earlier) | np.append(meets_next, False)).sum())
+
+
+def fills_table(market: Market, order: np.void, day_fills: Floats) -> pd.DataFrame:
+    """A separate auction is a last row, stamped at the close."""
+    row, first, end = order["row"], order["first_bar"], order["end_bar"]
+    stamps, price, volume = (
+        by_bar[first:end] for by_bar in (market.stamps(row), market.fill_price[row], market.columns["volume"][row])
+    )
+    columns = {"datetime": stamps, "price": price, "volume": volume, "quantity": day_fills[first:end]}
+    if order["auction_volume"] > 0:
+        length = np.timedelta64(int(market.hours.bar_ends[end - 1] - market.bar_starts[end - 1]), "s")
+        columns = {
+            "datetime": np.append(stamps, stamps[-1] + length),
+            "price": np.append(price[:-1], [order["continuous_price"], order["auction_price"]]),
+            "volume": np.append(volume[:-1], [volume[-1] - order["auction_volume"], order["auction_volume"]]),
+            "quantity": day_fills[first : end + 1],
+            "is_auction": np.arange(first, end + 1) == end,
+        }
+    table = pd.DataFrame(columns).astype({"quantity": float})
+    return table[table["quantity"].notna()]

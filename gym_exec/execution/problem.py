@@ -1,0 +1,218 @@
+"""ExecOrder-v0 as training, evaluation and reports see it."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from gymnasium import spaces
+
+from gym_exec.execution import measures
+from gym_exec.execution.baselines import BASELINES
+from gym_exec.execution.envs.actions import action_space
+from gym_exec.execution.envs.batch import BarBatch
+from gym_exec.execution.envs.parent_orders import unmatched_instruments
+from gym_exec.execution.envs.render import draw_episode
+from gym_exec.execution.envs.scenario import Scenario, market_of
+from gym_exec.execution.envs.settings import Settings
+from gym_exec.execution.kernel.agent_view import OBSERVATION_BOUND, OBSERVATION_NAMES
+from gym_exec.execution.kernel.records import INFO_KEYS
+from gym_exec.execution.kernel.rewards import REWARDS
+from gym_exec.market.market import clock_text, date_text
+from gym_exec.market.orders import blank_orders, default_split, load_orders, order_table, place_orders, select_split
+from gym_exec.market.readers import parse_order
+from gym_exec.market.synthetic import is_synthetic
+from gym_exec.order_env.interface import Floats, Indices, Orders, Played, Player, Problem
+from gym_exec.order_env.user_functions import is_function
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class ExecOrderProblem(Scenario, Problem):
+    settings_type = Settings
+    info_keys = INFO_KEYS
+    objective = "objective_bps"
+    cost_parts = measures.COST_PARTS
+    means = (
+        "cost_bps",
+        *cost_parts,
+        "drift_bps",
+        "shortfall_bps",
+        "risk_bps",
+        "objective_bps",
+        "pa_bps",
+        "ffr",
+        *measures.SLIPPAGES,
+    )
+    caption = (
+        "Cost is the sum of the parts beside it, and shortfall adds the price's drift. PA is the price advantage over "
+        "the window's mean price, FFR the share filled, and GLR the mean gain in PA over the mean loss."
+    )
+    baselines = BASELINES
+    standard_baselines = (
+        "twap",
+        "vwap",
+        "pov",
+        "almgren_chriss",
+        "on_schedule",
+        "best_fixed",
+        "tracker",
+        "best_rule",
+        "hindsight",
+    )
+    references = ("twap", "vwap", "best_fixed", "adaptive_vwap")
+    benchmark = "vwap"
+
+    def __init__(self, settings: Settings) -> None:
+        market, self._skipped = market_of(settings), Counter[str]()
+        self._placed = load_orders(
+            market, settings.orders, settings.order_size, settings.market_options.hints, self._skipped
+        )
+        super().__init__(market, settings, self._placed["row"][0])
+        bounds = [OBSERVATION_BOUND] * len(OBSERVATION_NAMES) + [
+            group.bound for group in self.groups for _ in group.names
+        ]
+        high = np.array(bounds, dtype=np.float32)
+        self.observation_space = spaces.Box(-high, high, dtype=np.float32)
+        self.action_space = action_space(settings.action)
+        self.sees_the_future = any(group.sees_the_future for group in self.groups)
+        self.impact_factors(self.parent_orders(self._placed[:1]))  # a user's function fails now, and not in training
+
+    def select(self, split: Any, *, drawn: str = "train") -> Orders:
+        split = default_split(split, orders_are_given=self.settings.orders is not None, drawn=drawn)
+        return self.parent_orders(select_split(self.market, self._placed, split))
+
+    def read_orders(self, orders: Sequence[Mapping[str, Any]]) -> Orders:
+        parsed = [parse_order(order, self.settings.market_options.hints, zone=self.market.timezone) for order in orders]
+        return self.parent_orders(
+            place_orders(self.market, {name: [one[name] for one in parsed] for name in parsed[0]})
+        )
+
+    def spell_out(self, order: np.void) -> dict[str, Any]:
+        day = self.market.days[order["row"]]
+        spelled: dict[str, Any] = {
+            "instrument": self.market.instruments[day["instrument"]],
+            "date": date_text(day["date"]),
+            "side": "buy" if order["side"] > 0 else "sell",
+            "amount": float(order["amount"]),
+        }
+        if order["on_close"]:
+            spelled["on_close"] = True
+        elif order["first_bar"] > day["open_bar"]:
+            spelled["start"] = clock_text(self.market.bar_starts[order["first_bar"]])
+        if order["end_bar"] < day["close_bar"]:
+            spelled["end"] = clock_text(self.market.bar_starts[order["end_bar"]])
+        spelled |= {name: float(order[name]) for name in ("limit_price", "max_participation") if order[name] > 0}
+        return spelled | ({"order_id": list(self.order_ids)[order["id_index"]]} if order["id_index"] else {})
+
+    def describe(self, orders: Orders) -> pd.DataFrame:
+        placed, market = blank_orders(len(orders)), self.market
+        for name in set(placed.dtype.names or ()) & set(orders.dtype.names or ()):
+            placed[name] = orders[name]
+        placed["order_id"] = np.array(list(self.order_ids), object)[orders["id_index"]]
+        table, days = order_table(market, placed), market.days[orders["row"]]
+        if (orders["first_bar"] > days["open_bar"]).any() or (orders["end_bar"] < days["close_bar"]).any():
+            table["start"] = [clock_text(start) for start in market.bar_starts[orders["first_bar"]]]
+            table["end"] = [clock_text(end) for end in market.hours.bar_ends[orders["end_bar"] - 1]]
+        return table
+
+    def dates(self, orders: Orders) -> Indices:
+        return np.asarray(self.market.days["date"][orders["row"]])
+
+    def steps_per_episode(self, orders: Orders) -> float:
+        return float(np.median(np.ceil((orders["end_bar"] - orders["first_bar"]) / self.settings.bars_per_step)))
+
+    def batch(self, size: int, orders: Orders, *, threads: int = 1, with_rewards: bool = True) -> BarBatch:
+        return BarBatch(self, size, orders, threads=threads, with_rewards=with_rewards)
+
+    def fills_table(self, order: np.void, fills: Floats) -> pd.DataFrame:
+        """The closed bars: ``datetime`` (their start), ``price``, ``volume`` and the ``quantity`` filled."""
+        table = measures.fills_table(self.market, order, fills)
+        return table.assign(order_id=list(self.order_ids)[order["id_index"]]) if order["id_index"] else table
+
+    def draw(self, order: np.void, fills: Floats) -> "Figure":
+        return draw_episode(self.market, order, self.spell_out(order), fills)
+
+    @property
+    def data_facts(self) -> dict[str, Any]:
+        market = self.market
+        return {
+            "fingerprint": market.fingerprint,
+            "source": f"{market.description.get('source', 'your bars')}, with {len(market.instruments):,} instruments "
+            f"from {date_text(market.dates[0])} to {date_text(market.dates[-1])}",
+            "is_built_in": is_synthetic(self.settings.bars),
+            "bar_seconds": int(market.bar_seconds),
+        }
+
+    @property
+    def rules(self) -> Sequence[str]:
+        barred = ("hindsight",) if self.settings.slicing == "participation" else ("hindsight", "tracker")
+        return [name for name in BASELINES if name not in barred]
+
+    def measures(self, orders: Orders, played: Played) -> dict[str, Floats]:
+        return measures.desk_measures(self, orders, played)
+
+    def share_done(self, orders: Orders, played: Played, points: int) -> Floats:
+        lengths = (orders["end_bar"] - orders["first_bar"])[:, None]
+        bars = orders["first_bar"][:, None] + np.rint(lengths * np.linspace(0, 1, points)).astype(int)
+        bars[:, -1] += 1  # the auction
+        done = np.pad(played.fills.cumsum(axis=1), ((0, 0), (1, 0)))
+        return np.asarray(np.take_along_axis(done, bars, axis=1) / orders["amount"][:, None])
+
+    def stress_tests(self, orders: Orders, player: Player, played: Played) -> dict[str, Floats]:
+        """The same fills, priced otherwise."""
+        settings = self.settings
+        other = "linear" if settings.impact_model.exponent != 1 else "sqrt"
+        coef = Settings.impact_coef if is_function(settings.impact_coef) else settings.impact_coef
+        changes: dict[str, dict[str, Any]] = {
+            "a quarter of unfilled_coef": {"unfilled_coef": settings.unfilled_coef / 4},
+            f"{other} impact": {"impact": other, "impact_coef": coef, "impact_exponent": None},
+        }
+        return {name: measures.objectives_of(self.varied(**change), orders, played) for name, change in changes.items()}
+
+    def warnings(self) -> Iterator[str]:
+        settings, placed = self.settings, self._placed
+        yield from (f"{count:,} {what}." for what, count in self._skipped.items() if count)
+        yield from unmatched_instruments(self.market, settings)
+        is_one_step = (placed["end_bar"] - placed["first_bar"] <= settings.bars_per_step) & ~placed["on_close"]
+        if is_one_step.any():
+            yield (
+                f"bars_per_step={settings.bars_per_step} leaves {is_one_step.sum():,} of {len(placed):,} orders one "
+                f"step, and so no schedule to choose. A day has {self.market.n_bars} bars. Lower bars_per_step."
+            )
+        has_auction = settings.auction == "separate" and self.market.auction is not None
+        if settings.auction == "separate" and not has_auction:
+            yield "auction='separate', but these bars show no closing auction apart. All of the last bar is continuous."
+        if placed["on_close"].any() and not has_auction:
+            yield "There is no separate auction, so orders for the close trade in the last bar and pay its spread."
+
+    def notes(self, orders: Orders) -> Iterator[str]:
+        settings = self.settings
+        yield from self.market.warnings
+        unset = [name for name in ("spread_bps", "fee_bps", "lot_size") if not getattr(settings, name)]
+        if self.bars.bid.size and "spread_bps" in unset:
+            unset.remove("spread_bps")
+        if unset:
+            yield f"Not set, so left out of the costs: {', '.join(unset)}. Bars do not reveal them."
+        if settings.impact != "none" and settings.impact_coef == Settings.impact_coef and not settings.impact_function:
+            yield f"Impact is an assumption ({settings.impact}, coefficient 0.5); gym-exec calibrate fits it."
+        if not is_function(settings.reward) and REWARDS[settings.reward].pays_for_prices and not settings.drift_weight:
+            yield (
+                f"reward={settings.reward!r} pays for prices, but the objective, which judges policies, leaves them "
+                "out. Set drift_weight=1 to count them."
+            )
+        if count := measures.count_overlapping(orders):
+            yield (
+                f"{count:,} orders overlap another in the same instrument. Each is priced as if it were alone, so "
+                "together they would cost more and could pass the cap."
+            )
+
+    def remarks(self, summary: pd.DataFrame, policy: str) -> Iterator[str]:
+        if self.settings.slicing != "participation" and "tracker" in summary.index:
+            tracker, own = (summary["cost_bps"][name] for name in ("tracker", policy))
+            yield (
+                f"Here shares are fixed before the bar, which no broker does. tracker follows the volume inside it, "
+                f"and costs {tracker:.2f} bps against {policy}'s {own:.2f}. --preset desk learns under that rule."
+            )

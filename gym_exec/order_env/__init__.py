@@ -1,0 +1,29 @@
+"""What all envs that work parent orders share: an interface, and the Gymnasium envs that run on it.
+
+An order env implements ``OrderSettings``, ``Problem`` and ``EpisodeBatch``, and has a line in ``ORDER_ENVS``. Training,
+evaluation, reports and sweeps then serve it. Importing this module loads none of them.
+"""
+
+import pkgutil
+from typing import Any
+
+from gym_exec.errors import ArgumentError, suggest
+
+EXEC_ORDER = "ExecOrder-v0"
+ORDER_ENVS = {EXEC_ORDER: "gym_exec.execution.problem:ExecOrderProblem"}
+
+
+def plain_id(env_id: str) -> str:
+    """Gymnasium also takes an id with the module to import in front."""
+    return env_id.removeprefix("gym_exec:")
+
+
+def is_order_env(env_id: object) -> bool:
+    return isinstance(env_id, str) and plain_id(env_id) in ORDER_ENVS
+
+
+def problem_type(env_id: str) -> Any:
+    """The env's subclass of ``Problem``."""
+    if not is_order_env(env_id):
+        raise ArgumentError(f"{env_id!r} is not an env that works orders. {suggest(str(env_id), ORDER_ENVS)}")
+    return pkgutil.resolve_name(ORDER_ENVS[plain_id(env_id)])

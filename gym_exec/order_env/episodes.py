@@ -1,0 +1,129 @@
+"""The one layer under all three kinds of env: it draws orders, checks actions and pays a user's own reward."""
+
+import copy
+import math
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+from gym_exec._arguments import whole_number
+from gym_exec.errors import ArgumentError, UsageError, suggest
+from gym_exec.market.market import date_text
+from gym_exec.market.orders import OrderCycle
+from gym_exec.order_env.interface import Flags, Floats, Indices, Orders, Problem
+from gym_exec.order_env.settings import Role
+from gym_exec.order_env.user_functions import UserFunction, is_function
+
+FACTS_VERSION = 1
+
+
+class Episodes:
+    def __init__(self, problem: Problem, size: int, *, threads: int = 1, orders: Orders | None = None) -> None:
+        size, threads = whole_number("The number of envs", size, least=1), whole_number("threads", threads, least=1)
+        if orders is None:
+            orders = problem.select(problem.settings.split)
+            for warning in problem.warnings():
+                warnings.warn(warning, stacklevel=3)
+        reward = getattr(problem.settings, "reward", None)
+        self._reward = UserFunction("reward", reward) if is_function(reward) else None
+        self.problem = problem
+        self.batch = problem.batch(size, orders, threads=threads, with_rewards=self._reward is None)
+        self.cycle = OrderCycle(len(orders), shuffled=problem.settings.sampling == "random")
+        self.has_masks = isinstance(problem.action_space, spaces.Discrete)
+        self.facts = training_facts(problem, orders)
+        self.observation_space = stamped(problem.observation_space, self.facts)
+        self.action_space = stamped(problem.action_space, self.facts)
+
+    def reset(self, slots: Indices, rng: np.random.Generator, options: Mapping[str, Any] | None = None) -> None:
+        for name in (options or {}).keys() - {"order"}:
+            raise ArgumentError(f"reset() has no option {name!r}. {suggest(name, ['order'])}")
+        order = options.get("order") if options else None
+        if order is None:
+            self.batch.begin_own(slots, self.cycle.draw(len(slots), rng))
+            return
+        orders = list(order) if isinstance(order, list | tuple) else [order] * len(slots)
+        if len(orders) != len(slots):
+            raise ArgumentError(f"options['order'] lists {len(orders)} orders for {len(slots)} envs.")
+        self.batch.begin(slots, self.problem.read_orders(orders))
+
+    def step(self, actions: Floats) -> None:
+        batch = self.batch
+        if self._reward is None:
+            batch.step(actions)
+            return
+        # A slot that waits for its reset did not move, so whatever the function makes of that does not count.
+        before, waiting = self.infos_by_key(), batch.done
+        batch.step(actions)
+        with np.errstate(all="ignore"):
+            returned = self._reward(before, self.infos_by_key())
+        if np.shape(returned) == waiting.shape and waiting.any():
+            returned = np.where(waiting, 0.0, returned)
+        batch.rewards[:] = self._reward.numbers(returned, batch.size, "env")
+
+    def infos_by_key(self) -> dict[str, Floats]:
+        return dict(zip(self.problem.info_keys, self.batch.infos.T.copy(), strict=True))
+
+    def action_masks(self) -> Flags:
+        if not self.has_masks:
+            raise UsageError("The actions are continuous and have no masks. Make the env with action='discrete'.")
+        return self.batch.action_masks()
+
+    def order(self, slot: int, *, previous: bool = False) -> dict[str, Any]:
+        return self.problem.spell_out(self.batch.episode(slot, previous=previous)[0])
+
+    def fills(self, slot: int, *, previous: bool = False) -> pd.DataFrame:
+        return self.problem.fills_table(*self.batch.episode(slot, previous=previous))
+
+    def render(self, slot: int) -> NDArray[np.uint8]:
+        from matplotlib.backends.backend_agg import FigureCanvasAgg  # slow to import, and most envs never draw
+
+        canvas = FigureCanvasAgg(self.problem.draw(*self.batch.episode(slot)))
+        canvas.draw()  # type: ignore[no-untyped-call]
+        return np.array(canvas.buffer_rgba())[..., :3].copy()  # type: ignore[no-untyped-call]
+
+
+def training_facts(problem: Problem, orders: Orders) -> dict[str, Any]:
+    """What a policy that learns from these orders was trained with. ``evaluation/contract.py`` reads it."""
+    return {
+        "version": FACTS_VERSION,
+        "env": problem.settings.env_id,
+        "settings": problem.settings.as_json(Role.INTERFACE, Role.COSTS),
+        "data": problem.data_facts,
+        "trained_on": [date_text(date) for date in np.unique(problem.dates(orders))],
+    }
+
+
+def stamped(space: Any, facts: dict[str, Any]) -> Any:
+    """A saved Stable-Baselines3 model keeps nothing of its env but the two spaces, so they carry the facts."""
+    space = copy.deepcopy(space)
+    space.training_facts = facts
+    return space
+
+
+def checked_actions(actions: Any, count: int, space: spaces.Space[Any]) -> Floats:
+    """A number for each env, or a row where an action has several. The kernels clip a Box action to its bounds."""
+    width = math.prod(space.shape or ())
+    try:
+        values = np.array(actions, dtype=np.float64).reshape((count,) if width == 1 else (count, width))
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"Expected {count} action(s) from {space}, not {actions!r}.") from error
+    is_valid = np.isfinite(values)
+    if isinstance(space, spaces.Discrete):
+        is_valid &= (values >= 0) & (values < space.n) & (values == np.floor(values))
+    if not is_valid.all():
+        place = int(is_valid.argmin())
+        value, whose = values.flat[place], f" of env {place // width}" if count > 1 else ""
+        advice = " A NaN usually means that training diverged: lower the learning rate." if np.isnan(value) else ""
+        raise ArgumentError(f"The action {value:g}{whose} is not in {space}, so no step was taken.{advice}")
+    return values
+
+
+def check_render_mode(render_mode: str | None) -> str | None:
+    if render_mode not in (None, "rgb_array"):
+        raise ArgumentError(f"render_mode={render_mode!r} is not supported. Use 'rgb_array' or None.")
+    return render_mode

@@ -1,0 +1,110 @@
+"""The arguments of an order env. Each says what it is for, and everything that sorts arguments asks here."""
+
+# ruff: noqa: RUF009  # setting() makes a dataclass field
+
+import dataclasses
+import enum
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from gym_exec._arguments import one_of, refuse_unknown
+from gym_exec.order_env.user_functions import function_name, is_function, is_import_path
+
+Check = Callable[[str, Any], Any]
+
+
+class Role(enum.Enum):
+    DATA = enum.auto()  # which market and orders; a policy may be tried on others
+    INTERFACE = enum.auto()  # what a policy sees and what its action means; it must be played with the same
+    COSTS = enum.auto()  # the rules that it is judged under; other values get a note
+    TRAINING = enum.auto()  # what only a learner notices
+
+
+def setting(
+    default: Any, role: Role, check: Check | None = None, *, is_path: bool = False, takes_function: bool = False
+) -> Any:
+    """A field of the settings. ``check(name, value)`` refuses a bad value, and returns a good one in its plain form."""
+    facts = {"role": role, "check": check, "is_path": is_path, "takes_function": takes_function}
+    return dataclasses.field(default=default, metadata=facts)
+
+
+def choice(*choices: str) -> Check:
+    return partial(one_of, choices=choices)
+
+
+def or_none(check: Check) -> Check:
+    return lambda name, value: None if value is None else check(name, value)
+
+
+def or_function(check: Check) -> Check:
+    return lambda name, value: value if is_function(value) else check(name, value)
+
+
+def as_list(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+@dataclass(frozen=True, kw_only=True)
+class OrderSettings:
+    """A subclass adds its own fields with ``setting``. It may have a ``reward``, which may be a user's function."""
+
+    env_id: ClassVar[str]
+    reading_options: ClassVar[frozenset[str]] = frozenset()  # further arguments, which say how to read the data
+    reading_paths: ClassVar[tuple[str, ...]] = ()  # those of them that may be a path
+
+    orders: Any = setting(None, Role.DATA, is_path=True)
+    split: Any = setting(None, Role.TRAINING)
+    sampling: str = setting("random", Role.TRAINING, choice("random", "sequential"))
+    reading: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def from_kwargs(cls, **kwargs: Any) -> Self:
+        refuse_unknown(cls.env_id, kwargs, {*cls.names(), *cls.reading_options})
+        reading = {name: kwargs.pop(name) for name in cls.reading_options & kwargs.keys()}
+        return cls(**kwargs, reading=reading)
+
+    def __post_init__(self) -> None:
+        for name, facts in self._facts():
+            if facts["check"] is not None:
+                object.__setattr__(self, name, facts["check"](name, getattr(self, name)))
+
+    @classmethod
+    def _facts(cls) -> Iterator[tuple[str, Mapping[str, Any]]]:
+        return ((field.name, field.metadata) for field in dataclasses.fields(cls) if field.metadata)
+
+    @classmethod
+    def names(cls, *roles: Role) -> list[str]:
+        """Of the settings in these roles, or of all."""
+        return [name for name, facts in cls._facts() if not roles or facts["role"] in roles]
+
+    @classmethod
+    def path_names(cls) -> list[str]:
+        return [*(name for name, facts in cls._facts() if facts["is_path"]), *cls.reading_paths]
+
+    @classmethod
+    def naming_code(cls, arguments: Mapping[str, Any]) -> list[str]:
+        """The arguments that would make the env import something."""
+        open_to_code = (name for name, facts in cls._facts() if facts["takes_function"])
+        return [name for name in open_to_code if any(map(is_import_path, as_list(arguments.get(name))))]
+
+    def as_json(self, *roles: Role) -> dict[str, Any]:
+        return {name: plain(getattr(self, name)) for name in self.names(*roles)}
+
+    def as_kwargs(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.names()} | dict(self.reading)
+
+
+def plain(value: Any) -> Any:
+    """A setting as JSON, with a function's name for the function."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return function_name(value) if callable(value) else value.item() if isinstance(value, np.generic) else value

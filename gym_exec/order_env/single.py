@@ -1,0 +1,97 @@
+"""An order env as a single Gymnasium env."""
+
+import math
+from typing import Any, ClassVar, Self
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gym_exec.errors import UsageError
+from gym_exec.order_env.episodes import Episodes, check_render_mode, checked_actions
+from gym_exec.order_env.interface import Flags, Problem
+
+Observation = NDArray[np.float32]
+_ONLY_SLOT = np.zeros(1, dtype=np.int64)
+
+
+class OrderEnv(gym.Env[Observation, Any]):
+    """A subclass names its problem, and documents the env."""
+
+    _problem_type: ClassVar[type[Problem]]
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
+
+    def __init__(self, *, render_mode: str | None = None, **arguments: Any) -> None:
+        self.render_mode = check_render_mode(render_mode)
+        self._attach(Episodes(self._problem_type.from_kwargs(**arguments), 1), 0)
+
+    @classmethod
+    def _of(cls, episodes: Episodes, slot: int = 0) -> Self:
+        """An env on episodes that exist already. One that shares them with others can be read, but not stepped."""
+        env = cls.__new__(cls)
+        env._attach(episodes, slot)
+        return env
+
+    def _attach(self, episodes: Episodes, slot: int) -> None:
+        self._episodes, self._batch, self._slot = episodes, episodes.batch, slot
+        self.problem, self.training_facts = episodes.problem, episodes.facts
+        self.observation_names, self.sees_the_future = self.problem.observation_names, self.problem.sees_the_future
+        self.observation_space, self.action_space = episodes.observation_space, episodes.action_space
+        self._takes_a_number = self.action_space.shape == (1,)
+        self._action = np.zeros(1)
+        self._is_running = False
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        if self._batch.size > 1:
+            raise UsageError("This env is one of a batch, and is reset and stepped only with the others.")
+        super().reset(seed=seed)
+        if seed is not None:
+            self._episodes.cycle.restart()
+        self._episodes.reset(_ONLY_SLOT, self.np_random, options)
+        self._is_running = True
+        return self._batch.observations[0].copy(), self._info()
+
+    def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        if not self._is_running:
+            raise UsageError("No episode is running. Call reset() before step().")
+        # The usual action skips the general check, which would take a third of the step's time.
+        is_plain = self._takes_a_number and type(action) is np.ndarray and action.size == 1 and action.dtype.kind == "f"
+        if is_plain and math.isfinite(value := action.item()):
+            self._action[0] = value
+        else:
+            self._action = checked_actions(action, 1, self.action_space)
+        self._episodes.step(self._action)
+        batch = self._batch
+        self._is_running = not batch.done.item()
+        return batch.observations[0].copy(), batch.rewards.item(), not self._is_running, False, self._info()
+
+    def _info(self) -> dict[str, Any]:
+        info = dict(zip(self.problem.info_keys, self._batch.infos[0].tolist(), strict=False))
+        if self._episodes.has_masks:
+            info["action_mask"] = self._batch.action_masks()[0].astype(np.int8)  # as Discrete.sample takes it
+        return info
+
+    def render(self) -> Any:
+        return self._episodes.render(self._slot) if self.render_mode else None
+
+    def action_masks(self) -> Flags:
+        """The discrete actions that differ from one another now."""
+        masks: Flags = self._episodes.action_masks()[self._slot]
+        return masks
+
+    @property
+    def order(self) -> dict[str, Any]:
+        """The episode's order, in the form that ``reset`` takes."""
+        return self._episodes.order(self._slot)
+
+    @property
+    def n_orders(self) -> int:
+        """How many episodes make one pass over the split."""
+        return len(self._batch.orders)
+
+    def fills(self, *, previous: bool = False) -> pd.DataFrame:
+        """What the episode has filled so far, or what the episode before filled."""
+        return self._episodes.fills(self._slot, previous=previous)

@@ -1,0 +1,118 @@
+"""An order env as a Stable-Baselines3 ``VecEnv``: one kernel call steps the whole batch."""
+
+import dataclasses
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import load_env_creator
+from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
+
+from gym_exec.errors import UsageError
+from gym_exec.order_env import problem_type
+from gym_exec.order_env.episodes import Episodes, check_render_mode, checked_actions
+from gym_exec.order_env.interface import Indices
+from gym_exec.order_env.single import Observation, OrderEnv
+
+
+class OrderVecEnv(VecEnv):
+    """Takes the single env's arguments and a number of ``threads``.
+
+    An ``info`` has the env's figures and an ``episode`` record on last steps only, which keeps the other steps fast.
+    """
+
+    def __init__(
+        self, env_id: str, n_envs: int, *, threads: int = 1, render_mode: str | None = None, **arguments: Any
+    ) -> None:
+        self._episodes = episodes = Episodes(problem_type(env_id).from_kwargs(**arguments), n_envs, threads=threads)
+        self._batch, self._keys = episodes.batch, episodes.problem.info_keys
+        spec = dataclasses.replace(gym.spec(env_id), kwargs=arguments)
+        single_type: Any = load_env_creator(str(spec.entry_point))
+        # Each slot has a single env to answer for it, so attributes and methods are those that DummyVecEnv would find.
+        self._singles: list[OrderEnv] = [single_type._of(episodes, slot) for slot in range(n_envs)]
+        for single in self._singles:
+            single.spec, single.render_mode = spec, check_render_mode(render_mode)
+        self._rng = np.random.default_rng()
+        self._actions = np.zeros(n_envs)
+        self._returns, self._lengths, self._started = np.zeros(n_envs), np.zeros(n_envs, int), time.time()
+        self._was_reset = False
+        self.observation_names = episodes.problem.observation_names
+        super().__init__(n_envs, episodes.observation_space, episodes.action_space)
+
+    def reset(self) -> Observation:
+        if self._seeds[0] is not None:
+            self._rng = np.random.default_rng(self._seeds[0])
+            self._episodes.cycle.restart()
+        if any(self._options):
+            for index, options in enumerate(self._options):
+                self._begin(np.array([index]), options)
+        else:
+            self._begin(np.arange(self.num_envs))
+        self._reset_seeds()
+        self._reset_options()
+        self._was_reset = True
+        return self._batch.observations.copy()
+
+    def _begin(self, slots: Indices, options: dict[str, Any] | None = None) -> None:
+        self._episodes.reset(slots, self._rng, options)
+        self._returns[slots], self._lengths[slots] = 0, 0
+        masks = self._batch.action_masks().astype(np.int8) if self._episodes.has_masks else None
+        for slot, row in zip(slots.tolist(), self._batch.infos[slots].tolist(), strict=True):
+            self.reset_infos[slot] = dict(zip(self._keys, row, strict=False))
+            if masks is not None:
+                self.reset_infos[slot]["action_mask"] = masks[slot]
+
+    def step_async(self, actions: np.ndarray) -> None:
+        if not self._was_reset:
+            raise UsageError("No episode is running. Call reset() before step().")
+        self._actions = checked_actions(actions, self.num_envs, self.action_space)
+
+    def step_wait(self) -> VecEnvStepReturn:
+        batch = self._batch
+        self._episodes.step(self._actions)
+        rewards, dones = batch.rewards.astype(np.float32), batch.done
+        self._returns += batch.rewards
+        self._lengths += 1
+        infos: list[dict[str, Any]] = (
+            [{"action_mask": mask} for mask in batch.action_masks().astype(np.int8)]
+            if self._episodes.has_masks
+            else [{} for _ in range(self.num_envs)]
+        )
+        if len(ended := np.flatnonzero(dones)):
+            elapsed = round(time.time() - self._started, 6)
+            columns = (ended, batch.infos[ended], self._returns[ended], self._lengths[ended])
+            rows = zip(*(column.tolist() for column in columns), batch.observations[ended], strict=True)
+            for slot, figures, total, length, last in rows:
+                record = {"r": total, "l": length, "t": elapsed}
+                infos[slot].update(zip(self._keys, figures, strict=False), terminal_observation=last, episode=record)
+                infos[slot]["TimeLimit.truncated"] = False
+            self._begin(ended)
+        return batch.observations.copy(), rewards, dones, infos
+
+    def close(self) -> None:
+        self._batch.close()
+
+    def get_images(self) -> Sequence[np.ndarray | None]:
+        return [self._episodes.render(slot) for slot in range(self.num_envs)]
+
+    def has_attr(self, attr_name: str) -> bool:
+        return hasattr(type(self._singles[0]), attr_name) or attr_name in vars(self._singles[0])
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        return [getattr(self._singles[slot], attr_name) for slot in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        raise UsageError(f"{attr_name!r} cannot be set on a batched env. Make a new env with that argument.")
+
+    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
+        if method_name == "action_masks":  # asked at every step, so it is worked out once for all
+            return list(self._episodes.action_masks()[list(self._get_indices(indices))])
+        return [method(*args, **kwargs) for method in self.get_attr(method_name, indices)]
+
+    def env_is_wrapped(
+        self, wrapper_class: type[gym.Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None
+    ) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]
