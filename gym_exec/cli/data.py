@@ -78,8 +78,8 @@ def build(
 
 
 @app.command()
-def demo(out: Annotated[Path, typer.Option(help="The folder for bars.csv and orders.csv.")] = Path("demo")) -> None:
-    """Write synthetic bars and orders, to show the expected form."""
+def demo(out: Annotated[Path, typer.Option(help="The folder for the three CSV files.")] = Path("demo")) -> None:
+    """Write synthetic bars, orders and fills, to show the expected form."""
     from gym_exec._atomic import write_atomically
     from gym_exec.market.summary import demo_tables
 

@@ -21,6 +21,7 @@ from gym_exec.market.synthetic import as_rows, is_synthetic, synthetic_market
 _NAMES_SHOWN = 8
 _IN_MEMORY_BYTES = 200 << 20
 _DEMO_INSTRUMENTS, _DEMO_DAYS = 3, 21
+_DEMO_BARS_PER_FILL, _DEMO_HALF_SPREAD, _DEMO_IMPACT = 2, 1e-4, 0.5
 _DEMO_HOLIDAY = pd.Timestamp("2024-01-15")
 
 
@@ -89,4 +90,29 @@ def demo_tables() -> dict[str, pd.DataFrame]:
     orders = orders[
         orders["instrument"].isin(bars["instrument"]) & orders["date"].isin(bars["datetime"].dt.normalize())
     ]
-    return {"bars": bars, "orders": orders.assign(amount=orders["amount"].round(-2).astype(int))}
+    orders = orders.assign(amount=orders["amount"].round(-2).astype(int))
+    return {"bars": bars, "orders": orders, "fills": _demo_fills(market, orders)}
+
+
+def _demo_fills(market: Market, orders: pd.DataFrame) -> pd.DataFrame:
+    """The orders as two made-up brokers worked them, every other minute: one evenly, and one along with the volume."""
+    rows = market.find_rows(orders["instrument"], orders["date"].to_numpy("datetime64[D]").astype(np.int64))
+    parts = []
+    for number, (row, order) in enumerate(zip(rows.tolist(), orders.to_dict("records"), strict=True), 1):
+        volume, is_even = market.columns["volume"][row], number % 2 == 1
+        bars = np.flatnonzero(volume)[::_DEMO_BARS_PER_FILL]
+        progress = np.cumsum(np.ones(len(bars)) if is_even else volume[bars])
+        quantity = np.diff(np.round(order["amount"] * progress / progress[-1]), prepend=0).astype(int)
+        cost = _DEMO_HALF_SPREAD + _DEMO_IMPACT * market.days["volatility"][row] * np.sqrt(quantity / volume[bars])
+        price = market.columns["close"][row, bars] * (1 + (cost if order["side"] == "buy" else -cost))
+        columns = {
+            "order_id": f"D{number:03}",
+            "instrument": order["instrument"],
+            "datetime": market.stamps(row)[bars] + np.timedelta64(30, "s"),
+            "side": order["side"],
+            "quantity": quantity,
+            "price": price.round(4),
+            "broker": "Even" if is_even else "Follower",
+        }
+        parts.append(pd.DataFrame(columns)[quantity > 0])
+    return pd.concat(parts, ignore_index=True)

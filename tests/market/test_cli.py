@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from gym_exec.cli import main
@@ -39,6 +40,12 @@ def test_demo_check_build_and_play(run):
     assert checked.startswith(described)
     assert built.startswith(described)
     assert play("store", orders="demo/orders.csv")[1] == play("demo/bars.csv", orders="demo/orders.csv")[1]
+
+
+def test_the_demos_fills_complete_its_orders(run):
+    run("demo")
+    fills, orders = pd.read_csv("demo/fills.csv"), pd.read_csv("demo/orders.csv")
+    assert fills.groupby("order_id")["quantity"].sum().tolist() == orders["amount"].tolist()
 
 
 def test_demo_keeps_a_users_file(run):

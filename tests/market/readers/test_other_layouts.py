@@ -53,6 +53,13 @@ def test_trades_become_bars(tmp_path, text):
     assert read_bars(tmp_path)["volume"].tolist() == [500, 50]
 
 
+def test_a_thin_stocks_trades_and_a_name_typed_in_two_ways():
+    stamps = [f"2024-03-04 10:00:{second:02}" for second in (1, 9, 12, 40, 41)]
+    with pytest.warns(UserWarning, match="differ only in how they are typed: 'AB' and 'ab'"):
+        bars = read_bars(pd.DataFrame({"symbol": ["AB"] * 4 + ["ab"], "time": stamps, "price": 5, "size": 10}))
+    assert bars["volume"].tolist() == [40, 10]
+
+
 def test_no_error_suggests_dropping_most_of_the_rows(tmp_path):
     path = save(tmp_path / "A.csv", TRADES.replace("price", "close"))
     with pytest.raises(DataError, match="bar_seconds=60") as caught:

@@ -1,6 +1,7 @@
 """From a table of bars to checked arrays."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,6 +32,7 @@ class BarReader:
     def __init__(self, source: TableSource) -> None:
         self._source, self._hints, self._report = source, source.hints, source.report
         self._codes: dict[str, int] = {}
+        self._spellings: dict[str, str] = {}
         self._units = units.TurnoverUnits(source.report, unit_is_given=source.hints.volume_unit is not None)
         self._running_average: dict[tuple[str, ...], bool] = {}
         self._first_table: str | None = None
@@ -178,6 +180,10 @@ class BarReader:
         if name is not None and name not in self._codes:
             self._codes[name] = len(self.instruments)
             self.instruments.append(name)
+            twin = self._spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+            if twin != name:
+                advice = "They were read as different instruments. If they are one, spell it in one way."
+                self._report.warn("Some names differ only in how they are typed", f"{twin!r} and {name!r}", advice)
         return -1 if name is None else self._codes[name]
 
     def _name_from_path(self, table: Table, stamps: Stamps) -> str:

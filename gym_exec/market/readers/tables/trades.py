@@ -21,7 +21,9 @@ def look_like_trades(codes: Ints, us: Ints, prices: Floats, sizes: Floats, *, is
     is_same_moment = (np.diff(us[order]) == 0) & (np.diff(codes[order]) == 0)
     clashes = is_same_moment & ((np.diff(prices[order]) != 0) | (np.diff(sizes[order]) != 0))
     if len(np.unique(us[order] % (60 * SECOND_US))) > 1:
-        return bool(clashes.sum() > 0.02 * len(order))
+        gaps = np.diff(us[order])[np.diff(codes[order]) == 0]
+        is_uneven = len(gaps) > 1 and np.mean(gaps == gaps.min()) < 0.5
+        return bool(clashes.sum() > 0.02 * len(order) or (is_named_price and is_uneven))
     return bool(is_named_price and clashes.sum() > 0.5 * len(order))
 
 
