@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from gym_exec._autoreset import AutoresetMode, checked_autoreset_mode
+from gym_exec._envs import AutoresetMode, checked_autoreset_mode
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.sim.batch import Seen
 from gym_exec.sim.inputs import check_seed, encode_options

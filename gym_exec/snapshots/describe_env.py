@@ -7,6 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, VecNormalize, VecTransposeImage
 
+from gym_exec._envs import env_attribute as env_attribute
 from gym_exec.snapshots.codec import encode_spec
 from gym_exec.snapshots.errors import ExportError
 from gym_exec.snapshots.store import Json
@@ -20,16 +21,6 @@ def env_layers(env: VecEnv | None) -> list[VecEnv]:
     while layers and isinstance(layers[-1], VecEnvWrapper):
         layers.append(layers[-1].venv)
     return layers
-
-
-def env_attribute(env: VecEnv | None, name: str) -> Any:
-    """The attribute of a VecEnv wrapper, the VecEnv or its first env; ``None`` if none of them has it."""
-    layers = env_layers(env)
-    for layer in layers:
-        if (name in vars(layer) or hasattr(type(layer), name)) and (value := getattr(layer, name)) is not None:
-            return value
-    # Asking a stock worker for a name that it lacks would kill it.
-    return layers[-1].get_attr(name, [0])[0] if layers and layers[-1].has_attr(name) else None
 
 
 def describe_spec(env: VecEnv | None) -> Json | None:

@@ -4,6 +4,7 @@ import os
 import platform
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from gymnasium import spaces
 
 import gym_exec
 from gym_exec._arguments import above_zero, flag, one_of, whole_number
+from gym_exec._envs import env_attribute
 from gym_exec.errors import ArgumentError, GymExecError
 from gym_exec.snapshots.arguments import Input
 from gym_exec.snapshots.codec import (
@@ -136,18 +138,6 @@ def _spaces_of(env: Any) -> Spaces:
     return env[0], env[1]
 
 
-def _attribute(env: Any, name: str) -> Any:
-    """Of an env of any kind, or of what it wraps; ``None`` if there is none."""
-    if isinstance(env, gymnasium.Env):
-        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
-    if hasattr(env, "has_attr"):  # Stable-Baselines3's
-        return env.get_attr(name, [0])[0] if env.has_attr(name) else None
-    base = getattr(env, "unwrapped", None)
-    if hasattr(base, "call") and base.call("has_wrapper_attr", name)[0]:  # type: ignore[union-attr]
-        return base.call(name)[0]  # type: ignore[union-attr]
-    return getattr(base, name, None)
-
-
 def _interface(observation_space: spaces.Space[Any], action_space: spaces.Space[Any], masks: bool) -> Json:
     parts = observation_space.spaces if isinstance(observation_space, spaces.Dict) else {None: observation_space}
     for space in (*parts.values(), action_space):
@@ -232,9 +222,9 @@ def _labels(algorithm: str, timestep: int, metadata: Mapping[str, Any] | None) -
 def _write(
     target: Path, policy: Json, files: dict[str, bytes], env: Any, own: Callable[[Any], Any] | None, labels: Json
 ) -> Path:
-    if reason := env_refusal(lambda name: _attribute(env, name)):
+    if reason := env_refusal(partial(env_attribute, env)):
         raise ExportError(f"This policy must not be exported: {reason.rstrip('.')}.")
-    spec = encode_spec(_attribute(env, "spec"))
+    spec = encode_spec(env_attribute(env, "spec"))
     if spec and any(wrapper["name"] == "NormalizeObservation" for wrapper in spec["wrappers"]):
         warnings.warn(
             "The env has a NormalizeObservation, so the snapshot needs observations that it has already normalised. "
@@ -243,7 +233,7 @@ def _write(
             stacklevel=3,
         )
     tensors: dict[str, Array] = {}
-    metadata = with_training_facts(labels["metadata"], _attribute(env, "training_facts"))
+    metadata = with_training_facts(labels["metadata"], env_attribute(env, "training_facts"))
     fields = labels | {"env_spec": spec, "metadata": metadata, "policy": split_tensors(policy, "policy", tensors)}
     files = {WEIGHTS_FILE: safetensors.numpy.save(tensors), **files}
     _try_out(lambda: Snapshot(None, fields, files), policy, own)

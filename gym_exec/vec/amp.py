@@ -1,6 +1,5 @@
 """The style reward for a Stable-Baselines3 ``VecEnv``."""
 
-from functools import partial
 from typing import Any, Unpack
 
 import gymnasium as gym
@@ -9,7 +8,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
 from gym_exec.errors import ArgumentError, UsageError
-from gym_exec.snapshots.describe_env import env_attribute, env_layers
+from gym_exec.snapshots.describe_env import env_layers
 from gym_exec.wrappers.amp.core import Controls, Core, Options
 from gym_exec.wrappers.amp.env import DRIFTING_SCALE
 from gym_exec.wrappers.amp.features import EnvView, pick
@@ -31,8 +30,7 @@ class VecAMPReward(Controls, VecEnvWrapper):
             )
         VecEnvWrapper.__init__(self, venv)
         self._normalizer = _inner_normalizer(venv)
-        view = EnvView(venv.observation_space, venv.action_space, partial(env_attribute, venv))
-        self._amp = Core(view, venv.num_envs, demos, **options)
+        self._amp = Core(EnvView.of(venv), venv.num_envs, demos, **options)
         self._actions: Any = None
         self._was_reset = False
 

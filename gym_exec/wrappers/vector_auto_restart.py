@@ -13,7 +13,7 @@ from gymnasium.vector import AsyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
 
 from gym_exec._arguments import finite_number, whole_number
-from gym_exec._autoreset import AutoresetMode, autoreset_mode_of
+from gym_exec._envs import AutoresetMode, autoreset_mode_of
 from gym_exec._restart import EPISODE_KEYS, Lineage, env_context, require_finite, require_storable, using_context
 from gym_exec.errors import ArgumentError, UsageError
 

@@ -1,11 +1,14 @@
 """Datasets that Minari itself wrote."""
 
 import json
+import runpy
 import sys
+from pathlib import Path
 
 import gymnasium as gym
 import minari
 import numpy as np
+import pandas as pd
 import pytest
 from minari.data_collector import EpisodeBuffer
 
@@ -74,3 +77,21 @@ def test_what_cannot_be_read_says_why(swings, store, monkeypatch):
     (data / "metadata.json").write_text(json.dumps(metadata))
     with pytest.raises(DataError, match="would import and run the env"):
         load_demos(data)
+
+
+def test_the_recipe_records_a_baseline_and_a_desk_that_come_back_as_demonstrations(store):
+    recipe = runpy.run_path(str(Path(__file__).parents[2] / "wrappers/record_minari.py"))
+    settings = {"bars_per_step": 130, "participation_cap": None}
+    baseline = recipe["record_baseline"]("ours/twap-v0", "twap", 2, slicing="even", **settings)
+    env = AMPReward(baseline.recover_environment(), "ours/twap-v0", features=["time", "remaining"])
+    assert env.discriminator.names == ("time", "remaining")
+    column = env.unwrapped.observation_names.index("remaining")
+    for episode in load_demos("ours/twap-v0").episodes:
+        assert episode[:, column] == pytest.approx([1, 2 / 3, 1 / 3, 0], abs=1e-4)
+
+    times = pd.to_datetime(["2024-01-08 09:40", "2024-01-08 10:20", "2024-01-08 15:00", "2024-01-09 12:00"])
+    fills = pd.DataFrame({"instrument": "SYN00", "datetime": times, "side": "sell", "quantity": [60, 30, 10, 5]})
+    first, second = recipe["record_desk"]("ours/desk-v0", fills, bars_per_step=130).iterate_episodes()
+    assert first.actions[:, 0] == pytest.approx([0.9, 0, 0.1])
+    assert first.observations[:, column] == pytest.approx([1, 0.1, 0.1, 0], abs=1e-6)
+    assert second.actions[:, 0].tolist() == [0, 1]

@@ -13,7 +13,7 @@ import gym_exec
 from gym_exec.callbacks import AMPCallback, FaultCallback, SnapshotCallback, resume
 from gym_exec.snapshots import ExportError
 from gym_exec.vec import VecAMPReward
-from gym_exec.wrappers import AutoRestart, CrashInjection, record_demos
+from gym_exec.wrappers import AMPReward, AutoRestart, CrashInjection, load_demos, record_demos
 
 pytestmark = pytest.mark.ecosystem
 RECIPES = Path(__file__).parents[2] / "wrappers"
@@ -24,7 +24,6 @@ ENVS = ["ExecOrder-v0", "ExternalSim-v0"]
 @pytest.mark.parametrize("library", ["torchrl", "tianshou", "sbx"])
 def test_a_recipe_learns_through_faults_and_ships_its_policy(library, env_id, tmp_path, caplog):
     rewards = runpy.run_path(str(RECIPES / f"with_{library}.py"))["train"](env_id, tmp_path)
-    print(np.round(rewards, 3))
     assert "Restarting the env" in caplog.text
     assert 1.25 * np.mean(rewards[-2:]) > rewards[0]  # Rewards are costs, and a fifth of them is gone.
     assert gym_exec.load_snapshot(tmp_path).env_spec["id"] == env_id
@@ -87,3 +86,29 @@ def test_record_video_goes_on_through_restarts(tmp_path, monkeypatch):
             env.reset()
             assert [env.step(0)[3] for _ in range(4)] == [False, False, False, True]
     assert len(list(tmp_path.glob("videos/*.mp4"))) == 2
+
+
+@pytest.mark.parametrize("env_id", ENVS)
+@pytest.mark.filterwarnings("ignore::UserWarning:minari")
+def test_minari_records_through_the_wrappers_rebuilds_them_and_gives_the_episodes_back(env_id, tmp_path, monkeypatch):
+    import minari
+
+    def rewards(env):
+        env.reset(seed=0)
+        steps = [env.step(np.float32([0.1]))]
+        while not any(steps[-1][2:4]):
+            steps.append(env.step(np.float32([0.1])))
+        return [step[1] for step in steps]
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    inner = AutoRestart(CrashInjection(gym.make(env_id), after_steps=1000))
+    styled = AMPReward(inner, record_demos(inner, lambda _: np.zeros(1), 2))
+    with closing(minari.DataCollector(styled, record_infos=True)) as collector:
+        played = rewards(collector)
+        collector.create_dataset("ours/styled-v0")
+    dataset = minari.load_dataset("ours/styled-v0")
+    assert dataset[0].rewards.tolist() == played
+    assert {"restarted", "style_reward"} <= dataset[0].infos.keys()
+    with dataset.recover_environment() as recovered:
+        assert rewards(recovered) == played
+    np.testing.assert_array_equal(load_demos("ours/styled-v0").episodes, [dataset[0].observations])

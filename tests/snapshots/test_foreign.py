@@ -144,6 +144,8 @@ def test_an_env_of_any_kind_gives_its_settings_and_its_refusal(make, tmp_path):
         write(make(observations=["oracle"]))
     snapshot = load_snapshot(write(make(bars_per_step=130)))
     assert (snapshot.env_spec["kwargs"]["bars_per_step"], snapshot.timestep, snapshot.metadata["desk"]) == (130, 7, "a")
+    assert snapshot.env_spec["kwargs"].keys() == {"bars_per_step"}
+    assert snapshot.metadata["training_facts"]["settings"]["bars_per_step"] == 130
     costs = gym_exec.evaluate({"idle": snapshot, "zero": lambda _: np.zeros(1)}, bars_per_step=130).summary
     assert costs.loc["idle", "cost_bps"] == pytest.approx(costs.loc["zero", "cost_bps"])
 

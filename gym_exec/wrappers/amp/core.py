@@ -221,7 +221,7 @@ def _assemble(
     else:
         if source is None:
             raise ArgumentError("demos may be None only with frozen=True and a trained discriminator.")
-        demos = read_demos(source, env.attribute("spec"))
+        demos = read_demos(source, env)
         features = Features(env, choice, info_key, demos.names)
         demos = features.fit(demos)
         if isinstance(given, Discriminator):

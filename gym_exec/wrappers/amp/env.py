@@ -51,7 +51,7 @@ class AMPReward(Controls, gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
         refuse_drifting_observations(env)
         view, demos = EnvView.of(env), given_form("demos", demos)
         if demos is not None and not names_files(demos):
-            demos = read_demos(demos, view.attribute("spec"))
+            demos = read_demos(demos, view)
         given: Any = {name: given_form(name, value) for name, value in options.items()}
         self._amp = Core(view, 1, demos, **given)
         stored = {name: stored_form(value) for name, value in {"demos": demos, **given}.items()}

@@ -2,19 +2,27 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import create_empty_array
 
+from gym_exec._envs import env_attribute
 from gym_exec.errors import ArgumentError, DataError, suggest
 from gym_exec.wrappers.amp.demos import Demonstrations, as_frames, kept
 from gym_exec.wrappers.amp.frames import Episode, Floats, as_floats
 
 Choice = Sequence[int] | Sequence[str] | str | slice | Callable[[Any, Any], Any] | None
+
+
+class BarSteps(NamedTuple):
+    env_id: str
+    kwargs: Mapping[str, Any]
+    bars_per_step: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,11 +35,17 @@ class EnvView:
     """The env's attribute of a name, or ``None``."""
 
     @classmethod
-    def of(cls, env: gym.Env[Any, Any]) -> "EnvView":
-        def attribute(name: str) -> Any:
-            return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+    def of(cls, env: Any) -> "EnvView":
+        prefix = "single_" if isinstance(env, gym.vector.VectorEnv) else ""
+        observations, actions = (getattr(env, f"{prefix}{part}_space") for part in ("observation", "action"))
+        return cls(observations, actions, partial(env_attribute, env))
 
-        return cls(env.observation_space, env.action_space, attribute)
+    def bar_steps(self) -> "BarSteps | None":
+        """If the env works orders on a grid of bars, how. Fills can then be put on its steps."""
+        facts, spec = self.attribute("training_facts"), self.attribute("spec")
+        if spec is None or not isinstance(facts, Mapping) or "bars_per_step" not in facts.get("settings", ()):
+            return None
+        return BarSteps(facts["env"], spec.kwargs, facts["settings"]["bars_per_step"])
 
 
 class Features:

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 
 from gym_exec.errors import ArgumentError, DataError, suggest
 from gym_exec.wrappers.amp import archive
 from gym_exec.wrappers.amp.clips import read_clip
 from gym_exec.wrappers.amp.demos import Demonstrations, as_frames, kept, read_saved, split_episodes
+from gym_exec.wrappers.amp.features import EnvView
 from gym_exec.wrappers.amp.frames import Episode
 from gym_exec.wrappers.amp.minari_datasets import find_dataset, is_dataset, read_dataset
 
@@ -33,17 +33,16 @@ def load_demos(
         keep: The features to keep, by name or index.
         hints: For tables, those of ``read_bars``, such as ``decimal``, ``encoding``, ``columns`` and ``timezone``.
     """
-    spec = None if env is None else env.get_attr("spec", [0])[0] if hasattr(env, "env_method") else env.spec
-    return read_demos(source, spec, keep, hints)
+    return read_demos(source, None if env is None else EnvView.of(env), keep, hints)
 
 
 def read_demos(
-    source: Any, spec: EnvSpec | None, keep: Sequence[str | int] | None = None, hints: Mapping[str, Any] | None = None
+    source: Any, env: EnvView | None, keep: Sequence[str | int] | None = None, hints: Mapping[str, Any] | None = None
 ) -> Demonstrations:
     if keep is not None and (isinstance(keep, str) or not len(keep)):
         raise ArgumentError(f"keep must be a list of names or indices; got {keep!r}.")
     if hasattr(source, "columns"):
-        return _read_table(source, spec, keep, hints)
+        return _read_table(source, env, keep, hints)
     if isinstance(source, Demonstrations):
         return kept(source, keep)
     if is_dataset(source):
@@ -56,7 +55,7 @@ def read_demos(
     tables = [file for file, part in zip(files, parts, strict=True) if part is None]
     # Tables are read together, since one order's fills can span files.
     return _joined(
-        [kept(part, keep) for part in parts if part] + ([_read_table(tables, spec, keep, hints)] if tables else [])
+        [kept(part, keep) for part in parts if part] + ([_read_table(tables, env, keep, hints)] if tables else [])
     )
 
 
@@ -65,10 +64,10 @@ def names_files(source: Any) -> bool:
     return all(isinstance(item, str | os.PathLike) for item in items)
 
 
-def _read_table(source: Any, spec: EnvSpec | None, keep: Any, hints: Mapping[str, Any] | None) -> Demonstrations:
+def _read_table(source: Any, env: EnvView | None, keep: Any, hints: Mapping[str, Any] | None) -> Demonstrations:
     from gym_exec.wrappers.amp.tables import read_table  # pandas loads only for those who pass a table
 
-    return read_table(source, spec, keep, hints or {})
+    return read_table(source, env, keep, hints or {})
 
 
 def _files(name: str | os.PathLike[str]) -> list[Path]:

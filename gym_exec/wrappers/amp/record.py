@@ -32,8 +32,8 @@ def record_demos(
 
     Args:
         env: A single env.
-        policy: A function from an observation to an action, or a model or snapshot with ``predict``. On ExecOrder-v0,
-            also a baseline's name as ``evaluate`` takes it, which gives the columns ``time`` and ``remaining``.
+        policy: A function from an observation to an action, or a model or snapshot with ``predict``. On an order env,
+            also a baseline's name. On ExecOrder-v0 that gives just the columns ``time`` and ``remaining``.
         episodes: How many to keep.
         features: As in ``AMPReward``. By default whole observations and actions are kept, from which a wrapper can
             take any features but an ``info`` key.
@@ -45,16 +45,20 @@ def record_demos(
     if not isinstance(env, gym.Env):
         raise ArgumentError(f"record_demos needs a single Gymnasium env, not {type(env).__name__}.")
     episodes, max_steps = whole_number("episodes", episodes, least=1), whole_number("max_steps", max_steps, least=1)
-    if isinstance(policy, str) and env.spec is not None and env.spec.id == "ExecOrder-v0":
+    view = EnvView.of(env)
+    if isinstance(policy, str) and (steps := view.bar_steps()):
         if features is not None or info_key is not None:
             raise ArgumentError("A baseline gives the columns time and remaining. Leave out features and info_key.")
         from gym_exec.wrappers.amp.schedules import demos_from_baseline  # loads pandas
 
-        return demos_from_baseline(policy, env.spec.kwargs, episodes, seed)
+        return demos_from_baseline(policy, steps, episodes, seed)
+    if isinstance(policy, str) and view.attribute("problem") is not None:
+        from gym_exec.evaluation.baseline_policy import baseline  # as above
+
+        policy = baseline(policy, env)
     if not hasattr(policy, "predict") and not callable(policy):
         raise ArgumentError(f"policy must be a function of an observation, or have predict(); got {policy!r:.80}.")
 
-    view = EnvView.of(env)
     chosen, dt = Features(view, features, info_key), view.attribute("dt")
     made: list[Episode] = []
     cuts = 0

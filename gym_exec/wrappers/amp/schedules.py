@@ -1,4 +1,4 @@
-"""Demonstrations for ExecOrder-v0 from a desk's fills or a baseline's: how much of an order was open at each step."""
+"""Demonstrations from a desk's fills or a baseline's. Each is a schedule: the share of an order open at each step."""
 
 import unicodedata
 from collections import Counter
@@ -9,31 +9,32 @@ import numpy as np
 import pandas as pd
 
 from gym_exec.errors import DataError
+from gym_exec.evaluation.comparison import evaluate
 from gym_exec.market.desk_trades import load_fills
 from gym_exec.market.load import load_market
 from gym_exec.market.market import Market, date_text
 from gym_exec.market.options import MarketOptions
-from gym_exec.market.orders import Orders, load_orders, select_split
+from gym_exec.market.orders import Orders, default_split, load_orders, select_split
 from gym_exec.wrappers.amp.demos import Demonstrations, as_frames
+from gym_exec.wrappers.amp.features import BarSteps
 from gym_exec.wrappers.amp.frames import Episode
 
 _NAMES = ("time", "remaining")
-_BARS_PER_STEP = 30  # the env's default
 
 
-def demos_from_fills(source: Any, env_kwargs: Mapping[str, Any], own_hints: Mapping[str, Any]) -> Demonstrations:
+def demos_from_fills(source: Any, env: BarSteps, own_hints: Mapping[str, Any]) -> Demonstrations:
     """An episode for each order and day, with the observation's columns ``time`` and ``remaining``.
 
     An episode goes on to the deadline even where the desk was done early. The style reward pays for every step, and
     this way a policy gains nothing by trading later than the desk.
     """
-    options = MarketOptions.from_kwargs(**{key: env_kwargs[key] for key in MarketOptions.names() & env_kwargs.keys()})
-    market, given_orders = load_market(env_kwargs.get("bars"), options), env_kwargs.get("orders")
+    options = MarketOptions.from_kwargs(**{key: env.kwargs[key] for key in MarketOptions.names() & env.kwargs.keys()})
+    market, given_orders = load_market(env.kwargs.get("bars"), options), env.kwargs.get("orders")
     fills = load_fills(source, market, options, own_hints)
 
     orders = load_orders(market, given_orders, (1.0, 1.0), options.hints, Counter())
     dates, own = (
-        market.days["date"][part["row"]] for part in (orders, select_split(market, orders, _split(env_kwargs)))
+        market.days["date"][part["row"]] for part in (orders, select_split(market, orders, _training_split(env)))
     )
     held_out = np.setdiff1d(dates, own)
     is_beyond = fills["date"].between(dates.min(), dates.max()) & ~fills["date"].between(own.min(), own.max())
@@ -53,21 +54,22 @@ def demos_from_fills(source: Any, env_kwargs: Mapping[str, Any], own_hints: Mapp
     fills["row"] = market.find_rows(fills["instrument"], fills["date"].to_numpy())
     keys = ["instrument", "date", "side", *(["order_id"] if "order_id" in fills else [])]
     windows = {} if given_orders is None else _order_windows(orders)
-    episodes = [_episode(part, market, windows, env_kwargs) for _, part in fills.groupby(keys)]
+    episodes = [_episode(part, market, windows, env.bars_per_step) for _, part in fills.groupby(keys)]
     return Demonstrations._of(episodes, _NAMES)
 
 
-def demos_from_baseline(name: str, env_kwargs: Mapping[str, Any], count: int, seed: int) -> Demonstrations:
-    """Baselines trade bar by bar and give no actions, so their fills are read as a desk's are."""
-    import gym_exec
-
-    arguments = {key: value for key, value in env_kwargs.items() if key not in ("render_mode", "observations")}
-    result = gym_exec.evaluate([name], **arguments | {"split": _split(env_kwargs)})
+def demos_from_baseline(name: str, env: BarSteps, count: int, seed: int) -> Demonstrations:
+    """Baselines trade bar by bar, which actions can only come near, so their fills are read as a desk's are."""
+    arguments = {key: value for key, value in env.kwargs.items() if key not in ("render_mode", "observations")}
+    result = evaluate([name], env=env.env_id, **arguments | {"split": _training_split(env)})
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(result.orders["policy"] == name))[:count]
     episodes = []
     for index, row in enumerate(rows.tolist()):
-        by_bar, amount = result.fills(row)["quantity"].to_numpy(), result.orders["amount"].iloc[row]
-        episodes.append(_schedule(f"Episode {index}", by_bar, amount, env_kwargs))
+        fills, amount = result.fills(row), result.orders["amount"].iloc[row]
+        # A separate auction has a row of its own, and belongs to the last bar's step.
+        bars = np.maximum(np.arange(len(fills)) - np.asarray(fills.get("is_auction", 0)), 0)
+        by_bar = np.bincount(bars, fills["quantity"])
+        episodes.append(_schedule(f"Episode {index}", by_bar, amount, env.bars_per_step))
     return Demonstrations._of(episodes, _NAMES)
 
 
@@ -75,13 +77,13 @@ def _plain(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
 
 
-def _split(env_kwargs: Mapping[str, Any]) -> Any:
-    return env_kwargs.get("split") or ("train" if env_kwargs.get("orders") is None else "all")
+def _training_split(env: BarSteps) -> Any:
+    return default_split(env.kwargs.get("split"), orders_are_given=env.kwargs.get("orders") is not None, drawn="train")
 
 
-def _schedule(label: str, by_bar: np.ndarray, amount: float, env_kwargs: Mapping[str, Any]) -> Episode:
+def _schedule(label: str, by_bar: np.ndarray, amount: float, bars_per_step: int) -> Episode:
     """From the quantity filled in each bar of an order's window."""
-    edges = np.append(np.arange(0, len(by_bar), int(env_kwargs.get("bars_per_step", _BARS_PER_STEP))), len(by_bar))
+    edges = np.append(np.arange(0, len(by_bar), bars_per_step), len(by_bar))
     remaining = np.maximum(1 - np.append(0, np.cumsum(by_bar))[edges] / amount, 0)
     return Episode(label, as_frames(np.column_stack([edges / len(by_bar), remaining]), label))
 
@@ -97,7 +99,7 @@ def _episode(
     fills: pd.DataFrame,
     market: Market,
     windows: Mapping[tuple[int, int], list[tuple[int, int]]],
-    env_kwargs: Mapping[str, Any],
+    bars_per_step: int,
 ) -> Episode:
     """Its window is the narrowest given order's that holds the fills, else the day's, else the usual hours."""
     row, side = int(fills["row"].iloc[0]), int(fills["side"].iloc[0])
@@ -106,4 +108,4 @@ def _episode(
     fitting = [(first, end) for first, end in windows.get((row, side), []) if first <= bars.min() and bars.max() <= end]
     first, end = min(fitting, key=lambda window: window[1] - window[0], default=day)
     by_bar = np.bincount(np.minimum(bars, end - 1) - first, fills["quantity"], end - first)
-    return _schedule(f"The order that starts at {fills['where'].iloc[0]}", by_bar, by_bar.sum(), env_kwargs)
+    return _schedule(f"The order that starts at {fills['where'].iloc[0]}", by_bar, by_bar.sum(), bars_per_step)

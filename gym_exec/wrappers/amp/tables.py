@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from gymnasium.envs.registration import EnvSpec
 
 from gym_exec.errors import DataError
 from gym_exec.market.readers import ReadHints
@@ -17,6 +16,7 @@ from gym_exec.market.readers.parsing.names import Vocabulary, normalised
 from gym_exec.market.readers.parsing.rows import ADVICE, Rows, TableReader, clean_name
 from gym_exec.market.readers.table import Table
 from gym_exec.wrappers.amp.demos import Demonstrations, as_frames, kept, kept_columns
+from gym_exec.wrappers.amp.features import EnvView
 from gym_exec.wrappers.amp.frames import Episode
 from gym_exec.wrappers.amp.schedules import demos_from_fills
 
@@ -30,7 +30,7 @@ _VALUE = re.compile(r"\d|^\W*(nan?|n/a|null|none|inf(inity)?|true|false|)$|^#", 
 
 
 def read_table(
-    source: Any, spec: EnvSpec | None, keep: Sequence[str | int] | None, hints: Mapping[str, Any]
+    source: Any, env: EnvView | None, keep: Sequence[str | int] | None, hints: Mapping[str, Any]
 ) -> Demonstrations:
     for path in source if isinstance(source, list) else []:
         _refuse_pickles(path)
@@ -41,11 +41,12 @@ def read_table(
     for _, _, table in tables.tables():
         roles = tables.vocabulary.match(table)
         if "episode" not in roles:
-            if spec is not None and spec.id == "ExecOrder-v0" and not episodes:
-                return kept(demos_from_fills(source, spec.kwargs, hints), keep)
+            if not episodes and env is not None and (steps := env.bar_steps()):
+                return kept(demos_from_fills(source, steps, hints), keep)
             raise table.error(
                 f"has no episode column (found: {', '.join(filter(None, table.names)) or 'no header':.300}). Add one "
-                "that says which episode each row is of. Fills can be read only for an ExecOrder-v0 env."
+                "that says which episode each row is of. Fills can be read only for an env on bars, such as "
+                "ExecOrder-v0."
             )
         features = _feature_columns(table, roles, keep)
         names = names or list(features)

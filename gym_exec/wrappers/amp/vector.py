@@ -7,10 +7,10 @@ from typing import Any, Unpack
 import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
 
-from gym_exec._autoreset import AutoresetMode, autoreset_mode_of
+from gym_exec._envs import AutoresetMode, autoreset_mode_of
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.wrappers.amp.core import Controls, Core, Options
-from gym_exec.wrappers.amp.env import refuse_drifting_observations, wrapper_layers
+from gym_exec.wrappers.amp.env import refuse_drifting_observations
 from gym_exec.wrappers.amp.features import EnvView, pick
 from gym_exec.wrappers.amp.frames import Flags
 
@@ -28,8 +28,7 @@ class VectorAMPReward(Controls, VectorWrapper):
             raise ArgumentError(f"VectorAMPReward wraps a Gymnasium vector env, not {type(env).__name__}.")
         VectorWrapper.__init__(self, env)
         refuse_drifting_observations(env)
-        view = EnvView(env.single_observation_space, env.single_action_space, self._attribute)
-        self._amp = Core(view, env.num_envs, demos, **options)
+        self._amp = Core(EnvView.of(env), env.num_envs, demos, **options)
         self._mode = autoreset_mode_of(env)
         self._resets_next: Flags | None = None
 
@@ -72,14 +71,6 @@ class VectorAMPReward(Controls, VectorWrapper):
             return {}
         keys = [key for key in infos if not key.startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][slot])]
         return {key: pick(infos[key], slot) if key == self._amp.features.info_key else None for key in keys}
-
-    def _attribute(self, name: str) -> Any:
-        for layer in wrapper_layers(self.env):
-            if (value := getattr(layer, name, None)) is not None:
-                return value
-        # Asking a worker for a name that it lacks would end it.
-        call = getattr(self.env.unwrapped, "call", None)
-        return call(name)[0] if call and call("has_wrapper_attr", name)[0] else None
 
 
 def _with_rewards(infos: Infos, task: np.ndarray, style: np.ndarray, mask: Flags) -> Infos:

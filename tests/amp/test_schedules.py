@@ -1,3 +1,5 @@
+import dataclasses
+
 import gymnasium as gym
 import numpy as np
 import pandas as pd
@@ -50,7 +52,7 @@ def test_fills_become_the_share_open_at_each_step_and_held_out_dates_stay_out(de
     assert remaining(load_demos(desk, env=make(split="all", bars_per_step=60)))[2] == [1, 0, 0]
     with pytest.raises(DataError, match="outside the env's split, which runs from 2021-03-02 to 2021-03-08"):
         load_demos(pd.read_csv(desk).tail(1), env=make())
-    with pytest.raises(DataError, match="only for an ExecOrder-v0"):
+    with pytest.raises(DataError, match="only for an env on bars"):
         load_demos(desk)
 
 
@@ -103,6 +105,19 @@ def test_the_recorder_plays_baselines():
     assert len(record_demos(env, "best_fixed", 2)) == 2
     with pytest.raises(ArgumentError, match="Did you mean 'twap'"):
         record_demos(env, "twapp")
+
+
+@pytest.mark.parametrize("arguments", [{"auction": "separate"}, {"slicing": "participation", "bars_per_step": 60}])
+def test_a_baselines_schedule_has_the_envs_own_steps(arguments):
+    env = gym.make("ExecOrder-v0", **arguments)
+    (played,) = record_demos(env, lambda _: np.float32([-0.5]), 1, features=["time"]).episodes
+    assert record_demos(env, "twap", 1).episodes[0][:, 0] == pytest.approx(played[:, 0], abs=1e-6)
+
+
+def test_an_env_is_known_by_what_it_does_and_not_by_its_id(desk):
+    spec = dataclasses.replace(gym.spec("ExecOrder-v0"), id="OurDesk-v3", kwargs={"bars": bars(), "bar_label": "start"})
+    assert remaining(load_demos(desk, env=gym.make(spec))) == remaining(load_demos(desk, env=make()))
+    assert len(record_demos(gym.make(spec), "twap", 2)) == 2
 
 
 def test_more_style_weight_moves_the_schedule_toward_a_front_loading_desk():
