@@ -15,7 +15,7 @@ LAYERS = [
     {"market", "snapshots"},
     {"order_env"},
     {"evaluation"},
-    {"execution", "sim"},
+    {"execution", "book", "sim"},
     {"wrappers"},
     {"callbacks", "vec", "unreal"},
     {"experiments"},

@@ -10,7 +10,11 @@ from typing import Any
 from gym_exec.errors import ArgumentError, suggest
 
 EXEC_ORDER = "ExecOrder-v0"
-ORDER_ENVS = {EXEC_ORDER: "gym_exec.execution.problem:ExecOrderProblem"}
+EXEC_BOOK = "ExecBook-v0"
+ORDER_ENVS = {
+    EXEC_ORDER: "gym_exec.execution.problem:ExecOrderProblem",
+    EXEC_BOOK: "gym_exec.book.problem:ExecBookProblem",
+}
 
 
 def plain_id(env_id: str) -> str:

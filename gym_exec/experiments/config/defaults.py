@@ -5,7 +5,7 @@ from typing import Any
 from gym_exec.errors import ArgumentError, suggest
 from gym_exec.experiments.config.schema import Json, RunConfig, problem_of
 from gym_exec.experiments.plugins import registry
-from gym_exec.order_env import EXEC_ORDER, plain_id
+from gym_exec.order_env import EXEC_BOOK, EXEC_ORDER, plain_id
 
 # Whole returns, with no bootstrapping. An order that is behind is mostly on a thin day, where there is more to save, so
 # a critic learns that being behind is good; a policy that leans on it falls behind on purpose.
@@ -49,7 +49,20 @@ _FOR_BARS: dict[str, tuple[int, int, Json]] = {
     "dqn": (600_000, 64, _DQN),
     "qrdqn": (600_000, 64, _DQN | {"policy_kwargs": {"n_quantiles": 8}}),
 }
-_BY_ENV = {EXEC_ORDER: _FOR_BARS}  # an algorithm that another order env does not list is set as for bars
+# A fill's cost shows within a few steps, so a short trace suffices. Many small updates, with ReLU, find what is worth
+# most in a queue, which fewer and larger ones miss.
+_BOOK_PPO: Json = {
+    "n_steps": 40,
+    "batch_size": 1024,
+    "n_epochs": 2,
+    "gamma": 1.0,
+    "gae_lambda": 0.8,
+    "ent_coef": 0.01,
+    "learning_rate": {"from": 3e-3, "to": 0.0},
+    "policy_kwargs": {"activation_fn": "ReLU"},
+}
+_FOR_BOOKS = {"ppo": (8_000_000, 512, _BOOK_PPO), "maskable_ppo": (6_000_000, 512, _BOOK_PPO)}
+_BY_ENV = {EXEC_ORDER: _FOR_BARS, EXEC_BOOK: _FOR_BOOKS}  # an algorithm that an env does not list is set as for bars
 _DISCRETE_ONLY = ("maskable_ppo", "dqn", "qrdqn")
 _OFF_POLICY_NAMES = ("sac", "tqc", "td3", "dqn", "qrdqn")
 
@@ -113,7 +126,11 @@ def resolved(config: RunConfig) -> RunConfig:
             changes["env.action"] = env.get("action", "discrete")
         if family == "opd" and "observations" not in env and config.model is None:
             changes |= {"env.observations": ["recent_bars"], "model": "sequence"}
-        if family in ("ppo", "opd", "recurrent_ppo") and _has_long_episodes(config):
+        if (
+            family in ("ppo", "opd", "recurrent_ppo")
+            and tuned[family] is _FOR_BARS[family]
+            and _has_long_episodes(config)
+        ):
             arguments = _merged(arguments, _FOR_LONG_EPISODES)
         normalize = bool(env.get("features"))  # the built-in columns are scaled already, and users' own may not be
     elif family in _OFF_POLICY_NAMES:

@@ -147,9 +147,9 @@ def place_orders(
     book: Book, table: Mapping[str, Any] | pd.DataFrame, window_s: float, counts: Counter[str], *, drops: bool = False
 ) -> Records:
     """What ``read_orders`` gives, on the book. An order that does not fit is refused, or dropped and counted."""
-    rows, labels = [], []
-    for values in zip(*(table[name] for name in table), strict=True):
-        order = dict(zip(table, values, strict=True))
+    rows, labels, names = [], [], [str(name) for name in table]
+    for values in zip(*(table[name] for name in names), strict=True):
+        order = dict(zip(names, values, strict=True))
         try:
             rows.append(_placed(book, order, window_s, counts))
             labels.append(order["split"])

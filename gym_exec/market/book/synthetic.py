@@ -45,7 +45,7 @@ def synthetic_table(name: str) -> pd.DataFrame:
     """In the layout of ``read_book``."""
     if name not in _SIGNALS:
         raise ArgumentError(f"book={name!r} is not a built-in book. {suggest(name, _SIGNALS)}")
-    opens = np.busday_offset("2024-01-02", np.arange(_N_DAYS)) + np.timedelta64(570, "m")
+    opens = np.busday_offset(np.datetime64("2024-01-02"), np.arange(_N_DAYS)) + np.timedelta64(570, "m")
     tables = []
     for seed, (instrument, (first_price, tick, usual_size, rate)) in enumerate(_INSTRUMENTS.items()):
         rng = np.random.default_rng([seed, 16])

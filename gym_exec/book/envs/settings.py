@@ -1,0 +1,98 @@
+"""The arguments of ExecBook-v0, checked once, and the kernel's rules that follow from them."""
+
+# ruff: noqa: RUF009  # setting() makes a dataclass field
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gym_exec._arguments import above_zero, at_least_zero, finite_number, seconds
+from gym_exec.book.kernel.records import QUEUES, RULES, Floats, Records
+from gym_exec.errors import ArgumentError
+from gym_exec.market.book.options import BookOptions
+from gym_exec.market.book.orders import DEFAULT_WINDOW_S
+from gym_exec.order_env import EXEC_BOOK
+from gym_exec.order_env.settings import OrderSettings, Role, choice, or_function, or_none, setting
+
+_OTHER_INSTRUMENTS = "*"
+_SHORTEST_STEP_S = 0.001
+
+
+def _size_range(name: str, given: Any) -> tuple[float, float]:
+    sizes = [above_zero(name, size) for size in (given if isinstance(given, list | tuple) else (given, given))]
+    if len(sizes) != 2 or not sizes[0] <= sizes[1] <= 10:
+        raise ArgumentError(
+            f"{name} must be the least and greatest share of a window's volume, like (0.02, 0.1), not {given!r}."
+        )
+    return sizes[0], sizes[1]
+
+
+def _band(name: str, given: Any) -> float:
+    if at_least_zero(name, given) > 1:
+        raise ArgumentError(f"{name} is a share of the order, from 0 to 1 (0.3 is 30%), or None; got {given!r}.")
+    return float(given)
+
+
+def _size_by_instrument(name: str, given: Any) -> float | dict[str, float]:
+    if isinstance(given, Mapping):  # YAML reads the ticker 2330 as a number
+        return {str(instrument): above_zero(name, value) for instrument, value in given.items()}
+    return above_zero(name, given)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BookSettings(OrderSettings):
+    """``ExecBookEnv`` documents each of these."""
+
+    env_id: ClassVar[str] = EXEC_BOOK
+    reading_options: ClassVar[frozenset[str]] = frozenset(BookOptions.names())
+
+    book: Any = setting(None, Role.DATA, is_path=True)
+    order_size: Any = setting((0.02, 0.10), Role.DATA, _size_range)
+    window_s: float = setting(DEFAULT_WINDOW_S, Role.COSTS, seconds)
+    step_s: float = setting(15, Role.INTERFACE, seconds)
+    action: str = setting("discrete", Role.INTERFACE, choice("discrete", "continuous"))
+    band: float | None = setting(0.3, Role.COSTS, or_none(_band))
+    queue: str = setting("behind", Role.COSTS, choice(*QUEUES))
+    latency_ms: float = setting(0, Role.COSTS, at_least_zero)
+    maker_fee_bps: float = setting(0, Role.COSTS, finite_number)  # a rebate is negative
+    taker_fee_bps: float = setting(0, Role.COSTS, finite_number)
+    recovery_s: float | None = setting(60, Role.COSTS, or_none(seconds))
+    beyond_book_bps: float = setting(10, Role.COSTS, at_least_zero)
+    lot_size: Any = setting(None, Role.COSTS, or_none(_size_by_instrument))
+    tick_size: Any = setting(None, Role.COSTS, or_none(_size_by_instrument))
+    reward: Any = setting("cost", Role.TRAINING, or_function(choice("cost")), takes_function=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not _SHORTEST_STEP_S <= self.step_s <= self.window_s:
+            raise ArgumentError(
+                f"step_s must be from {_SHORTEST_STEP_S} to window_s={self.window_s:g}; got {self.step_s:g}."
+            )
+        if 2 * self.latency_ms >= 1000 * self.step_s:
+            raise ArgumentError(
+                f"latency_ms={self.latency_ms:g} must be under half of step_s={self.step_s:g}, so that a cancel and "
+                "then the order that replaces it arrive before the next decision. Lengthen the step."
+            )
+
+    @property
+    def options(self) -> BookOptions:
+        return BookOptions.from_kwargs(**self.reading)
+
+    def kernel_rules(self) -> Records:
+        rules = np.zeros(1, RULES)
+        rules["is_discrete"], rules["queue"] = self.action == "discrete", QUEUES.index(self.queue)
+        rules["step_us"], rules["latency_us"] = round(self.step_s * 1e6), round(self.latency_ms * 1e3)
+        rules["recovery_us"] = np.inf if self.recovery_s is None else self.recovery_s * 1e6
+        rules["band"] = 1.0 if self.band is None else self.band
+        for name in ("maker_fee", "taker_fee", "beyond_book"):
+            rules[name] = getattr(self, f"{name}_bps") / 1e4
+        return rules
+
+    def by_instrument(self, name: str, instruments: Sequence[str]) -> Floats:
+        """``lot_size`` or ``tick_size`` for each instrument; 0 where it is left to be inferred."""
+        given = getattr(self, name)
+        if not isinstance(given, Mapping):
+            return np.full(len(instruments), given or 0.0, float)
+        return np.array([given.get(one, given.get(_OTHER_INSTRUMENTS, 0.0)) for one in instruments], float)

@@ -1,0 +1,230 @@
+"""What the agent sees, and what its actions ask for. This reads one event, the latest, and never a later one."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_exec._jit import kernel
+from gym_exec.book.kernel.exchange import own_side
+from gym_exec.book.kernel.records import (
+    REST,
+    REST_DEEPER,
+    REST_INSIDE,
+    ROUNDING,
+    TAKE_A_LITTLE,
+    TAKE_A_LOT,
+    TAKE_ON_SCHEDULE,
+    WITHDRAW,
+    Feed,
+    Record,
+    Slot,
+)
+
+OBSERVATION_NAMES = (
+    *("time", "remaining", "lag", "room_ahead", "room_behind", "order_size", "lot"),
+    *("imbalance", "imbalance_3", "spread_ticks", "spread_bps", "own_touch", "far_touch", "far_touch_vs_remaining"),
+    *("resting", "resting_place", "queue_share", "queue_length"),
+    *("flow", "slow_flow", "move", "volatility", "activity", "recent_takes"),
+)
+_TYPICAL_ORDER_SIZE = 0.05
+_TYPICAL_SPREAD = 5e-4
+_MEMORY = 0.75  # the share of a smoothed figure that outlasts a step
+
+
+@kernel
+def step_end(rules: Record, order: Record, step: int) -> int:
+    """The last step takes what is over, so it lasts from half a step to one and a half."""
+    return int(order.end if step + 1 >= order.n_steps else order.start + (step + 1) * rules.step_us)
+
+
+@kernel
+def scheduled_share(rules: Record, order: Record, step: int) -> float:
+    """What an even schedule has done by the end of a step."""
+    return 1.0 if step + 1 >= order.n_steps else float((step + 1) * rules.step_us * order.per_us)
+
+
+@kernel
+def whole_lots(order: Record, size: float) -> float:
+    return float(max(np.floor(size * order.per_lot + ROUNDING), 0.0) * order.lot)
+
+
+@kernel
+def _band(rules: Record, order: Record, step: int) -> tuple[float, float]:
+    """The least and the most that may have filled by the end of a step."""
+    share = scheduled_share(rules, order, step)
+    most = order.amount if share + rules.band >= 1 - 1e-12 else whole_lots(order, (share + rules.band) * order.amount)
+    least = np.ceil((share - rules.band) * order.amount * order.per_lot - ROUNDING) * order.lot
+    return min(max(least, 0.0), most), most
+
+
+@kernel
+def touches(feed: Feed, order: Record, event: int) -> tuple[float, float, float]:
+    """The best bid of its own side, that of the other, and the tick. An empty side is put one tick from the other."""
+    own, far = feed.levels[event, own_side(order), 0], feed.levels[event, 1 - own_side(order), 0]
+    tick = order.tick or float(feed.events[event].tick)
+    own_bid = order.side * own.price if own.size > 0 else order.side * far.price - tick
+    return own_bid, order.side * far.price if far.size > 0 else own_bid + tick, tick
+
+
+@kernel
+def _balance(one: float, other: float) -> float:
+    """A ratio without a scale or a tail: -1 if the first is nothing, 0 if they are equal, 1 if the second is."""
+    return (one - other) / (one + other) if one + other > 0 else 0.0
+
+
+@kernel
+def remember_step(feed: Feed, slot: Slot, mid: float) -> None:
+    """Fold the step that has just ended into the agent's memory."""
+    order, episode = slot.order, slot.episode
+    own_bid, far_bid, _ = touches(feed, order, episode.event)
+    move = order.side * (mid - episode.mid)
+    episode.move = move / (abs(move) + far_bid - own_bid)
+    episode.flow = episode.step_flow / (episode.step_volume + order.step_volume)
+    episode.slow_flow += (1 - _MEMORY) * (episode.flow - episode.slow_flow)
+    episode.volatility += (1 - _MEMORY) * (abs(episode.move) - episode.volatility)
+    episode.activity += (1 - _MEMORY) * (episode.step_volume / order.step_volume - 1 - episode.activity)
+    episode.recent_takes *= _MEMORY
+    episode.volume += episode.step_volume
+    episode.mid, episode.step_volume, episode.step_flow = mid, 0.0, 0.0
+
+
+@kernel
+def observe(feed: Feed, rules: Record, slot: Slot, out: NDArray[np.float32], mask: NDArray[np.bool_]) -> None:
+    order, episode = slot.order, slot.episode
+    own, far = feed.levels[episode.event, own_side(order)], feed.levels[episode.event, 1 - own_side(order)]
+    own_bid, far_bid, tick = touches(feed, order, episode.event)
+    own_size, far_size, own_depth, far_depth = float(own[0].size), float(far[0].size), 0.0, 0.0
+    for depth in range(min(order.depth, 3)):
+        own_depth, far_depth = own_depth + own[depth].size, far_depth + far[depth].size
+    resting = resting_size(slot)
+    least, most = _band(rules, order, episode.step)
+    left, spread, per_share = max(order.amount - episode.filled, 0.0), far_bid - own_bid, 1 / order.amount
+    time = scheduled_share(rules, order, episode.step - 1)
+    # With nothing resting, the queue is that which a new order at the touch would join.
+    ahead, level = own_size, own_size
+    if episode.n_resting and episode.level < np.inf:
+        ahead, level = slot.children[0].ahead_seen, episode.level
+
+    out[0] = time
+    out[1] = left * per_share
+    out[2] = time - episode.filled * per_share
+    out[3] = (most - episode.filled) * per_share
+    out[4] = (episode.filled - least) * per_share
+    out[5] = _balance(order.amount, _TYPICAL_ORDER_SIZE * order.step_volume * order.n_steps)
+    out[6] = min(order.lot * per_share, 1.0)
+    out[7] = _balance(own_size, far_size)
+    out[8] = _balance(own_depth, far_depth)
+    out[9] = max(1 - tick / spread, 0.0)
+    out[10] = _balance(spread, _TYPICAL_SPREAD * episode.mid)
+    out[11] = _balance(own_size, 4 * order.step_volume)
+    out[12] = _balance(far_size, 4 * order.step_volume)
+    out[13] = _balance(far_size, left)
+    out[14] = resting * per_share
+    out[15] = np.sign(episode.queue_bid - own_bid) if episode.n_resting else 0.0
+    out[16] = ahead / level if level > 0 else 0.0
+    out[17] = _balance(ahead, 4 * order.step_volume)
+    out[18] = episode.flow
+    out[19] = episode.slow_flow
+    out[20] = episode.move
+    out[21] = episode.volatility
+    out[22] = _balance(episode.activity + 1, 1.0)
+    out[23] = episode.recent_takes / (episode.recent_takes + far_size) if episode.recent_takes > 0 else 0.0
+
+    room = _room(order, episode.filled, most) if own_size + far_size > 0 else 0.0
+    forced = max(least - episode.filled, 0.0) if far_size > 0 else 0.0
+    a_lot = min(room, whole_lots(order, far_size) if far_size < room else room)
+    mask[REST] = True
+    mask[REST_DEEPER] = mask[WITHDRAW] = room > forced
+    mask[REST_INSIDE] = room > forced and spread > tick * (1 + ROUNDING)
+    mask[TAKE_A_LITTLE] = min(_a_little(order), a_lot) > forced
+    mask[TAKE_A_LOT] = a_lot > max(_a_little(order), forced)
+    mask[TAKE_ON_SCHEDULE] = far_size > 0 and room > 0 and _on_schedule(rules, order, episode.step) > episode.filled
+
+
+@kernel
+def resting_size(slot: Slot) -> float:
+    total = 0.0
+    for place in range(slot.episode.n_resting):
+        total += slot.children[place].open
+    return total
+
+
+@kernel
+def _room(order: Record, used: float, until: float) -> float:
+    """What may be sent on top of ``used``: whole lots, unless it would finish the order."""
+    room = until - used if until >= order.amount else whole_lots(order, until - used)
+    return room if room > ROUNDING * order.lot else 0.0
+
+
+@kernel
+def _a_little(order: Record) -> float:
+    return float(max(np.rint(order.amount / order.n_steps * order.per_lot), 1.0) * order.lot)
+
+
+@kernel
+def _on_schedule(rules: Record, order: Record, step: int) -> float:
+    share = scheduled_share(rules, order, step)
+    return float(order.amount if share >= 1 else whole_lots(order, share * order.amount + 0.5 * order.lot))
+
+
+@kernel
+def decide(feed: Feed, rules: Record, slot: Slot, action: NDArray[np.float32]) -> None:
+    """Turn an action into how far to take, and how far and where to rest. The band has the last word."""
+    order, episode = slot.order, slot.episode
+    own, far = feed.levels[episode.event, own_side(order)], feed.levels[episode.event, 1 - own_side(order)]
+    if own[0].size == 0 and far[0].size == 0:  # trading is suspended
+        hold(slot)
+        return
+    own_bid, far_bid, tick = touches(feed, order, episode.event)
+    least, most = _band(rules, order, episode.step)
+    room = _room(order, episode.filled, most)
+    if rules.is_discrete:
+        choice = int(action[0])
+        takes = room if choice == TAKE_A_LOT else _a_little(order) if choice == TAKE_A_LITTLE else 0.0
+        place = -1 if choice == REST_DEEPER else 1 if choice == REST_INSIDE else 0
+        rests = 0.0 if choice in (WITHDRAW, TAKE_ON_SCHEDULE) else 1.0
+        if choice == TAKE_ON_SCHEDULE:
+            least = max(least, min(_on_schedule(rules, order, episode.step), most))
+    else:
+        takes = room if action[0] >= 1 else whole_lots(order, action[0] * room + 0.5 * order.lot)
+        place = -1 if action[1] < -0.5 else 1 if action[1] > 0.5 else 0
+        rests = 1 + min(max(action[2], -1.0), 0.0)
+
+    takes = min(takes, room)
+    takes = takes if takes <= far[0].size else whole_lots(order, far[0].size)
+    forced = (
+        min(math.ceil((least - episode.filled) * order.per_lot - ROUNDING) * order.lot, room) if far[0].size else 0.0
+    )
+    episode.take_bid = np.inf if forced > takes else far_bid
+    episode.take_until = episode.filled + max(takes, forced)
+    room -= max(takes, forced)
+    episode.rest_until = episode.take_until + (
+        room if rests == 1 else whole_lots(order, rests * room + 0.5 * order.lot)
+    )
+    episode.rest_until = min(episode.rest_until, episode.take_until + room)
+
+    episode.rest_bid = own_bid
+    if place < 0:
+        episode.rest_bid = order.side * own[1].price if order.depth > 1 and own[1].size > 0 else own_bid - tick
+    elif place > 0 and episode.n_resting and own_bid < episode.queue_bid < far_bid:
+        episode.rest_bid = episode.queue_bid
+    elif place > 0 and far_bid - own_bid > tick * (1 + ROUNDING):
+        episode.rest_bid = own_bid + tick
+
+
+@kernel
+def hold(slot: Slot) -> None:
+    """Decide to leave all as it is."""
+    episode = slot.episode
+    episode.take_until, episode.rest_until = episode.filled, episode.filled + resting_size(slot)
+    episode.rest_bid = episode.queue_bid
+
+
+@kernel
+def new_sizes(slot: Slot) -> tuple[float, float]:
+    """What is still to send of the latest decision, to take and to rest, now that its cancels have arrived."""
+    order, episode = slot.order, slot.episode
+    takes = _room(order, episode.filled, episode.take_until)
+    rests = _room(order, episode.filled + takes + resting_size(slot), episode.rest_until)
+    return takes, rests if episode.n_resting < len(slot.children) else 0.0

@@ -1,0 +1,278 @@
+"""An episode from start to end: decisions go out, reach the book after the latency, and are paid for."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir  # type: ignore[import-untyped]
+from numba import types
+from numba.extending import intrinsic
+
+from gym_exec._jit import kernel
+from gym_exec.book.kernel.agent import (
+    decide,
+    new_sizes,
+    observe,
+    remember_step,
+    scheduled_share,
+    step_end,
+    touches,
+)
+from gym_exec.book.kernel.exchange import (
+    drop_closed,
+    forget_recovered,
+    join_queue,
+    last_event,
+    mid_at,
+    note,
+    own_side,
+    replay,
+    take,
+)
+from gym_exec.book.kernel.records import (
+    CANCELS_TO_ARRIVE,
+    DECISION,
+    EPISODE,
+    NOTHING,
+    ORDERS_TO_ARRIVE,
+    QUEUED,
+    ROUNDING,
+    SENT_CANCEL,
+    SENT_TO_REST,
+    SENT_TO_TAKE,
+    STEP_TO_END,
+    Feed,
+    Floats,
+    Ints,
+    Record,
+    Records,
+    Slot,
+    Slots,
+)
+
+FOREVER = 2**62
+_BLANK = np.zeros(1, EPISODE)
+_EVENTS_FETCHED_EARLY = 8
+
+
+@kernel
+def begin_episodes(feed: Feed, rules: Records, slots: Slots, new_orders: Records, picks: Ints, indices: Ints) -> None:
+    """Start ``new_orders[picks]`` in the slots ``indices``."""
+    orders, episodes, children, taken, journals = slots[:5]
+    for place, index in enumerate(indices):
+        orders[index], episodes[index] = new_orders[picks[place]], _BLANK[0]
+        slots.banks[index] = bank = 1 - slots.banks[index]
+        slots.bank_steps[index, bank] = 0
+        slot = Slot(orders[index], episodes[index], children[index], taken[index], journals[index])
+        open_episode(feed, slot)
+        slots.rewards[index] = 0.0
+        observe(feed, rules[0], slot, slots.observations[index], slots.masks[index])
+        _tell(slot, slots.infos[index])
+
+
+@kernel
+def step_episodes(feed: Feed, rules: Records, slots: Slots, actions: Floats, first: int, stop: int) -> None:
+    orders, episodes, children, taken, journals = slots[:5]
+    for index in range(first, stop):
+        if index + 1 < stop:  # each episode is somewhere else in the book, so waiting for memory is most of the work
+            upcoming = episodes[index + 1].event
+            _prefetch(feed.events, upcoming, _EVENTS_FETCHED_EARLY)
+            _prefetch(feed.levels, upcoming, _EVENTS_FETCHED_EARLY)
+            _prefetch(children, index + 1, 0)
+            _prefetch(taken, index + 1, 0)
+        slot = Slot(orders[index], episodes[index], children[index], taken[index], journals[index])
+        slots.rewards[index] = 0.0
+        if slot.episode.awaits == NOTHING:
+            continue
+        bank = slots.banks[index]
+        before, kept = slot.episode.cost, slots.histories[index, bank, slot.episode.step]
+        for place in range(actions.shape[1]):
+            kept[place] = actions[index, place]
+        decide(feed, rules[0], slot, kept)
+        send_cancels(rules[0], slot)
+        advance(feed, rules[0], slot, FOREVER)
+        kept[-1], slots.bank_steps[index, bank] = slot.episode.filled / slot.order.amount, slot.episode.step
+        slots.rewards[index] = (before - slot.episode.cost) * _bps(slot)
+        observe(feed, rules[0], slot, slots.observations[index], slots.masks[index])
+        _tell(slot, slots.infos[index])
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch_address(typing_context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), flag(0), flag(3), flag(1)])
+
+    return types.void(types.intp), generate
+
+
+@kernel
+def _prefetch(array: Records, first: int, count: int) -> None:
+    """Ask the processor to load these rows, or the start of the first. An address beyond the array does no harm."""
+    address = np.intp(array.ctypes.data) + first * array.strides[0]
+    for offset in range(0, min(count * array.strides[0], 768) + 1, 64):
+        _prefetch_address(address + offset)
+
+
+@kernel
+def open_episode(feed: Feed, slot: Slot) -> None:
+    order, episode = slot.order, slot.episode
+    episode.awaits, episode.due = DECISION, order.start
+    episode.event = event = last_event(feed, order, order.first_event, order.start)
+    while event > order.first_event and not mid_at(feed, event, 0.0):  # trading is suspended
+        event -= 1
+    episode.arrival = episode.mid = mid_at(feed, event, 0.0)
+
+
+@kernel
+def advance(feed: Feed, rules: Record, slot: Slot, until: int) -> None:
+    """Let all that is due by ``until`` happen, and stop at the next decision."""
+    order, episode = slot.order, slot.episode
+    while episode.awaits != DECISION and episode.awaits != NOTHING and episode.due <= until:
+        replay(feed, rules, slot, episode.due)
+        if episode.awaits == CANCELS_TO_ARRIVE:
+            _send_orders(rules, slot)
+        elif episode.awaits == ORDERS_TO_ARRIVE:
+            _orders_arrive(feed, rules, slot)
+            if episode.step == order.n_steps:
+                _settle(feed, rules, slot)
+            else:
+                episode.awaits, episode.due = STEP_TO_END, max(episode.due, step_end(rules, order, episode.step))
+        else:
+            _end_step(feed, rules, slot)
+
+
+@kernel
+def send_cancels(rules: Record, slot: Slot) -> None:
+    """The newest orders shrink first, since the oldest have the best places."""
+    episode, is_any_sent = slot.episode, False
+    wanted = episode.rest_until - episode.take_until if episode.rest_bid == episode.queue_bid else 0.0
+    for place in range(episode.n_resting):
+        child = slot.children[place]
+        child.keeps = child.open if child.open <= wanted + ROUNDING * slot.order.lot else max(wanted, 0.0)
+        wanted -= child.keeps
+        if child.keeps < child.open:
+            is_any_sent = True
+            note(slot, episode.due, SENT_CANCEL, child.id, episode.queue_bid, child.keeps, 0.0)
+    episode.awaits = CANCELS_TO_ARRIVE
+    episode.due += rules.latency_us if is_any_sent else 0
+
+
+@kernel
+def _send_orders(rules: Record, slot: Slot) -> None:
+    """New orders wait for the cancels to arrive. Sent together, both could fill, and overfill the parent."""
+    episode = slot.episode
+    for place in range(episode.n_resting):
+        slot.children[place].open = min(slot.children[place].open, slot.children[place].keeps)
+    drop_closed(slot)
+    episode.taking, episode.resting = new_sizes(slot)
+    if episode.taking:
+        episode.n_sent += 1
+        note(slot, episode.due, SENT_TO_TAKE, episode.n_sent, episode.take_bid, episode.taking, 0.0)
+    if episode.resting:
+        episode.n_sent += 1
+        note(slot, episode.due, SENT_TO_REST, episode.n_sent, episode.rest_bid, episode.resting, 0.0)
+    episode.awaits = ORDERS_TO_ARRIVE
+    episode.due += rules.latency_us
+
+
+@kernel
+def _orders_arrive(feed: Feed, rules: Record, slot: Slot) -> None:
+    episode = slot.episode
+    if episode.taking and not rules.is_live:
+        child_id = episode.n_sent - (episode.resting > 0)
+        episode.recent_takes += take(feed, rules, slot, child_id, episode.take_bid, episode.taking)
+    if episode.resting and rules.latency_us and not rules.is_live:  # the other side may have come to its price
+        episode.resting -= take(feed, rules, slot, episode.n_sent, episode.rest_bid, episode.resting)
+    if episode.resting > ROUNDING * slot.order.lot:
+        join_queue(feed, slot, episode.n_sent, episode.rest_bid, episode.resting)
+    _note_queue(slot)
+
+
+@kernel
+def _note_queue(slot: Slot) -> None:
+    for place in range(slot.episode.n_resting if len(slot.journal) else 0):
+        child = slot.children[place]
+        note(slot, slot.episode.due, QUEUED, child.id, slot.episode.queue_bid, child.open, child.ahead)
+
+
+@kernel
+def _end_step(feed: Feed, rules: Record, slot: Slot) -> None:
+    order, episode = slot.order, slot.episode
+    _note_queue(slot)
+    episode.scheduled += _slice(rules, order, episode.step) * episode.mid
+    remember_step(feed, slot, mid_at(feed, episode.event, episode.mid))
+    forget_recovered(rules, slot)
+    episode.step += 1
+    if order.amount - episode.filled <= ROUNDING * order.lot:
+        _settle(feed, rules, slot)
+    elif episode.step == order.n_steps:
+        episode.take_until = episode.rest_until = order.amount
+        episode.take_bid = np.inf
+        send_cancels(rules, slot)
+    else:
+        episode.awaits = DECISION
+        scheduled_left = order.amount * (1 - scheduled_share(rules, order, episode.step - 1))
+        behind = order.amount - episode.filled - scheduled_left
+        episode.cost = order.side * (episode.paid - episode.scheduled + behind * episode.mid) + episode.fees
+
+
+@kernel
+def _slice(rules: Record, order: Record, step: int) -> float:
+    return float(order.amount * (scheduled_share(rules, order, step) - scheduled_share(rules, order, step - 1)))
+
+
+@kernel
+def _settle(feed: Feed, rules: Record, slot: Slot) -> None:
+    order, episode = slot.order, slot.episode
+    episode.awaits = NOTHING
+    left = order.amount - episode.filled
+    if left > ROUNDING * order.lot:
+        price = _price_beyond_the_book(feed, rules, slot)
+        episode.charged = left * price
+        episode.fees += left * price * max(rules.taker_fee, 0.0)
+    else:
+        episode.filled = order.amount
+    # An order that finishes early is still judged against the whole schedule, so the last reward looks ahead.
+    event, mid = episode.event, episode.mid
+    for step in range(episode.step, order.n_steps):
+        event = last_event(feed, order, event, step_end(rules, order, step - 1))
+        mid = mid_at(feed, event, mid)
+        episode.scheduled += _slice(rules, order, step) * mid
+    episode.cost = order.side * (episode.paid + episode.charged - episode.scheduled) + episode.fees
+
+
+@kernel
+def _price_beyond_the_book(feed: Feed, rules: Record, slot: Slot) -> float:
+    """Worse than any price that was on show, by a tick and a stated charge."""
+    order, episode = slot.order, slot.episode
+    worst = mid_at(feed, episode.event, episode.mid)
+    for depth in range(order.depth):
+        level = feed.levels[episode.event, 1 - own_side(order), depth]
+        worst = float(level.price) if level.size > 0 else worst
+    return float(worst + order.side * (touches(feed, order, episode.event)[2] + worst * rules.beyond_book))
+
+
+@kernel
+def _bps(slot: Slot) -> float:
+    return float(1e4 / (slot.order.amount * slot.episode.arrival))
+
+
+@kernel
+def _tell(slot: Slot, info: Floats) -> None:
+    """In the order of ``INFO_KEYS``."""
+    order, episode, bps = slot.order, slot.episode, _bps(slot)
+    is_over, left = episode.awaits == NOTHING, order.amount - episode.filled
+    owed = episode.charged if is_over else left * episode.mid
+    info[0] = episode.filled * order.size_unit
+    info[1] = left * order.size_unit
+    info[2] = episode.filled / order.amount
+    info[3] = episode.paid / episode.filled * order.price_unit if episode.filled else 0.0
+    info[4] = (order.side * (episode.paid + owed - order.amount * episode.arrival) + episode.fees) * bps
+    info[5] = episode.cost * bps
+    info[6] = episode.filled_at_rest / order.amount
+    info[7] = episode.fees * bps
+    info[8] = 1e4 * episode.markout / episode.paid_at_rest if is_over and episode.paid_at_rest else 0.0
+    info[9] = episode.filled / (episode.filled + episode.volume) if episode.filled else 0.0
+    info[10] = episode.arrival * order.price_unit

@@ -1,0 +1,255 @@
+"""The fill rules: what happens to the agent's orders as the recorded events go by. Nobody reacts to them."""
+
+import numpy as np
+
+from gym_exec._jit import kernel
+from gym_exec.book.kernel.records import (
+    AHEAD,
+    EXACT,
+    FILLED_AT_REST,
+    FILLED_TAKING,
+    MARKOUT_US,
+    PROPORTIONAL,
+    ROUNDING,
+    Feed,
+    Record,
+    Records,
+    Slot,
+)
+from gym_exec.market.readers.tables.book_records import ASK, BID, OFF_BOOK
+
+
+@kernel
+def own_side(order: Record) -> int:
+    return BID if order.side > 0 else ASK
+
+
+@kernel
+def last_event(feed: Feed, order: Record, known: int, time: int) -> int:
+    """The last event at or before ``time``, searching on from one that is known to be."""
+    reach = 1
+    while known + reach < order.end_event and feed.events[known + reach].time <= time:
+        known, reach = known + reach, 2 * reach
+    while reach > 1:
+        reach //= 2
+        if known + reach < order.end_event and feed.events[known + reach].time <= time:
+            known += reach
+    return known
+
+
+@kernel
+def mid_at(feed: Feed, event: int, otherwise: float) -> float:
+    """With one side empty, the other's best price."""
+    bid, ask = feed.levels[event, BID, 0], feed.levels[event, ASK, 0]
+    if bid.size > 0 and ask.size > 0:
+        return (float(bid.price) + float(ask.price)) / 2
+    return float(bid.price) if bid.size > 0 else float(ask.price) if ask.size > 0 else otherwise
+
+
+@kernel
+def note(slot: Slot, time: int, kind: int, child: int, bid: float, size: float, ahead: float) -> None:
+    if slot.episode.n_entries < len(slot.journal):
+        entry = slot.journal[slot.episode.n_entries]
+        entry.time, entry.kind, entry.child = time, kind, child
+        entry.bid, entry.size, entry.ahead = bid, size, ahead
+    slot.episode.n_entries += 1
+
+
+@kernel
+def replay(feed: Feed, rules: Record, slot: Slot, until: int) -> None:
+    """Apply the events up to and at ``until``."""
+    order, episode = slot.order, slot.episode
+    index, far = episode.event + 1, 1 - own_side(order)
+    while index < order.end_event and feed.events[index].time <= until:
+        event = feed.events[index]
+        if event.size > 0 and event.taker != OFF_BOOK:
+            episode.step_volume += event.size
+            episode.step_flow += event.size * event.taker * order.side
+            if episode.n_resting and event.taker != order.side and order.side * event.price <= episode.queue_bid:
+                _meet_trade(feed, rules, slot, index)
+        if episode.n_resting:
+            if rules.queue == EXACT:
+                _meet_removal(feed, rules, slot, index)
+            level = level_size(feed, order, index, episode.queue_bid)
+            if level != episode.level:
+                _meet_level(rules, slot, level)
+            touch = feed.levels[index, far, 0]
+            if touch.size > 0 and order.side * touch.price <= episode.queue_bid and not rules.is_live:
+                _meet_offers(feed, rules, slot, index)
+        index += 1
+    episode.event = index - 1
+
+
+@kernel
+def level_size(feed: Feed, order: Record, event: int, bid: float) -> float:
+    """The recorded size at a price of the agent's own side. Infinite if the book does not show that far."""
+    own = own_side(order)
+    for depth in range(order.depth):
+        level = feed.levels[event, own, depth]
+        if level.size == 0:
+            is_suspended = depth == 0 and feed.levels[event, 1 - own, 0].size == 0
+            return np.inf if is_suspended else 0.0
+        if order.side * level.price <= bid:
+            return float(level.size) if order.side * level.price == bid else 0.0
+    return np.inf
+
+
+@kernel
+def _meet_trade(feed: Feed, rules: Record, slot: Slot, index: int) -> None:
+    """A trade at the agent's price uses up the queue ahead first. One at a worse price shows that the queue is gone."""
+    episode, event = slot.episode, feed.events[index]
+    is_through = slot.order.side * event.price < episode.queue_bid
+    episode.traded_unseen += 0.0 if is_through else event.size
+    names_its_orders = rules.queue == EXACT and feed.removals[index].traded != 0 and not is_through
+    used = 0.0
+    for place in range(episode.n_resting):
+        child = slot.children[place]
+        child.ahead_seen = 0.0 if is_through else max(child.ahead_seen - event.size, 0.0)
+        if names_its_orders:
+            continue
+        reaches = event.size - used - (0.0 if is_through else child.ahead)
+        child.ahead = 0.0 if is_through else max(child.ahead - event.size, 0.0)
+        if reaches > ROUNDING * slot.order.lot and not rules.is_live:
+            used += _fill_at_rest(feed, rules, slot, child, reaches, index)
+    if used:
+        drop_closed(slot)
+
+
+@kernel
+def _meet_removal(feed: Feed, rules: Record, slot: Slot, index: int) -> None:
+    """The exact queue. Whatever filled an order that came later, or the hidden part of any, would have filled ours."""
+    removal, used = feed.removals[index], 0.0
+    if removal.price != slot.episode.queue_bid:
+        return
+    is_trading = mid_at(feed, index, 0.0) > 0
+    for place in range(slot.episode.n_resting):
+        child = slot.children[place]
+        was_ahead = removal.size if removal.joined <= child.joined else 0.0
+        child.ahead = max(child.ahead - was_ahead, 0.0)
+        if is_trading and removal.traded - was_ahead - used > ROUNDING * slot.order.lot:
+            used += _fill_at_rest(feed, rules, slot, child, removal.traded - was_ahead - used, index)
+    if used:
+        drop_closed(slot)
+
+
+@kernel
+def _meet_level(rules: Record, slot: Slot, level: float) -> None:
+    """What left the level without trading was cancelled. The queue model says from where in the queue."""
+    episode = slot.episode
+    before = episode.level - episode.traded_unseen
+    cancelled = before - level if level < before < np.inf else 0.0
+    episode.traded_unseen = max(level - before, 0.0) if level < episode.level < np.inf else 0.0
+    episode.level = level
+    for place in range(episode.n_resting):
+        child = slot.children[place]
+        if cancelled and rules.queue == PROPORTIONAL:
+            child.ahead *= level / before
+        elif cancelled and rules.queue == AHEAD:
+            child.ahead = max(child.ahead - cancelled, 0.0)
+        child.ahead, child.ahead_seen = min(child.ahead, level), min(child.ahead_seen, level)
+
+
+@kernel
+def _meet_offers(feed: Feed, rules: Record, slot: Slot, index: int) -> None:
+    """The other side has come to the agent's price or beyond. What stays on offer there fills only once."""
+    order, episode, time = slot.order, slot.episode, feed.events[index].time
+    for depth in range(order.depth):
+        level = feed.levels[index, 1 - own_side(order), depth]
+        if level.size == 0 or order.side * level.price > episode.queue_bid:
+            break
+        taken = slot.taken[_place_of_taken(slot, order.side * level.price)]
+        taken.time = time
+        for place in range(episode.n_resting):
+            if level.size - taken.size > ROUNDING * order.lot:
+                taken.size += _fill_at_rest(feed, rules, slot, slot.children[place], level.size - taken.size, index)
+        drop_closed(slot)
+
+
+@kernel
+def _fill_at_rest(feed: Feed, rules: Record, slot: Slot, child: Record, most: float, index: int) -> float:
+    order, episode, time = slot.order, slot.episode, feed.events[index].time
+    size, price = min(child.open, most), order.side * episode.queue_bid
+    child.open -= size
+    episode.filled += size
+    episode.filled_at_rest += size
+    episode.paid += size * price
+    episode.paid_at_rest += size * price
+    episode.fees += size * price * rules.maker_fee
+    # This looks ahead. It is told only when the episode is over, and never observed.
+    later_mid = mid_at(feed, last_event(feed, order, index, time + MARKOUT_US), price)
+    episode.markout += size * order.side * (later_mid - price)
+    note(slot, time, FILLED_AT_REST, child.id, episode.queue_bid, size, 0.0)
+    return float(size)
+
+
+@kernel
+def drop_closed(slot: Slot) -> None:
+    kept = 0
+    for place in range(slot.episode.n_resting):
+        if slot.children[place].open > ROUNDING * slot.order.lot:
+            slot.children[kept] = slot.children[place]
+            kept += 1
+    slot.episode.n_resting = kept
+
+
+@kernel
+def join_queue(feed: Feed, slot: Slot, child_id: int, bid: float, size: float) -> None:
+    """At the back. Any other resting orders are at the same price."""
+    episode = slot.episode
+    if not episode.n_resting:
+        episode.queue_bid, episode.traded_unseen = bid, 0.0
+        episode.level = level_size(feed, slot.order, episode.event, bid)
+    child = slot.children[episode.n_resting]
+    child.id, child.joined, child.open = child_id, episode.event - slot.order.first_event, size
+    child.ahead = child.ahead_seen = episode.level
+    episode.n_resting += 1
+
+
+@kernel
+def take(feed: Feed, rules: Record, slot: Slot, child_id: int, limit: float, size: float) -> float:
+    """Walk the other side's levels as far as ``limit``, without what was taken before. Returns what filled."""
+    order, episode, left = slot.order, slot.episode, size
+    for depth in range(order.depth):
+        level = feed.levels[episode.event, 1 - own_side(order), depth]
+        bid = order.side * level.price
+        if level.size == 0 or bid > limit or left <= ROUNDING * order.lot:
+            break
+        taken = slot.taken[_place_of_taken(slot, bid)]
+        gone = taken.size * max(1 - (episode.due - taken.time) / rules.recovery_us, 0.0)
+        fill = min(left, level.size - np.ceil(gone * order.per_lot - ROUNDING) * order.lot)
+        if fill > ROUNDING * order.lot:
+            taken.time, taken.size = episode.due, gone + fill
+            left -= fill
+            episode.filled += fill
+            episode.paid += fill * level.price
+            episode.fees += fill * level.price * rules.taker_fee
+            note(slot, episode.due, FILLED_TAKING, child_id, bid, fill, 0.0)
+    return size - left
+
+
+@kernel
+def _place_of_taken(slot: Slot, bid: float) -> int:
+    """A new entry if there is none. When there is no room, it replaces the one for the furthest price."""
+    episode, furthest = slot.episode, 0
+    taken: Records = slot.taken
+    for place in range(episode.n_taken):
+        if taken[place].bid == bid:
+            return place
+        if abs(taken[place].bid - bid) > abs(taken[furthest].bid - bid):
+            furthest = place
+    place = int(episode.n_taken) if episode.n_taken < len(taken) else furthest
+    entry = taken[place]
+    episode.n_taken = min(episode.n_taken + 1, len(taken))
+    entry.time, entry.bid, entry.size = episode.due, bid, 0.0
+    return place
+
+
+@kernel
+def forget_recovered(rules: Record, slot: Slot) -> None:
+    episode, kept = slot.episode, 0
+    for place in range(episode.n_taken):
+        entry = slot.taken[place]
+        if episode.due - entry.time < rules.recovery_us or (episode.n_resting and entry.bid <= episode.queue_bid):
+            slot.taken[kept] = entry
+            kept += 1
+    episode.n_taken = kept

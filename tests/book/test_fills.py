@@ -1,0 +1,176 @@
+"""Each fill rule, on a book small enough to work out by hand."""
+
+import pytest
+
+from tests.book.support import (
+    A_LITTLE,
+    A_LOT,
+    DEEPER,
+    INSIDE,
+    ON_SCHEDULE,
+    REST,
+    WITHDRAW,
+    env_on,
+    fills_of,
+    order,
+    play,
+)
+from tests.market.book.support import messages, quote
+
+BIDS, ASKS = {100: 10, 99: 20}, {101: 5, 102: 6, 103: 7}
+START = quote(0, BIDS, ASKS)
+
+
+def bid(second, size, trade=None):
+    """The best bid's size changes, perhaps by a trade of that many."""
+    return quote(second, {100: size, 99: 20}, ASKS, *([(100, trade)] if trade else []))
+
+
+def fills(rows, actions, amount=8, side="buy", **arguments):
+    env = env_on(rows, order(amount, side), **arguments)
+    play(env, actions)
+    return fills_of(env)
+
+
+def test_trades_use_up_the_queue_ahead_first_and_the_place_lasts_across_steps():
+    rows = [START, bid(1, 30), bid(2, 24, trade=6), bid(12, 17, trade=7), bid(22, 15, trade=2)]
+    assert fills(rows, [REST] * 3) == [(12, 100, 3), (22, 100, 2)]
+    assert fills(rows, [REST, WITHDRAW, REST]) == []
+
+
+def test_a_sell_is_the_mirror_image():
+    rows = [
+        START,
+        quote(1, BIDS, {101: 9}),
+        quote(2, BIDS, {101: 2}, (101, 7)),
+        quote(3, {99: 20}, {101: 2}, (100, 10)),
+    ]
+    assert fills(rows, [REST], side="sell") == [(2, 101, 2)]
+
+
+@pytest.mark.parametrize(("queue", "filled"), [("behind", 2), ("proportional", 6), ("ahead", 10)])
+def test_the_queue_model_says_where_cancels_come_from(queue, filled):
+    # 10 are ahead and 10 join behind. 8 cancel, which leaves 10, 6 or 2 ahead. Then 12 trade.
+    rows = [START, bid(1, 20), bid(2, 12), quote(3, {99: 20}, ASKS, (100, 12))]
+    assert fills(rows, [REST], amount=50, queue=queue) == [(3, 100, filled)]
+
+
+def test_a_trade_whose_quote_comes_later_is_not_taken_for_a_cancel_as_well():
+    rows = [START, bid(1, 20), bid(2, 20, trade=4), bid(2.1, 16), bid(3, 9, trade=7)]
+    assert fills(rows, [REST], queue="ahead") == [(3, 100, 1)]
+
+
+def test_the_queue_ahead_never_exceeds_the_level():
+    assert fills([START, bid(1, 3), bid(2, 30), bid(3, 25, trade=5)], [REST]) == [(3, 100, 2)]
+
+
+@pytest.mark.parametrize(("cancelled", "filled"), [(1, 4), (3, 1)])
+def test_the_exact_queue_knows_who_cancelled(cancelled, filled):
+    before = [(0, "add", 1, "buy", 100, 3), (0, "add", 2, "buy", 100, 2), (0, "add", 9, "sell", 101, 5)]
+    behind = [(1, "add", 3, "buy", 100, 3), (1, "add", 4, "buy", 100, 9), (2, "cancel", cancelled, "buy", 100, 3)]
+    sold = [(1, 3), (2, 2), (4, 1)] if cancelled == 3 else [(2, 2), (3, 3), (4, 1)]
+    book = messages(*before, *behind, *((3, "fill", name, "buy", 100, size) for name, size in sold))
+    assert sum(size for _, _, size in fills(book, [REST], queue="exact")) == filled
+
+
+def test_more_quantity_is_a_new_order_and_less_keeps_its_place():
+    rows = [START, bid(1, 15), bid(12, 2, trade=13)]
+    env = env_on(rows, order(8), band=0.5)  # 6 may rest in the first step, and 8 in the second
+    play(env, [REST, REST])
+    assert env.child_orders()[["type", "quantity"]].to_numpy().tolist() == [["limit", 6], ["limit", 2]]
+    assert env.fills()[["child_id", "quantity"]].to_numpy().tolist() == [[1, 3]]
+
+    env = env_on(rows, order(8), action="continuous")
+    play(env, [[0, 0, 0], [0, 0, -0.75]])
+    assert env.child_orders()[["type", "quantity"]].to_numpy().tolist() == [["limit", 8], ["cancel", 2]]
+    assert fills_of(env) == [(12, 100, 2)]
+
+
+def test_a_trade_through_its_price_fills_it_at_its_own_price_and_by_no_more_than_traded():
+    assert fills([START, quote(1, {99: 17}, ASKS, (99, 3))], [REST]) == [(1, 100, 3)]
+
+
+def test_deeper_and_inside():
+    wide = {103: 5, 104: 5, 105: 5}
+    rows = [quote(0, BIDS, wide), quote(1, {100: 8, 99: 20}, wide, (100, 2))]
+    assert fills(rows, [INSIDE]) == [(1, 101, 2)]
+    env = env_on(rows, order(8))
+    play(env, [DEEPER])
+    assert env.child_orders()["price"].tolist() == [99]
+    env = env_on([START], order(8))
+    assert not env.reset()[1]["action_mask"][INSIDE]
+    env.step(INSIDE)
+    assert env.child_orders()["price"].tolist() == [100]
+
+
+def test_an_offer_at_its_price_fills_it_once_however_long_it_stays():
+    crossed = [quote(second, {99: 20}, {100: 3, 101: 5}) for second in (1, 2, 25)]
+    rows = [START, *crossed, quote(26, {99: 20}, {100: 4}), quote(27, {99: 20}, {101: 5}, (100, 4))]
+    env = env_on(rows, order(8), step_s=30, recovery_s=1)
+    play(env, [REST])
+    assert [fill for fill in fills_of(env) if fill[0] < 40] == [(1, 100, 3), (26, 100, 1)]
+
+
+def test_what_was_taken_stays_gone_until_it_recovers():
+    assert fills([START], [A_LOT] * 3, amount=20, recovery_s=None) == [(0, 101, 5)]
+    assert fills([START], [A_LOT] * 2, amount=20, recovery_s=25) == [(0, 101, 5), (10, 101, 2)]
+    assert fills([START], [ON_SCHEDULE] * 2, amount=28, recovery_s=None) == [
+        *((0, 101, 5), (0, 102, 2)),
+        *((10, 102, 4), (10, 103, 3)),
+    ]
+    assert fills([START], [A_LITTLE], amount=8) == [(0, 101, 2)]
+
+
+def test_the_deadline_walks_the_book_and_charges_for_what_lies_beyond():
+    env = env_on([START], order(20), beyond_book_bps=100, taker_fee_bps=2)
+    _, rewards, info = play(env, [WITHDRAW], finish=True)
+    assert fills_of(env) == [(40, 101, 5), (40, 102, 6), (40, 103, 7)]
+    paid = 5 * 101 + 6 * 102 + 7 * 103 + 2 * (103 + 1 + 1.03)
+    assert info["cost_bps"] == pytest.approx(1e4 * (paid * 1.0002 / (20 * 100.5) - 1))
+    assert (info["ffr"], info["remaining"], rewards[:3].tolist()) == (0.9, 2, [0, 0, 0])
+
+
+def test_the_band_forces_a_market_order_and_limits_what_rests():
+    env = env_on([START], order(8), band=0.25)
+    play(env, [REST, REST])
+    sent = env.child_orders()[["type", "quantity"]].to_numpy().tolist()
+    assert sent == [["limit", 4], ["market", 2]]
+
+
+def test_the_cost_is_the_shortfall_less_that_of_an_even_schedule_and_keeps_adverse_selection():
+    fallen = {98: 9}, {99: 9}
+    env = env_on([START, quote(5, *fallen, (99, 30))], order(8), maker_fee_bps=-1)
+    _, rewards, info = play(env, [REST])
+    schedule = (100.5 + 3 * 98.5) / 4
+    assert info["cost_bps"] == pytest.approx(1e4 * (99.99 - schedule) / 100.5) == -rewards[0]
+    assert info["shortfall_bps"] == pytest.approx(1e4 * (99.99 - 100.5) / 100.5)
+    assert (info["passive"], info["avg_price"], info["markout_bps"]) == (1, 100, pytest.approx(-150))
+
+
+def test_an_order_joins_the_queue_only_after_the_latency():
+    rows = [START, bid(0.5, 14), bid(2, 2, trade=12)]
+    assert fills(rows, [REST]) == [(2, 100, 2)]
+    assert fills(rows, [REST], latency_ms=1000) == []
+
+
+def test_a_fill_can_beat_a_cancel_and_the_next_order_allows_for_it():
+    rows = [START, bid(2, 20), bid(10.5, 7, trade=13)]
+    assert fills(rows, [REST, ON_SCHEDULE], latency_ms=1000) == [(10.5, 100, 3), (12, 101, 1)]
+
+
+def test_a_limit_order_that_the_other_side_has_reached_on_its_way_takes():
+    env = env_on([START, quote(0.5, {99: 20}, {100: 3, 101: 5})], order(8), latency_ms=1000)
+    play(env, [REST])
+    assert env.fills()[["price", "quantity", "passive"]].to_numpy().tolist() == [[100, 3, False]]
+
+
+def test_nothing_trades_while_the_market_is_suspended_and_the_place_is_kept():
+    auction = [quote(second, {102: 9}, {99: 9}, *trade) for second, trade in ((3, []), (5, []), (15, [(99, 50)]))]
+    rows = [START, bid(1, 20), *auction, bid(18, 20), bid(22, 9, trade=11)]
+    assert fills(rows, [REST, A_LOT, REST]) == [(22, 100, 1)]
+
+
+def test_at_a_price_limit_nothing_can_be_taken():
+    env = env_on([START, quote(1, {110: 500}, {})], order(8), beyond_book_bps=0)
+    _, _, info = play(env, [REST, A_LOT], finish=True)
+    assert (info["ffr"], info["shortfall_bps"]) == (0, pytest.approx(1e4 * (111 / 100.5 - 1)))
