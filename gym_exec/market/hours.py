@@ -93,7 +93,7 @@ class Hours:
         if self.night_dates == "trading_day":
             dates -= clock + self.stamp_offset < 0
         elif self.night_dates == "evening":
-            dates += self.is_night(clock) & (clock + self.stamp_offset >= 0)
+            dates += (self.is_night(clock) if self.schedule.night else True) & (clock + self.stamp_offset >= 0)
         return dates, clock
 
     def bar_ranges(self, dates: Ints) -> tuple[Ints, Ints]:

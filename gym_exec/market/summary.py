@@ -97,7 +97,7 @@ def demo_tables() -> dict[str, pd.DataFrame]:
 def _demo_fills(market: Market, orders: pd.DataFrame) -> pd.DataFrame:
     """The orders as two made-up brokers worked them, every other minute: one evenly, and one along with the volume."""
     rows = market.find_rows(orders["instrument"], orders["date"].to_numpy("datetime64[D]").astype(np.int64))
-    parts = []
+    parts: list[pd.DataFrame] = []
     for number, (row, order) in enumerate(zip(rows.tolist(), orders.to_dict("records"), strict=True), 1):
         volume, is_even = market.columns["volume"][row], number % 2 == 1
         bars = np.flatnonzero(volume)[::_DEMO_BARS_PER_FILL]

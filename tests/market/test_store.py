@@ -128,6 +128,7 @@ def test_any_flipped_byte_is_found(tmp_path):
 
 def test_a_large_stores_rows_are_checked_as_they_come_into_use(tmp_path, monkeypatch):
     monkeypatch.setattr("gym_exec.market.store._CHECKED_AT_ONCE_BYTES", 0)
+    monkeypatch.setattr("gym_exec.market.market._FINGERPRINT_ROWS", 1)
     build(make_bars(), tmp_path / "store")
     with (tmp_path / "store" / "column-0.bin").open("r+b") as file:
         file.seek(-100, 2)
@@ -136,6 +137,9 @@ def test_a_large_stores_rows_are_checked_as_they_come_into_use(tmp_path, monkeyp
     assert [str(next(samples).date) for _ in range(3)] == WEEK[1:4]
     with pytest.raises(DataError, match="damaged: row 4"):
         next(samples)
+    assert play(tmp_path / "store", {"date": WEEK[2]})[1]["ffr"] == 1
+    with pytest.raises(DataError, match="damaged: row 4"):
+        play(tmp_path / "store", {"date": WEEK[4]})
 
 
 def test_a_store_keeps_and_repeats_its_warnings(tmp_path):

@@ -57,6 +57,14 @@ def test_a_night_belongs_to_the_next_trading_day(minutes, ends, dating, is_sorte
     )
 
 
+def test_one_session_through_midnight_may_be_dated_by_its_trading_day():
+    bars = pd.concat(make_bars([day], [("18:00", 360), ("00:00", 1020)], bar_s=900) for day in DAYS)
+    bars["close"] = 5000.0 + np.arange(len(bars))
+    market = load(bars.sort_values("datetime"))
+    assert dates_of(market) == DAYS
+    np.testing.assert_array_equal(market.columns["close"].ravel(), bars["close"])
+
+
 def test_nights_around_holidays():
     days = ["2024-03-05", "2024-03-06", "2024-03-11", "2024-03-12", "2024-03-14"]
     market = load(futures(120, days=days, no_night=["2024-03-14"], bar_s=60))

@@ -198,7 +198,7 @@ class MarketBuilder:
             self._look_for_clock_changes(hours)
         if hours.schedule.warning:
             self._warnings.append(hours.schedule.warning)
-        if hours.schedule.night is not None and self._sample is not None:
+        if self._sample is not None:
             hours, warning = fit_nights(hours, self._survey, self._sample, options.night_dates)
             self._warnings += [warning] if warning else []
         cells = self._survey.day_spans.total() * len(hours.bar_starts)
@@ -289,7 +289,7 @@ class MarketBuilder:
             "auctions": " and ".join(auctions) + ", joined to the nearest bar"
             if auctions
             else "none outside the hours",
-            **({"nights": f"night_dates={hours.night_dates!r}"} if hours.schedule.night else {}),
+            **({"nights": f"night_dates={hours.night_dates!r}"} if hours.bar_starts[0] < 0 else {}),
         }
 
 

@@ -96,6 +96,13 @@ def with_shorter_past(hours: Hours, survey: Survey, changes: list[Lengthening]) 
 
 def fit_nights(hours: Hours, survey: Survey, sample: Sample, night_dates: str) -> tuple[Hours, str | None]:
     """Pair each night with its day. Also gives a sentence on how the nights are dated, if that is worth a warning."""
+    if hours.bar_starts[0] >= 0:
+        return (
+            hours,
+            None if night_dates == "auto" else f"night_dates= has no effect, as the hours {hours} have no night.",
+        )
+    if hours.schedule.night is None:
+        return _fit_evenings(hours, survey, night_dates), None
     choices = {
         name: _paired(replace(hours, night_dates=name), survey)
         for name in (NIGHT_DATES if night_dates == "auto" else [night_dates])
@@ -110,6 +117,21 @@ def fit_nights(hours: Hours, survey: Survey, sample: Sample, night_dates: str) -
                 "day. They were read as on the clock. Pass night_dates='clock' or night_dates='trading_day'."
             )
     return choices[name or "clock"][0], warning
+
+
+def _fit_evenings(hours: Hours, survey: Survey, night_dates: str) -> Hours:
+    """For one session that runs through midnight. A Friday evening that leads nowhere is Thursday's, dated ahead."""
+    if night_dates == "auto":
+        dates, volume = survey.volume_by_date()
+        weekdays, opens = (dates + 3) % 7, (DAY_SECONDS + int(hours.bar_starts[0])) // SLOT_SECONDS
+        is_ahead = weekdays.max() == _FRIDAY and volume[weekdays == _FRIDAY, opens + 1 :].any()
+        night_dates = "trading_day" if is_ahead and _opens_on_mondays(weekdays, volume) else "clock"
+    return replace(hours, night_dates=night_dates)
+
+
+def _opens_on_mondays(weekdays: Ints, volume: Floats) -> bool:
+    """Whether the hours after midnight on Mondays have trades, which on the clock follow a Sunday evening."""
+    return bool(volume[weekdays == 0, : SLOTS // 8].any())
 
 
 def _paired(hours: Hours, survey: Survey) -> tuple[Hours, int]:

@@ -51,7 +51,7 @@ def as_bars(trades: pd.DataFrame, seconds: int, label: str, report: ReadReport) 
         "low": np.minimum.reduceat(price, firsts),
     }
     report.note(f"The rows are trades, and were made into bars of {seconds} s. bar_seconds= sets another length.")
-    return bars.assign(**prices, vwap=vwap)
+    return pd.DataFrame(bars.assign(**prices, vwap=vwap))
 
 
 def bar_stamps(rows: pd.DataFrame, seconds: int, label: str) -> "pd.Series[pd.Timestamp]":
