@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -51,11 +51,19 @@ def _publish(partial: Path, target: Path) -> None:
 
 
 def rename(source: Path, target: Path) -> None:
-    """``os.replace``, with a wait for Windows. It refuses while a reader or a virus scanner has either path open."""
+    _once_free(lambda: source.replace(target))
+
+
+def remove_folder(folder: Path) -> None:
+    _once_free(lambda: shutil.rmtree(folder))
+
+
+def _once_free(change: Callable[[], object]) -> None:
+    """Windows refuses to move or delete what a reader or a virus scanner has open, which is seldom for long."""
     deadline = time.monotonic() + _IN_USE_WAIT_S
     while True:
         try:
-            source.replace(target)
+            change()
             return
         except PermissionError as error:
             if not _is_in_use(error) or time.monotonic() > deadline:

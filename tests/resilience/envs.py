@@ -63,7 +63,7 @@ class Probe(gym.Env):
         return np.random.random()  # noqa: NPY002
 
     def start_simulator(self):
-        self.simulator = subprocess.Popen(["sleep", "600"])
+        self.simulator = subprocess.Popen([sys.executable, "-I", "-S", "-c", "import time; time.sleep(600)"])
         return self.simulator.pid
 
     def fail_if_first(self, kind):
@@ -80,13 +80,18 @@ class UnpicklableError(Exception):
         super().__init__(f"{first} and {second}")
 
 
+def hang_in_c():
+    """Keeps the GIL, so no Python code in this process can run."""
+    ctypes.PyDLL("kernel32").Sleep(600_000) if sys.platform == "win32" else ctypes.PyDLL(None).sleep(600)
+
+
 def fail(kind):
     if kind == "raise":
         raise RuntimeError("the simulator's own words")
     if kind == "exit":
         sys.exit(3)
     if kind == "hang_in_c":
-        ctypes.PyDLL(None).sleep(600)  # Keeps the GIL, so no Python code in this process can run.
+        hang_in_c()
     CrashInjection(Probe(), p_reset=1, kind=kind).reset()
 
 

@@ -13,14 +13,18 @@ import psutil
 import pytest
 
 from gym_exec.vec import ResilientVecEnv
+from gym_exec.vec.resilient.local import START_METHODS
+from tests.programs import ROOT
 from tests.resilience.envs import Probe, cartpole, scripted
 from tests.resilience.support import survivors
 
 # No main guard, an env class and an id that exist only here, and torch loaded in the trainer.
 TRAINER = """
-import ctypes, subprocess, sys
+import os, sys
 import gymnasium as gym
 from gym_exec.vec import ResilientVecEnv
+from gym_exec.vec.resilient.local import START_METHODS
+from tests.resilience.envs import Probe, hang_in_c
 
 class Stuck(gym.Env):
     observation_space = action_space = gym.spaces.Discrete(2)
@@ -29,14 +33,15 @@ class Stuck(gym.Env):
         return 0, {}
 
     def step(self, action):
-        self.simulator = subprocess.Popen(["sleep", "600"])
+        Probe.start_simulator(self)
         sys.stdout.write(f"torch: {'torch' in sys.modules}\\n")
-        ctypes.PyDLL(None).sleep(600)
+        hang_in_c()
 
+print(os.getpid(), flush=True)
 gym.register("Stuck-v0", entry_point="__main__:Stuck")
 venvs = [
     ResilientVecEnv([lambda: gym.make("Stuck-v0")], check_envs=False, start_method=method)
-    for method in ("forkserver", "spawn")
+    for method in START_METHODS
 ]
 for venv in venvs:
     venv.reset()
@@ -51,13 +56,18 @@ def workers_of(venv):
 
 def test_killing_the_trainer_leaves_no_hung_worker_and_no_simulator(tmp_path):
     (tmp_path / "train.py").write_text(TRAINER)
-    with subprocess.Popen([sys.executable, tmp_path / "train.py"], stdout=subprocess.PIPE, text=True) as trainer:
+    command, environment = [sys.executable, tmp_path / "train.py"], os.environ | {"PYTHONPATH": str(ROOT)}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as trainer:
         try:
-            assert [trainer.stdout.readline() for _ in range(2)] == ["torch: False\n"] * 2
-            family = psutil.Process(trainer.pid).children(recursive=True)
+            pid = trainer.stdout.readline()
+            assert [trainer.stdout.readline() for _ in START_METHODS] == ["torch: False\n"] * len(START_METHODS)
+            interpreter = psutil.Process(int(pid))  # On Windows, a venv's python.exe is only its parent.
+            family = interpreter.children(recursive=True)
+            interpreter.kill()
         finally:
             trainer.kill()
-    assert len(family) == 6  # Twice a worker, its simulator, and a launcher or a guard.
+    # For each start method a worker, its simulator and, except on Windows, a launcher or a guard.
+    assert len(family) == (2 if sys.platform == "win32" else 6)
     assert survivors(family) == []
 
 
@@ -84,7 +94,10 @@ def test_faults_leak_no_process_descriptor_or_memory():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_ctrl_c_at_any_line_leaks_nothing_and_never_waits_out_a_timeout():
+def test_ctrl_c_at_any_line_leaks_nothing_and_never_waits_out_a_timeout(request):
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it ignored.
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, usual))
+
     def held():
         gc.collect()
         return psutil.Process().num_fds(), psutil.Process().children(recursive=True)
@@ -119,14 +132,16 @@ def test_ctrl_c_at_any_line_leaks_nothing_and_never_waits_out_a_timeout():
     assert held() == before
 
 
-def test_a_restart_ends_the_simulator_that_the_worker_started(make_venv):
-    venv = make_venv([Probe])
+@pytest.mark.parametrize("start_method", START_METHODS)
+def test_a_restart_ends_the_simulator_that_the_worker_started(make_venv, start_method):
+    venv = make_venv([Probe], start_method=start_method)
     simulator = psutil.Process(venv.env_method("start_simulator")[0])
     workers_of(venv)[0].kill()
     assert venv.reset().tolist() == [[0, 1, 0]]
     assert survivors([simulator]) == []
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only on Linux do workers die with their launcher")
 def test_a_killed_launcher_is_replaced(make_venv):
     venv = make_venv([Probe] * 2)
     venv.reset()
@@ -145,7 +160,7 @@ def test_close_returns_while_workers_hang_and_still_closes_the_healthy_envs(make
     venv = make_venv(env_fns, n_workers=4, step_timeout_s=3600)
     venv.reset()
     workers = workers_of(venv)
-    os.kill(workers[2].pid, signal.SIGSTOP)
+    workers[2].suspend()
     venv.step_async([0] * 4)
     venv.close()
     venv.close()

@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.vec import ResilientVecEnv
+from gym_exec.vec.resilient.local import START_METHODS
 from gym_exec.wrappers import CrashInjection, EnvFailedError
 from tests.resilience.envs import MaskedDict, Probe
 
@@ -85,7 +86,7 @@ def test_attributes_methods_and_options(make_venv):
     assert venv.step_wait()[0][:, 2].tolist() == [1, 1, 1]
 
 
-@pytest.mark.parametrize("start_method", ["forkserver", "spawn"])
+@pytest.mark.parametrize("start_method", START_METHODS)
 def test_workers_load_no_torch_and_share_no_random_numbers(make_venv, start_method):
     venv = VecMonitor(make_venv([Probe] * 2, start_method=start_method, check_envs=True))
     assert venv.env_method("loaded", "torch", "stable_baselines3", "numpy") == [["numpy"]] * 2
@@ -125,7 +126,7 @@ def test_calls_out_of_order(make_venv):
         ([Probe], {"on_failure": "restrat"}, "Did you mean 'restart'"),
         ([Probe], {"step_timeout_s": 0}, "more than 0 seconds"),
         ([Probe], {"n_workers": 0}, "1 or more"),
-        ([Probe], {"start_method": "thread"}, "forkserver, spawn"),
+        ([Probe], {"start_method": "thread"}, "Choose from: .*spawn"),
         ([Probe, MaskedDict], {}, "same spaces"),
     ],
 )

@@ -1,8 +1,6 @@
 """The failure rules of ``ResilientVecEnv``. Slots 0 and 1 share worker 0; slots 2 and 3 share worker 1."""
 
-import os
 import re
-import signal
 import sys
 import threading
 import time
@@ -10,12 +8,14 @@ from functools import partial
 
 import gymnasium as gym
 import numpy as np
+import psutil
 import pytest
 
 from gym_exec.vec import EnvCheckError
 from gym_exec.wrappers import AutoRestart, CrashInjection, EnvFailedError
 from tests.resilience.envs import MaskedDict, Probe, cartpole, scripted
 
+WINDOWS = sys.platform == "win32"
 ACTIONS = np.zeros(4, int)
 TIMEOUT_S = 2.0  # Long enough that a loaded machine does not look like a hang.
 
@@ -105,8 +105,8 @@ def test_the_check_passes_flaky_and_masked_envs_and_leaves_no_trace(make_venv):
     [
         ("raise", "RuntimeError: the simulator's own words.*in maybe_fail"),
         ("nan", "NaN"),
-        ("kill", r"SIGKILL \(status -9\)"),
-        ("segfault", r"SIGSEGV \(status -11\).*in maybe_fail"),
+        ("kill", "status 15" if WINDOWS else r"SIGKILL \(status -9\)"),
+        ("segfault", ("status 3" if WINDOWS else r"SIGSEGV \(status -11\)") + ".*in maybe_fail"),
         ("hang", "timed out.*step_timeout_s=2.*in maybe_fail"),
         ("exit", "exited with status 3"),
     ],
@@ -168,7 +168,7 @@ def test_ignore_goes_on_without_the_worker_until_the_last_is_lost(make_venv, kin
     assert (venv.health.healthy_workers, venv.health.healthy_envs, causes(venv)) == (1, 2, {})
     assert venv.get_attr("level") == [None, None, 0, 0]
     assert np.stack(venv.env_method("action_masks")).tolist() == [[True, True], [True, False]] * 2
-    os.kill(venv.health.worker_pids[1], signal.SIGKILL)
+    psutil.Process(venv.health.worker_pids[1]).kill()
     with pytest.raises(EnvFailedError, match="No worker is left"):
         step(venv)
 
@@ -223,7 +223,7 @@ def test_a_failed_reset_does_not_cost_the_step_that_ended_the_episode(make_venv,
 
 def test_seeds_and_options_survive_a_worker_killed_before_the_reset(make_venv):
     venv = make_venv([Probe] * 4)
-    os.kill(venv.health.worker_pids[0], signal.SIGKILL)
+    psutil.Process(venv.health.worker_pids[0]).kill()
     time.sleep(0.1)
     venv.seed(10)
     venv.set_options({"a": 1})
@@ -254,7 +254,7 @@ def test_an_exception_in_action_masks_is_a_fault_of_the_env(make_venv):
 
 def test_a_frozen_worker_cannot_block_a_large_request(make_venv):
     venv = make_venv([Probe] * 2, step_timeout_s=TIMEOUT_S)
-    os.kill(venv.health.worker_pids[0], signal.SIGSTOP)
+    psutil.Process(venv.health.worker_pids[0]).suspend()
     venv.set_attr("level", bytes(5_000_000))
     assert [len(level) for level in venv.get_attr("level")] == [5_000_000] * 2
     assert causes(venv) == {"timeout": 1}
@@ -270,9 +270,9 @@ def test_the_time_limit_is_for_each_env_not_for_each_worker(make_venv):
 def test_a_restart_that_hangs_goes_on_in_the_background(make_venv):
     venv = make_venv(scripted(2, "build", "hang", lives=[1]), step_timeout_s=TIMEOUT_S, start_timeout_s=600)
     venv.reset()
-    os.kill(venv.health.worker_pids[1], signal.SIGKILL)
+    psutil.Process(venv.health.worker_pids[1]).kill()
     assert [step(venv) for _ in range(2)] == [([[0, 0, 1]] * 2, [1]), ([[0, 0, 2]] * 2, [1])]
-    os.kill(venv.health.worker_pids[1], signal.SIGKILL)
+    psutil.Process(venv.health.worker_pids[1]).kill()
     while step(venv)[1]:
         time.sleep(0.001)
     assert venv.get_attr("context", 1)[0].restart_count == 2
