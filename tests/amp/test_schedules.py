@@ -125,3 +125,11 @@ def test_more_style_weight_moves_the_schedule_toward_a_front_loading_desk():
     (far, cheap), (near, dear) = (amp_desk.measure(amp_desk.train(fills, weight, 30_000), fills) for weight in (0, 30))
     assert near < far / 2
     assert dear > cheap
+
+
+def test_an_order_env_without_bars_has_its_baselines_played_and_refuses_fills(desk):
+    env = gym.make("ExecBook-v0")
+    demos = record_demos(env, "market_twap", 2)
+    assert (len(demos), demos.names) == (2, env.unwrapped.observation_names)
+    with pytest.raises(DataError, match="only for an env on bars"):
+        load_demos(desk, env=env)

@@ -29,7 +29,7 @@ def test_a_recipe_learns_through_faults_and_ships_its_policy(library, env_id, tm
     assert gym_exec.load_snapshot(tmp_path).env_spec["id"] == env_id
 
 
-@pytest.mark.parametrize("env_id", ENVS)
+@pytest.mark.parametrize("env_id", [*ENVS, "ExecBook-v0"])
 def test_torchrl_makes_an_env_from_its_id(env_id):
     from torchrl.envs import GymEnv, check_env_specs
 
