@@ -23,9 +23,10 @@ GYM_EXEC = [sys.executable, "-c", "from gym_exec.cli import main; main()"]
 def run(*arguments):
     done = subprocess.run([*GYM_EXEC, *arguments], capture_output=True, text=True, errors="replace", check=False)
     assert done.returncode == 0, done.stderr
+    return done.stderr
 
 
-@pytest.mark.parametrize("env_id", ["ExecOrder-v0"])
+@pytest.mark.parametrize("env_id", ["ExecOrder-v0", "ExecBook-v0"])
 def test_an_order_env_conforms_and_its_batch_plays_the_same(env_id):
     with gym.make(env_id) as env:
         check_env(env.unwrapped, skip_render_check=True)
@@ -60,9 +61,10 @@ def test_any_env_trains_through_kills_and_hangs(tmp_path):
     config = {"env": "CartPole-v1", "steps": 600, "n_envs": 2, "snapshots": 1, "wrappers": [crashes]}
     config |= {"algorithm": {"name": "ppo", "n_steps": 150}, "resilience": {"step_timeout_s": 2}}
     (tmp_path / "config.yaml").write_text(json.dumps(config))
-    run("train", tmp_path / "config.yaml", "--out", tmp_path / "run")
-    record = json.loads((tmp_path / "run" / "run.json").read_bytes())
-    assert record["status"] == "done"
+    log = run("train", tmp_path / "config.yaml", "--out", tmp_path / "run")
+    assert "the worker process exited" in log
+    assert "timed out" in log
+    assert json.loads((tmp_path / "run" / "run.json").read_bytes())["status"] == "done"
 
 
 def test_the_c_example_is_stepped_and_its_death_is_seen(tmp_path):
