@@ -13,6 +13,7 @@ from gym_exec.book.kernel.records import REST, REST_INSIDE, TAKE_A_LOT, TAKE_ON_
 from gym_exec.order_env.interface import Baseline, Fitting, Orders, Played, play_to_the_end
 
 _NEVER = 10.0  # no score comes near it
+_MOST_TUNING_ORDERS = 10_000
 _SMALLEST_GAIN = 2e-4  # of the cost; less is not worth a move in tuning
 
 
@@ -68,9 +69,18 @@ class Rule:
         return play_to_the_end(problem, batch, lambda step: self.actions(batch.observations))
 
 
+def _tuning_orders(fitting: Fitting) -> Orders:
+    """More of the same days and split than the usual sample, whose noise would leave a rule a little dearer."""
+    orders, sample = fitting.problem.select("all"), fitting.training
+    orders = orders[np.isin(orders["day"], sample["day"]) & np.isin(orders["split"], sample["split"])]
+    stride = -(-len(orders) // _MOST_TUNING_ORDERS)
+    chosen: Orders = orders[np.arange(len(orders)) // 2 % stride == 0]  # a drawn buy keeps its sell
+    return chosen
+
+
 def tuned(start: Rule, strides: Mapping[str, float], fitting: Fitting) -> Rule:
     """A search along one number at a time, on the training orders: once in long strides, and once in short ones."""
-    problem, orders = fitting.problem, fitting.training
+    problem, orders = fitting.problem, _tuning_orders(fitting)
     batch, slots = BookBatch(problem.venue, len(orders), orders, is_discrete=True), np.arange(len(orders))
     known: dict[Rule, float] = {}
 
