@@ -147,7 +147,7 @@ class ExecBookProblem(Problem):
         return Journal(self.venue, order, fills).child_orders()
 
     def draw(self, order: np.void, fills: History) -> "Figure":
-        title = "{side} {amount:,.10g} {instrument} on {date}".format(**self.spell_out(order))
+        title = "{side} {amount:,.10g} of {instrument} on {date}".format(**self.spell_out(order))
         return Journal(self.venue, order, fills).draw(title)
 
     @cached_property

@@ -94,7 +94,7 @@ class Journal:
 
         figure = Figure(figsize=(6.4, 4.8), dpi=100)
         book, queue, progress = figure.subplots(3, sharex=True, height_ratios=[3, 1, 1])
-        figure.subplots_adjust(left=0.13, right=0.97, top=0.89, bottom=0.1, hspace=0.15)
+        figure.subplots_adjust(left=0.16, right=0.97, top=0.89, bottom=0.1, hspace=0.15)
         self._draw_book(book)
         self._draw_own_orders(book, queue)
         self._draw_progress(progress)
@@ -128,7 +128,7 @@ class Journal:
         book.plot(seconds, self._prices(first["bid"]), "_", color=_RESTING, markeredgewidth=2, label="resting")
         ahead = np.where(np.isfinite(first["ahead"]), first["ahead"], np.nan) * self._order["size_unit"]
         queue.plot(seconds, ahead, ".", color=_RESTING)
-        queue.set_ylim(bottom=0)
+        queue.set_ylim(0, 1.15 * np.nanmax(ahead, initial=self._order["size_unit"]))
         for kind, color, label in ((FILLED_AT_REST, _RESTING, "filled at rest"), (FILLED_TAKING, _TAKING, "taken")):
             fills = self._of_kind(kind)
             book.plot(self._seconds(fills["time"]), self._prices(fills["bid"]), "o", color=color, ms=5, label=label)

@@ -93,7 +93,7 @@ def draw_orders(
     chosen = is_small if is_small.any() else is_known
     if not chosen.any():
         raise _nothing_to_draw(book, window_s, has_windows=len(orders) > 0, has_hours=schedule is not None)
-    skipped[f"windows were left out because too little trades in them for an order of {_LEAST_LOTS} lots"] = int(
+    skipped[f"window(s) were left out, since too little was expected to trade in them for {_LEAST_LOTS} lots"] = int(
         (~chosen).sum()
     )
     orders = orders[chosen]
