@@ -2,13 +2,12 @@
 
 import re
 import secrets
-import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gym_exec._atomic import PARTIAL_PREFIX
+from gym_exec._atomic import PARTIAL_PREFIX, remove_folder, rename
 from gym_exec.snapshots.errors import NotFoundError, SnapshotError
 from gym_exec.snapshots.store import Content, Format, Json
 
@@ -28,8 +27,9 @@ def _best(manifests: Mapping[Path, Json]) -> Path | None:
 
 def _discard(path: Path, name: str) -> None:
     # Out of sight first, so that no reader finds half of it. If we are killed now, the next sweep ends the job.
-    hidden = path.rename(path.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(4)}-{name}"))
-    shutil.rmtree(hidden)
+    hidden = path.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(4)}-{name}")
+    rename(path, hidden)
+    remove_folder(hidden)
 
 
 @dataclass(frozen=True)

@@ -215,7 +215,8 @@ def _segfault() -> None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A drill should not fill the disk with core dumps.
-    signal.raise_signal(signal.SIGSEGV)
+    for _ in range(2):  # On Windows, faulthandler reports the first and returns.
+        signal.raise_signal(signal.SIGSEGV)
 
 
 def _with_nan(value: Any, row: int | EllipsisType = ...) -> Any:

@@ -81,7 +81,7 @@ def test_what_cannot_be_read_says_why(swings, store, monkeypatch):
 
 def test_the_recipe_records_a_baseline_and_a_desk_that_come_back_as_demonstrations(store):
     recipe = runpy.run_path(str(Path(__file__).parents[2] / "wrappers/record_minari.py"))
-    settings = {"bars_per_step": 130}
+    settings = {"bars_per_step": 130, "participation_cap": None}
     baseline = recipe["record_baseline"]("ours/twap-v0", "twap", 2, slicing="even", **settings)
     env = AMPReward(baseline.recover_environment(), "ours/twap-v0", features=["time", "remaining"])
     assert env.discriminator.names == ("time", "remaining")
