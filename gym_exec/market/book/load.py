@@ -12,7 +12,7 @@ import pandas as pd
 from gym_exec.errors import ArgumentError
 from gym_exec.market.book.book import Book
 from gym_exec.market.book.build import MemorySink, build_book, gather
-from gym_exec.market.book.options import BookOptions
+from gym_exec.market.book.options import DEFAULT_LEVELS, BookOptions
 from gym_exec.market.book.store import is_book_store, open_book_store
 from gym_exec.market.book.synthetic import is_synthetic, synthetic_book, synthetic_table
 from gym_exec.market.readers.tables.book_columns import level_names
@@ -39,11 +39,19 @@ def store_path(book: Any) -> Path | None:
     return path if is_book_store(path) else None
 
 
+def _reshapes(options: BookOptions) -> bool:
+    """Whether the built-in book must be read like any table, for the options to apply."""
+    hints = options.hints
+    return options.levels != DEFAULT_LEVELS or any((hints.price_scale, hints.volume_unit, hints.timezone))
+
+
 def load_book(book: Any, options: BookOptions) -> Book:
     if isinstance(book, Book):
         return book
     if is_synthetic(book):
-        return synthetic_book(book or "synthetic")
+        if not _reshapes(options):
+            return synthetic_book(book or "synthetic")
+        book = synthetic_table(book or "synthetic")
     if path := store_path(book):
         return open_book_store(path, options)
     source = BookSource(book, options.hints, options.levels)
@@ -73,7 +81,9 @@ def read_book(path: Any, **hints: Any) -> pd.DataFrame:
     """
     options = BookOptions.from_kwargs(**hints)
     if is_synthetic(path):
-        return synthetic_table(path or "synthetic").iloc[:, : 4 + 4 * options.levels]
+        path = synthetic_table(path or "synthetic")
+        if not _reshapes(options):
+            return path
     if store := store_path(path):
         book = open_book_store(store, options)
         return _table([(book.instruments[day["instrument"]], stored_quotes(book, day)) for day in book.days])

@@ -64,6 +64,13 @@ def test_a_running_total_of_volume_gives_the_trades(tmp_path):
     assert set(table["instrument"]) == {"rb2405"}
 
 
+def test_trades_go_on_after_the_running_total_starts_again():
+    table = pd.DataFrame([quote(second, BIDS, ASKS) for second in range(300)]).drop(columns="size").assign(price=10.1)
+    assert read_book(table.assign(volume=[*range(1000, 1200), *range(1, 101)]))["size"].sum() == 199 + 99
+    with pytest.warns(UserWarning, match="'price' was left out"):
+        assert read_book(table)["size"].isna().all()
+
+
 @pytest.mark.parametrize("batch_rows", [1, 1000])
 def test_quotes_and_trades_in_two_files_are_merged_with_the_trade_first(tmp_path, monkeypatch, batch_rows):
     monkeypatch.setattr(limits, "BATCH_ROWS", batch_rows)
@@ -158,6 +165,8 @@ def test_databento_fills_change_the_book_only_once_and_are_no_cancels():
     [
         ("bid_size_1", -1, "line 3: bid_size_1 '-1.0' is negative"),
         ("ask_price_2", 10.05, "line 3: ask_price_2 '10.05' is no worse than the level before it"),
+        ("bid_price_1", np.nan, "line 3: bid_price_1 is empty"),
+        ("ask_size_1", np.nan, "line 3: ask_size_1 is empty"),
         ("size", 4, "line 3: price is empty"),
         ("datetime", OPEN, "line 3: time runs backward by 5.000 s"),
     ],

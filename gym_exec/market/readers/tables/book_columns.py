@@ -87,6 +87,7 @@ class Layout:
     price_scale: float = 1
     clock_us: int = 0
     """The unit of the ``clock`` column, which counts from the midnight of the date in the path."""
+    note: str = ""
 
 
 def book_files(files: list[Path]) -> list[Path]:
@@ -124,12 +125,13 @@ def recognise_book(table: Table, vocabulary: Vocabulary, max_depth: int) -> Layo
     if not {"datetime", "time"} & columns.keys() and "date" in columns:
         columns["datetime"] = columns.pop("date")
     require(table, columns, *(() if "time" in columns else ("datetime",)))
+    note: str = ""
     if levels:
         kind, used = "quotes", ("price", "size", "volume", "side", *(("action",) if vendor == "Databento" else ()))
-        if "price" in columns and not {"size", "volume"} & columns.keys():
-            require(table, columns, "size")
-        if "price" not in columns:
+        if "price" not in columns or not {"size", "volume"} & columns.keys():
+            unused = [table.label(columns[ours]) for ours in ("price", "size", "volume") if ours in columns]
             used = ()
+            note = f"The column {unused[0]!r} was left out: a trade needs both a price and a size." if unused else ""
     elif {"action", "order_id"} <= columns.keys() and _holds_orders(table, columns):
         kind, used = "orders", ("action", "order_id", "side", "price", "size")
     elif "is_snapshot" in columns:
@@ -151,7 +153,7 @@ def recognise_book(table: Table, vocabulary: Vocabulary, max_depth: int) -> Layo
         columns |= {"received": names.index("tsrecv")} if "tsrecv" in names else {}
     columns = {ours: position for ours, position in columns.items() if ours in used} | levels
     scale = 1e9 if vendor == "Databento" and _has_whole_prices(table, columns) else 1
-    return Layout(Feed(kind, table.name, len(levels) // 4, vendor), columns, price_scale=scale)
+    return Layout(Feed(kind, table.name, len(levels) // 4, vendor), columns, price_scale=scale, note=note)
 
 
 def _holds_orders(table: Table, columns: dict[str, int]) -> bool:

@@ -69,6 +69,10 @@ def _numbers(rows: Rows, names: Iterable[str], layout: Layout, hints: ReadHints)
     """In currency and shares, with 0 for an empty cell."""
     numbers = rows.numbers(names)
     no_price = _NO_PRICE.get(layout.feed.vendor or "")
+    for name in level_names(layout.feed.depth):
+        other = name.replace("price", "size") if "price" in name else name.replace("size", "price")
+        if (is_missing := np.isnan(numbers[name])).any():
+            rows.refuse(is_missing & (numbers[other] > 0), name, f"is missing, though there is a {other}")
     for name, values in numbers.items():
         if rows.raw(name).type == pa.float32():  # 85.7 was meant, and not 85.69999695
             values = rows.raw(name).cast(pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False)
@@ -146,7 +150,7 @@ def is_snapshot(rows: Rows) -> Mask:
 
 def _labels(rows: Rows, ours: str, known: dict[str, int] | dict[str, bool]) -> Ints:
     problem = f"is not one of {', '.join(filter(None, known))}"
-    codes, parsed = rows.labels(ours, lambda text: known.get(text.strip().lower()), problem)
+    codes, parsed = rows.labels(ours, lambda text: known.get(text.strip().lower().removesuffix(".0")), problem)
     return np.array([kinds.NOTHING if value is None else value for value in parsed], np.int64)[codes]
 
 

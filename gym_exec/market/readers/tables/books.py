@@ -136,6 +136,8 @@ class _BookTable:
         self._publishers: dict[str, float] = {}
         self._volume_is_total: bool | None = None
         feed = layout.feed
+        if layout.note:
+            source.report.note(layout.note)
         what = {"orders": "order by order", "updates": "level by level"}.get(feed.kind, feed.kind)
         source.kinds[f"{what} ({feed.vendor})" if feed.vendor else what] = None
         if any(table.names):
@@ -218,14 +220,20 @@ class _BookTable:
             told = volume[volume > 0]
             rises = np.diff(told)
             # Trades of equal size would never fall either, but then a row without a trade would have no volume.
-            self._volume_is_total = bool((rises >= 0).all() and (len(told) == len(volume) or rises.any()))
+            self._volume_is_total = bool(
+                (rises < 0).sum() <= len(rises) // 100 and (len(told) == len(volume) or rises.any())
+            )
             self._volume_is_total &= self._layout.feed.kind == "quotes" and len(told) > 1
             if self._volume_is_total:
                 self._source.report.note("The volume column is a running total, so trades were taken from its rises.")
         if self._volume_is_total:
             before = self._totals.get(key, volume[0] - records["size"][0] * has_sizes)
-            totals = np.maximum.accumulate(np.append(before, volume))
-            records["size"], self._totals[key] = np.diff(totals), totals[-1]
+            totals = np.append(before, volume)
+            totals = totals[np.maximum.accumulate(np.where(totals > 0, np.arange(len(totals)), 0))]  # over empty cells
+            rises, self._totals[key] = np.diff(totals), totals[-1]
+            records["size"] = np.maximum(rises, 0)
+            what = "Falls in the running total of volume, which were taken for the start of a new session"
+            self._source.report.tally(what, int((rises < 0).sum()), self._table.name)
         if (unpriced := (records["size"] > 0) & (records["price"] <= 0)).any():
             self._source.report.tally("Trades left out for want of a price", int(unpriced.sum()), self._table.name)
             records["size"][unpriced] = 0
