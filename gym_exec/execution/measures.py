@@ -43,7 +43,7 @@ def slippages(benchmarks: dict[str, Floats], side: Floats, average_price: Floats
 def desk_measures(scenario: Scenario, orders: Records, played: Played) -> dict[str, Floats]:
     benchmarks, figures = benchmark_prices(scenario, orders), played.figures
     value, (spread, traded) = orders["amount"] * benchmarks[SLIPPAGES[0]], np.zeros((2, len(orders)))
-    for some in _chunks(orders) if orders["pays_spread"].any() or orders["fee"].any() else ():
+    for some in _chunks(orders) if scenario.bars.bid.size or orders["half_spread"].any() or orders["fee"].any() else ():
         terms = BarBatch.of_each(scenario, orders[some], bars_per_step=scenario.market.n_bars).tables.terms
         spread[some], traded[some] = ((played.fills[some] * terms[:, term]).sum(axis=1) for term in (SPREAD, PRICE))
     spread_bps, fee_bps = 1e4 * spread / value, 1e4 * traded * orders["fee"] / value

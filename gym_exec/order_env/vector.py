@@ -95,7 +95,7 @@ class OrderVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         infos: dict[str, Any] = self._episodes.infos_by_key()
         if self._episodes.has_masks:
             infos["action_mask"] = self._batch.action_masks().astype(np.int8)
-        return infos | {f"_{key}": mask.copy() for key in infos}
+        return infos | dict(zip([f"_{key}" for key in infos], mask[None].repeat(len(infos), axis=0), strict=True))
 
     def render(self) -> Any:
         return tuple(map(self._episodes.render, range(self.num_envs))) if self.render_mode else None

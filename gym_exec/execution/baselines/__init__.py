@@ -10,7 +10,7 @@ from gym_exec.order_env.interface import Baseline
 
 BASELINES = {
     "twap": Baseline("even by bar", lambda _: Twap()),
-    "vwap": Baseline("spreads what is open over the volume forecast", lambda _: Vwap()),
+    "vwap": Baseline("follows the volume forecast", lambda _: Vwap()),
     "pov": Baseline(
         "takes {parameter:.4g} of the volume, and catches up in the last step",
         lambda _, rate: PercentOfVolume(rate),
@@ -39,7 +39,7 @@ BASELINES = {
     ),
     "tracker": Baseline(
         "follows the volume inside each bar, at a rate set from the volume so far",
-        lambda fitting: Tracker(fitting.problem, fitting.training),
+        lambda fitting: Tracker.fit(fitting.problem, fitting.training, fitting.validation),
         is_fitted=True,
     ),
     "hindsight": Baseline("the least objective with the whole day known; a floor, not a policy", lambda _: hindsight),

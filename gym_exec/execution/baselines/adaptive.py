@@ -60,21 +60,29 @@ class AdaptiveVwap(Rule):
 class Tracker(Rule):
     """Participates inside the bar at the rate k × what is open / (the forecast volume left × level^w).
 
-    The level is the volume seen over the volume expected, with both sums fading. The training orders choose k and w.
+    The level is the volume seen over the volume expected, with both sums fading. The training orders choose k and w. A
+    third number lets k grow as the forecast runs out; it is used if the validation orders gain by it.
     """
 
     rule_changes = {"slicing": PARTICIPATION}  # noqa: RUF012
 
-    def __init__(self, scenario: Scenario, training: Records) -> None:
-        batch = self.begin(scenario, training)
-        terms, pace = self._terms(batch), batch.tables.steps["pace"].copy()
+    def __init__(self, parameters: Floats) -> None:
+        self.parameters = parameters
+
+    @classmethod
+    def fit(cls, scenario: Scenario, training: Records, validation: Records) -> "Tracker":
+        start = cls(np.array([0.1, 0.9, 0.0]))
+        batch = start.begin(scenario, training)
+        terms, pace = start._terms(batch), batch.tables.steps["pace"].copy()
 
         def objective(parameters: Floats) -> tuple[float, Floats]:
             shares = pace * np.exp(terms @ parameters)
             value, by_share, _ = mean_objective_and_slopes(batch, Controls(shares, np.zeros_like(shares)))
             return value, np.tensordot(by_share * shares, terms, 2)
 
-        self.parameters = minimise(objective, np.array([0.1, 0.9]), [(-3.0, 3.0)] * terms.shape[-1], 15)
+        plain = cls(minimise(objective, start.parameters, [(-3, 3), (-3, 3), (0, 0)], 12))
+        hurrying = cls(minimise(objective, plain.parameters, [(-3, 3)] * 3, 12))
+        return min((plain, hurrying), key=lambda rule: rule(scenario, validation).figures["objective_bps"].mean())
 
     def controls(self, batch: BarBatch) -> Controls:
         shares = batch.tables.steps["pace"] * np.exp(self._terms(batch) @ self.parameters)
@@ -87,4 +95,5 @@ class Tracker(Rule):
             before_steps(lfilter([1], fading, shares), batch.tables.steps) + _LEVEL_PRIOR
             for shares in (bars.volume[orders["row"]] / day_volume, bars.forecast[orders["row"]].astype(float))
         )
-        return np.stack([np.ones_like(seen), np.log(expected / seen)], axis=-1)
+        lateness = -np.log(batch.tables.steps["forecast_left"] + 0.01) / 3
+        return np.stack([np.ones_like(seen), np.log(expected / seen), lateness], axis=-1)

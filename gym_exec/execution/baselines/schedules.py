@@ -8,19 +8,19 @@ from gym_exec.execution.envs.scenario import Scenario
 from gym_exec.execution.kernel.records import Floats, Records
 
 
-class Vwap(Rule):
-    """The action 0: what is open is always spread over the forecast that is left."""
-
-    def controls(self, batch: BarBatch) -> Controls:
-        pace = batch.tables.steps["pace"].copy()
-        return Controls(pace, np.zeros_like(pace))
-
-
 class OnSchedule(Rule):
     def controls(self, batch: BarBatch) -> Controls:
         steps = batch.tables.steps
         planned = batch.orders["amount"][:, None] * steps["forecast_left"] * (1 - steps["pace"])
         return Controls(np.ones_like(planned), planned)
+
+
+class Vwap(OnSchedule):
+    """Spreads a backlog over the day, as the action 0 does. A rate that did so would end short on every quiet day."""
+
+    def controls(self, batch: BarBatch) -> Controls:
+        pace = batch.tables.steps["pace"].copy()
+        return super().controls(batch) if batch.follows_volume else Controls(pace, np.zeros_like(pace))
 
 
 class Twap(Rule):

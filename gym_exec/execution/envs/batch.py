@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_exec._jit import FixedTypes
 from gym_exec.errors import UsageError
 from gym_exec.execution.envs.actions import action_masks
 from gym_exec.execution.envs.observations import FolderGroup, Group
@@ -18,6 +19,7 @@ from gym_exec.execution.kernel.records import (
     N_TERMS,
     PARENT_ORDER,
     PARTICIPATION,
+    SEGMENT,
     STEP,
     STRETCH,
     Floats,
@@ -25,13 +27,14 @@ from gym_exec.execution.kernel.records import (
     Slots,
     Tables,
 )
-from gym_exec.execution.kernel.rewards import NO_REWARD
+from gym_exec.execution.kernel.rewards import ADVANTAGE, NO_REWARD
 from gym_exec.order_env.interface import EpisodeBatch, Flags, Indices, Played, SlotThreads
 
 # Orders come again and again, so their tables are kept, up to this much memory. Those beyond it are written anew.
 KEPT_BYTES_PER_ENV = 2**20
 MOST_KEPT_BYTES = 2**28
 _ORDER_BYTES = np.dtype((np.void, PARENT_ORDER.itemsize))
+_FEWEST_WORTH_KEEPING = 10  # one order in so many
 _TABLES_AT_ONCE = 256  # bounds the temporary arrays of the observation groups
 
 
@@ -48,12 +51,12 @@ class BarBatch(EpisodeBatch):
         with_rewards: bool = True,
         **rule_changes: Any,
     ) -> None:
-        """With changed rules it is a baseline's, and has no opt-in observations. Without rewards it keeps no table."""
+        """With changed rules it is a baseline's, and has no opt-in observations."""
         self.scenario, self.size, self.orders = scenario, size, orders
         self.rules = scenario.kernel_rules.copy()
         for name, value in (rule_changes | ({} if with_rewards else {"reward": NO_REWARD})).items():
             self.rules[name] = value
-        self._threads = SlotThreads(threads, size)
+        self._threads, self._step_episodes = SlotThreads(threads, size), FixedTypes(step_episodes)
 
         self._groups: list[tuple[Group, slice]] = []
         self._folders: list[tuple[FolderGroup, slice]] = []
@@ -67,14 +70,17 @@ class BarBatch(EpisodeBatch):
                 view_width = width
         n_bars = scenario.market.n_bars
         each = sum(array.nbytes for array in _empty_tables(1, n_bars, self.rules, view_width))
-        n_kept = min(len(orders), min(size * KEPT_BYTES_PER_ENV, MOST_KEPT_BYTES) // each) if with_rewards else 0
+        n_kept = min(len(orders), min(size * KEPT_BYTES_PER_ENV, MOST_KEPT_BYTES) // each)
+        n_kept *= n_kept * _FEWEST_WORTH_KEEPING >= len(orders)
         self.tables = _empty_tables(size + n_kept, n_bars, self.rules, view_width)
         self._is_written = np.zeros(n_kept, bool)
+        self._begin_episodes, self._write_tables = FixedTypes(begin_episodes), FixedTypes(write_tables)
         self.slots = Slots(
             episodes=np.zeros(size, EPISODE),
             spare=np.zeros((size, 2), EPISODE),
             scratch=np.zeros((size, n_bars + 1)),
             fills=np.zeros((size, 2, n_bars + 1)),
+            done=np.ones(size, bool),
             observations=np.zeros((size, width), np.float32),
             rewards=np.zeros(size),
             infos=np.zeros((size, len(INFO_KEYS))),
@@ -87,15 +93,15 @@ class BarBatch(EpisodeBatch):
     @classmethod
     def of_each(cls, scenario: Scenario, orders: Records, weights: Floats | None = None, **changes: Any) -> "BarBatch":
         """A batch without rewards that has begun one order in each slot. ``weights`` slice a step, if given."""
-        batch = cls(scenario, len(orders), orders, with_rewards=False, **changes)
-        slots = np.arange(len(orders))
+        batch = cls(scenario, len(orders), orders[:0], with_rewards=False, **changes)  # it keeps no further tables
+        batch.orders, slots = orders, np.arange(len(orders))
         batch._write(slots, orders, weights)
         batch._begin(slots, slots)
         return batch
 
     @property
     def done(self) -> Flags:
-        return self.slots.episodes["done"].copy()
+        return self.slots.done.copy()
 
     @property
     def running_orders(self) -> Records:
@@ -121,6 +127,9 @@ class BarBatch(EpisodeBatch):
         self._begin(slots, slots)
 
     def begin_own(self, slots: Indices, picks: Indices) -> None:
+        if not len(self._is_written):
+            self.begin(slots, self.orders[picks])
+            return
         self._keep_previous(slots)
         is_kept = picks < len(self._is_written)
         if not is_kept.all():
@@ -148,16 +157,19 @@ class BarBatch(EpisodeBatch):
                 starts = np.minimum(starts, part["end_bar"][:, None])
                 for columns, values in [(columns, group.by_step(part, starts)) for group, columns in self._groups]:
                     self.tables.views[rows[some], :, columns] = values
-            slicing = scenario.bars.forecast[part["row"]].astype(float) if weights is None else weights[some]
-            self.tables.orders[rows[some]] = part
-            write_tables(scenario.bars, self.rules, self.tables, rows[some], slicing, factors)
+            slicing = np.array(
+                scenario.bars.forecast[part["row"]] if weights is None else weights[some], float, order="C"
+            )
+            self.tables.orders.view(_ORDER_BYTES)[rows[some]] = part.view(_ORDER_BYTES)
+            self._write_tables(scenario.bars, self.rules, self.tables, np.array(rows[some], np.int64), slicing, factors)
 
     def _begin(self, slots: Indices, rows: Indices) -> None:
-        begin_episodes(self.rules, self.tables, self.slots, slots, rows)
+        self._begin_episodes(self.rules, self.tables, self.slots, *(np.array(each, np.int64) for each in (slots, rows)))
         self._observe_folders(slots)
 
     def step(self, actions: Floats) -> None:
-        self._threads.run(step_episodes, self.rules, self.tables, self.slots, actions)
+        actions = np.ascontiguousarray(actions, np.float64).reshape(self.size)
+        self._threads.run(self._step_episodes, self.rules, self.tables, self.slots, actions)
         if self._folders:
             self._observe_folders(np.arange(self.size))
 
@@ -217,4 +229,5 @@ def _empty_tables(count: int, n_bars: int, rules: Records, view_width: int) -> T
         marks=np.zeros((count, n_steps)),
         terms=np.zeros((count, N_TERMS, n_bars + 1)),
         stretches=np.zeros((count, -(-n_bars // stretch_bars(length))), STRETCH),
+        segments=np.zeros((count, n_bars if rules["reward"][0] == ADVANTAGE else 0), SEGMENT),
     )

@@ -60,7 +60,6 @@ def make_parent_orders(market: Market, placed: Records, settings: Settings) -> R
     orders["temporary"], orders["transient"] = impact * model.temporary, impact * model.transient
     orders["permanent"] = by_order("permanent_coef") * days["volatility"]
     orders["half_spread"], orders["fee"] = by_order("spread_bps") / 2e4, by_order("fee_bps") / 1e4
-    orders["pays_spread"] = (orders["half_spread"] > 0) | ("bid" in market.columns)
     orders["lot"] = by_order("lot_size")
     limit = by_order("price_limit") * _LIMIT_ROUNDING
     is_limited = (limit > 0) & ~np.isnan(days["prior_close"])

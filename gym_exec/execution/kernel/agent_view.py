@@ -63,6 +63,7 @@ def write_steps(bars: Bars, rules: Record, order: Record, steps: Records) -> Non
             step.auction_share = 1.0 if order.on_close else auction / weight
         ahead += weight
         step.pace = 1.0 if step.stop == end else weight / ahead
+        step.steepness = -math.log2(step.pace)
         step.forecast_left, step.rate_per_share = ahead, 1 / (weight * order.day_volume)
     for index in range(count + 1):
         step = steps[index]
@@ -142,9 +143,8 @@ def pace_share(rules: Record, step: Record, action: float) -> tuple[float, float
         return share, 4 * share / max(1 - action**2, 1e-12)
     if action == -1.0:
         return 0.0, 0.0
-    steepness = -math.log2(step.pace)
-    share = ((action + 1) / 2) ** steepness
-    return share, share * steepness / (action + 1)
+    share = ((action + 1) / 2) ** step.steepness
+    return share, share * step.steepness / (action + 1)
 
 
 @kernel

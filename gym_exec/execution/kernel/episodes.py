@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_exec._jit import kernel
+from gym_exec._jit import kernel, prefetch
 from gym_exec.execution.kernel.agent_view import (
     arrival_price,
     count_steps,
@@ -21,8 +21,21 @@ from gym_exec.execution.kernel.fills import (
     work_step,
 )
 from gym_exec.execution.kernel.liquidity import write_slices, write_terms
-from gym_exec.execution.kernel.projection import projected_objective, write_stretches
-from gym_exec.execution.kernel.records import EVEN, SLICE, Bars, Floats, Record, Records, Slots, Tables
+from gym_exec.execution.kernel.projection import projected_objective, stretch_bars, write_stretches
+from gym_exec.execution.kernel.records import (
+    CURVE,
+    EVEN,
+    PRICE,
+    ROOM,
+    SLICE,
+    SPREAD,
+    Bars,
+    Floats,
+    Record,
+    Records,
+    Slots,
+    Tables,
+)
 from gym_exec.execution.kernel.rewards import ADVANTAGE, drift, step_reward
 
 Indices = NDArray[np.int64]
@@ -47,7 +60,7 @@ def write_tables(
             last_factor = 1 - order.auction_forecast if stop == order.end_bar else 1.0
             write_slices(weights[index, start:stop], last_factor, rules.slicing == EVEN, terms[SLICE][start:stop])
         if rules.reward == ADVANTAGE:
-            write_stretches(rules, order, steps, terms, tables.stretches[row])
+            write_stretches(rules, order, tables, row)
 
 
 @kernel
@@ -71,6 +84,8 @@ def step_episodes(all_rules: Records, tables: Tables, slots: Slots, actions: Flo
     before, trial, scratch = slots.spare[first, 0], slots.spare[first, 1], slots.scratch[first]
     for slot in range(first, stop):
         episode: Record = slots.episodes[slot]
+        if slot + 2 < stop:
+            _fetch_ahead(rules, tables, slots, slot)
         if episode.done:
             continue
         row, fills = episode.table, slots.fills[slot, episode.bank]
@@ -87,14 +102,33 @@ def step_episodes(all_rules: Records, tables: Tables, slots: Slots, actions: Flo
             # The first step of an order that is new to its table has the start to project as well.
             for which in range(0 if np.isnan(before["projected"]) else 1, 2):
                 slots.spare[first, 1] = episode if which else before
-                episode.projected = projected_objective(
-                    rules, order, steps, terms, tables.stretches[row], trial, scratch
-                )
+                episode.projected = projected_objective(rules, order, tables, trial, scratch)
                 if which == 0:
                     order.forecast_objective = before["projected"] = episode.projected
         reward = step_reward(rules, order, before, episode, tables.marks[row], fills)
         slots.rewards[slot] = reward / order.reward_scale
         _report(rules, tables, slots, slot)
+
+
+@kernel
+def _fetch_ahead(rules: Record, tables: Tables, slots: Slots, slot: int) -> None:
+    """A large batch's tables do not fit the cache, so ask now for what the next two slots will read."""
+    later: Record = slots.episodes[slot + 2]
+    row = later.table
+    prefetch(tables.orders, row, row + 1)
+    prefetch(tables.steps[row], later.step, later.step + 2)
+    prefetch(tables.views[row, min(later.step + 1, tables.views.shape[1] - 1)], 0, tables.views.shape[2])
+    prefetch(tables.marks[row], later.step, later.step + 2)
+    prefetch(tables.stretches[row], 0, tables.stretches.shape[1])
+    coming: Record = slots.episodes[slot + 1]
+    row, stop = coming.table, min(coming.bar + min(rules.bars_per_step, 64), tables.terms.shape[2])
+    for term in (PRICE, ROOM, SPREAD, CURVE, SLICE):
+        prefetch(tables.terms[row, term], coming.bar, stop)
+    prefetch(slots.fills[slot + 1, coming.bank], coming.bar, stop)
+    if rules.reward == ADVANTAGE:
+        index = coming.step * rules.bars_per_step // stretch_bars(rules.bars_per_step)
+        first = tables.stretches[row, min(index, tables.stretches.shape[1] - 1)]["end_segment"]
+        prefetch(tables.segments[row], first, min(first + 40, tables.segments.shape[1]))
 
 
 @kernel
@@ -118,7 +152,7 @@ def _report(rules: Record, tables: Tables, slots: Slots, slot: int) -> None:
     row = episode.table
     order: Record = tables.orders[row]
     observe(order, tables.steps[row, episode.step], tables.views[row, episode.step], episode, slots.observations[slot])
-    remaining = episode.left + episode.committed
+    remaining, slots.done[slot] = episode.left + episode.committed, episode.done
     filled, to_bps = order.amount - remaining, 1e4 / (order.amount * order.arrival)
     has_filled = filled > 1e-12 * order.amount and episode.paid != 0
     average_price = episode.paid / filled if has_filled else order.arrival

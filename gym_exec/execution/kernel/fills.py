@@ -1,14 +1,18 @@
 """The fill rules: how a step's quantity is worked through its bars, and at what cost."""
 
+import math
+from typing import Any
+
 import numpy as np
 
-from gym_exec._jit import kernel
+from gym_exec._jit import kernel, summing
 from gym_exec.execution.kernel.impact import power
 from gym_exec.execution.kernel.records import (
     CURVE,
     EVEN,
     PARTICIPATION,
     PRICE,
+    PROFILE,
     RISK,
     ROOM,
     ROUNDING,
@@ -18,6 +22,8 @@ from gym_exec.execution.kernel.records import (
     Floats,
     Record,
 )
+
+_FEW_BARS = 8
 
 
 @kernel
@@ -58,6 +64,24 @@ def work_step(
     rate = quantity * step.rate_per_share
     if step.auction_share > 0:
         quantity = commit_to_auction(order, step, episode, quantity)
+    if rules.slicing == PROFILE and order.lot == 0:
+        fill_plainly(quantity, terms[SLICE], terms[ROOM], step.start, step.stop, fills)
+    else:
+        _fill_bars(rules, order, terms, step, episode, quantity, rate, fills)
+    pay_for_fills(rules, order, terms, episode, fills, step.start, step.stop)
+
+
+@kernel
+def _fill_bars(
+    rules: Record,
+    order: Record,
+    terms: Floats,
+    step: Record,
+    episode: Record,
+    quantity: float,
+    rate: float,
+    fills: Floats,
+) -> None:
     follows_volume, is_even = rules.slicing == PARTICIPATION, rules.slicing == EVEN
     left, rounded_off, late, lot = episode.left, episode.rounded_off, episode.late, order.lot
     final = np.uint64(order.end_bar - 1)
@@ -67,17 +91,22 @@ def work_step(
             planned, late = (1 - rules.reaction) * wanted + late, rules.reaction * wanted
         else:
             planned = quantity * terms[SLICE, bar]
+        asked = child_quantity(planned + rounded_off, left, lot, bar == final)
+        filled = within_room(asked, terms[ROOM, bar], lot)
         if lot > 0:
-            asked = child_quantity(planned + rounded_off, left, lot, bar == final)
-            filled = within_room(asked, terms[ROOM, bar], lot)
             rounded_off = min(planned + rounded_off - asked, lot)
-        else:
-            asked = left if bar == final else min(planned, left)
-            filled = min(asked, terms[ROOM, bar])
         quantity = still_unsent(quantity, planned, asked, filled, lot, is_even)
         fills[bar], left = filled, left - filled
     episode.rounded_off, episode.late = rounded_off, late
-    pay_for_fills(rules, order, terms, episode, fills, step.start, step.stop)
+
+
+@kernel
+def fill_plainly(waiting: float, shares: Floats, rooms: Floats, start: int, stop: int, fills: Floats) -> float:
+    """Fast path for slices by the forecast without lots; gives the same fills as the loop above. Returns what waits."""
+    for bar in range(np.uint64(start), np.uint64(stop)):
+        fills[bar] = min(waiting * shares[bar], rooms[bar])
+        waiting = max(waiting * (1 - shares[bar]), waiting - rooms[bar])  # need not wait for the fill
+    return waiting
 
 
 @kernel
@@ -87,6 +116,9 @@ def pay_for_fills(
     """Take the fills of some bars off what is left, and add what they cost."""
     has_memory = order.fading_move > 0 or order.lasting_move > 0 or rules.risk_aversion > 0 or rules.decay > 0
     shares = value = markup = 0.0
+    if stop - start > _FEW_BARS and rules.exponent == 0.5 and not has_memory:
+        shares, value, markup = _square_root_sums(terms, fills, np.uint64(start), np.uint64(stop))
+        start = stop
     for bar in range(np.uint64(start), np.uint64(stop)):
         fill = fills[bar]
         each = terms[SPREAD, bar] + terms[CURVE, bar] * power(fill, rules.exponent)
@@ -102,6 +134,17 @@ def pay_for_fills(
     episode.paid += value + order.side * markup
     episode.cost += markup + order.fee * value
     episode.move += order.side * (value - shares * order.arrival)
+
+
+@summing
+def _square_root_sums(terms: Floats, fills: Floats, start: Any, stop: Any) -> tuple[float, float, float]:
+    """Fast path for the default impact, with vector instructions; gives the same sums as the loop above."""
+    shares = value = markup = 0.0
+    for bar in range(start, stop):
+        shares += fills[bar]
+        value += fills[bar] * terms[PRICE, bar]
+        markup += fills[bar] * (terms[SPREAD, bar] + terms[CURVE, bar] * math.sqrt(fills[bar]))
+    return shares, value, markup
 
 
 @kernel

@@ -49,7 +49,6 @@ PARENT_ORDER = np.dtype(
         ("id_index", "i8"),  # into the scenario's order ids
         ("on_close", "i8"),  # whether it is for the closing auction alone
         ("cutoff_bar", "i8"),  # the last at whose start it can join a separate auction; -1 if it cannot
-        ("pays_spread", "i8"),  # whether any bar may have a spread
         ("side", "f8"),  # +1 buys, -1 sells
         ("amount", "f8"),
         ("limit_price", "f8"),  # NaN if none
@@ -90,15 +89,25 @@ STEP = np.dtype(
         ("start", "i8"),
         ("stop", "i8"),
         ("pace", "f8"),  # its share of the forecast volume that is left
+        ("steepness", "f8"),  # the power that makes the middle "pace" action ask for that share
         ("forecast_left", "f8"),  # the share of the window's forecast that is left as it starts
         ("rate_per_share", "f8"),  # one over its expected volume
         ("auction_share", "f8"),  # the share of its quantity that it commits to the auction
     ]
 )
 
-# A run of bars over which the forecast is followed. A quantity q of at most `limit` meets no cap there, so it fills
-# q × filled and costs q × (linear + curved × q^exponent).
-STRETCH = np.dtype([("share", "f8"), ("limit", "f8"), ("filled", "f8"), ("linear", "f8"), ("curved", "f8")])
+# A run of bars over which the forecast is followed, in short: a few segments stand for all its bars.
+STRETCH = np.dtype(
+    [
+        ("share", "f8"),  # of what is left, the quantity that it asks for
+        ("limit", "f8"),  # the largest quantity for which its segments give what its bars would
+        ("first_segment", "i4"),
+        ("end_segment", "i4"),
+    ]
+)
+# One bar whose cap may bind, or a run of bars in which none does. It fills its share of what its stretch has not yet
+# sent, up to its room, and a fill of q costs q × (linear + curve × q^exponent).
+SEGMENT = np.dtype([("share", "f8"), ("room", "f8"), ("linear", "f8"), ("curve", "f8")])
 
 # An episode's progress.
 EPISODE = np.dtype(
@@ -159,6 +168,7 @@ class Tables(NamedTuple):
     marks: Floats  # by step: the latest close
     terms: Floats  # by term and bar
     stretches: Records
+    segments: Records
 
 
 class Slots(NamedTuple):
@@ -168,6 +178,7 @@ class Slots(NamedTuple):
     spare: Records  # two episodes to try things on; a thread uses those of its first slot
     scratch: Floats  # and fills to go with them
     fills: Floats  # by slot, bank and bar; those of bars that have not closed mean nothing
+    done: NDArray[np.bool_]
     observations: NDArray[np.float32]
     rewards: Floats
     infos: Floats  # by slot and key

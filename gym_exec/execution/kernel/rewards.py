@@ -6,7 +6,7 @@ from gym_exec._jit import kernel
 from gym_exec.execution.kernel.records import Floats, Record
 
 NO_REWARD = -1  # for a user's own, and where none is read
-ADVANTAGE, SHORTFALL, PRICE_ADVANTAGE = range(3)
+ADVANTAGE, OBJECTIVE, SHORTFALL, PRICE_ADVANTAGE = range(4)
 _QLIB_CONCENTRATION_PENALTY = 100.0
 
 
@@ -18,6 +18,7 @@ class Reward(NamedTuple):
 
 REWARDS = {
     "advantage": Reward(ADVANTAGE, pays_for_prices=False, is_an_objective=True),
+    "objective": Reward(OBJECTIVE, pays_for_prices=False, is_an_objective=True),
     "shortfall": Reward(SHORTFALL, pays_for_prices=True, is_an_objective=True),
     "price_advantage": Reward(PRICE_ADVANTAGE, pays_for_prices=True, is_an_objective=False),
 }
@@ -36,8 +37,9 @@ def step_reward(rules: Record, order: Record, before: Record, after: Record, mar
     to_bps: float = 1e4 / (order.amount * order.arrival)
     if rules.reward == ADVANTAGE:
         return (before.projected - after.projected) * to_bps  # type: ignore[no-any-return]
-    if rules.reward == SHORTFALL:
+    if rules.reward in (OBJECTIVE, SHORTFALL):
         moved = drift(order, after, marks) - drift(order, before, marks)
+        moved *= rules.drift_weight if rules.reward == OBJECTIVE else 1.0
         return -(after.cost - before.cost + moved + after.risk - before.risk) * to_bps  # type: ignore[no-any-return]
     if rules.reward == PRICE_ADVANTAGE:
         filled = before.left + before.committed - after.left - after.committed

@@ -25,7 +25,7 @@ from gym_exec.execution.problem import ExecOrderProblem
 from gym_exec.order_env.user_functions import is_function
 from gym_exec.snapshots.describe_env import describe_spec, env_attribute, env_layers
 
-_DEFAULT_RATE = 2e-3
+_DEFAULT_RATE = 3e-3
 # The value head is never used, and the policy does not explore.
 _POLICY: dict[str, Any] = {"net_arch": {"pi": [64, 64], "vf": []}, "log_std_init": -8.0}
 
@@ -50,7 +50,7 @@ class Pathwise(OnPolicyAlgorithm):
     Args:
         policy: ``"MlpPolicy"``, or an ``ActorCriticPolicy`` class.
         env: ExecOrder-v0, best as ``make_sb3_env("ExecOrder-v0", 128)``.
-        learning_rate: By default it falls from 0.002 to 0 over the run.
+        learning_rate: By default it falls from 0.003 to 0 over the run.
         orders_per_update: The least number of whole episodes that are played between updates.
         batch_size: Steps in a minibatch.
         n_epochs: Passes over each rollout.

@@ -38,7 +38,7 @@ _SMALL: Json = {"net_arch": [64, 64]}
 
 # By algorithm: steps, envs and arguments.
 _FOR_BARS: dict[str, tuple[int, int, Json]] = {
-    "pathwise": (2_000_000, 128, {"learning_rate": {"from": 2e-3, "to": 0.0}}),
+    "pathwise": (2_000_000, 128, {"learning_rate": {"from": 3e-3, "to": 0.0}}),
     "ppo": (1_500_000, 256, _PPO | {"policy_kwargs": _NARROW, "learning_rate": {"from": 1e-3, "to": 0.0}}),
     "opd": (500_000, 256, _PPO | {"policy_kwargs": _NARROW, "distill_coef": 0.01}),
     "maskable_ppo": (1_000_000, 256, _PPO),
@@ -124,6 +124,8 @@ def resolved(config: RunConfig) -> RunConfig:
         steps, n_envs, arguments = tuned.get(family, (300_000, 64, {}))
         if family in _DISCRETE_ONLY:
             changes["env.action"] = env.get("action", "discrete")
+        if family == "pathwise" and plain_id(config.env.name) == EXEC_ORDER:  # it reads no rewards, and these are cheap
+            changes["env.reward"] = env.get("reward", "objective")
         if family == "opd" and "observations" not in env and config.model is None:
             changes |= {"env.observations": ["recent_bars"], "model": "sequence"}
         if (
