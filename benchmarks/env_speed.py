@@ -115,15 +115,10 @@ def main():
     rates = {name: statistics.median(found[name] for found in rounds) for name in contenders}
     for name, rate in rates.items():
         print(f"{name:20}{rate:12,.0f} steps/s")
-    for ours, other, target in (
-        ("single", "CartPole-v1", 0.5),
-        ("single", "qlib.rl", 300),
-        ("batched, 1 thread", "qlib.rl", 10_000),
-        ("batched, 2 threads", "batched, 1 thread", 1),
-    ):
-        ratio = f"{rates[ours] / rates[other]:,.2f}×" if other in rates else "skipped"
-        print(f"{ours} against {other}: {ratio} (target {target:,}×)")
-    print(f"The env's share of PPO's time: {share_of_ppo():.1%} (target under 15%)")
+    pairs = [("single", "CartPole-v1"), ("single", "qlib.rl"), ("batched, 1 thread", "qlib.rl")]
+    for ours, other in [*pairs, ("batched, 2 threads", "batched, 1 thread")]:
+        print(f"{ours} against {other}: " + (f"{rates[ours] / rates[other]:,.2f}×" if other in rates else "skipped"))
+    print(f"The env's share of PPO's time: {share_of_ppo():.1%}")
 
 
 if __name__ == "__main__":

@@ -1,57 +1,47 @@
-"""Every learned policy and baseline on the test split of one set of bars, over several seeds.
+"""Learned policies against the best rule, on the test split of one set of bars, over several seeds.
 
-    python benchmarks/policies.py BARS [--calendar XNYS] --out FOLDER
+    python benchmarks/policies.py BARS [--calendar XNYS] --out FOLDER [--only NAME ...]
 
-Each run is a `gym-exec train` with the flags in SETUPS. Finished runs in FOLDER are reused. Intervals cover both dates
-and seeds.
+Each run is what `gym-exec train` does with the settings in SETUPS. Finished runs in FOLDER are reused. Intervals cover
+both dates and seeds, and CPU times are of a whole run with one baseline.
 """
 
 import argparse
-import subprocess
-import sys
 import time
+import warnings
 from pathlib import Path
 
 import pandas as pd
 
 from gym_exec.evaluation.summary import differences_table, summarise
+from gym_exec.evaluation.verdict import verdicts
+from gym_exec.execution.problem import ExecOrderProblem
+from gym_exec.experiments.config.defaults import preset
+from gym_exec.experiments.config.schema import RunConfig
+from gym_exec.experiments.training.run import train
 
-ALL_BASELINES = ["--set", "baselines=twap,vwap,pov,almgren_chriss,best_fixed,adaptive_vwap,hindsight"]
-# By how often they decide, then by name: the number of seeds, and the flags.
+BASELINES = [*ExecOrderProblem.baselines, "best_rule"]
 SETUPS = {
-    "every 30 bars": {
-        "ppo": (3, []),
-        "sac": (3, ["--algo", "sac"]),
-        "opd": (3, ["--algo", "opd"]),
-        "opd, no teacher": (3, ["--algo", "opd", "--set", "algorithm.distill_coef=0"]),
-    },
-    "every bar": {"preset adaptive": (5, ["--preset", "adaptive"])},
+    "desk": preset("desk"),
+    "desk-no-reaction": preset("desk") | {"env.reaction_s": 0, "env.auction": "merged"},
+    "adaptive-pathwise": preset("adaptive") | {"algorithm.name": "pathwise", "steps": 2_000_000, "snapshots": 4},
+    "adaptive": preset("adaptive"),
+    "ppo": {},
+    "pathwise": {"algorithm.name": "pathwise", "steps": 500_000},
+    "sac": {"algorithm.name": "sac"},
+    "opd": {"algorithm.name": "opd"},
 }
 
 
-def orders_of(run, flags):
-    clock = run.with_suffix(".seconds")
-    if not clock.exists():
-        started = time.monotonic()
-        command = [
-            Path(sys.executable).with_name("gym-exec"),
-            "train",
-            *flags,
-            *ALL_BASELINES,
-            "--resume",
-            "--out",
-            run,
-        ]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        clock.write_text(f"{time.monotonic() - started:.0f}")
-    orders = pd.read_csv(run / "orders.csv")
-    row = pd.read_csv(run / "summary.csv", index_col="policy").loc["agent"]
-    against = ", ".join(
-        f"{row[f'vs_{other}_bps']:+.2f} ({row[f'vs_{other}_verdict']}) on {other}"
-        for other in ("twap", "vwap", "best_fixed")
-    )
-    print(f"{run.name}: {clock.read_text()} s, {row['cost_bps']:.2f} bps; {against}", flush=True)
-    return orders
+def rows_of(folder, settings, seed):
+    """Baselines do not depend on the seed, so only the first run plays them all."""
+    if not (saved := folder / "rows.parquet").exists():
+        config = RunConfig().updated(settings | {"seed": seed, "baselines": ["vwap"] if seed else BASELINES})
+        started = time.process_time()
+        rows = train(config, folder, resuming=True, show_progress=False, with_report=False).outcome.rows
+        rows.assign(cpu_s=time.process_time() - started).to_parquet(saved)
+    rows = pd.read_parquet(saved).assign(seed=seed)
+    return rows[rows["policy"] == "agent"] if seed else rows
 
 
 def main():
@@ -59,19 +49,27 @@ def main():
     parser.add_argument("bars")
     parser.add_argument("--calendar")
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--only", nargs="+", choices=SETUPS, default=SETUPS)
+    parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
-    data = ["--bars", arguments.bars, *(["--calendar", arguments.calendar] if arguments.calendar else [])]
-    for frequency, setups in SETUPS.items():
-        agents = []
-        for name, (n_seeds, flags) in setups.items():
-            for seed in range(n_seeds):
-                run = arguments.out / f"{name.replace(',', '').replace(' ', '-')}-{seed}"
-                orders = orders_of(run, [*data, *flags, "--seed", str(seed)])
-                agents.append(orders[orders["policy"] == "agent"].assign(policy=name, seed=seed))
-        summary = summarise(pd.concat([*agents, orders[orders["policy"] != "agent"].assign(seed=0)]))
-        table = summary[["cost_bps", "unfilled_bps"]].round(2).join(differences_table(summary))
-        print(f"\nA decision {frequency}: {summary['orders'].iloc[0]} orders on {summary['dates'].iloc[0]} dates")
-        print(table.to_string(), end="\n\n", flush=True)
+    data = {"env.bars": str(Path(arguments.bars).absolute()), "env.calendar": arguments.calendar}
+    warnings.filterwarnings("ignore", "auction='separate'")
+    for name in arguments.only:
+        runs = [rows_of(arguments.out / f"{name}-{seed}", SETUPS[name] | data, seed) for seed in range(arguments.seeds)]
+        rows = pd.concat(runs, ignore_index=True)
+        summary = summarise(rows, ExecOrderProblem)
+        by_seed = ", ".join(f"{run.loc[run['policy'] == 'agent', 'cost_bps'].mean():.2f}" for run in runs)
+        print(f"\n{name}: {summary['orders'].iloc[0]} orders on {summary['dates'].iloc[0]} dates")
+        print(f"By seed: {by_seed} bps. A run takes {runs[-1]['cpu_s'].iloc[0]:.0f} CPU seconds.")
+        print(
+            summary[["cost_bps", "unfilled_bps"]].round(2).join(differences_table(summary)["vs best_rule"]).to_string()
+        )
+        print(
+            "Seed 0:",
+            *list(verdicts(runs[0], summarise(runs[0], ExecOrderProblem), ExecOrderProblem, "agent"))[:3],
+            sep="\n  ",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

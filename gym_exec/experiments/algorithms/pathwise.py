@@ -26,6 +26,7 @@ from gym_exec.order_env.user_functions import is_function
 from gym_exec.snapshots.describe_env import describe_spec, env_attribute, env_layers
 
 _DEFAULT_RATE = 3e-3
+_FEWEST_MINIBATCHES = 4
 # The value head is never used, and the policy does not explore.
 _POLICY: dict[str, Any] = {"net_arch": {"pi": [64, 64], "vf": []}, "log_std_init": -8.0}
 
@@ -52,7 +53,7 @@ class Pathwise(OnPolicyAlgorithm):
         env: ExecOrder-v0, best as ``make_sb3_env("ExecOrder-v0", 128)``.
         learning_rate: By default it falls from 0.003 to 0 over the run.
         orders_per_update: The least number of whole episodes that are played between updates.
-        batch_size: Steps in a minibatch.
+        batch_size: The most steps in a minibatch. A pass has at least four minibatches.
         n_epochs: Passes over each rollout.
         max_grad_norm: Where the gradient is clipped.
         **arguments: ``policy_kwargs``, ``seed``, ``device``, ``verbose``, ``tensorboard_log`` or ``stats_window_size``.
@@ -160,8 +161,9 @@ class Pathwise(OnPolicyAlgorithm):
         weights = 1 / orders["reward_scale"]
         weights *= len(rows) / max(np.abs(gradients.objectives * weights).sum(), 1e-9)
         inputs = torch.as_tensor(observations, device=self.device)
+        n_batches = min(max(-(-len(rows) // self.batch_size), _FEWEST_MINIBATCHES), len(rows))
         for _ in range(self.n_epochs):
-            for some in np.array_split(np.random.permutation(len(rows)), -(-len(rows) // self.batch_size)):  # noqa: NPY002
+            for some in np.array_split(np.random.permutation(len(rows)), n_batches):  # noqa: NPY002
                 outputs = self._actions(inputs[some])
                 wanted = outputs.detach().cpu().numpy().astype(float)
                 slopes = gradients.slopes(rows[some], numbers[some], wanted) * weights[rows[some]]

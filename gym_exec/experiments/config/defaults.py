@@ -104,7 +104,8 @@ PRESETS: dict[str, Json] = {
             "hindsight",
         ],
     },
-    "desk": _EVERY_BAR | {"env.slicing": "participation", "env.auction": "separate", "algorithm.name": "pathwise"},
+    "desk": _EVERY_BAR
+    | {"env.slicing": "participation", "env.auction": "separate", "algorithm.name": "pathwise", "snapshots": 4},
 }
 
 
