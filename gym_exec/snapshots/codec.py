@@ -14,6 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
 from gym_exec._arguments import import_path
+from gym_exec._envs import env_attribute
 from gym_exec.errors import ArgumentError
 from gym_exec.snapshots.errors import ExportError
 from gym_exec.snapshots.store import Json
@@ -143,8 +144,12 @@ def _encode_arguments(arguments: Mapping[str, Any]) -> Json:
     return {"kwargs": kwargs, "omitted": [name for name in arguments if name not in kwargs]}
 
 
-def with_training_facts(metadata: Json, facts: object) -> Json:
-    """``metadata``, with what an env says that a policy is trained with, unless the caller has said so already."""
+def with_training_facts(metadata: Json, env: Any, action_space: spaces.Space[Any]) -> Json:
+    """``metadata``, with what the env says that a policy is trained with, unless the caller has said so already.
+
+    An order env's spaces say it too, which serves where the env is gone, as it is from a saved model.
+    """
+    facts = env_attribute(env, "training_facts") or getattr(action_space, "training_facts", None)
     return metadata if facts is None else checked_metadata({"training_facts": facts}) | metadata
 
 

@@ -97,7 +97,7 @@ class Exporter:
                 SnapshotWarning,
                 stacklevel=3,
             )
-        metadata = with_training_facts(metadata, env_attribute(env, "training_facts"))
+        metadata = with_training_facts(metadata, env, model.action_space)
         self._fields = {"score": None, "run": None, "env_spec": spec, "metadata": metadata}
         self._verified = False
         self.first = self.contents()

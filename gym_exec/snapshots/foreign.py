@@ -233,7 +233,7 @@ def _write(
             stacklevel=3,
         )
     tensors: dict[str, Array] = {}
-    metadata = with_training_facts(labels["metadata"], env_attribute(env, "training_facts"))
+    metadata = with_training_facts(labels["metadata"], env, _spaces_of(env)[1])
     fields = labels | {"env_spec": spec, "metadata": metadata, "policy": split_tensors(policy, "policy", tensors)}
     files = {WEIGHTS_FILE: safetensors.numpy.save(tensors), **files}
     _try_out(lambda: Snapshot(None, fields, files), policy, own)

@@ -193,3 +193,9 @@ def test_every_writer_keeps_the_envs_training_facts(tmp_path):
     facts = {"training_facts": {"bars_per_step": 5}}
     assert load_snapshot(tmp_path / "run").metadata == facts | {"desk": "a"}
     assert load_snapshot(write_snapshot(model, tmp_path / "one")).metadata == make_snapshot(model).metadata == facts
+
+
+def test_a_saved_model_of_an_order_env_brings_its_facts_along(tmp_path):
+    PPO("MlpPolicy", gymnasium.make("ExecOrder-v0", bars_per_step=5)).save(tmp_path / "model.zip")
+    snapshot = make_snapshot(PPO.load(tmp_path / "model.zip"))
+    assert snapshot.metadata["training_facts"]["settings"]["bars_per_step"] == 5
