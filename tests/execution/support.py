@@ -38,6 +38,21 @@ def rough(seed=0, *, bars=24, **options):
     return {"bars": rough_bars(seed, bars=bars, **options), **hours_of(bars), "bars_per_step": 5, "split": "all"}
 
 
+def with_auctions(arguments):
+    """The same, stamped at the bars' ends and with a closing auction a minute after each day's last."""
+    bars = arguments["bars"].assign(datetime=arguments["bars"]["datetime"] + pd.Timedelta("1min"))
+    last = bars.groupby(["instrument", bars["datetime"].dt.date]).tail(1)
+    volume = np.ceil(np.random.default_rng(0).lognormal(7.5, 0.5, len(last)))
+    auctions = last.assign(datetime=last["datetime"] + pd.Timedelta("1min"), volume=volume, close=last["close"] * 1.001)
+    return arguments | {"bars": pd.concat([bars, auctions], ignore_index=True), "bar_label": "end"}
+
+
+def ruled(rules, seed=0, **options):
+    """Arguments for one of the rule sets, on rough bars that have what it needs."""
+    arguments = rough(seed, **options) | rules
+    return with_auctions(arguments) if "auction" in rules else arguments
+
+
 def one_day(closes, volumes, **columns):
     """Arguments for a first day, which has a flat forecast and a volatility of 2%."""
     stamps = DATES[0] + pd.to_timedelta(570 + np.arange(len(closes)), "m")
@@ -84,4 +99,17 @@ RULE_SETS = {
         "order_size": (0.05, 0.3),
     },
     "no costs": {"impact": "none"},
+    "every bar": {"bars_per_step": 1, "order_size": (0.05, 0.2), "impact": "power", "impact_exponent": 0.7},
+    "participation": {"slicing": "participation", "reaction_s": 12, "order_size": (0.05, 0.2), "spread_bps": 3},
+    "participation in lots": {"slicing": "participation", "lot_size": 10, "bars_per_step": 1, "action": "discrete"},
+    "auction": {"auction": "separate", "auction_cutoff_s": 420, "auction_cap": 0.1, "spread_bps": 8, "lot_size": 5},
+    "desk": {
+        "slicing": "participation",
+        "auction": "separate",
+        "auction_cutoff_s": 120,
+        "bars_per_step": 2,
+        "impact": "transient",
+        "permanent_coef": 0.2,
+        "risk_aversion": 0.001,
+    },
 }

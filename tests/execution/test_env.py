@@ -11,7 +11,8 @@ import pandas as pd
 import pytest
 from gymnasium.utils.env_checker import check_env
 from stable_baselines3.common import env_checker
-from stable_baselines3.common.vec_env import SubprocVecEnv
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
 import gym_exec
 from tests.execution.support import DATES, make, play, rough, rough_bars
@@ -162,3 +163,33 @@ def test_a_bad_action_is_refused_and_takes_no_step(kind, action):
     with pytest.raises(gym_exec.GymExecError, match="action"):
         env.step(action)
     assert env.fills().empty
+
+
+def test_the_sb3_env_answers_as_dummy_vec_env_does():
+    arguments = rough() | {"action": "discrete", "sampling": "sequential"}
+    ours = gym_exec.make_sb3_env("ExecOrder-v0", 1, seed=3, **arguments)
+    theirs = DummyVecEnv([lambda: Monitor(gym.make("ExecOrder-v0", **arguments))])
+    np.testing.assert_array_equal(ours.reset(), theirs.reset())
+    for _ in range(11):
+        (*_, done, (info,)), (*_, (expected,)) = (env.step(np.array([2])) for env in (ours, theirs))
+        np.testing.assert_equal(ours.reset_infos, theirs.reset_infos)
+        np.testing.assert_array_equal(info["action_mask"], expected["action_mask"])
+        if done[0]:
+            assert info["episode"] | {"t": 0} == pytest.approx(expected["episode"] | {"t": 0}, abs=1e-5)
+    for name in ("order", "n_orders", "reward_scale_bps", "observation_names", "render_mode"):
+        assert ours.get_attr(name) == theirs.get_attr(name)
+    np.testing.assert_array_equal(ours.get_attr("action_masks")[0](), theirs.get_attr("action_masks")[0]())
+    assert [ours.has_attr(name) for name in ("fills", "num_envs", "absent")] == [True, False, False]
+
+
+def test_a_seed_for_the_sb3_env_and_masks_in_a_vector_envs_info():
+    first, again, other = (gym_exec.make_sb3_env("ExecOrder-v0", 4, seed=seed).reset() for seed in (1, 1, 2))
+    assert first.tolist() == again.tolist() != other.tolist()
+    vector = gym.make_vec("ExecOrder-v0", 2, action="quarters")
+    vector.reset(seed=0)
+    np.testing.assert_array_equal(vector.step([2, 0])[4]["action_mask"], vector.action_masks())
+
+
+def test_an_unknown_argument_is_also_pythons_own_error():
+    with pytest.raises(TypeError, match="got an unexpected keyword argument 'from_pixels'"):
+        gym.make("ExecOrder-v0", from_pixels=False)

@@ -8,10 +8,14 @@ import pytest
 import gym_exec
 from gym_exec.execution.baselines import BASELINES
 from gym_exec.execution.kernel.records import INFO_KEYS
-from tests.execution.support import DATES, RULE_SETS, at_random, make, play, rough
+from tests.execution.support import DATES, RULE_SETS, at_random, make, play, rough, ruled
 
 every_rule_set = pytest.mark.parametrize("rules", RULE_SETS.values(), ids=RULE_SETS)
 CAUSAL_GROUPS = ["volume", "market", "clock", "volatility", "recent_bars"]
+
+
+def running_figures(bars):
+    return {"traded": np.log1p(bars["volume"].cumsum()), "high": bars["close"].cummax()}
 
 
 def scrambled(bars, since, seed):
@@ -27,6 +31,8 @@ def observed_before_and_after_scrambling(arguments, day, steps, window):
     arguments["bars"]["alpha"] = np.random.default_rng(5).normal(size=len(arguments["bars"]))
     first_bar = 3 if window else 0
     since = DATES[day] + pd.Timedelta(minutes=570 + first_bar + steps * arguments["bars_per_step"])
+    since += pd.Timedelta(minutes=int(arguments["bar_label"] == "end"))
+    arguments["repair"] = False
     order = {"instrument": "A", "date": DATES[day], "side": "sell", "amount": 2500} | window
     envs = make(**arguments), make(**arguments | {"bars": scrambled(arguments["bars"], since, day)})
     return [play(env, 1 if env.action_space.shape == () else 0.02, order=order)[0] for env in envs]
@@ -35,7 +41,7 @@ def observed_before_and_after_scrambling(arguments, day, steps, window):
 @every_rule_set
 @pytest.mark.parametrize(("day", "steps", "window"), [(0, 1, {}), (1, 0, {}), (7, 2, {}), (8, 0, {"start": "09:33"})])
 def test_scrambling_the_future_changes_no_observation(rules, day, steps, window):
-    arguments = rough(1) | rules | {"observations": CAUSAL_GROUPS, "features": ["alpha"]}
+    arguments = ruled(rules, 1) | {"observations": [*CAUSAL_GROUPS, running_figures], "features": ["alpha"]}
     real, other = observed_before_and_after_scrambling(arguments, day, steps, window)
     np.testing.assert_array_equal(real[: steps + 1], other[: steps + 1])
     assert (real[steps + 1] != other[steps + 1]).any()
@@ -57,7 +63,7 @@ def test_drawn_orders_do_not_depend_on_their_own_day():
 
 @every_rule_set
 def test_fills_never_pass_the_order_or_a_cap(rules):
-    env = make(**rough(3) | rules)
+    env = make(**ruled(rules, 3))
     for episode in range(40):
         observations, rewards, info = play(env, at_random(env, episode), seed=episode)
         fills = env.fills()
@@ -73,19 +79,28 @@ def test_fills_never_pass_the_order_or_a_cap(rules):
 @every_rule_set
 @pytest.mark.parametrize("scale", ["order", "bps"])
 def test_rewards_add_up_to_what_is_reported(rules, scale):
-    arguments = rough(4, quotes=scale == "bps") | rules | {"sampling": "sequential", "reward_scale": scale}
-    shortfall, advantage = make(**arguments, reward="shortfall"), make(**arguments)
-    for episode, vwap in enumerate(gym_exec.evaluate("vwap", **arguments).orders["objective_bps"]):
+    arguments = ruled(rules, 4, quotes=scale == "bps") | {"sampling": "sequential", "reward_scale": scale}
+    shortfall, objective, advantage = (
+        make(**arguments, reward=name) for name in ("shortfall", "objective", "advantage")
+    )
+    # Where shares are fixed before the bar, the action 0 is vwap.
+    forecast = "vwap" if rules.get("slicing") != "participation" else [lambda _: 0.0, "twap"]
+    orders = gym_exec.evaluate(forecast, **arguments | {"action": "pace"}).orders
+    for episode, by_forecast in enumerate(orders["objective_bps"][: advantage.n_orders]):
         _, rewards, info = play(shortfall, at_random(shortfall, episode))
         assert -rewards.sum() * shortfall.reward_scale_bps == pytest.approx(info["shortfall_bps"] + info["risk_bps"])
+        _, rewards, info = play(objective, at_random(objective, episode))
+        assert -rewards.sum() * objective.reward_scale_bps == pytest.approx(info["objective_bps"])
         _, rewards, info = play(advantage, at_random(advantage, episode))
-        assert rewards.sum() * advantage.reward_scale_bps == pytest.approx(vwap - info["objective_bps"], abs=1e-6)
+        assert rewards.sum() * advantage.reward_scale_bps == pytest.approx(
+            by_forecast - info["objective_bps"], abs=1e-6
+        )
 
 
 @every_rule_set
 @pytest.mark.parametrize("seed", range(3))
 def test_no_policy_beats_hindsight(rules, seed):
-    arguments = rough(seed, quotes=seed == 1, empty=0.3 * seed) | rules
+    arguments = ruled(rules, seed, quotes=seed == 1, empty=0.3 * seed)
     env = make(**arguments)
     policies = {name: name for name in BASELINES} | {f"random {index}": at_random(env, index) for index in range(5)}
     objectives = gym_exec.evaluate(policies, **arguments).orders.groupby("policy")["objective_bps"].apply(np.array)
@@ -101,7 +116,7 @@ def test_leaving_shares_open_is_never_cheaper_under_the_default_cap():
 
 @every_rule_set
 def test_single_and_batched_envs_agree(rules):
-    arguments = rough(6) | rules | {"sampling": "sequential", "observations": ["volume"]}
+    arguments = ruled(rules, 6) | {"sampling": "sequential", "observations": ["volume"]}
     single, act = make(**arguments), at_random(make(**arguments), 0)
     vector = gym.make_vec("ExecOrder-v0", 3, autoreset_mode="SameStep", threads=2, **arguments)
     sb3 = gym_exec.make_sb3_env("ExecOrder-v0", 3, **arguments)
@@ -128,3 +143,41 @@ def test_single_and_batched_envs_agree(rules):
                 taken[slot], compared = [], compared + 1
     assert compared >= 6
     vector.close()
+
+
+@pytest.mark.parametrize("bars_per_step", [1, 7, 30])
+def test_the_fast_projection_gives_the_rewards_of_the_plain_loop(bars_per_step):
+    arguments = {"bars_per_step": bars_per_step, "order_size": (0.02, 0.2), "spread_bps": 3, "drift_weight": 0.3}
+    fast, plain = make(**arguments), make(**arguments, permanent_coef=1e-300)  # memory rules the fast path out
+    for episode in range(6):
+        actions = np.random.default_rng(episode).normal(-0.04 * (episode - 2), 0.05, 390).tolist()
+        assert play(fast, actions, seed=episode)[1] == pytest.approx(play(plain, actions, seed=episode)[1], abs=1e-7)
+
+
+@every_rule_set
+def test_no_fill_passes_an_orders_own_limit_or_cap(rules):
+    arguments = ruled(rules, 8)
+    closes = arguments["bars"].groupby(["instrument", arguments["bars"]["datetime"].dt.normalize()])["close"]
+    orders = closes.median().rename("limit_price").rename_axis(["instrument", "date"]).reset_index()
+    orders = orders.assign(side=np.resize(["buy", "sell"], len(orders)), amount=400, max_participation=0.1)
+    policies = {name: name for name in BASELINES} | {"random": at_random(make(**arguments), 0)}
+    result = gym_exec.evaluate(policies, **arguments | {"orders": orders})
+    assert result.orders["ffr"].between(0.01, 0.99).any()
+    floors = np.tile(result.orders.query("policy == 'hindsight'")["objective_bps"], len(policies))
+    assert (result.orders["objective_bps"] >= floors - 1e-6).all()
+    for row, order in result.orders[result.orders["filled"] > 0].iloc[::3].iterrows():
+        fills, side = result.fills(row).query("quantity > 1e-6"), 1 if order["side"] == "buy" else -1
+        assert (side * (np.append(fills["price"], order["avg_price"]) - order["limit_price"]) <= 1e-7).all()
+        assert (fills["quantity"] <= 0.1 * fills["volume"] + 1e-4).all()
+
+
+def test_kept_tables_give_the_numbers_of_new_ones(monkeypatch):
+    def rewards(kept_bytes):
+        monkeypatch.setattr("gym_exec.execution.envs.batch.MOST_KEPT_BYTES", kept_bytes)
+        vector = gym.make_vec("ExecOrder-v0", 8, **rough(), observations="volume")
+        vector.reset(seed=0)
+        held = sum(array.nbytes for array in vector._batch.tables) * (1 - 8 / len(vector._batch.tables.orders))
+        assert kept_bytes / 2 <= held <= kept_bytes or kept_bytes > 1e6
+        return np.array([np.column_stack(vector.step(np.full(8, 0.1))[:2]) for _ in range(40)])
+
+    np.testing.assert_array_equal([rewards(0), rewards(40_000)], [rewards(2**30)] * 2)

@@ -79,3 +79,27 @@ def test_a_bad_config_is_refused_by_name(tmp_path, text, message):
 )
 def test_settings(setting, expected):
     assert parse_settings([setting]) == expected
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        ("spread_bps={AAPL:2}", {"AAPL": 2}),
+        ("spread_bps={BRK.B:2,*:1.5}", {"BRK.B": 2, "*": 1.5}),
+        ("hours={name:09:30-16:00, more: [pov:0.05,a]}", {"name": "09:30-16:00", "more": ["pov:0.05", "a"]}),
+    ],
+)
+def test_a_table_needs_no_spaces_on_the_command_line(setting, expected):
+    assert list(parse_settings([setting]).values()) == [expected]
+
+
+def test_one_baseline_needs_no_list():
+    assert parse_config(parse_settings(["baselines=vwap"])).baselines == ("vwap",)
+
+
+def test_a_folder_beside_a_config_does_not_take_a_signals_place(tmp_path):
+    for name in ("signal", "feature"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "feature/A.pkl").touch()
+    (tmp_path / "config.yaml").write_text("env: {features: [signal, feature]}")
+    assert read_values(tmp_path / "config.yaml")["env"]["features"] == ["signal", str(tmp_path / "feature")]

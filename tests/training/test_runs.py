@@ -114,6 +114,10 @@ def test_a_run_is_never_overwritten_or_resumed_as_something_else(trained):
         (["--algo", "maskable_ppo", "--env", "CartPole-v1", "--set", "n_envs=1"], "action_masks"),
         (["--env", "CartPol-v1"], "Did you mean 'CartPole-v1'"),
         (["--steps", "0"], "steps"),
+        (["--set", "algorithm.gamma='0.9'"], "algorithm.gamma must be a finite number"),
+        (["--set", "algorithm.n_epochs=0"], "algorithm.n_epochs must be a whole number"),
+        (["--algo", "sac", "--set", "algorithm.tau=5"], "algorithm.tau"),
+        (["--resume", "--steps", "100", "--set", "snapshots=1"], "no run to resume"),
         (["--set", "seed"], "name=value"),
         (["--bars", "absent.csv"], "absent.csv"),
         (["bars.csv"], "--bars"),
@@ -202,3 +206,42 @@ def test_a_newer_or_damaged_run_is_refused(tmp_path, text, message):
     (tmp_path / "run.json").write_text(text)
     with pytest.raises(gym_exec.GymExecError, match=message):
         run("evaluate", tmp_path)
+
+
+def test_other_data_in_the_same_file_is_not_resumed_and_is_noted(tmp_path):
+    rough_bars(days=8, bars=60).to_csv(tmp_path / "bars.csv", index=False)
+    run("train", "--bars", tmp_path / "bars.csv", *QUICK, "--out", tmp_path / "run")
+    rough_bars(1, instruments="CD", days=8, bars=60).to_csv(tmp_path / "bars.csv", index=False)
+    with pytest.raises(gym_exec.GymExecError, match="data or the orders have changed"):
+        run("train", "--resume", "--steps", 20_000, "--out", tmp_path / "run")
+    assert "not the data that agent was trained on" in run("evaluate", tmp_path / "run")
+
+
+def test_a_diverging_run_and_a_name_that_is_not_text_get_one_message(tmp_path):
+    with pytest.raises(gym_exec.GymExecError, match="diverged"):
+        run("train", *QUICK[2:], "--steps", 40_000, "--set", "algorithm.learning_rate=1e30", "--out", tmp_path / "run")
+    assert record(tmp_path / "run")["status"] == "failed"
+    with pytest.raises(gym_exec.GymExecError, match="not UTF-8"):
+        run("train", "--out", tmp_path / "caf\udce9")
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    (tmp_path / "disk").mkdir()
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=400k", "none", tmp_path / "disk"], capture_output=True
+    ).returncode:
+        pytest.skip("a small disk cannot be mounted here")
+    yield tmp_path / "disk"
+    subprocess.run(["umount", tmp_path / "disk"], check=True)
+
+
+@pytest.mark.slow
+def test_a_full_disk_gets_one_message_and_the_status_says_so(trained, small_disk):
+    for command in (["train", *QUICK], ["evaluate", trained[0]]):
+        finished = subprocess.run(
+            [GYM_EXEC, *command, "--out", small_disk / command[0]], capture_output=True, text=True
+        )
+        assert (finished.returncode, "Traceback" in finished.stderr) == (2, False), finished.stderr
+        assert "No space left" in finished.stderr.splitlines()[-1]
+    assert record(small_disk / "train")["status"] == "failed"

@@ -46,7 +46,7 @@ def _is_plain(rules: Record, order: Record) -> bool:
 
 @kernel
 def write_stretches(rules: Record, order: Record, tables: Tables, row: int) -> None:
-    """Follow the forecast with a little more than the order. A bar whose cap does not bind then never does with less."""
+    """Follow the forecast with a little more than the order. A cap that does not bind then never does with less."""
     steps, terms, segments = tables.steps[row], tables.terms[row], tables.segments[row]
     length, by_bar = stretch_bars(rules.bars_per_step), rules.bars_per_step == 1
     left, count = order.amount, 0

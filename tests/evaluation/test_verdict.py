@@ -1,0 +1,96 @@
+"""The best rule, and a verdict that says when it does not stand up."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gym_exec
+from gym_exec.evaluation.baselines import sampled
+from gym_exec.evaluation.summary import summarise
+from gym_exec.evaluation.verdict import verdicts
+from gym_exec.execution.problem import ExecOrderProblem
+from tests.execution.support import rough
+
+RULES = ["twap", "vwap", "pov", "almgren_chriss", "on_schedule", "best_fixed", "adaptive_vwap"]
+
+
+def verdict_on(gains, stressed=1.0):
+    """``gains`` are by instrument, and the same on each of five dates but for a trace. A quarter is in the charge."""
+    gains = np.tile(gains, 5) + np.repeat(np.arange(5) - 2, 3) * 1e-3
+    rule = pd.DataFrame(
+        {"policy": "best_rule", "rule": "tracker", "instrument": list("ABC") * 5, "date": np.repeat(np.arange(5), 3)}
+    )
+    rule = rule.assign(
+        objective_bps=10.0,
+        impact_bps=8.0,
+        unfilled_bps=2.0,
+        spread_bps=0.0,
+        fee_bps=0.0,
+        **{"under linear impact": 5.0},
+    )
+    agent = rule.assign(
+        policy="agent", objective_bps=10 - gains, impact_bps=8 - 0.75 * gains, unfilled_bps=2 - gains / 4
+    )
+    rows = (
+        pd.concat([agent.assign(**{"under linear impact": 5 - stressed}), rule])
+        .eval("cost_bps = objective_bps")
+        .eval("shortfall_bps = cost_bps")
+    )
+    return list(verdicts(rows, summarise(rows, ExecOrderProblem), ExecOrderProblem, "agent"))
+
+
+def test_a_sound_gain_is_taken_apart():
+    assert verdict_on([1, 2, 6])[1:] == [
+        "Of its gain of +3.000 bps on that rule, +2.250 is impact, +0.750 is the unfilled charge.",
+        "The gain is +2.000 on the median order; +1.500 without C, the most influential instrument; +1.000 ±0.000 "
+        "under linear impact.",
+    ]
+    assert verdict_on([1, 2, 6])[0].startswith("agent is cheaper than best_rule (tracker) by 3.000 bps")
+    assert "fragile" not in verdict_on([1, 2, 6])[0]
+
+
+@pytest.mark.parametrize(
+    ("gains", "stressed", "reason"),
+    [
+        ([-2, 1, 9], 1, "without C, the most influential instrument."),
+        ([-1, -1, 9], 1, "on the median order and without C, the most influential instrument."),
+        ([1, 2, 6], -1, "under linear impact."),
+    ],
+)
+def test_a_gain_that_reverses_is_fragile(gains, stressed, reason):
+    assert verdict_on(gains, stressed)[0].endswith(f"but this is fragile: it reverses {reason}")
+
+
+@pytest.mark.parametrize(("slicing", "more"), [("profile", []), ("participation", ["tracker"])])
+def test_the_best_rule_is_the_cheapest_on_validation_that_the_fill_rules_allow(slicing, more):
+    arguments = rough(2, days=25) | {"slicing": slicing, "bars_per_step": 1, "order_size": 0.08}
+    on_validation = gym_exec.evaluate([*RULES, "tracker"], **arguments | {"split": "valid"}).summary["objective_bps"]
+    assert on_validation.idxmin() == "tracker"
+    assert on_validation["best_fixed"] <= on_validation[["vwap", "on_schedule"]].min() + 1e-9
+    result = gym_exec.evaluate(lambda _: 0.1, **arguments | {"split": "test"})
+    assert result.best_rule == on_validation[RULES + more].idxmin()
+    assert f"best_rule ({result.best_rule})" in result.verdict[0]
+    assert ("--preset desk" in result.verdict[-1]) == (slicing == "profile")
+
+
+def test_the_gain_is_priced_again_as_another_evaluation_would():
+    arguments, policies = rough(3) | {"order_size": 0.15}, [lambda _: 0.1, "best_rule"]
+    rows = gym_exec.evaluate(policies, **arguments)._rows.query("policy == 'agent'")
+    for column, change in (
+        ("a quarter of unfilled_coef", {"unfilled_coef": 0.25}),
+        ("linear impact", {"impact": "linear"}),
+    ):
+        again = gym_exec.evaluate([policies[0], "vwap"], **arguments | change).orders.query("policy == 'agent'")
+        assert rows[f"under {column}"].tolist() == pytest.approx(again["objective_bps"].tolist())
+
+
+def test_the_text_begins_with_its_data_and_says_when_no_rule_was_played():
+    text = str(gym_exec.evaluate([lambda _: 0.0, "twap"]))
+    assert text.startswith("Data: the built-in market")
+    assert "It is made up" in text
+    assert "best_rule was not played" in text
+
+
+def test_a_sample_of_many_orders_skips_no_instrument():
+    instruments = np.tile(np.arange(8), 4096)  # an even stride would meet only one
+    assert np.bincount(sampled(instruments)).min() > 400

@@ -1,0 +1,125 @@
+"""A user's own reward, observation, impact and reference policy."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from stable_baselines3 import PPO
+
+import gym_exec
+from gym_exec.snapshots import write_snapshot
+from tests.execution.support import make, one_day, play, rough, rough_bars
+from tests.training.support import run, summary
+
+OWN = """
+def minus_cost(before, after):
+    return before["cost_bps"] - after["cost_bps"]
+
+def traded(bars):
+    return bars["volume"].cumsum() / 1e4
+
+def dear_at_first(bars):
+    return [1.0] + [0.5] * (len(bars) - 1)
+
+def steady(observation):
+    return 0.05
+"""
+
+
+def minus_cost(before, after):
+    return before["cost_bps"] - after["cost_bps"]
+
+
+def test_a_reward_is_paid_alike_in_all_three_kinds_of_env():
+    arguments = rough() | {"reward": f"{__name__}:minus_cost", "sampling": "sequential"}
+    _, rewards, info = play(make(**arguments), 0.1)
+    assert rewards.sum() == pytest.approx(-info["cost_bps"])
+    vector, sb3 = gym.make_vec("ExecOrder-v0", 2, **arguments), gym_exec.make_sb3_env("ExecOrder-v0", 2, **arguments)
+    for env in (vector, sb3):
+        env.reset()
+        assert [env.step(np.full((2, 1), 0.1))[1][0] for _ in rewards] == pytest.approx(rewards)
+    assert vector.step(np.zeros(2))[1][0] == 0  # the step that resets
+
+
+def test_a_ratio_that_is_undefined_for_a_finished_env_does_no_harm():
+    def cost_per_share(before, after):
+        return minus_cost(before, after) / (after["filled"] - before["filled"])
+
+    vector = gym.make_vec("ExecOrder-v0", 2, reward=cost_per_share, participation_cap=None)
+    vector.reset(seed=0)
+    assert vector.step([1.0, 0.0])[2].tolist() == [True, False]
+    assert vector.step([0.0, 0.0])[1][0] == 0
+
+
+def test_power_impact_and_a_coefficient_for_each_bar():
+    day = one_day([10, 10], [800, 800])  # each fill is a sixteenth of its bar, and σ is 200 bps
+    assert play(make(**day, impact="power", impact_exponent=0.25), 0.0)[2]["cost_bps"] == pytest.approx(0.5 * 200 / 2)
+    for own in ({"impact": lambda bars: [1, 3]}, {"impact_coef": lambda bars: [1, 3]}):
+        assert play(make(**day, **own), 0.0)[2]["cost_bps"] == pytest.approx(2 * 200 / 4)
+    # Equal marginal costs: the bar that is three times as dear gets a ninth as much.
+    floor = gym_exec.evaluate("hindsight", **day, impact=lambda bars: [1, 3])
+    assert floor.fills(0)["quantity"].tolist() == pytest.approx([90, 10], abs=1e-3)
+
+
+def test_any_policy_can_be_a_reference():
+    policies = {"fast": lambda _: 0.2, "slow": lambda _: -0.2, "vwap": "vwap"}
+    result = gym_exec.evaluate(policies, against=["slow", "pov"], **rough())
+    objectives = result.summary["objective_bps"]
+    for other in ("slow", "pov"):
+        assert result.summary.loc["fast", f"vs_{other}_bps"] == pytest.approx(objectives["fast"] - objectives[other])
+    with pytest.raises(gym_exec.GymExecError, match="Did you mean 'slow'"):
+        gym_exec.evaluate(policies, against="slwo", **rough())
+
+
+def raises(*_):
+    raise KeyError("oops")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"reward": raises}, "reward .*:raises raised KeyError: 'oops'"),
+        ({"reward": lambda before, after: 1.0}, r"reward .*lambda.* for each env, in the shape \(1,\)"),
+        ({"reward": lambda before, after: after["cost_bps"] * np.nan}, "reward .*lambda.* gave NaN"),
+        ({"reward": "no_such_module:reward"}, "no_such_module:reward' cannot be imported"),
+        ({"observations": raises}, "observation .*:raises raised KeyError on A, 2021-03-02"),
+        ({"observations": lambda bars: bars["close"].diff()}, "observation .* gave NaN for bar 0"),
+        ({"observations": lambda bars: bars["close"][1:]}, "a value for each bar"),
+        ({"observations": lambda bars: bars["volume"] / (1 + bars["volume"].sum())}, "looks ahead"),
+        ({"observations": lambda bars: bars["close"].shift(-1).fillna(0)}, "looks ahead"),
+        ({"impact": raises}, "impact .*:raises raised"),
+        ({"impact": lambda bars: -bars["close"]}, "must be 0 or more"),
+        ({"impact_exponent": 0.6}, "Use impact='power'"),
+    ],
+)
+def test_a_function_that_fails_is_named(arguments, message):
+    with pytest.raises(gym_exec.GymExecError, match=message):
+        play(make(**rough() | arguments), 0.0)
+
+
+def test_all_four_work_in_a_config_and_a_snapshot_imports_none(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path / "elsewhere")  # so that sys.path is put back afterwards
+    (tmp_path / "own_parts.py").write_text(OWN)
+    rough_bars(days=10, bars=40).to_csv("bars.csv", index=False)
+    (tmp_path / "config.yaml").write_text(
+        "env: {bars: bars.csv, bars_per_step: 5, reward: 'own_parts:minus_cost', observations: ['own_parts:traded'],\n"
+        "      impact: 'own_parts:dear_at_first'}\nbaselines: [vwap, 'own_parts:steady']\nsteps: 100\nsnapshots: 1\n"
+    )
+    run("train", "config.yaml", "--out", "run")
+    assert "vs_steady_verdict" in summary(tmp_path / "run")
+    consent = []
+    for setting in ("baselines=vwap", "observations=own_parts:traded", "impact=own_parts:dear_at_first"):
+        with pytest.raises(gym_exec.GymExecError, match=f"{setting.partition('=')[0]} is .*would run code"):
+            run("evaluate", "run/snapshots", *consent)
+        consent += ["--set", setting]
+    run("evaluate", "run/snapshots", *consent, "--out", "again")
+    assert summary(tmp_path / "again")["cost_bps"]["agent"] == summary(tmp_path / "run")["cost_bps"]["agent"]
+
+
+def test_evaluating_a_snapshot_in_python_never_imports_its_functions(tmp_path):
+    model = PPO("MlpPolicy", gym_exec.make_sb3_env("ExecOrder-v0", **rough()))
+    facts = model.get_env().get_attr("training_facts")[0]
+    facts = facts | {"settings": facts["settings"] | {"impact": "this:s"}}
+    write_snapshot(model, tmp_path / "snapshot", metadata={"training_facts": facts})
+    assert "trained with impact='this:s'" in str(gym_exec.evaluate([tmp_path / "snapshot", "vwap"], **rough()))
+    assert "this" not in __import__("sys").modules
