@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gym_exec.evaluation.baseline_policy import baseline
     from gym_exec.evaluation.comparison import evaluate
     from gym_exec.execution.desk.live import LiveExecution
+    from gym_exec.experiments.desk import analyze, plan
     from gym_exec.experiments.plugins.loader import load_experiment
     from gym_exec.market.book.load import read_book
     from gym_exec.market.readers import read_bars
@@ -27,11 +28,13 @@ __all__ = [
     "GymExecError",
     "LiveExecution",
     "LivePlacement",
+    "analyze",
     "baseline",
     "evaluate",
     "load_experiment",
     "load_snapshot",
     "make_sb3_env",
+    "plan",
     "read_bars",
     "read_book",
 ]
@@ -41,11 +44,13 @@ __getattr__ = lazy_exports(
         "DailySampler": ".market.sampler",
         "LiveExecution": ".execution.desk.live",
         "LivePlacement": ".book.live",
+        "analyze": ".experiments.desk",
         "baseline": ".evaluation.baseline_policy",
         "evaluate": ".evaluation.comparison",
         "load_experiment": ".experiments.plugins.loader",
         "load_snapshot": ".snapshots.runtime",
         "make_sb3_env": ".vec.factory",
+        "plan": ".experiments.desk",
         "read_bars": ".market.readers",
         "read_book": ".market.book.load",
     },

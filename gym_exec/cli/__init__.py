@@ -8,7 +8,7 @@ import warnings
 
 import typer
 
-from gym_exec.cli import calibrate, data, experiments, export, runs, sim, unreal
+from gym_exec.cli import data, desk, experiments, export, runs, sim, unreal
 from gym_exec.errors import GymExecError
 
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -19,7 +19,9 @@ app.command()(runs.evaluate)
 app.command()(experiments.sweep)
 app.command()(experiments.init)
 app.command("list")(experiments.list_names)
-app.command()(calibrate.calibrate)
+app.command()(desk.plan)
+app.command()(desk.analyze)
+app.command()(desk.calibrate)
 app.command()(export.export)
 app.add_typer(data.app, name="data")
 app.add_typer(sim.app, name="sim")

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from gym_exec.execution import measures
 from gym_exec.execution.baselines import BASELINES
+from gym_exec.execution.desk.recorded import player_of_fills
 from gym_exec.execution.envs.actions import action_space
 from gym_exec.execution.envs.batch import BarBatch
 from gym_exec.execution.envs.parent_orders import unmatched_instruments
@@ -19,7 +20,7 @@ from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.kernel.agent_view import OBSERVATION_BOUND, OBSERVATION_NAMES
 from gym_exec.execution.kernel.records import INFO_KEYS
 from gym_exec.execution.kernel.rewards import REWARDS
-from gym_exec.market.market import clock_text, date_text
+from gym_exec.market.market import Market, clock_text, date_text
 from gym_exec.market.orders import blank_orders, default_split, load_orders, order_table, place_orders, select_split
 from gym_exec.market.readers import parse_order
 from gym_exec.market.synthetic import is_synthetic
@@ -65,11 +66,13 @@ class ExecOrderProblem(Scenario, Problem):
     references = ("twap", "vwap", "best_fixed", "adaptive_vwap")
     benchmark = "vwap"
 
-    def __init__(self, settings: Settings) -> None:
-        market, self._skipped = market_of(settings), Counter[str]()
-        self._placed = load_orders(
-            market, settings.orders, settings.order_size, settings.market_options.hints, self._skipped
-        )
+    def __init__(self, settings: Settings, market: Market | None = None, placed: Orders | None = None) -> None:
+        """A caller that has the settings' market already may bring it, and orders of its own on that grid."""
+        market, self._skipped = market or market_of(settings), Counter[str]()
+        if placed is None:
+            hints = settings.market_options.hints
+            placed = load_orders(market, settings.orders, settings.order_size, hints, self._skipped)
+        self._placed = placed
         super().__init__(market, settings, self._placed["row"][0])
         bounds = [OBSERVATION_BOUND] * len(OBSERVATION_NAMES) + [
             group.bound for group in self.groups for _ in group.names
@@ -171,6 +174,9 @@ class ExecOrderProblem(Scenario, Problem):
             f"{other} impact": {"impact": other, "impact_coef": coef, "impact_exponent": None},
         }
         return {name: measures.objectives_of(self.varied(**change), orders, played) for name, change in changes.items()}
+
+    def player_of_fills(self, source: Any) -> Player:
+        return player_of_fills(self, source, self.select("all"), self.select(self.settings.split, drawn="test"))
 
     def warnings(self) -> Iterator[str]:
         settings, placed = self.settings, self._placed

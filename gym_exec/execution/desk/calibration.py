@@ -1,126 +1,193 @@
-"""Fit the impact coefficient to a desk's own fills."""
+"""Fit the impact coefficient to a desk's own orders, and the spread to their fills."""
 
-from collections import Counter
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.signal import lfilter
 from scipy.special import stdtrit
 
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.evaluation.statistics import CONFIDENCE
-from gym_exec.execution.envs.scenario import market_of
+from gym_exec.execution.desk.desk_fills import orders_and_fills
+from gym_exec.execution.desk.recorded import RecordedPlayer
+from gym_exec.execution.envs.batch import BarBatch, price_fills
+from gym_exec.execution.envs.scenario import Scenario, market_of
 from gym_exec.execution.envs.settings import Settings
-from gym_exec.execution.kernel.records import Floats
-from gym_exec.market.cross_section import volatility_shape
-from gym_exec.market.desk_trades import load_fills
-from gym_exec.market.market import Market
+from gym_exec.execution.kernel.records import CURVE, PRICE, VOLUME, Floats, Records
+from gym_exec.execution.measures import count_overlapping
 
 _FEWEST_DATES = 3
-_LARGEST_MISS = 0.2  # a fill this far from its bar's price is in other units, or across a split
+_ORDERS_AT_ONCE = 1024
+_USEFUL_MARGIN = 0.5  # of the coefficient
+_COLLINEAR = 1e-3
+
+
+class Estimate(NamedTuple):
+    """With the ends of its interval. None of them is below 0."""
+
+    value: float
+    low: float
+    high: float
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """Each estimate comes with the ends of its interval."""
-
     impact: str
-    impact_coef: tuple[float, float, float]
-    spread_bps: tuple[float, float, float]
-    n_bars: int
+    impact_coef: Estimate
+    spread_bps: Estimate | None  # None if it cannot be told from impact
+    n_orders: int
     n_dates: int
+    orders_needed: int  # for the interval to be within half of the coefficient
     notes: tuple[str, ...]
 
     def __str__(self) -> str:
-        lines = [f"Fitted impact={self.impact} to fills in {self.n_bars:,} bars on {self.n_dates} dates."]
-        for name in ("impact_coef", "spread_bps"):
-            value, low, high = getattr(self, name)
-            noise = " It cannot be told from 0." if low <= 0 <= high else ""
+        lines = [f"Fitted impact={self.impact} to the shortfall of {self.n_orders:,} orders on {self.n_dates} dates."]
+        found = {name: getattr(self, name) for name in ("impact_coef", "spread_bps") if getattr(self, name)}
+        for name, (value, low, high) in found.items():
+            noise = "" if low > 0 else " It cannot be told from 0."
             lines.append(f"{name}: {value:.3f} ({CONFIDENCE:.0%} interval {low:.3f} to {high:.3f}).{noise}")
+        more = f"about {self.orders_needed:,} orders like these"
+        if self.impact_coef.low == 0:
+            cause = "the price's own moves hide it"
+            if self.impact_coef.high == 0:
+                cause = "these orders gained on arrival, as those do that rest in the book or trade against the move"
+            lines.append(f"The data cannot tell the coefficient: {cause}. Keep the one that you have.")
+            lines += [f"It would take {more}."] * (self.impact_coef.high > 0)
+        elif self.orders_needed > self.n_orders:
+            lines.append(f"The coefficient is rough. To know it to within half its size would take {more}.")
+        if advice := " ".join(f"--set {name}={value:.3g}" for name, (value, low, _) in found.items() if low > 0):
+            model = f" --set impact={self.impact}" * (self.impact != Settings.impact and self.impact_coef.low > 0)
+            lines.append(f"Use: {advice}{model}")
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 
 
-def calibrate(fills: Any, fill_hints: Mapping[str, Any], **env_kwargs: Any) -> Calibration:
-    """Regress what each bar's fills paid over the bar's own price on the env's impact term and a constant half spread.
+def calibrate(source: Any, fill_hints: Mapping[str, Any], **env_kwargs: Any) -> Calibration:
+    """Regress each order's shortfall on what the env would charge it for taking an even share of its window's volume.
 
-    Bars are weighted by their precision, 1 / σ², and the intervals are clustered by date.
+    Under square-root impact that is σ × √(size / volume). Arrival comes before the order, so the shortfall holds all
+    of its impact, which a fill's own bar does not. The spread is fitted from the fills against their own bars.
     """
     settings = Settings.from_kwargs(**env_kwargs)
-    if settings.impact == "none":
-        raise ArgumentError("impact='none' has no coefficient. Choose 'sqrt', 'linear' or 'transient'.")
-    market, left_out = market_of(settings), Counter[str]()
-    bars = _by_bar(load_fills(fills, market, settings.market_options, fill_hints), market, left_out)
-    days = market.days[bars["row"].to_numpy()]
-    dates = np.unique(days["date"], return_inverse=True)[1]
-    if (n_dates := len(set(dates))) < _FEWEST_DATES:
-        raise DataError(f"The usable fills cover {n_dates} date(s), and an interval needs {_FEWEST_DATES}. Give more.")
-    paid = bars["side"].to_numpy() * (bars["value"] / bars["quantity"] / bars["bar_price"] - 1).to_numpy()
-    terms = np.column_stack([_impact_term(bars, market, settings), np.full(len(bars), 0.5e-4)])
-    estimates, margins = _regress(terms / days["volatility"][:, None], paid / days["volatility"], dates)
-    coef, spread = ((value, value - margin, value + margin) for value, margin in zip(estimates, margins, strict=True))
-    notes = [f"{count:,} {what} were left out." for what, count in left_out.items() if count]
-    if "vwap" not in market.columns:
-        notes.append("The bars have no vwap, so fills are compared with closes, which is noisier.")
-    notes.append("A bar's price already holds some of your own impact, so the true cost may be higher.")
-    return Calibration(settings.impact, coef, spread, len(bars), n_dates, tuple(notes))
-
-
-def _by_bar(fills: pd.DataFrame, market: Market, left_out: Counter[str]) -> pd.DataFrame:
-    """Quantity and value for each day, side and bar, in that order."""
-    if "price" not in fills or fills["price"].isna().all():
+    model = settings.impact_model
+    if settings.impact_function or not (model.temporary or model.transient):
+        raise ArgumentError("This impact has no one coefficient to fit. Choose 'sqrt', 'linear' or 'transient'.")
+    market = market_of(settings)
+    placed, fills = orders_and_fills(source, market, settings, fill_hints)
+    if fills.table["price"].isna().all():
         raise DataError("The fills have no prices, and impact is measured on them. Add a `price` column.")
-    if (fills["row"] < 0).all():
-        first = fills.iloc[0]
-        raise market.explain_missing(first["where"], first["instrument"], first["date"])
-    fills["bar"] = np.maximum(np.searchsorted(market.bar_starts, fills["clock"], side="right") - 1, 0)
-    cells = fills["row"].to_numpy(), fills["bar"].to_numpy()
-    fills["bar_price"], fills["bar_volume"] = market.fill_price[cells], market.columns["volume"][cells]
-    faults = {
-        "fills on days without bars": fills["row"] < 0,
-        "fills without a price": fills["price"].isna(),
-        "fills on days without history": ~(market.days["trailing_volume"][cells[0]] > 0),
-        "fills in bars without volume": fills["bar_volume"] == 0,
-        "fills over 20% from their bar's price": (fills["price"] / fills["bar_price"] - 1).abs() > _LARGEST_MISS,
-    }
-    is_kept = np.ones(len(fills), bool)
-    for what, is_faulty in faults.items():
-        left_out[what] = int((is_faulty & is_kept).sum())
-        is_kept &= ~np.asarray(is_faulty)
-    if not is_kept.any():
-        what, count = left_out.most_common(1)[0]
-        raise DataError(f"No fill can be used: there are {count:,} {what}. Check that the bars are the fills' own.")
-    kept = fills[is_kept].assign(value=lambda table: table["price"] * table["quantity"])
-    sums = {"quantity": "sum", "value": "sum", "bar_price": "first", "bar_volume": "first"}
-    return kept.groupby(["row", "side", "bar"], as_index=False).agg(sums)
+    fills = fills.without(fills.table["price"].isna().to_numpy(), "without a price")
+    fills = fills.without(~(market.days["trailing_volume"][fills.table["row"]] > 0), "on days without history")
+    used, owners = np.unique(fills.table["order"], return_inverse=True)
+    placed, table = placed[used], fills.table.assign(order=owners)
+    placed["amount"] = np.bincount(owners, table["quantity"])
 
+    unit = Scenario(market, settings).varied(impact_coef=1.0, fee_bps=0.0)
+    orders = unit.parent_orders(placed)
+    player = RecordedPlayer(orders, table)
+    parts = [_terms(unit, orders[at : at + _ORDERS_AT_ONCE], player) for at in range(0, len(orders), _ORDERS_AT_ONCE)]
+    by_order, by_bar = (pd.concat(tables) for tables in zip(*parts, strict=True))
+    if (n_dates := by_order["date"].nunique()) < _FEWEST_DATES:
+        raise DataError(f"The usable fills cover {n_dates} date(s), and an interval needs {_FEWEST_DATES}. Give more.")
 
-def _impact_term(bars: pd.DataFrame, market: Market, settings: Settings) -> Floats:
-    """What the env would charge each bar's fills, as a share of the price, at a coefficient of 1."""
-    days, quantity = market.days[bars["row"].to_numpy()], bars["quantity"].to_numpy()
-    if settings.impact == "transient":
-        decay, standing = 0.5 ** (1 / settings.impact_half_life_bars), np.zeros(len(bars))
-        goes_on = (bars[["row", "side"]].diff() == 0).all(axis=1).to_numpy()
-        fading = decay ** np.where(goes_on, bars["bar"].diff(), np.inf)
-        for index in np.flatnonzero(goes_on):
-            standing[index] = (standing[index - 1] + quantity[index - 1]) * fading[index]
-        return np.asarray(days["volatility"] * (standing + quantity / 2) / days["trailing_volume"])
-    term: Floats = days["volatility"] * (quantity / bars["bar_volume"].to_numpy()) ** (
-        0.5 if settings.impact == "sqrt" else 1
+    spread = _fit_spread(by_bar)
+    is_known = orders["half_spread"].any() or unit.bars.bid.size  # then it is among the known costs
+    half_spread, its_margin = (0.0, 0.0) if spread is None or is_known else (max(spread[0], 0) / 2e4, spread[1] / 2e4)
+    weights = 1 / by_order["noise"].to_numpy()
+    impact = by_order["impact"].to_numpy() * weights
+    (coef,), (margin,) = _regress(impact[:, None], (by_order["paid"].to_numpy() - half_spread) * weights, by_order)
+    margin = math.hypot(margin, its_margin * (impact @ weights) / (impact @ impact))
+    # One that does not show may be as large as the margin, and is taken to be no larger than the default.
+    size = coef if coef > margin else min(margin, Settings.impact_coef)
+    needed = len(by_order) * (margin / (_USEFUL_MARGIN * size or 1)) ** 2
+    return Calibration(
+        settings.impact,
+        _estimate(coef, margin),
+        spread and _estimate(*spread),
+        len(by_order),
+        n_dates,
+        math.ceil(float(f"{needed:.2g}")),
+        (*fills.notes, *_notes(unit, orders, len(orders) - len(by_order), spread is not None)),
     )
-    if settings.time_of_day_volatility:
-        term *= volatility_shape(market)[np.searchsorted(market.dates, days["date"]), bars["bar"].to_numpy()]
-    return term
 
 
-def _regress(terms: Floats, target: Floats, clusters: np.ndarray) -> tuple[list[float], list[float]]:
-    """Least squares, and each estimate's margin from the sandwich estimator with Student's t."""
-    if np.linalg.matrix_rank(terms / np.abs(terms).max(axis=0), tol=1e-6) < terms.shape[1]:
-        raise DataError("All fills take the same share of their bars, so impact cannot be told from the spread.")
-    bread = np.linalg.inv(terms.T @ terms)
-    estimates = bread @ terms.T @ target
-    scores = np.column_stack([np.bincount(clusters, column * (target - terms @ estimates)) for column in terms.T])
-    count = len(scores)
-    errors = np.sqrt(((scores @ bread) ** 2).sum(axis=0) * count / (count - 1))
-    return estimates.tolist(), (errors * stdtrit(count - 1, (1 + CONFIDENCE) / 2)).tolist()
+def _terms(unit: Scenario, orders: Records, player: RecordedPlayer) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """For each order and for each bar that filled, as shares of the price, with the impact at a coefficient of 1."""
+    n_bars, rules = unit.market.n_bars, unit.kernel_rules[0]
+    shares, value = player.by_bar(orders, n_bars)
+    tables = BarBatch.of_each(unit, orders, bars_per_step=n_bars).tables
+    volume, price, amount = tables.terms[:, VOLUME], tables.terms[:, PRICE], orders["amount"]
+    even = volume * (amount / volume.sum(axis=1).clip(1e-300))[:, None]
+    free = unit.varied(impact_coef=0.0)
+    whole, known = (
+        price_fills(scenario, scenario.parent_orders(orders), even).figures["cost_bps"] / 1e4
+        for scenario in (unit, free)
+    )
+    # An order bears the price's moves on what is open, and within the bar of each fill.
+    inside = np.arange(n_bars + 1) >= orders["first_bar"][:, None]
+    exposure = ((1 - shares.cumsum(axis=1) / amount[:, None]) ** 2 * inside).sum(axis=1) + 1
+    by_order = pd.DataFrame(
+        {
+            "date": orders["date_index"],
+            "paid": orders["side"] * (value.sum(axis=1) / amount / tables.orders["arrival"] - 1) - known,
+            "impact": whole - known,
+            "noise": orders["volatility"] * np.sqrt(exposure / n_bars),
+        }
+    )
+    standing = lfilter([0, rules["decay"]], [1, -rules["decay"]], shares)
+    markup = tables.terms[:, CURVE] * shares ** rules["exponent"]
+    markup += tables.orders["fading_move"][:, None] * (standing + shares / 2)
+    cells = slots, _ = np.nonzero((shares > 0) & (volume > 0))
+    by_bar = pd.DataFrame(
+        {
+            "date": orders["date_index"][slots],
+            "paid": orders["side"][slots] * (value[cells] / shares[cells] / price[cells] - 1),
+            "impact": markup[cells] / price[cells],
+            "impact_of_order": (whole - known)[slots],
+            "noise": orders["volatility"][slots],
+        }
+    )
+    return by_order[volume.any(axis=1)], by_bar
+
+
+def _fit_spread(by_bar: pd.DataFrame) -> tuple[float, float] | None:
+    """The part of what fills paid over their bar's price that grows neither with their size nor with their order's."""
+    weights = 1 / by_bar["noise"].to_numpy()
+    terms = np.column_stack([np.full(len(by_bar), 0.5e-4), by_bar["impact"], by_bar["impact_of_order"]])
+    terms *= weights[:, None]
+    for some in (terms, terms[:, :2]) if by_bar["date"].nunique() >= _FEWEST_DATES else ():
+        if np.linalg.matrix_rank(some / np.linalg.norm(some, axis=0).clip(1e-300), tol=_COLLINEAR) == some.shape[1]:
+            estimates, margins = _regress(some, by_bar["paid"].to_numpy() * weights, by_bar)
+            return estimates[0], margins[0]
+    return None
+
+
+def _regress(terms: Floats, target: Floats, rows: pd.DataFrame) -> tuple[list[float], list[float]]:
+    """Least squares. The margins come from leaving out one date at a time, which holds if a few dates dominate."""
+    scale, dates = np.linalg.norm(terms, axis=0), pd.factorize(rows["date"])[0]
+    both = np.column_stack([terms / scale, target]).T
+    sums = np.array([[np.bincount(dates, one * other) for other in both] for one in both[:-1]]).transpose(2, 0, 1)
+    fits = np.concatenate([sums.sum(axis=0, keepdims=True), sums.sum(axis=0) - sums])
+    whole, *without_each = (np.linalg.pinv(fits[..., :-1]) @ fits[..., -1:])[..., 0] / scale
+    count = len(without_each)
+    errors = np.sqrt(((np.array(without_each) - whole) ** 2).sum(axis=0) * (count - 1) / count)
+    return whole.tolist(), (errors * stdtrit(count - 1, (1 + CONFIDENCE) / 2)).tolist()
+
+
+def _estimate(value: float, margin: float) -> Estimate:
+    return Estimate(max(0.0, value), max(0.0, value - margin), max(0.0, value + margin))
+
+
+def _notes(unit: Scenario, orders: Records, n_without_volume: int, has_spread: bool) -> Iterator[str]:
+    if n_without_volume:
+        yield f"{n_without_volume:,} orders in windows without volume were left out."
+    if count := count_overlapping(orders):
+        yield f"{count:,} orders overlap another in the same instrument, and bear its impact as well as their own."
+    if not has_spread:
+        yield "The fills' shares of their bars vary too little to tell the spread from impact. Set spread_bps yourself."
+    elif "vwap" not in unit.market.columns:
+        yield "The bars have no vwap, so the spread is fitted against closes, which is noisier."
+    yield "Shortfall also holds any move that the orders foresaw or chased, which this fit takes for impact."

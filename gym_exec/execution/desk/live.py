@@ -1,39 +1,44 @@
 """Work a real order with a trained policy, one bar at a time."""
 
+import copy
 import math
 import os
 import warnings
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from gym_exec.errors import ArgumentError, UsageError
+from gym_exec._arguments import above_zero
+from gym_exec.errors import ArgumentError, DataError, UsageError
 from gym_exec.evaluation.contract import TrainedWith
 from gym_exec.evaluation.predictor import Predictor
+from gym_exec.execution.desk.feed import Feed, Place, number
+from gym_exec.execution.desk.journal import Json, damaged, read_journal, write_journal
 from gym_exec.execution.desk.open_day import OpenDay
-from gym_exec.execution.envs.actions import action_space
-from gym_exec.execution.envs.batch import BarBatch
-from gym_exec.execution.envs.observations import Group
+from gym_exec.execution.desk.policy_settings import require_fit_for_live, settings_for
+from gym_exec.execution.desk.progress import Progress, planned_shares, progress_of
+from gym_exec.execution.desk.working_order import WorkingOrder
 from gym_exec.execution.envs.scenario import Scenario, market_of
 from gym_exec.execution.envs.settings import Settings
-from gym_exec.execution.kernel.agent_view import observe, step_quantity
-from gym_exec.execution.kernel.fills import child_quantity, still_unsent
-from gym_exec.execution.kernel.records import ROUNDING, SLICE
+from gym_exec.execution.kernel.records import ROUNDING, Records
 from gym_exec.market.features import is_folder
+from gym_exec.market.market import Market, clock_text, date_text
 from gym_exec.market.orders import place_orders
 from gym_exec.market.readers import parse_order
-from gym_exec.order_env import EXEC_ORDER
-from gym_exec.order_env.episodes import checked_actions
-from gym_exec.order_env.settings import Role, as_list
+from gym_exec.order_env.settings import as_list
+from gym_exec.order_env.user_functions import is_function
 from gym_exec.snapshots.runtime import Snapshot, load_snapshot
 
-_LONGEST_BREAK_DAYS = 14
+_UNCHANGED: Any = ...
+_LONGEST_GAP = 0.1  # of the day; shorter ones are everyday in a thin stock
+_SAME_STATE = 1e-4  # another machine's arithmetic may differ in the last digits
 
 
 class LiveExecution:
-    """Answers each closed bar, and what it filled, with the child quantity for the next bar.
+    """Answers each closed bar, and what it filled, with the child order for the next bar.
 
     Feed it every bar of the day from the open, also those before the order's ``start``.
 
@@ -41,205 +46,363 @@ class LiveExecution:
         snapshot: One that was trained on ExecOrder-v0, or its path. It carries the env's settings.
         past_days: Earlier days' bars, in any form that ``bars=`` takes. 60 dates of the instruments that the policy was
             trained on give the same forecast as in training. Days from the order's date on are ignored.
-        order: ``instrument``, ``date``, ``side``, ``amount``, and optionally ``start`` and ``end``.
-        **settings: Arguments of ExecOrder-v0 that differ from training, and hints for reading ``past_days``.
-
-    Attributes:
-        quantity: The shares to send in the bar that starts at ``next_bar``.
-        remaining: The shares still open.
+        order: ``instrument``, ``date``, ``side``, ``amount``, and any other column of a table of orders.
+        max_child: The most shares in one child order.
+        plan: What ``progress`` compares with: a result of ``gym_exec.plan``, or its folder. By default the forecast.
+        reward_wrappers: The names of wrappers of your own, used in training, that changed only the reward.
+        **settings: Arguments of ExecOrder-v0 that differ from training, your own observation functions, and hints for
+            reading ``past_days``.
     """
 
     def __init__(
-        self, snapshot: Snapshot | str | os.PathLike[str], past_days: Any, order: Mapping[str, Any], **settings: Any
+        self,
+        snapshot: Snapshot | str | os.PathLike[str],
+        past_days: Any,
+        order: Mapping[str, Any],
+        *,
+        max_child: float | None = None,
+        plan: Any = None,
+        reward_wrappers: Sequence[str] = (),
+        **settings: Any,
     ) -> None:
         policy = snapshot if isinstance(snapshot, Snapshot) else load_snapshot(snapshot)
         if past_days is None:
             raise ArgumentError("past_days must be bars: a file, a folder, a store or a DataFrame.")
         trained = TrainedWith.of(policy)
-        self._settings = Settings.from_kwargs(**_settings_for(trained, settings) | {"bars": past_days})
-        trained.require_interface("snapshot", self._settings)
-        past = market_of(self._settings)
-        self._signals = as_list(self._settings.features)
-        if any(is_folder(feature, past) for feature in self._signals):
-            raise ArgumentError("This policy reads folders of features, which cannot be fed live. Use columns of bars.")
-        parsed = parse_order(order, self._settings.market_options.hints, zone=past.timezone)
-        if (seconds := trained.data.get("bar_seconds", past.bar_seconds)) != past.bar_seconds:
-            raise ArgumentError(
-                f"The policy was trained on bars of {seconds} s, not {past.bar_seconds} s. Resample them."
-            )
-        date, instruments = int(np.datetime64(parsed["date"], "D").astype(np.int64)), [parsed["instrument"]]
-        if "market" in as_list(self._settings.observations):
-            codes = np.unique(past.days["instrument"][past.days["date"] < date])
-            instruments = list(dict.fromkeys([*instruments, *(past.instruments[code] for code in codes)]))
-        self._day = OpenDay(past, date, instruments, self._settings.market_options)
-        if len(earlier := past.days["date"][past.days["date"] < date]) and date - earlier.max() > _LONGEST_BREAK_DAYS:
-            warnings.warn(
-                f"past_days end {date - earlier.max()} days before the order. Give recent ones.", stacklevel=2
-            )
-        market = self._day.market
-        self._scenario = Scenario(market, self._settings)
-        self._groups = [group for group in self._scenario.groups if isinstance(group, Group)]
-        self._orders = self._scenario.parent_orders(place_orders(market, {key: [parsed[key]] for key in parsed}))
-        self._order, self._rules = self._orders[0], self._scenario.kernel_rules[0]
-        self._predictor = Predictor("the snapshot", policy)
-        self._bar = int(self._order["open_bar"])
-        self.remaining, self.quantity = float(self._order["amount"]), 0.0
-        self.rate: float | None = None
-        # The running step, as ``work_step`` keeps it.
-        self._unsent = self._planned = self._owed = self._rounded_off = self._standing = 0.0
-        self._slices = np.zeros(0)
-        self._plan()
+        require_fit_for_live(trained, as_list(reward_wrappers))
+        rules = Settings.from_kwargs(**settings_for(trained, settings, needs_costs=False) | {"bars": past_days})
+        trained.require_interface("snapshot", rules)
+        past, self._hints = market_of(rules), rules.market_options.hints
+        parsed = parse_order(order, self._hints, zone=past.timezone)
+        self._day = _open_day(past, parsed, rules, trained)
+        today = self._day.market
+        self._feed = Feed(today, as_list(rules.features), self._hints.timezone)
+        self._wants_all_columns = any(map(is_function, as_list(rules.observations)))
+        placed = place_orders(today, {key: [value] for key, value in parsed.items()})
+        self._work = WorkingOrder(Scenario(today, rules), self._day, Predictor("the snapshot", policy), placed)
+        self._set_max_child(self._work, max_child)
+        self._work.decide()
+        self._plan = None if plan is None else planned_shares(plan, today, placed[0])
+        self._journal: Json = {"order": self.order, "max_child": max_child and float(max_child), "calls": []}
+        self._filled_by_stamp: dict[pd.Timestamp, float] = {}
+        self._stamps_are_starts: bool | None = None  # until a stamped bar has been taken
+        self._warned: set[str] = set()
+        self._is_replaying = False
+
+    @property
+    def quantity(self) -> float:
+        """The shares to send in the bar that starts at ``next_bar``. With a ``rate``, the most to send."""
+        return self._work.quantity
+
+    @property
+    def rate(self) -> float | None:
+        """Under ``slicing="participation"``, the share of the coming bar's volume to take. Otherwise None."""
+        return self._work.rate
+
+    @property
+    def auction_quantity(self) -> float:
+        """The shares that should now be resting in the closing auction, in all."""
+        return self._work.auction_quantity
+
+    @property
+    def in_auction(self) -> bool:
+        """Whether only the auction's own bar is still to come. ``quantity`` then repeats ``auction_quantity``."""
+        return self._work.in_auction
+
+    @property
+    def remaining(self) -> float:
+        """The shares still open, with those in the auction."""
+        return self._work.remaining
+
+    @property
+    def paused(self) -> bool:
+        """Whether ``pause`` holds the order."""
+        return self._work.is_paused
 
     @property
     def done(self) -> bool:
         """Whether the order is filled or its deadline has passed."""
-        return bool(self.remaining == 0 or self._bar == self._order["end_bar"])
+        return self._work.done
 
     @property
     def next_bar(self) -> pd.Timestamp | None:
-        """When the bar that ``quantity`` is for starts, in exchange time. None once done."""
-        return None if self.done else pd.Timestamp(self._day.market.stamps(self._order["row"])[self._bar])
+        """When the coming bar starts, in exchange time; for the auction, the close. None once done."""
+        if self.done:
+            return None
+        market, bar = self._day.market, self._work.bar - self.in_auction
+        length = int(market.hours.bar_ends[bar] - market.bar_starts[bar])
+        return pd.Timestamp(market.stamps(1)[bar]) + pd.Timedelta(seconds=length * self.in_auction)
+
+    @property
+    def order(self) -> dict[str, Any]:
+        """Its present terms. Your router must keep to ``max_participation`` and ``limit_price``, where they are set."""
+        market, placed = self._day.market, self._work.placed[0]
+        terms = {
+            "instrument": market.instruments[0],
+            "date": date_text(market.days["date"][1]),
+            "side": "buy" if placed["side"] > 0 else "sell",
+            "amount": float(placed["amount"]),
+            "start": clock_text(market.bar_starts[placed["first_bar"]]),
+            "end": clock_text(market.hours.bar_ends[placed["end_bar"] - 1]),
+        }
+        terms |= {name: float(placed[name]) for name in ("limit_price", "max_participation") if placed[name] > 0}
+        terms |= {"order_id": placed["order_id"]} if placed["order_id"] else {}
+        return terms | ({"on_close": True} if placed["on_close"] else {})
+
+    @property
+    def progress(self) -> Progress:
+        """The cost so far, and the lag against the plan."""
+        return progress_of(self._work, self._plan)
 
     def update(
-        self, bar: Mapping[str, Any] | None, filled: float, *, market: Mapping[str, float] | None = None
+        self,
+        bar: Mapping[str, Any] | None,
+        filled: float,
+        *,
+        market: Mapping[str, float] | None = None,
+        price: float | None = None,
+        stamp: Any = None,
     ) -> float:
-        """Take the bar that started at ``next_bar`` and has now closed. Returns the next ``quantity``.
-
-        A call that is refused changes nothing, so it can be made again.
+        """Take a bar that has closed, and return the next ``quantity``. A call that is refused changes nothing.
 
         Args:
-            bar: Its ``close`` and ``volume``, its ``open`` if known, and the policy's signal columns. ``None`` for a
-                bar without trades.
+            bar: Its ``close`` and ``volume``, and the other columns that the past days have. ``None`` for a bar
+                without trades.
             filled: The shares of this order that it filled.
             market: The other instruments' volumes in this bar, for a policy with ``observations=["market"]``.
+            price: The average price of those shares.
+            stamp: The bar's stamp, unless it has a ``datetime`` itself. Without either, it is the bar at ``next_bar``.
         """
-        if self.done:
+        values, filled = self._feed.values(bar), number("filled", filled)
+        price = None if price is None or not filled else number("price", price, above_zero)
+        moment = self._feed.stamp(bar, stamp)
+        if self.done and (moment is None or filled not in (0, self._filled_by_stamp.get(moment))):
             raise UsageError("The order is filled or past its deadline, so it takes no more bars.")
-        values, others, filled = self._checked_bar(bar), self._checked_market(market), _number("filled", filled)
-        if filled > self.remaining + ROUNDING * self._order["amount"] or (
-            filled and self._bar < self._order["first_bar"]
-        ):
-            state = (
-                f"only {self.remaining:g} shares are open"
-                if self._bar >= self._order["first_bar"]
-                else "it has not begun"
+        place, are_starts = self._locate(moment, filled)
+        if self.done or self._is_passed_over(place, moment, filled):
+            return self.quantity
+        others = {} if place.is_outside else self._feed.other_volumes(market)
+        call = {"bar": values or None, "filled": filled, "market": others, "price": price}
+        if values:
+            call["bar"] = dict.fromkeys(as_list(self._work.scenario.settings.features)) | values
+        call["stamp"] = None if moment is None else str(moment)
+        with self._changing("update", call) as work:
+            self._take(work, place, values, others, filled, price)
+            self._warn_of_oddities(bar, values, place, filled, price)
+        if moment is not None:
+            self._filled_by_stamp[moment], self._stamps_are_starts = filled, are_starts
+        return self.quantity
+
+    def amend(
+        self,
+        *,
+        amount: float = _UNCHANGED,
+        end: Any = _UNCHANGED,
+        limit_price: float | None = _UNCHANGED,
+        max_participation: float | None = _UNCHANGED,
+        max_child: float | None = _UNCHANGED,
+    ) -> float:
+        """Change the order from the coming bar on, and return the new ``quantity``.
+
+        ``amount`` is the new total, with what has filled. ``None`` lifts a limit, or moves the ``end`` to the close.
+        """
+        given = {"amount": amount, "end": end, "limit_price": limit_price, "max_participation": max_participation}
+        changes = {name: value for name, value in given.items() if value is not _UNCHANGED}
+        self._require_open()
+        terms = {name: value for name, value in (self.order | changes).items() if value is not None}
+        parsed = parse_order(terms, self._hints, zone=self._day.market.timezone)
+        placed = place_orders(self._day.market, {key: [value] for key, value in parsed.items()})
+        self._require_possible(placed)
+        call: Json = {}
+        with self._changing("amend", call) as work:
+            work.placed = placed
+            limit = None if math.isinf(work.max_child) else work.max_child
+            self._set_max_child(work, limit if max_child is _UNCHANGED else max_child)
+            work.decide()
+        call |= {name: self.order.get(name) for name in changes}
+        call |= {} if max_child is _UNCHANGED else {"max_child": max_child and float(max_child)}
+        return self.quantity
+
+    def pause(self) -> None:
+        """Send nothing until ``resume``. Go on feeding bars. What is committed to a separate auction stays there."""
+        self._require_open()
+        with self._changing("pause", {}) as work:
+            work.is_paused = True
+
+    def resume(self) -> float:
+        """Go on after ``pause``, and return the new ``quantity``. The policy decides how to make up the backlog."""
+        if self.paused:
+            with self._changing("resume", {}) as work:
+                work.is_paused = False
+                work.decide()
+        return self.quantity
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the state to a file, whole or not at all. Call it after each change, before you send anything."""
+        plan = None if self._plan is None else self._plan.tolist()
+        now = {"plan": plan, "stamps_are_starts": self._stamps_are_starts, "state": self._state()}
+        write_journal(path, self._journal | now)
+
+    @classmethod
+    def restore(
+        cls, path: str | os.PathLike[str], snapshot: Snapshot | str | os.PathLike[str], past_days: Any, **settings: Any
+    ) -> Self:
+        """The order as ``save`` left it. The other arguments must be those that it was made with."""
+        saved = read_journal(path)
+        live = cls(snapshot, past_days, saved["order"], **{"max_child": saved["max_child"]} | settings)
+        live._is_replaying, live._stamps_are_starts = True, saved["stamps_are_starts"]
+        try:
+            live._plan = live._plan if saved["plan"] is None else np.array(saved["plan"], float)
+            for name, arguments in saved["calls"]:
+                stamp = arguments.get("stamp") and live._feed.as_written(pd.Timestamp(arguments["stamp"]))
+                getattr(live, name)(**arguments | ({"stamp": stamp} if stamp else {}))
+            now, then = live._state(), saved["state"]
+            differing = [key for key in now if not math.isclose(now[key], then[key], rel_tol=_SAME_STATE, abs_tol=1e-6)]
+        except (TypeError, KeyError) as error:
+            raise damaged(path) from error
+        for key in differing:
+            raise DataError(
+                f"{path} was saved with {key}={then[key]:g}, but its bars and fills now lead to {now[key]:g}. Give the "
+                "same snapshot, past days and settings as before."
             )
+        live._is_replaying = False
+        return live
+
+    def _state(self) -> dict[str, float]:
+        names = ("quantity", "auction_quantity", "remaining")
+        return {name: getattr(self, name) for name in names} | {"rate": min(self.rate or 0, 1), "bar": self._work.bar}
+
+    @contextmanager
+    def _changing(self, name: str, arguments: Json) -> Iterator[WorkingOrder]:
+        """A copy of the order, which takes its place unless something fails, such as a user's own function."""
+        work = copy.copy(self._work)
+        with self._day.undone_on_error():
+            yield work
+        self._work = work
+        self._journal["calls"].append([name, arguments])
+
+    def _warn(self, message: str, *, once: str | None = None) -> None:
+        if not self._is_replaying and once not in self._warned:
+            warnings.warn(message, stacklevel=4)
+        self._warned |= {once} if once else set()
+
+    def _locate(self, moment: pd.Timestamp | None, filled: float) -> tuple[Place, bool]:
+        """The bar's place, and whether its stamp is its start although those of the past days are not."""
+        if moment is None:
+            return Place(self._work.bar, self.in_auction), False
+        offset = pd.Timedelta(seconds=self._day.market.hours.stamp_offset)
+        are_starts = bool(self._stamps_are_starts)
+        if self._stamps_are_starts is None and offset and moment == self.next_bar:
+            # By the vendor's labels this bar is over. With a fill, or sent again, it can only be the one that is due.
+            is_over = self._feed.place(moment).bar < self._work.bar
+            are_starts = is_over and bool(filled or f"passed {moment}" in self._warned)
+            if are_starts:
+                self._warn("The past days' stamps are not their bars' starts, but these are taken to be.")
+        return self._feed.place(moment + offset if are_starts else moment), are_starts
+
+    def _is_passed_over(self, place: Place, moment: pd.Timestamp | None, filled: float) -> bool:
+        """Whether a stamped bar is one that cannot move the clock."""
+        ends_the_day = place.is_outside and place.bar >= 0 and place.is_last
+        is_repeat = moment in self._filled_by_stamp or 0 <= place.bar < self._work.bar
+        if moment is None or not (is_repeat or place.is_outside):
+            return False
+        what = "has been passed already" if is_repeat else f"is outside the trading hours, {self._day.market.hours}"
+        if filled not in (0, self._filled_by_stamp.get(moment)):
+            raise ArgumentError(
+                f"The bar stamped {moment} {what}, but filled={filled:g} is new. The bar that is due starts at "
+                f"{self.next_bar}. Check the stamps' time zone, and report a late fill with that bar."
+            )
+        advice = "" if is_repeat else " So are all such bars. If it should count, check the time zone."
+        self._warn(f"The bar stamped {moment} {what}, and is ignored.{advice}", once=None if is_repeat else "outside")
+        self._warned.add(f"passed {moment}")
+        return is_repeat or not ends_the_day
+
+    def _warn_of_oddities(
+        self, bar: Any, values: Mapping[str, float], place: Place, filled: float, price: float | None
+    ) -> None:
+        work, order = self._work, self._work.order
+        if (gap := min(place.bar, order["end_bar"]) - work.bar) > _LONGEST_GAP * self._day.market.n_bars:
+            self._warn(f"The {gap} bars from {self.next_bar} are missing, and count as empty. Check the time zone.")
+        if filled > (volume := values.get("volume", 0.0)):
+            self._warn(
+                f"filled={filled:g} is more than the bar's whole volume, {volume:g}. It is counted all the same."
+            )
+        if filled and place.bar >= order["end_bar"] and not (place.is_auction and work.has_auction):
+            self._warn(f"filled={filled:g} comes after the order's deadline. It is counted all the same.")
+        if price is not None and order["side"] * (price - order["limit_price"]) > ROUNDING * price:
+            self._warn(f"price={price:g} is beyond the order's limit of {order['limit_price']:g}.")
+        if self._wants_all_columns and (lacking := ", ".join(self._feed.lacking(bar))):
+            self._warn(f"The bar lacks {lacking}, which your observation function had in training.", once=lacking)
+
+    def _take(
+        self,
+        work: WorkingOrder,
+        place: Place,
+        values: Mapping[str, float],
+        others: Mapping[str, float],
+        filled: float,
+        price: float | None,
+    ) -> None:
+        """Bars that were skipped had no trades, as in the env's data."""
+        end = int(work.order["end_bar"])
+        while work.bar < min(place.bar, end):
+            work.close_bar()
+        room = work.remaining - (work.committed if work.bar < end else 0.0)
+        has_begun = work.bar >= work.order["first_bar"]
+        if filled > room * has_begun + ROUNDING * work.order["amount"]:
+            outside = " outside the auction" if room < work.remaining else ""
+            state = f"only {room:g} shares are open{outside}" if has_begun else "it has not begun"
             raise ArgumentError(
                 f"filled={filled:g} is more than this order could fill: {state}. Give this bar's alone."
             )
-        self._day.write(0, self._bar, values)
-        if values.get("volume") and not self._day.columns["volume"][1, : self._bar].any():
-            self._order["prior_close"] = self._day.restate_for_a_split()
-        for instrument, volume in others.items():
-            self._day.write(instrument, self._bar, {"volume": volume})
-        if self._bar >= self._order["first_bar"]:
-            self._note_fill(filled)
-        self._bar += 1
-        self._plan()
-        return self.quantity
+        work.fill(filled, price)
+        if work.bar < end or (place.is_auction and work.has_auction):
+            self._day.add(min(work.bar, end - 1), values, is_closing_auction=place.is_auction)
+            self._day.add_others(min(work.bar, end - 1), others)
+        if work.bar == end:
+            work.auction_is_over = place.is_last
+        elif place.is_last:
+            work.close_bar()
 
-    def _checked_bar(self, bar: Mapping[str, Any] | None) -> dict[str, float]:
-        if bar is None:
-            return {}
-        if not isinstance(bar, Mapping | pd.Series) or "close" not in bar or "volume" not in bar:
-            raise ArgumentError(f"bar must have a close and a volume, or be None if nothing traded; got {bar!r:.200}.")
-        values = {"volume": _number("volume", bar["volume"])}
-        if values["volume"] > 0 or not pd.isna(bar["close"]):
-            values["close"] = _number("close", bar["close"], above_zero=True)
-        if "open" in self._day.columns and not pd.isna(bar.get("open")) and bar["open"] != 0:
-            values["open"] = _number("open", bar["open"], above_zero=True)
-        for name in self._signals:
-            if name not in bar:
-                raise ArgumentError(
-                    f"The policy reads {name!r}, which this bar lacks. Give NaN to keep its last value."
-                )
-            if not pd.isna(bar[name]):
-                values[name] = _number(name, bar[name], signed=True)
-        return values
+    def _require_open(self) -> None:
+        if self.done:
+            raise UsageError("The order is filled or past its deadline, so it cannot be changed. Start a new one.")
 
-    def _checked_market(self, volumes: Mapping[str, float] | None) -> dict[int, float]:
-        others = list(enumerate(self._day.market.instruments))[1:]
-        if volumes is None:
-            if others:
-                raise ArgumentError("This policy watches the market's volume. Pass market={instrument: volume, ...}.")
-            return {}
-        if not isinstance(volumes, Mapping | pd.Series):
-            raise ArgumentError(f"market must map instruments to volumes, not be {volumes!r:.200}.")
-        if others and len(volumes) and not any(name in volumes for name in self._day.market.instruments):
-            raise ArgumentError(f"market names no instrument of past_days, such as {others[0][1]!r}. Spell them alike.")
-        return {code: _number(f"The volume of {name}", volumes[name]) for code, name in others if name in volumes}
-
-    def _note_fill(self, filled: float) -> None:
-        lot, is_even = self._order["lot"], self._settings.slicing == "even"
-        unsent = still_unsent(self._unsent, self._planned, self.quantity, filled, lot, is_even)
-        self._unsent = unsent if lot else max(unsent, 0.0)
-        self._rounded_off = self._owed - self.quantity if lot else 0.0
-        self._standing = (self._standing + filled) * self._rules["decay"]
-        left = self.remaining - filled
-        self.remaining = float(left) if left > ROUNDING * self._order["amount"] else 0.0
-
-    def _plan(self) -> None:
-        """Set ``quantity`` as ``work_step`` does for one bar."""
-        order, bar = self._order, self._bar
-        if self.done or bar < order["first_bar"]:
-            self.quantity = 0.0
-            return
-        number, into = divmod(bar - order["first_bar"], self._settings.bars_per_step)
-        if into == 0:
-            self._decide(number)
-        if self._settings.slicing == "participation":
-            self.quantity = self.remaining
-            self.rate = float(order["cap"]) if bar == order["end_bar"] - 1 else self.rate
-            return
-        self._planned = self._unsent * self._slices[bar]
-        self._owed = self._planned + self._rounded_off
-        self.quantity = float(child_quantity(self._owed, self.remaining, order["lot"], bar == order["end_bar"] - 1))
-
-    def _decide(self, number: int) -> None:
-        """Through the env's own tables, written anew from the bars that have closed."""
-        self._scenario.groups = [group.so_far(self._bar) for group in self._groups]
-        batch = BarBatch.of_each(self._scenario, self._orders)
-        order, step, episode = batch.tables.orders[0], batch.tables.steps[0, number], batch.slots.episodes[0]
-        episode["step"], episode["left"] = number, self.remaining
-        episode["standing"], episode["rounded_off"] = self._standing, self._rounded_off
-        observe(order, step, batch.tables.views[0, number], episode, batch.observations[0])
-        masks = batch.action_masks() if self._predictor.takes_masks else None
-        action = self._predictor(batch.observations, np.array([number == 0]), masks)
-        action = checked_actions(action, 1, action_space(self._settings.action))[0]
-        self._unsent, self._slices = (
-            step_quantity(self._rules, order, step, episode, action),
-            batch.tables.terms[0, SLICE],
-        )
-        if self._settings.slicing == "participation":
-            self.rate = float(min(self._unsent * step["rate_per_share"], order["cap"]))
-
-
-def _settings_for(trained: TrainedWith, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The policy's own, under those that the user gave. Hints describe the training files, and need not fit others."""
-    if trained.env_id != EXEC_ORDER or trained.settings is None:
-        raise ArgumentError(
-            "The snapshot does not say that it was trained on ExecOrder-v0. Write snapshots while training, with "
-            "SnapshotCallback or write_snapshot, so that they carry the env's settings."
-        )
-    for wrapper in (*trained.wrappers, *trained.other_wrappers):
-        raise ArgumentError(f"The policy was trained through {wrapper}, which live execution cannot repeat.")
-    names = (*Settings.names(Role.INTERFACE, Role.COSTS), "calendar", "hours")
-    own = {name: trained.settings[name] for name in names if name in trained.settings}
-    for name in Settings.naming_code(own):
-        if name in Settings.names(Role.INTERFACE) and name not in given:
+    def _require_possible(self, placed: Records) -> None:
+        work, amount, end = self._work, placed["amount"][0], placed["end_bar"][0]
+        least = work.fills.sum() + (work.auction_quantity if work.commitment_is_firm else 0.0)
+        if amount < least * (1 - ROUNDING):
             raise ArgumentError(
-                f"The policy was trained with {name}={own[name]!r}. A snapshot never imports code, so pass the same."
+                f"amount={amount:g} is the order's new total, and {least:g} shares are filled or firm in the auction."
             )
-        del own[name]  # costs do not change what is sent
-    return own | ({"stock_splits": None} if trained.settings.get("stock_splits", "") is None else {}) | dict(given)
+        if end != work.order["end_bar"] and (end <= work.bar or self.in_auction):
+            raise ArgumentError(f"The new end leaves no whole bar from {self.next_bar} on. To stop now, call pause().")
+        if end != work.order["end_bar"] and work.commitment_is_firm:
+            raise ArgumentError(
+                f"The cut-off has passed with {work.committed:g} shares in the auction, so end is firm."
+            )
+
+    @staticmethod
+    def _set_max_child(work: WorkingOrder, given: float | None) -> None:
+        work.max_child = math.inf if given is None else above_zero("max_child", given)
+        least = work.placed["amount"][0] if work.placed["on_close"][0] else work.order["lot"]
+        if work.max_child < least:
+            what = "an order for the close, which is sent at once" if work.placed["on_close"][0] else "one lot"
+            raise ArgumentError(f"max_child={given:g} is less than the {least:g} shares of {what}. Raise it.")
 
 
-def _number(name: str, given: Any, *, above_zero: bool = False, signed: bool = False) -> float:
-    try:
-        value = float(given)
-    except (TypeError, ValueError):
-        value = math.nan
-    if not math.isfinite(value) or (value < 0 and not signed) or (value == 0 and above_zero):
-        bound = "" if signed else " above 0" if above_zero else " of at least 0"
-        raise ArgumentError(f"{name} must be a finite number{bound}, not {given!r}.")
-    return value
+def _open_day(past: Market, order: Mapping[str, Any], settings: Settings, trained: TrainedWith) -> OpenDay:
+    if any(is_folder(feature, past) for feature in as_list(settings.features)):
+        raise ArgumentError("This policy reads folders of features, which cannot be fed live. Use columns of bars.")
+    if (seconds := trained.data.get("bar_seconds", past.bar_seconds)) != past.bar_seconds:
+        raise ArgumentError(f"The policy was trained on bars of {seconds} s, not {past.bar_seconds} s. Resample them.")
+    date, instruments = int(np.datetime64(order["date"], "D").astype(np.int64)), [order["instrument"]]
+    if "market" in as_list(settings.observations):
+        codes = np.unique(past.days["instrument"][past.days["date"] < date])
+        instruments = list(dict.fromkeys([*instruments, *(past.instruments[code] for code in codes)]))
+    day = OpenDay(past, date, instruments, settings.market_options)
+    for sentence in day.warnings():
+        warnings.warn(sentence, stacklevel=3)
+    if past.auction is None and (settings.auction == "separate" or order["on_close"]):
+        warnings.warn("The past days show no closing auction apart, so nothing is sent to one.", stacklevel=3)
+    return day

@@ -1,19 +1,24 @@
 """A day that has not yet happened, as a market whose bars are written in as they close."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gym_exec.errors import DataError
+from gym_exec.execution.envs.parent_orders import auction_forecast
 from gym_exec.market.build.builder import split_ratios
 from gym_exec.market.build.calendars import day_bars
 from gym_exec.market.forecast import POOLED_DAYS, VolumeForecaster
 from gym_exec.market.history import describe_history, detect_splits, restate_last_close
-from gym_exec.market.market import DAY, Market, date_text
+from gym_exec.market.market import DAY, Auction, Market, date_text
 from gym_exec.market.options import MarketOptions
 from gym_exec.market.readers import read_splits
+
+OF_THE_BAR_ALONE = ("open", "high", "low", "vwap", "bid", "ask")
+_LONGEST_BREAK_DAYS = 14
 
 
 class OpenDay:
@@ -32,24 +37,70 @@ class OpenDay:
         self._day = self._empty_day()
         self._forecaster = self._fit_forecaster()
         codes = {name: code for code, name in enumerate(past.instruments)}
-        pairs = [self._two_days(name, codes.get(name, -1)) for name in instruments]
-        days = np.concatenate([days for days, _ in pairs])
-        days["instrument"] = np.arange(len(days)) // 2
+        rows = [self._earlier_rows(name, codes.get(name, -1)) for name in instruments]
+        pairs = [self._two_days(*pair) for pair in zip(instruments, rows, strict=True)]
+        self._days = np.concatenate([days for days, _ in pairs])
+        self._days["instrument"] = np.arange(len(self._days)) // 2
         self.columns = {name: np.concatenate([columns[name] for _, columns in pairs]) for name in past.columns}
-        views = {name: matrix.view() for name, matrix in self.columns.items()}  # a market makes its arrays read-only
-        self.market = Market(tuple(instruments), past.bar_starts, past.bar_seconds, days, views)
+        self._auction = np.zeros((len(Auction._fields), len(self._days)))
+        self.auction_share = 0.0  # of the first instrument's last bar, as earlier days have it
+        if past.auction is not None:
+            self.auction_share = float(auction_forecast(past, np.array([codes[instruments[0]]]), rows[0][-1:] + 1)[0])
+        self.market = Market(  # of views, since a market makes its arrays read-only
+            tuple(instruments),
+            past.bar_starts,
+            past.bar_seconds,
+            self._days.view(),
+            {name: matrix.view() for name, matrix in self.columns.items()},
+            timezone=past.timezone,
+            fitted_hours=past.hours,
+            auction=None if past.auction is None else Auction(*self._auction),
+        )
 
-    def write(self, instrument: int, bar: int, values: Mapping[str, float]) -> None:
-        """A close or a signal stands until the next one, as it does in the env's bars."""
+    def warnings(self) -> Iterator[str]:
+        gaps = self._date - self._days["date"][::2]
+        if gaps.min() > _LONGEST_BREAK_DAYS:
+            yield f"The past days end {gaps.min()} days before the order. Give recent ones."
+
+    def add(self, bar: int, values: Mapping[str, float], *, is_closing_auction: bool = False) -> None:
+        """A row of the first instrument. It joins any other row of that bar, as an auction's does in the env's bars."""
+        today = {name: matrix[1] for name, matrix in self.columns.items()}
+        volume, earlier = values.get("volume", 0.0), today["volume"][bar]
+        price = values.get("vwap", values.get("close", today["close"][bar]))
+        if is_closing_auction and volume:
+            shares, paid = self._auction[:2, 1]
+            if not shares:
+                self._auction[2:, 1] = today["close"][bar], self.market.fill_price[1, bar]
+            self._auction[:2, 1] = shares + volume, (shares * paid + volume * price) / (shares + volume)
+        if "vwap" in today:
+            merged = (today["vwap"][bar] * earlier + price * volume) / (earlier + volume) if earlier else price
+            today["vwap"][bar], today["vwap"][bar + 1 :] = merged, values.get("close", today["close"][bar])
         for name, value in values.items():
-            self.columns[name][2 * instrument + 1, bar : bar + 1 if name in ("volume", "open") else None] = value
-
-    def restate_for_a_split(self) -> float:
-        """Call when the first instrument's first trade has closed. Returns the last close, in today's shares."""
-        day, columns = self.market.days[1:2].copy(), {name: matrix[1:2] for name, matrix in self.columns.items()}
-        if self._options.detects_splits:
+            if name not in (*OF_THE_BAR_ALONE, "volume"):  # a close or a signal stands until the next one
+                today[name][bar:] = value
+            elif name in ("high", "low"):
+                today[name][bar] = (np.fmax if name == "high" else np.fmin)(today[name][bar], value)
+            elif name in ("bid", "ask") or (name == "open" and not earlier):
+                today[name][bar] = value
+        is_first_trade = volume and not today["volume"].any()
+        today["volume"][bar] += volume
+        if is_first_trade and self._options.detects_splits:
+            day, columns = self._days[1:2], {name: matrix[1:2] for name, matrix in self.columns.items()}
             restate_last_close(day, columns, detect_splits(day, columns["close"], columns["volume"]))
-        return float(day["prior_close"][0])
+
+    def add_others(self, bar: int, volumes: Mapping[str, float]) -> None:
+        self.columns["volume"][3::2, bar] += [volumes.get(name, 0.0) for name in self.market.instruments[1:]]
+
+    @contextmanager
+    def undone_on_error(self) -> Iterator[None]:
+        arrays = [self._days, self._auction, self.columns["volume"], *(matrix[1] for matrix in self.columns.values())]
+        copies = [array.copy() for array in arrays]
+        try:
+            yield
+        except BaseException:
+            for array, copy in zip(arrays, copies, strict=True):
+                array[:] = copy
+            raise
 
     def _empty_day(self) -> NDArray[np.void]:
         day = np.zeros(1, DAY)
@@ -60,19 +111,23 @@ class OpenDay:
     def _fit_forecaster(self) -> VolumeForecaster:
         past, forecaster = self._past, VolumeForecaster(self._past.n_bars)
         is_recent = np.isin(past.days["date"], past.dates[past.dates < self._date][-POOLED_DAYS:])
-        rows = np.flatnonzero(is_recent)
+        past.verify(rows := np.flatnonzero(is_recent))
         for block in np.split(rows, np.flatnonzero(np.diff(past.days["instrument"][rows])) + 1):
             forecaster.add(past.days[block], past.columns["volume"][block])
         forecaster.add(self._day, np.zeros((1, past.n_bars)))
         return forecaster
 
-    def _two_days(self, name: str, code: int) -> tuple[NDArray[np.void], dict[str, NDArray[Any]]]:
-        past = self._past
-        rows = np.flatnonzero((past.days["instrument"] == code) & self._is_earlier)
+    def _earlier_rows(self, name: str, code: int) -> NDArray[np.int64]:
+        rows = np.flatnonzero((self._past.days["instrument"] == code) & self._is_earlier)
         if not len(rows):
             raise DataError(
                 f"The past days hold no bars of {name!r} before {date_text(self._date)}. Give at least one."
             )
+        self._past.verify(rows)
+        return rows
+
+    def _two_days(self, name: str, rows: NDArray[np.int64]) -> tuple[NDArray[np.void], dict[str, NDArray[Any]]]:
+        past = self._past
         days = np.concatenate([past.days[rows], self._day])
         columns = {
             column: np.pad(matrix[rows], ((0, 1), (0, 0)), constant_values=0 if column == "volume" else np.nan)
@@ -80,6 +135,8 @@ class OpenDay:
         }
         announced = split_ratios(self._splits, name, days["date"])
         columns["close"][-1] = days["prior_close"][-1] = columns["close"][-2, -1] / announced[-1]
+        if "vwap" in columns:
+            columns["vwap"][-1] = columns["close"][-1]
         columns["forecast"][-1] = self._forecaster.forecast(days, columns["volume"])[-1]
         detected = np.ones(len(days))
         if self._options.detects_splits:  # from the closes, since the past days' prior closes are restated already

@@ -87,4 +87,5 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
     texts = {str(name): table[name].map(as_text) for name in table if table[name].dtype.kind not in "fiubM"}
-    write_atomically(path, table.assign(**texts).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC))
+    table = table.assign(**texts).rename(columns=as_text)
+    write_atomically(path, table.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC))

@@ -1,4 +1,7 @@
-"""Calibration must find the costs that the env charged."""
+"""Calibration must find the impact that orders really had, and say so when it cannot."""
+
+import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -6,8 +9,10 @@ import pytest
 from typer.testing import CliRunner
 
 import gym_exec
+from benchmarks.desk import orders_with_lasting_impact
 from gym_exec.cli import app
 from gym_exec.execution.desk.calibration import calibrate
+from gym_exec.market.synthetic import synthetic_market
 from tests.execution.support import hours_of, make, rough
 
 
@@ -40,19 +45,45 @@ def fills(market):
     ("rules", "tolerance"),
     [({}, 1e-6), ({"impact": "linear", "time_of_day_volatility": True}, 1e-6), ({"impact": "transient"}, 0.03)],
 )
-def test_recovers_the_coefficient_and_the_spread(market, rules, tolerance):
+def test_recovers_the_spread_that_the_env_charged(market, rules, tolerance):
     found = calibrate(fills_from_the_env(**market, **rules), {}, **market, **rules)
-    assert (found.impact_coef[0], found.spread_bps[0]) == pytest.approx((0.8, 6), rel=tolerance)
+    assert found.spread_bps.value == pytest.approx(6, rel=tolerance)
 
 
-def test_the_interval_covers_the_truth_about_as_often_as_it_says(market, fills):
-    rng, dates, covered = np.random.default_rng(0), fills["datetime"].dt.date.factorize()[0], 0
-    for _ in range(40):
-        noise = rng.normal(0, 1e-3, len(fills)) + rng.normal(0, 1e-3, 15)[dates]
-        _, low, high = calibrate(fills.assign(price=fills["price"] * (1 + noise)), {}, **market).impact_coef
-        assert high - low < 1.6
-        covered += low < 0.8 < high
-    assert covered >= 35
+@pytest.mark.parametrize("exponent", [0.5, 0.7])
+def test_without_noise_the_coefficient_is_exact(exponent):
+    market = synthetic_market("synthetic")
+    flat = np.full_like(market.columns["close"], 100.0)
+    market = replace(market, columns=dict(market.columns) | {"open": flat, "close": flat})
+    bars, fills = orders_with_lasting_impact(market, 0.8, seed=0, count=40, exponent=exponent)
+    found = calibrate(fills, {}, bars=bars, impact="power", impact_exponent=exponent)
+    assert (found.impact_coef.value, found.spread_bps.value) == pytest.approx((0.8, 4), rel=2e-3)
+    assert re.search(r"Use: --set impact_coef=0.(8|799) --set spread_bps=4 --set impact=power", str(found))
+
+
+def test_the_interval_holds_a_lasting_impact_under_noise():
+    market, held = synthetic_market("synthetic"), 0
+    for seed in range(20):
+        bars, fills = orders_with_lasting_impact(market, 0.8, seed=seed, count=200)
+        _, low, high = calibrate(fills, {}, bars=bars).impact_coef
+        assert high - low < 0.6
+        held += low < 0.8 < high
+    assert held >= 17
+
+
+def test_few_orders_cannot_tell_and_no_value_is_negative():
+    market = synthetic_market("synthetic")
+    bars, fills = orders_with_lasting_impact(market, 0.1, seed=1, count=12)
+    found = calibrate(fills, {}, bars=bars)
+    assert re.search(r"cannot tell.*\nIt would take about [\d,]+ orders", str(found))
+    assert found.orders_needed > 24
+    assert "--set impact_coef" not in str(found)
+
+    bars, fills = orders_with_lasting_impact(market, -2.0, seed=1, count=60, spread_bps=-4)
+    found = calibrate(fills, {}, bars=bars)
+    assert (*found.impact_coef, *found.spread_bps) == (0,) * 6
+    assert "cannot tell" in str(found)
+    assert "Use:" not in str(found)
 
 
 def test_the_command_reads_files_and_counts_what_it_leaves_out(market, fills, tmp_path):
@@ -62,7 +93,7 @@ def test_the_command_reads_files_and_counts_what_it_leaves_out(market, fills, tm
     result = CliRunner().invoke(
         app, ["calibrate", str(tmp_path / "fills.csv"), "--bars", str(tmp_path / "bars.csv"), *settings]
     )
-    assert "impact_coef: 0.800 (95% interval 0.800 to 0.800)" in result.output
+    assert "spread_bps: 6.000 (95% interval 6.000 to 6.000)" in result.output
     assert "3 fills on days without bars" in result.output
 
 

@@ -1,0 +1,47 @@
+"""A live order's saved state: how it began, and every call since. ``docs/live.md`` gives the format."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from gym_exec._atomic import write_atomically
+from gym_exec.errors import DataError
+
+FORMAT, VERSION = "gym_exec live order", 1
+CALLS = ("update", "amend", "pause", "resume")
+
+Json = dict[str, Any]
+
+
+def write_journal(path: str | os.PathLike[str], journal: Json) -> None:
+    text = json.dumps({"format": FORMAT, "version": VERSION, **journal}, allow_nan=False)
+    write_atomically(Path(path).expanduser(), text)
+
+
+def read_journal(path: str | os.PathLike[str]) -> Json:
+    try:
+        journal: Json = json.loads(Path(path).expanduser().read_bytes())
+        if journal["format"] == FORMAT and journal["version"] > VERSION:
+            raise DataError(f"{path} has version {journal['version']}, from a newer gym-exec. Upgrade.")
+        is_sound = (
+            journal["format"] == FORMAT
+            and {"order", "max_child", "plan", "stamps_are_starts", "state"} <= journal.keys()
+            and all(name in CALLS and isinstance(arguments, dict) for name, arguments in journal["calls"])
+        )
+    except OSError as error:
+        raise DataError(f"{path} cannot be read: {error.strerror}. Give the file that save() wrote.") from error
+    except DataError:
+        raise
+    except (ValueError, KeyError, TypeError):
+        is_sound = False
+    if not is_sound:
+        raise damaged(path)
+    return journal
+
+
+def damaged(path: str | os.PathLike[str]) -> DataError:
+    return DataError(
+        f"{path} is damaged, or is not a saved live order. Make a new LiveExecution, and feed it the day's bars and "
+        "fills again."
+    )
