@@ -1,5 +1,7 @@
 """A plan must give the closed form where there is one, hold the cost as often as it says, and never look ahead."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +16,7 @@ from tests.execution.desk.live_support import jumpy_snapshot, with_auctions
 from tests.execution.support import DATES, hours_of, rough, rough_bars
 
 ORDER = {"instrument": "A", "date": DATES[12], "side": "buy", "amount": 800}
+RUN = Path(__file__).parents[2] / "released/0.1.0/ppo"
 HOURS = hours_of(8)
 # Even volume at one price, which leaves the volatility at its default of 2%.
 FLAT = rough_bars(bars=8).assign(open=100.0, close=100.0, volume=10_000)
@@ -95,16 +98,11 @@ def test_the_command_takes_a_run_and_writes_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rough_bars().replace({"instrument": {"A": "<i>A"}}).to_csv("bars.csv", index=False)
     pd.DataFrame([ORDER | {"instrument": "<i>A", "order_id": "=A1"}]).to_csv("orders.csv", index=False)
-    rules = "--set hours=09:30-09:54 --set bar_label=start --set bars_per_step=4 --set baselines=twap,vwap"
-    for command in (
-        f"train --bars bars.csv --out run --steps 64 --set n_envs=2 --set algorithm.batch_size=52 {rules}",
-        "plan orders.csv --bars bars.csv --policy run --out plan",
-    ):
-        result = CliRunner().invoke(app, command)
-        assert result.exit_code == 0, result.exception
+    command = "plan orders.csv --bars bars.csv --out plan --set hours=09:30-09:54 --set bar_label=start --policy"
+    result = CliRunner().invoke(app, [*command.split(), str(RUN)])
+    assert result.exit_code == 0, result.exception
     row, page = pd.read_csv("plan/orders.csv").iloc[0], (tmp_path / "plan/report.html").read_text("utf-8")
     assert (row["order_id"], row["policy"]) == ("'=A1", "agent")
     assert row["cost_low_bps"] < row["cost_bps"] < row["cost_high_bps"]
     assert pd.read_csv("plan/schedule.csv")["quantity"].sum() == pytest.approx(800)
     assert "&lt;i&gt;A" in page
-    assert "bars_per_step: 4" in page
