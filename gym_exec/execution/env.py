@@ -10,6 +10,8 @@ class ExecOrderEnv(OrderEnv):
 
     ## Action Space
     Every ``bars_per_step`` bars the agent sets the next step's quantity. The last step asks for all that is left.
+    With ``slicing="participation"`` it sets a share of each bar's volume instead, and 0 is the rate that would finish
+    on the forecast. Discrete actions have masks, in ``action_masks()`` and ``info["action_mask"]``.
 
     | ``action`` | Space | Meaning |
     |---|---|---|
@@ -33,9 +35,10 @@ class ExecOrderEnv(OrderEnv):
     | ``standing_impact`` | Past fills, decayed as transient impact does, as a share of the order; else 0 |
 
     ## Rewards
-    ``"advantage"`` is the objective saved against finishing by the forecast, and sums to the saving against ``vwap``.
-    ``"shortfall"`` is minus the shortfall and the risk term. ``"price_advantage"`` is Qlib's reward, less the unfilled
-    charge. Each is in bps divided by ``reward_scale_bps``.
+    ``"advantage"`` is the objective saved against taking the action 0 from here on. ``"objective"`` is minus the
+    step's objective, and ``"shortfall"`` minus its shortfall and risk. ``"price_advantage"`` is Qlib's reward, less the
+    unfilled charge. Each is in bps divided by ``reward_scale_bps``. A function ``reward(before, after)`` gets two dicts
+    of arrays, by ``info`` key, and returns your own.
 
     ## Starting State
     The next order of the split, or the one in ``reset(options={"order": {...}})``.
@@ -51,10 +54,13 @@ class ExecOrderEnv(OrderEnv):
     | ``split`` | ``"train"`` | ``"valid"``, ``"test"``, ``"all"`` (the default for given orders), ``[first, last]`` |
     | ``sampling`` | ``"random"`` | or ``"sequential"`` |
     | ``calendar``, ``hours`` | inferred | An exchange code such as ``"XNYS"``; hours such as ``"09:30-16:00"`` |
-    | ``bars_per_step``, ``slicing`` | ``30``, ``"profile"`` | Bars between decisions; or ``"even"`` slices |
-    | ``observations``, ``features`` | none | Built-in groups of further columns; your own signals |
+    | ``bars_per_step``, ``slicing`` | ``30``, ``"profile"`` | Or ``"even"``, or ``"participation"`` |
+    | ``reaction_s`` | ``5`` | How late participation follows the volume |
+    | ``auction`` | ``"merged"`` | or ``"separate"``, with ``auction_cutoff_s`` (600) and ``auction_cap`` (0.25) |
+    | ``observations``, ``features`` | none | Further columns: groups or functions; columns of the bars |
     | ``participation_cap`` | ``0.25`` | Largest share of a bar's volume, or ``None`` |
-    | ``impact``, ``impact_coef`` | ``"sqrt"``, ``0.5`` | Also ``"linear"``, ``"transient"``, ``"none"`` |
+    | ``impact``, ``impact_coef`` | ``"sqrt"``, ``0.5`` | Or ``"linear"``, ``"transient"``, ``"none"``, a function |
+    | ``impact_exponent`` | ``0.5`` | For ``impact="power"`` or a function |
     | ``impact_half_life_bars``, ``permanent_coef`` | ``30``, ``0`` | Decay of transient impact; impact that stays |
     | ``time_of_day_volatility`` | ``False`` | Impact and risk follow the volatility of the time of day |
     | ``spread_bps``, ``fee_bps``, ``lot_size``, ``price_limit`` | unset | A number, or a dict by instrument |
@@ -62,7 +68,9 @@ class ExecOrderEnv(OrderEnv):
     | ``reward``, ``reward_scale`` | ``"advantage"``, ``"order"`` | See above; or ``"bps"`` |
     | ``drift_weight``, ``risk_aversion`` | ``0``, ``0`` | Weights of the price move and of variance in the objective |
 
-    It also takes ``stock_splits`` and every hint of ``read_bars``, such as ``timezone`` and ``bar_label``.
+    An order has ``instrument``, ``date``, ``side`` and ``amount``, and may have ``start``, ``end``, ``limit_price``,
+    ``max_participation``, ``order_type`` (``"MOC"``) and ``order_id``.
+    The env also takes ``stock_splits`` and every hint of ``read_bars``, such as ``timezone`` and ``bar_label``.
     """
 
     _problem_type = ExecOrderProblem
