@@ -75,9 +75,9 @@ def stock_score(seed):
     return evaluate_policy(model, env, 400)[0]
 
 
-def time_the_link(program):
-    """With the engine's default networks, buffer and settings."""
-    with playing(program, "--hidden=128", "--memory=64", "--max-steps=10000") as (link, game):
+def time_the_link(program, steps):
+    """With the engine's default networks and settings, and batches of so many steps."""
+    with playing(program, "--hidden=128", "--memory=64", f"--max-steps={steps}") as (link, game):
         model, updates, sends = UnrealPPO(link), [], []
         model.set_logger(Logger(None, []))
         for _ in range(3):
@@ -100,7 +100,8 @@ def main():
             "UnrealPPO, no memory": [unreal_score(program, seed, 0) for seed in range(SEEDS)],
             "UnrealPPO, memory": [unreal_score(program, seed, 8) for seed in range(SEEDS)],
         }
-        update_s, send_s = time_the_link(program)
+        # A send also waits for the game's next batch, so it is timed with batches that take no time to play.
+        update_s, send_s = time_the_link(program, 10_000)[0], time_the_link(program, 12)[1]
     print(f"Score after {STEPS:,} steps, over {SEEDS} seeds; the best possible is {BEST}")
     for name, values in scores.items():
         print(f"  {name:<24} mean {statistics.mean(values):5.2f}, from {min(values):5.2f} to {max(values):5.2f}")

@@ -73,7 +73,7 @@ def test_the_c_example_is_stepped_and_its_death_is_seen(tmp_path):
     with gym.make("ExternalSim-v0", command=program) as env:
         check_env(env.unwrapped, skip_render_check=True)
         started = set(psutil.Process().children()) - before
-        next(process for process in started if "corridor" in process.name()).kill()
+        next(process for process in started if process.cmdline() == [program]).kill()
         with pytest.raises(SimulatorExited):
             env.reset()
     assert survivors(started) == []
