@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
-from llvmlite import ir
+from llvmlite import ir  # type: ignore[import-untyped]
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -74,7 +74,7 @@ class FixedTypes:
     def __call__(self, *arguments: Any) -> Any:
         if self._call is None:
             self._call = self._function.compile(tuple(map(numba.typeof, arguments)))
-        return self._call(*arguments)  # type: ignore[misc]
+        return self._call(*arguments)
 
 
 def _fixed_types_of(module: str, name: str) -> FixedTypes:

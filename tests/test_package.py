@@ -44,6 +44,24 @@ def test_imports_run_one_way():
     graphlib.TopologicalSorter(uses).prepare()  # raises on a cycle
 
 
+def test_no_modules_import_one_another_in_a_cycle():
+    """Also through imports inside functions. Importing a package counts only where a name comes from its own file."""
+    files = {
+        ".".join(file.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): file
+        for file in ROOT.rglob("*.py")
+    }
+    uses = {module: set() for module in files}
+    for module, file in files.items():
+        tree = ast.parse(file.read_text(encoding="utf-8"))
+        if file.name == "__init__.py":  # its lazy names are listed for type checkers alone
+            tree.body = [node for node in tree.body if not isinstance(node, ast.If)]
+        for node in (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)):
+            named = (f"{node.module}.{alias.name}" for alias in node.names)
+            uses[module] |= {name if name in files else node.module for name in named} & files.keys() - {module}
+    assert sum(map(len, uses.values())) > 500
+    graphlib.TopologicalSorter(uses).prepare()
+
+
 def test_wrappers_need_no_stable_baselines():
     assert not imported_by("wrappers") & {"stable_baselines3", "sb3_contrib"}
 

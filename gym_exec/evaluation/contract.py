@@ -174,7 +174,8 @@ def _of_its_env(policy: Any, *, has_stamp: bool) -> tuple[Json | None, Any]:
 
 
 def _sorted_wrappers(described: list[Json]) -> dict[str, Any]:
-    changing, others = [], []
+    changing: list[str] = []
+    others: list[str] = []
     for wrapper in described:
         changes = wrapper.get("changes") or wrapper_changes(wrapper["entry_point"])
         if wrapper["name"] not in _HARMLESS and changes != "reward":

@@ -49,7 +49,7 @@ def summarise(orders: pd.DataFrame, kind: type[Problem], against: Sequence[str] 
 
 
 def references(summary: pd.DataFrame) -> list[str]:
-    return [column[3:-8] for column in summary if column.startswith("vs_") and column.endswith("_verdict")]
+    return [column[3:-8] for column in map(str, summary) if column.startswith("vs_") and column.endswith("_verdict")]
 
 
 def figures_table(summary: pd.DataFrame, kind: type[Problem]) -> pd.DataFrame:

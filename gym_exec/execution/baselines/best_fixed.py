@@ -56,7 +56,7 @@ class BestFixed(Rule):
 def _curve(pace: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """The share of the plan that each step keeps for later, and the share of the order that is planned after it."""
     kept = (1 - pace) / (pace * weights + (1 - pace))
-    return kept, np.cumprod(kept, axis=1)
+    return kept, np.cumprod(kept, axis=1, dtype=np.float64)
 
 
 def _decisions(batch: BarBatch) -> NDArray[np.int64]:

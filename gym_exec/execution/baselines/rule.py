@@ -30,9 +30,8 @@ class Controls(NamedTuple):
 
     def quantities(self, batch: BarBatch) -> Floats:
         at = np.arange(batch.size), batch.slots.episodes["step"]
-        return np.maximum(
-            self.shares[at] * batch.unsent - self.offsets[at], 0 if self.floors is None else self.floors[at]
-        )
+        floors = 0 if self.floors is None else self.floors[at]
+        return np.asarray(np.maximum(self.shares[at] * batch.unsent - self.offsets[at], floors))
 
 
 class Rule:
@@ -103,7 +102,7 @@ def minimise(
 def over_steps(values: Floats, start: NDArray[np.int64], stop: NDArray[np.int64]) -> Floats:
     """From values by order and bar to their sums over ranges of bars, by order and step."""
     totals = np.pad(np.cumsum(values, axis=1, dtype=float), ((0, 0), (1, 0)))
-    return np.take_along_axis(totals, stop, axis=1) - np.take_along_axis(totals, start, axis=1)
+    return np.asarray(np.take_along_axis(totals, stop, axis=1) - np.take_along_axis(totals, start, axis=1))
 
 
 def before_steps(values: Floats, steps: Records) -> Floats:

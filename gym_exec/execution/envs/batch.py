@@ -105,11 +105,11 @@ class BarBatch(EpisodeBatch):
 
     @property
     def running_orders(self) -> Records:
-        return self.tables.orders[self.slots.episodes["table"]]
+        return np.asarray(self.tables.orders[self.slots.episodes["table"]])
 
     @property
     def next_steps(self) -> Records:
-        return self.tables.steps[self.slots.episodes["table"], self.slots.episodes["step"]]
+        return np.asarray(self.tables.steps[self.slots.episodes["table"], self.slots.episodes["step"]])
 
     @property
     def follows_volume(self) -> bool:

@@ -53,7 +53,7 @@ class Group:
         if self.overnight is not None:
             table[:, :before] = np.clip(self.overnight(orders), -self.bound, self.bound)[:, None, None]
         shown = table[np.arange(len(orders))[:, None, None], bars[..., None] + np.arange(self.window)]
-        return shown.reshape(*bars.shape, -1)
+        return np.asarray(shown.reshape(*bars.shape, -1))
 
 
 class FolderGroup:
@@ -123,7 +123,7 @@ def observation_groups(market: Market, settings: Settings, sample_row: int) -> l
             folder = load_feature_folder(market, feature, settings.market_options.hints)
             groups.append(FolderGroup(market, folder, f"feature{index}"))
         elif feature in market.columns and feature != "forecast":
-            series, overnight = (partial(part, market, feature) for part in (_signal, _signal_overnight))
+            series, overnight = partial(_signal, market, feature), partial(_signal_overnight, market, feature)
             groups.append(Group((feature,), series, bound=_USERS_BOUND, overnight=overnight))
         else:
             raise DataError(

@@ -88,7 +88,7 @@ def kernel_bars(market: Market, shape: Floats | None) -> Bars:
     return Bars._make(map(_read_only, arrays))
 
 
-def _read_only(array: NDArray[Any]) -> NDArray[Any]:
+def _read_only(array: Any) -> NDArray[Any]:
     """numba compiles again for every mix of writable and read-only arrays, so make them all alike."""
     view = np.ascontiguousarray(array).view(np.ndarray)
     view.flags.writeable = False

@@ -73,7 +73,7 @@ class UserObservation:
             differs = ~np.isclose(part, whole[:, :cut], rtol=1e-7, atol=1e-9).all(axis=0)
             if differs.any():
                 raise ArgumentError(
-                    f"{self._function.label} looks ahead: its value for {bars.index[differs.argmax()]:%H:%M}{where} "
+                    f"{self._function.label} looks ahead: its value for {bars.index[int(differs.argmax())]:%H:%M}{where} "
                     "changes when later bars are left out. Use only a bar and earlier ones, as cumsum does."
                 )
         return whole

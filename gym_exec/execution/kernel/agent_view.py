@@ -131,7 +131,7 @@ def _bounded(value: float) -> float:
 @kernel
 def unsent(rules: Record, episode: Record) -> float:
     """The shares that no step has asked for yet. A rate is set anew from all that is open."""
-    return episode.left if rules.slicing == PARTICIPATION else max(episode.left - episode.rounded_off, 0.0)  # type: ignore[no-any-return]
+    return episode.left if rules.slicing == PARTICIPATION else max(episode.left - episode.rounded_off, 0.0)
 
 
 @kernel

@@ -53,7 +53,7 @@ def commit_to_auction(order: Record, step: Record, episode: Record, quantity: fl
     """Set the auction's share of a step's quantity aside, and return the rest."""
     episode.committed = child_quantity(quantity * step.auction_share, episode.left, order.lot, False)
     episode.left -= episode.committed
-    return max(quantity - episode.committed, 0.0)  # type: ignore[no-any-return]
+    return max(quantity - episode.committed, 0.0)
 
 
 @kernel

@@ -41,7 +41,7 @@ def stretch_bars(bars_per_step: int) -> int:
 def _is_plain(rules: Record, order: Record) -> bool:
     """Whether a bar's fill is its share of what is unsent, and costs the same whatever came before."""
     has_memory = order.transient > 0 or order.permanent > 0 or rules.risk_aversion > 0
-    return rules.slicing == PROFILE and order.lot == 0 and order.cutoff_bar < 0 and not has_memory  # type: ignore[no-any-return]
+    return rules.slicing == PROFILE and order.lot == 0 and order.cutoff_bar < 0 and not has_memory
 
 
 @kernel

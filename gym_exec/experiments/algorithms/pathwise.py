@@ -20,7 +20,7 @@ from gym_exec.errors import ArgumentError
 from gym_exec.execution.envs.batch import BarBatch
 from gym_exec.execution.kernel.gradients import MARGINAL, action_slopes, pace_shares, trace_episodes
 from gym_exec.execution.kernel.records import EPISODE, Floats, Records
-from gym_exec.execution.kernel.rewards import REWARDS
+from gym_exec.execution.kernel.rewards import NO_REWARD, REWARDS
 from gym_exec.execution.problem import ExecOrderProblem
 from gym_exec.order_env.user_functions import is_function
 from gym_exec.snapshots.describe_env import describe_spec, env_attribute, env_layers
@@ -128,7 +128,8 @@ class Pathwise(OnPolicyAlgorithm):
         problem, is_running = self._problem, np.ones(env.num_envs, bool)
         orders = problem.read_orders(env.get_attr("order"))
         taken = np.zeros((env.num_envs, -(-problem.market.n_bars // problem.settings.bars_per_step) + 1))
-        seen, rows = [], []
+        seen: list[NDArray[np.float32]] = []
+        rows: list[NDArray[np.int64]] = []
         while is_running.any():
             observations: Any = self._last_obs
             with torch.no_grad():
@@ -187,8 +188,8 @@ class Gradients:
     _EDGE = 0.98  # actions at the very bounds have no slope to bring them back
 
     def __init__(self, problem: ExecOrderProblem, orders: Records, actions: Floats) -> None:
-        drift = {"drift_weight": 1.0} if REWARDS[problem.settings.reward].pays_for_prices else {}
-        self._batch = batch = BarBatch.of_each(problem, orders, reward=-1, **drift)
+        drift: dict[str, Any] = {"drift_weight": 1.0} if REWARDS[problem.settings.reward].pays_for_prices else {}
+        self._batch = batch = BarBatch.of_each(problem, orders, reward=NO_REWARD, **drift)
         batch.tables.orders["lot"] = 0
         self._traced = np.zeros(actions.shape, EPISODE), np.zeros(actions.shape, MARGINAL)
         shares = pace_shares(batch.rules, batch.tables, actions)

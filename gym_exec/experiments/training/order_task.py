@@ -17,7 +17,7 @@ from gym_exec.experiments.reports.page import History, Outcome, write_csv
 from gym_exec.experiments.training.env_recipe import EnvRecipe
 from gym_exec.experiments.training.envs import make_vec_env
 from gym_exec.market.market import date_text
-from gym_exec.order_env.interface import Orders, Player
+from gym_exec.order_env.interface import Orders, Player, Problem
 from gym_exec.order_env.user_functions import is_import_path
 
 
@@ -28,7 +28,8 @@ class OrderTask:
                 "A run uses three splits, so `split` is not one of its env's arguments. Set splits.train, splits.valid "
                 "or splits.test, as in --set splits.test=2021-01-04,2021-03-31."
             )
-        self._config, self._problem = config, problem_of(config)
+        self._config = config
+        self._problem: Problem = problem_of(config)
         self._wrappers = EnvRecipe.of(config, training=False).wrappers()
         self._test = self._problem.select(config.splits.test)
         # A baseline that is unknown, or a rule that cannot be imported, is refused now and not after training.
