@@ -10,6 +10,7 @@ from gym_exec.evaluation.baselines import Baselines, describe
 from gym_exec.evaluation.comparison import Evaluation, data_sentence
 from gym_exec.evaluation.statistics import CONFIDENCE, paired_difference
 from gym_exec.evaluation.summary import differences_table, figures_table, references
+from gym_exec.evaluation.verdict import verdicts
 from gym_exec.execution.desk.desk_fills import orders_and_fills, with_names
 from gym_exec.execution.desk.recorded import RecordedPlayer
 from gym_exec.execution.desk.slippage import BENCHMARKS, Measured, cell, chosen_labels, slippage_table, with_margin
@@ -67,14 +68,21 @@ class Analysis:
         players |= {name: name for name in baselines or problem.standard_baselines}
         self._problem, self._orders = problem, orders
         self._modelled = Evaluation(problem, orders, players, Baselines.of(problem, orders), (), notes)
-        self.summary, self.notes = self._modelled.summary, [*self._modelled.notes, *self._over_the_cap(orders)]
+        self.summary = self._modelled.summary.rename(columns=lambda name: "modelled_" * ("slippage" in name) + name)
+        self.notes = [*self._modelled.notes, *self._unfair(orders)]
 
         measured = Measured(problem, orders, table)
         self.orders = _with_measured(self._modelled.orders, measured.by_order(), labels, table["order"].to_numpy())
         self.slippage = measured.by_group(labels)
         self.verdict = [*self._measured_verdict(), *self._modelled_verdict()]
 
-    def _over_the_cap(self, orders: Records) -> Iterator[str]:
+    def _unfair(self, orders: Records) -> Iterator[str]:
+        """How the desk was freer than the policies that it is compared with."""
+        if self._problem.settings.slicing != "participation":
+            yield (
+                "The other policies, but for tracker, fix their shares before each bar, while real fills can follow "
+                "the volume inside it. That flatters the desk. --preset desk lets them all follow it."
+            )
         fills, market = self._modelled._played[DESK].fills[:, :-1], self._problem.market
         room = np.minimum(orders["cap"], 1e9)[:, None] * market.columns["volume"][orders["row"]]
         if (share := (np.maximum(fills - room, 0).sum(axis=1) / orders["amount"]).mean()) > 0.01:
@@ -94,7 +102,10 @@ class Analysis:
 
     def _modelled_verdict(self) -> Iterator[str]:
         yield f"Modelled, as is all that follows: the desk's schedules cost {self.summary['cost_bps'][DESK]:.2f} bps."
-        yield from self._modelled.verdict
+        others = tuple(f"vs_{name}_" for name in references(self.summary)[1:])  # the report's table has them all
+        summary = self.summary[[column for column in self.summary if not str(column).startswith(others)]]
+        for name in (name for name in (DESK, AGENT) if name in summary.index):
+            yield from verdicts(self._modelled._rows, summary, ExecOrderProblem, name)
         if AGENT in self.summary.index:
             agent, desk = (self._modelled._played[name].figures["objective_bps"] for name in (AGENT, DESK))
             found = paired_difference(agent - desk, self._problem.dates(self._orders))

@@ -1,6 +1,7 @@
 """Fit the impact coefficient to a desk's own orders, and the spread to their fills."""
 
 import math
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -75,6 +76,8 @@ def calibrate(source: Any, fill_hints: Mapping[str, Any], **env_kwargs: Any) -> 
     model = settings.impact_model
     if settings.impact_function or not (model.temporary or model.transient):
         raise ArgumentError("This impact has no one coefficient to fit. Choose 'sqrt', 'linear' or 'transient'.")
+    if settings.impact_coef != Settings.impact_coef:
+        warnings.warn("impact_coef is what is being fitted, so the one that was given is not used.", stacklevel=2)
     market = market_of(settings)
     placed, fills = orders_and_fills(source, market, settings, fill_hints)
     if fills.table["price"].isna().all():

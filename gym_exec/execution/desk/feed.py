@@ -1,6 +1,7 @@
 """What comes in during live execution: a bar's values, and its place in the day."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from numbers import Real
@@ -85,6 +86,8 @@ class Feed:
         if given is None:
             return None
         zone = self._market.timezone
+        if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", str(given)):
+            given = f"{date_text(self._day['date'])} {given}"
         try:
             if isinstance(given, Real):
                 unit = next(unit for below, unit in _EPOCH_UNITS if not float(given) >= below)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from gym_exec.errors import DataError
 from gym_exec.evaluation.baselines import BEST_RULE, Baselines, play
@@ -26,6 +27,7 @@ from gym_exec.order_env.interface import Indices, Player
 RANGE = 0.8
 REPLAYED_DAYS = 40
 _DAYS_FOR_A_RANGE = 9  # one more day falls between the ends of so many with the chance RANGE
+_SURPRISE_THAT_LASTS = 0.5
 _WINDOW_LENGTHS = (0.25, 0.5, 0.75, 1.0, 1.5, 2.0)  # as multiples of the order's own
 _FINISHED = 0.99
 _LIKELY = 0.8
@@ -103,10 +105,11 @@ class Plan:
         return [coming[index] for index in sorted(coming)]
 
     def _replays(self, order: _Coming, end_bar: int) -> Records:
-        """The same share of the usual volume, and a limit as far from the last close. That also bridges a split."""
+        """The same share of the expected volume, and a limit as far from the last close. That also bridges a split."""
         days, placed = self._problem.market.days[order.rows], order.placed.repeat(len(order.rows))
         placed["row"], placed["end_bar"] = order.rows, np.minimum(end_bar, days["close_bar"])
-        placed["amount"] *= days["trailing_volume"] / order.day["trailing_volume"]
+        expected = _expected_volume(self._problem.market, order.rows)
+        placed["amount"] *= expected / _expected_volume(order.today, order.placed["row"])
         placed["limit_price"] *= days["prior_close"] / order.day["prior_close"]
         if order.placed["on_close"][0]:
             placed["first_bar"], placed["end_bar"] = days["close_bar"] - 1, days["close_bar"]
@@ -152,8 +155,7 @@ class Plan:
         market = self._problem.market
         if (count := sum(len(order.rows) < _DAYS_FOR_A_RANGE for order in coming)) > 0:
             yield (
-                f"{count:,} orders have fewer than {_DAYS_FOR_A_RANGE} days to be replayed on, so their range holds "
-                f"the cost less often than {RANGE:.0%} of the time."
+                f"{count:,} orders have fewer than {_DAYS_FOR_A_RANGE} days to be replayed on, so their range is rough."
             )
         if any(order.day["date"] <= market.dates[-1] for order in coming):
             yield "The bars go on to an order's date. Each order is planned from the days before its own."
@@ -161,6 +163,8 @@ class Plan:
             yield "A day is short, and is replayed on the same hours of full days, which lack its closing volume."
         if self.orders.duplicated(["instrument", "date"]).any():
             yield "Some orders share an instrument and a day. Each is planned as if it were alone."
+        if replays["on_close"].any() and not replays["auction_volume"].any():
+            yield "There is no separate auction, so orders for the close are planned for the last bar."
         yield from self._problem.notes(replays[:1])
         yield from self._problem.warnings()
 
@@ -173,8 +177,8 @@ class Plan:
 
     def __repr__(self) -> str:
         tables = [
-            f"Modelled, in bps. The range holds the cost on {RANGE:.0%} of days. Risk is the price's own move, as one "
-            "standard deviation.",
+            f"Modelled, in bps. The range holds the cost on {RANGE:.0%} of days. Risk is one standard deviation of the "
+            "cost with the price's own move.",
             costs_table(self.orders).head(_ORDERS_PRINTED).to_string(),
         ]
         if len(self.orders) == 1:
@@ -210,6 +214,14 @@ def _recent_rows(market: Market, instrument: str, date: int, order: np.void) -> 
     return rows[(days["date"] < date) & (days["volume"] > 0) & (days["trailing_volume"] > 0) & holds_it]
 
 
+def _expected_volume(market: Market, rows: Indices) -> Floats:
+    """The trailing volume, moved by the surprise of the day before, since a quiet day tends to follow a quiet one."""
+    before = market.days[rows - 1]
+    usual = before["trailing_volume"] * (before["close_bar"] - before["open_bar"]) / market.n_bars
+    surprise = np.divide(before["volume"], usual, out=np.ones(len(rows)), where=(usual > 0) & (before["volume"] > 0))
+    return np.asarray(market.days["trailing_volume"][rows] * surprise.clip(1 / 3, 3) ** _SURPRISE_THAT_LASTS)
+
+
 def _variances(market: Market, order: _Coming, replays: Records, shares: Floats) -> Floats:
     """Of each replay's drift, in bps². A few days' own drifts would be too noisy, so they give only the day's shape."""
     by_bar = (scaled_returns(market, order.rows) ** 2).mean(axis=0) + 1e-12
@@ -222,6 +234,10 @@ def _summary(by_day: dict[str, Floats]) -> dict[str, Any]:
     """Weibull's quantiles are those that one more day falls between with the stated chance."""
     costs = by_day["cost_bps"]
     low, high = np.quantile(costs, [(1 - RANGE) / 2, (1 + RANGE) / 2], method="weibull")
+    if 1 < (count := len(costs)) < _DAYS_FOR_A_RANGE and costs.min() > 0:  # too few for that, so assume a log-normal
+        logs = np.log(costs)
+        margin = stdtrit(count - 1, (1 + RANGE) / 2) * logs.std(ddof=1) * np.sqrt(1 + 1 / count)
+        low, high = min(low, np.exp(logs.mean() - margin)), max(high, np.exp(logs.mean() + margin))
     return {
         "cost_bps": costs.mean(),
         "cost_low_bps": low,

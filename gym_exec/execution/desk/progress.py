@@ -1,11 +1,11 @@
 """How a live order is going: what it has cost, and how far it is behind its plan."""
 
 import math
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from gym_exec.errors import DataError
 from gym_exec.execution.desk.working_order import WorkingOrder
@@ -13,6 +13,7 @@ from gym_exec.execution.envs.batch import between, price_fills
 from gym_exec.execution.kernel.records import Floats
 from gym_exec.execution.measures import benchmark_prices, slippages
 from gym_exec.market.market import Market
+from gym_exec.market.readers import ReadHints, read_fills
 
 
 class Progress(NamedTuple):
@@ -68,28 +69,20 @@ def progress_of(work: WorkingOrder, plan: Floats | None) -> Progress:
 
 def planned_shares(plan: Any, today: Market, order: np.void) -> Floats:
     """By bar, with the auction's after the last. From what ``plan`` returned, its folder, or a schedule."""
-    try:
-        table = getattr(plan, "schedule", plan)
-        if not isinstance(table, pd.DataFrame):
-            path = Path(table).expanduser()
-            table = pd.read_csv(path / "schedule.csv" if path.is_dir() else path, dtype=str, keep_default_na=False)
-        stamps = pd.to_datetime(table["datetime"], format="ISO8601").to_numpy("datetime64[s]").astype(np.int64)
-        quantities, names = table["quantity"].to_numpy(float), table["instrument"].astype(str)
-    except (OSError, KeyError, TypeError, ValueError) as error:
-        raise DataError(
-            f"plan must be what gym_exec.plan gave, its folder, or a table with instrument, datetime and quantity "
-            f"({type(error).__name__}: {error})."
-        ) from error
-    dates, clock = today.hours.on_trading_clock(stamps)
-    is_own = (dates == today.days["date"][1]) & (names.str.removeprefix("'") == today.instruments[0]).to_numpy()
-    for column, own in (("side", "buy" if order["side"] > 0 else "sell"), ("order_id", order["order_id"])):
-        if column in table and (column == "side" or table[column][is_own].nunique() > 1):
-            is_own &= (table[column].astype(str).str.removeprefix("'") == own).to_numpy()
-    if not is_own.any() or not (quantities[is_own] >= 0).all():
+    source = getattr(plan, "schedule", plan)
+    if isinstance(source, str | os.PathLike) and Path(source).expanduser().is_dir():
+        source = Path(source) / "schedule.csv"
+    table = read_fills(source, ReadHints())  # a schedule has the columns of fills
+    stamps = table["datetime"].dt.tz_localize(None).to_numpy("datetime64[s]").astype(np.int64)
+    (dates, clock), names = today.hours.on_trading_clock(stamps), table["instrument"].str.removeprefix("'")
+    is_own = (dates == today.days["date"][1]) & (names == today.instruments[0]) & (table["side"] == order["side"])
+    if "order_id" in table and table["order_id"][is_own].nunique() > 1:
+        is_own &= table["order_id"].str.removeprefix("'") == order["order_id"]
+    if not is_own.any():
         raise DataError(
             f"The plan has no schedule for this order in {today.instruments[0]}. Its date and side must be the plan's, "
             "and so must its order_id where the plan has several such orders."
         )
     close_bar = today.days["close_bar"][1]
     bars = np.searchsorted(today.hours.bar_ends, clock[is_own], side="right").clip(max=close_bar)
-    return np.bincount(bars, quantities[is_own], today.n_bars + 1).astype(float)
+    return np.bincount(bars, table["quantity"][is_own], today.n_bars + 1).astype(float)

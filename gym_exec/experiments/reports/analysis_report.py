@@ -34,7 +34,7 @@ def write_analysis(folder: Path, analysis: Analysis) -> None:
         "From here on, no fill's real price is used. Each schedule, the desk's too, is priced by the cost model, in "
         "bps of the order's value. Cost is the sum of the parts beside it, and FFR is the share filled."
     )
-    compared = comparison_sections(analysis.summary, ExecOrderProblem)
+    compared = comparison_sections(analysis._modelled.summary, ExecOrderProblem)
     modelled = [
         Section("Costs", caption, analysis._costs_table()),
         *(section for section in compared if section.title == "Differences"),

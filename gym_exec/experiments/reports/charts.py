@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 _COLOURS = {
     "agent": "#0072b2",
+    "desk": "#c1121f",
     "twap": "#999999",
     "vwap": "#e69f00",
     "pov": "#cc79a7",

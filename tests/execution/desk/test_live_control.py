@@ -68,7 +68,7 @@ def test_stamps_of_other_days_and_hours_do_not_move_the_clock(start):
     assert f"{live.next_bar:%H:%M}" == "09:30"
 
 
-@pytest.mark.parametrize("stamp", ["2021-03-08T14:30:00Z", 1615213800, 1615213800000, "2021-03-08 09:30"])
+@pytest.mark.parametrize("stamp", ["2021-03-08T14:30:00Z", 1615213800, 1615213800000, "2021-03-08 09:30", "09:30"])
 def test_a_stamp_may_have_a_zone_or_be_an_epoch(start, stamp):
     live = start(EVEN, calendar="XNYS")
     live.update({"close": "100", "volume": 10_000}, 100, stamp=stamp)
@@ -131,7 +131,7 @@ def test_a_pause_sends_nothing_and_the_backlog_is_made_up_within_the_largest_chi
 
 def test_progress_matches_a_hand_calculation(start):
     plan = pd.DataFrame({"instrument": "A", "datetime": [at("09:30")["datetime"], at("09:35")["datetime"]]})
-    live = start(EVEN, plan=plan.assign(quantity=[400, 600]))
+    live = start(EVEN, plan=plan.assign(quantity=[400, 600], side="buy"))
     assert np.isnan(live.progress.slippage_arrival_bps)
     live.update(at("09:30"), 100, price=100.1)
     live.update(at("09:31", close=101, volume=30_000), 75, price=100.8)
@@ -140,7 +140,7 @@ def test_progress_matches_a_hand_calculation(start):
     expected = (175, 400, 0.225, 100.4, 40, 1e4 * (100.4 / 100.75 - 1), modelled, 0.4 * 20)
     assert tuple(live.progress) == pytest.approx(expected)
     with pytest.raises(gym_exec.GymExecError, match="no schedule for this order"):
-        start(EVEN, plan=plan.assign(quantity=5, instrument="Z"))
+        start(EVEN, plan=plan.assign(quantity=5, side="sell"))
 
 
 def test_what_is_in_the_auction_is_firm_after_the_cut_off():

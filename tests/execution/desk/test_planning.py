@@ -106,3 +106,7 @@ def test_the_command_takes_a_run_and_writes_a_folder(tmp_path, monkeypatch):
     assert row["cost_low_bps"] < row["cost_bps"] < row["cost_high_bps"]
     assert pd.read_csv("plan/schedule.csv")["quantity"].sum() == pytest.approx(800)
     assert "&lt;i&gt;A" in page
+    order, hours = ORDER | {"instrument": "<i>A"}, hours_of(24)
+    live = gym_exec.LiveExecution(RUN / "snapshots", "bars.csv", order, plan="plan", **hours)
+    live.update(None, 0)
+    assert live.progress.planned == pytest.approx(pd.read_csv("plan/schedule.csv")["quantity"][0])
