@@ -178,13 +178,16 @@ def default_split(split: Any, *, orders_are_given: bool, drawn: str) -> Any:
 
 
 def select_split(market: Market, orders: Orders, split: Any) -> Orders:
+    return select_dated(orders, market.days["date"][orders["row"]], split)
+
+
+def select_dated(orders: Orders, dates: NDArray[np.int64], split: Any) -> Orders:
     """The orders of a named split, or those from a first to a last date."""
-    dates = market.days["date"][orders["row"]]
     if isinstance(split, str):
         one_of("split", split, (*SPLITS, "all"))
         chosen = orders if split == "all" else orders[orders["split"] == SPLITS.index(split)]
     else:
-        first, last = date_range(split)
+        first, last = _date_range(split)
         chosen = orders[(dates >= first) & (dates <= last)]
     if not len(chosen):
         raise DataError(
@@ -194,7 +197,7 @@ def select_split(market: Market, orders: Orders, split: Any) -> Orders:
     return chosen
 
 
-def date_range(split: Any) -> tuple[int, int]:
+def _date_range(split: Any) -> tuple[int, int]:
     try:
         # Through ISO text, which refuses 01/02/2021 instead of guessing at it.
         first, last = (pd.to_datetime(str(date), format="ISO8601").date().toordinal() - 719163 for date in split)

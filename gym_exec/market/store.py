@@ -6,6 +6,7 @@ import tempfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -105,28 +106,34 @@ class _RowChecks:
         self._is_sound[new] = True
 
 
-def build_store(rows: BarSource, out: Path, options: MarketOptions, *, progress: bool = False) -> Market:
-    """Write the store at ``out``, which appears whole or not at all."""
+@contextmanager
+def new_store(out: Path) -> Iterator[Path]:
+    """A folder to write a store in. It appears at ``out`` whole or not at all."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ArgumentError(f"{out} already exists. Choose another place for the store, or delete that one first.")
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with atomic_path(out.absolute()) as folder:
             folder.mkdir()
-            sink = _FileSink(folder)
-            with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                market = MarketBuilder(rows, options).build(_sorted_on_disk(rows, Path(scratch), progress), sink)
-            tables: dict[str, NDArray[Any]] = {_DAYS: market.days, _CHECKSUMS: sink.checksums()}
-            if market.auction is not None:
-                tables[_AUCTION] = np.array(market.auction, "<f8")
-            for name, table in tables.items():
-                table.tofile(folder / name)
-            manifest = _manifest(market, sink, options)
-            manifest["files"] = {name: zlib.crc32(table.tobytes()) for name, table in tables.items()}
-            manifest["checksum"] = _manifest_checksum(manifest)
-            (folder / _MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+            yield folder
     except OSError as error:
         raise DataError(f"The store {out} could not be written: {error}. Check its space and permissions.") from error
+
+
+def build_store(rows: BarSource, out: Path, options: MarketOptions, *, progress: bool = False) -> Market:
+    with new_store(out) as folder:
+        sink = _FileSink(folder)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            market = MarketBuilder(rows, options).build(_sorted_on_disk(rows, Path(scratch), progress), sink)
+        tables: dict[str, NDArray[Any]] = {_DAYS: market.days, _CHECKSUMS: sink.checksums()}
+        if market.auction is not None:
+            tables[_AUCTION] = np.array(market.auction, "<f8")
+        for name, table in tables.items():
+            table.tofile(folder / name)
+        manifest = _manifest(market, sink, options)
+        manifest["files"] = {name: zlib.crc32(table.tobytes()) for name, table in tables.items()}
+        manifest["checksum"] = _manifest_checksum(manifest)
+        (folder / _MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
     return open_store(out)
 
 

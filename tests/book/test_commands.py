@@ -9,6 +9,8 @@ from typer.testing import CliRunner
 
 import gym_exec
 from gym_exec.cli import app
+from gym_exec.experiments.config.defaults import resolved
+from gym_exec.experiments.config.schema import parse_config
 
 
 def run(*arguments):
@@ -44,3 +46,9 @@ def test_a_schedule_hands_its_slices_to_a_placement_policy(tmp_path, capsys):
     *slices, last = capsys.readouterr().out.splitlines()
     assert sum(int(line.split()[2].replace(",", "")) for line in slices) == 30_000
     assert last == "0 shares are left."
+
+
+@pytest.mark.parametrize(("algorithm", "action"), [("sac", "continuous"), ("dqn", "discrete")])
+def test_an_algorithm_gets_the_kind_of_action_that_it_needs(algorithm, action):
+    config = parse_config({"env": {"name": "ExecBook-v0"}, "algorithm": {"name": algorithm}})
+    assert resolved(config).env.arguments["action"] == action

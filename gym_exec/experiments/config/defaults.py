@@ -64,6 +64,7 @@ _BOOK_PPO: Json = {
 _FOR_BOOKS = {"ppo": (8_000_000, 512, _BOOK_PPO), "maskable_ppo": (6_000_000, 512, _BOOK_PPO)}
 _BY_ENV = {EXEC_ORDER: _FOR_BARS, EXEC_BOOK: _FOR_BOOKS}  # an algorithm that an env does not list is set as for bars
 _DISCRETE_ONLY = ("maskable_ppo", "dqn", "qrdqn")
+_CONTINUOUS_ONLY = ("sac", "tqc", "td3")
 _OFF_POLICY_NAMES = ("sac", "tqc", "td3", "dqn", "qrdqn")
 
 _PLAIN: Json = {"env.order_size": 0.05, "env.participation_cap": None, "env.impact": "linear"}
@@ -125,6 +126,8 @@ def resolved(config: RunConfig) -> RunConfig:
         steps, n_envs, arguments = tuned.get(family, (300_000, 64, {}))
         if family in _DISCRETE_ONLY:
             changes["env.action"] = env.get("action", "discrete")
+        if family in _CONTINUOUS_ONLY and plain_id(config.env.name) == EXEC_BOOK:
+            changes["env.action"] = env.get("action", "continuous")
         if family == "pathwise" and plain_id(config.env.name) == EXEC_ORDER:  # it reads no rewards, and these are cheap
             changes["env.reward"] = env.get("reward", "objective")
         if family == "opd" and "observations" not in env and config.model is None:

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gym_exec._arguments import one_of
 from gym_exec.errors import DataError, suggest
 from gym_exec.market.book.book import GAP_US, MINUTES, Book
 from gym_exec.market.hours import Schedule, clock_text, date_text
-from gym_exec.market.orders import SPLITS, date_range, scramble, split_by_date
+from gym_exec.market.orders import SPLITS, scramble, select_dated, split_by_date
 from gym_exec.market.readers.parsing.dates import DAY_US, SECOND_US
 from gym_exec.market.readers.table import Floats, Ints
 from gym_exec.market.readers.tables.book_records import Records
@@ -232,22 +231,10 @@ def _placed(book: Book, order: dict[str, Any], window_s: float, counts: Counter[
 
 
 def select_split(book: Book, orders: Records, split: Any) -> Records:
-    """The orders of a named split, or from a first to a last date. Too few dates to hold any out are shared."""
+    """With too few dates to hold any out, the training orders stand in for an empty split."""
     dates = book.days["date"][orders["day"]]
-    if isinstance(split, str):
-        one_of("split", split, (*SPLITS, "all"))
-        chosen = orders if split == "all" else orders[orders["split"] == SPLITS.index(split)]
-        if not len(chosen) and len(np.unique(dates)) < len(SPLITS):
-            chosen = orders[orders["split"] == 0]
-    else:
-        first, last = date_range(split)
-        chosen = orders[(dates >= first) & (dates <= last)]
-    if not len(chosen):
-        raise DataError(
-            f"split={split!r} is empty: there are {len(orders):,} orders on {len(np.unique(dates))} dates, from "
-            f"{date_text(dates.min())} to {date_text(dates.max())}. Give more days of data, or choose another split."
-        )
-    return chosen
+    is_empty = isinstance(split, str) and split in SPLITS and SPLITS.index(split) not in orders["split"]
+    return select_dated(orders, dates, "train" if is_empty and len(np.unique(dates)) < len(SPLITS) else split)
 
 
 def time_text(time: int) -> str:

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_exec._atomic import atomic_path
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.market.book.book import Book, array_forms
 from gym_exec.market.book.build import build_book
 from gym_exec.market.book.options import BookOptions, ExchangeClock
 from gym_exec.market.readers import limits
 from gym_exec.market.readers.tables.books import STORE_MANIFEST, BookSource
+from gym_exec.market.store import new_store
 
 FORMAT_VERSION = 1
 _REBUILD = "Copy the store again, or rebuild it with `gym-exec data build`."
@@ -48,26 +48,18 @@ class _FileSink:
 
 
 def build_book_store(source: BookSource, out: Path, options: BookOptions, *, progress: bool = False) -> Book:
-    """Write the store at ``out``, which appears whole or not at all."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise ArgumentError(f"{out} already exists. Choose another place for the store, or delete that one first.")
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_path(out.absolute()) as folder:
-            folder.mkdir()
-            sink = _FileSink(folder)
-            with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                book = build_book(source, options, sink, Path(scratch), progress=progress)
-            manifest = {
-                "format_version": FORMAT_VERSION,
-                "built_with": _built_in(options),
-                **{name: getattr(book, name) for name in ("instruments", "timezone", "description", "notes")},
-                "depth": book.levels.shape[2],
-                "files": sink.files,
-            }
-            (folder / STORE_MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
-    except OSError as error:
-        raise DataError(f"The store {out} could not be written: {error}. Check its space and permissions.") from error
+    with new_store(out) as folder:
+        sink = _FileSink(folder)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            book = build_book(source, options, sink, Path(scratch), progress=progress)
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "built_with": _built_in(options),
+            **{name: getattr(book, name) for name in ("instruments", "timezone", "description", "notes")},
+            "depth": book.levels.shape[2],
+            "files": sink.files,
+        }
+        (folder / STORE_MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
     return open_book_store(out)
 
 

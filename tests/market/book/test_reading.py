@@ -98,7 +98,7 @@ def test_lean_ticks(tmp_path):
     assert built(tmp_path).volumes.sum() == 100
 
 
-LOBSTER = ["36000.5,1,7,100,100000,1", "36001,1,8,50,100100,-1", "36002,4,7,30,100000,1", "36003,3,2,10,99900,1"]
+LOBSTER = ["36000.5,1,7,100,100000,1", "36001,1,8,50,100100,(1)", "36002,4,7,30,100000,1", "36003,3,2,10,99900,1"]
 
 
 def test_lobster_with_and_without_its_book(tmp_path):

@@ -46,7 +46,7 @@ def squeezed(text: str) -> str:
 
 def parse_side(text: str) -> int | None:
     """+1 for a buy and -1 for a sell, also where an order type is written with it, as in ``Buy Limit``."""
-    word = squeezed(text)
+    word = squeezed(re.sub(r"^\s*\((1(\.0*)?)\)\s*$", r"-\1", text))  # as accountants write a minus
     return _SIDES.get(word) or _SIDES.get(re.sub(f"^{_ANY_ORDER_TYPE}|{_ANY_ORDER_TYPE}$", "", word))
 
 
