@@ -14,10 +14,14 @@ from gym_exec.sim.errors import (
 
 if TYPE_CHECKING:
     from gym_exec.sim.build import build_simulator, include_dir
+    from gym_exec.sim.env import ExternalSimEnv
     from gym_exec.sim.server import serve
     from gym_exec.sim.simulator import Simulator
+    from gym_exec.sim.vector_env import ExternalSimVectorEnv
 
 __all__ = [
+    "ExternalSimEnv",
+    "ExternalSimVectorEnv",
     "ProtocolError",
     "Simulator",
     "SimulatorError",
@@ -30,5 +34,13 @@ __all__ = [
     "serve",
 ]
 __getattr__ = lazy_exports(
-    __name__, {"Simulator": ".simulator", "build_simulator": ".build", "include_dir": ".build", "serve": ".server"}
+    __name__,
+    {
+        "ExternalSimEnv": ".env",
+        "ExternalSimVectorEnv": ".vector_env",
+        "Simulator": ".simulator",
+        "build_simulator": ".build",
+        "include_dir": ".build",
+        "serve": ".server",
+    },
 )
