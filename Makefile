@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow test-ray test-ecosystem test-windows lint format
+.PHONY: demo test test-slow test-ray test-ecosystem test-windows lint format docs
 
 demo: .venv/.installed .venv/.kernel
 	$(BIN)/gym-exec train --preset desk --out runs/demo-$$(date +%Y%m%d-%H%M%S)
@@ -33,6 +33,11 @@ lint: .venv/.installed-dev
 format: .venv/.installed-dev
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+# A broken link or anchor fails the build, as does a page that mkdocs.yml does not list.
+docs: .venv/.installed-dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+	@echo 'Open site/index.html. To search it too, serve it: python3 -m http.server --bind 127.0.0.1 --directory site'
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
