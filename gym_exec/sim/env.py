@@ -17,7 +17,14 @@ from gym_exec.sim.settings import Settings, Word
 
 
 class ExternalSimEnv(gym.Env[Any, Any], EzPickle):
-    """A simulator in any language, stepped in lock-step over shared memory.
+    """Train on a simulator that runs in another process, and is written in any language.
+
+    ```python
+    env = gym.make("ExternalSim-v0", command=["./my_simulator", "--its-option"])
+    ```
+
+    A simulator in C or C++ connects with the header in ``include_dir()``. One in Python uses ``Simulator``, and
+    ``python -m gym_exec.sim ENV_ID`` serves any Gymnasium env. For many agents, use ``gym.make_vec``.
 
     ## Spaces, rewards and episode end
 
@@ -25,14 +32,17 @@ class ExternalSimEnv(gym.Env[Any, Any], EzPickle):
     less those that are NaN on that step, and for discrete actions ``action_mask``: an int8 flag for each choice. The
     options of ``reset`` reach it as JSON.
 
-    With no arguments the simulator is ``gym_exec.sim.liquidation``, which needs no compiler.
+    With no arguments a bundled simulator runs, which sells a position in 20 steps and needs no compiler. Its action is
+    the pace, from -1 (wait) through 0 (even) to 1 (twice that). It observes the time, what remains and the price's
+    move, and its reward is minus the step's cost in bps.
 
     ## Arguments
 
     - ``command``: the program to launch and its arguments, as a list. It never goes through a shell.
     - ``address``: where to listen. With no ``command``, wait there for a simulator that you start; ``"auto"`` picks
       an address and prints it.
-    - ``timeout_s``: how long a step or a reset may go without an answer or a ping.
+    - ``timeout_s``: how long a step or a reset may go without an answer or a ping, by which a busy simulator asks
+      for more time.
     - ``connect_timeout_s``: the same for the simulator's start. ``None`` means ``timeout_s``.
     - ``max_busy_s``: how long pings may keep one wait going.
     - ``cwd``, ``environ``: the launched simulator's folder, and additions to its environment variables.

@@ -40,10 +40,21 @@ class Simulator:
             for stepping, resetting in sim.turns():
                 ...
 
-    After ``start``, these are views of the shared memory, with a row for each agent. To read: ``action``, ``seed``
-    and ``seeded``. To write in place: ``observation``, ``reward``, ``terminated``, ``truncated``, ``mask`` and the
-    values of ``info``. ``action`` and ``observation`` are nested as their spaces are. ``options`` holds the options
-    of the current reset, or None.
+    After ``start``, the arrays below are views of the shared memory, with a row for each agent. Read the first three,
+    and write the others in place.
+
+    Attributes:
+        action: What each stepping agent does, nested as the action space is.
+        seed: The seed of a resetting agent.
+        seeded: Non-zero where a resetting agent must use its ``seed``. Otherwise its generator goes on.
+        observation: Nested as the observation space is.
+        reward: Of this step.
+        terminated: Whether the task has ended.
+        truncated: Whether the episode was cut short.
+        mask: A flag for each discrete choice, non-zero if it is allowed. Needs ``start(..., masks=True)``.
+        info: An array for each info key. NaN leaves the key out.
+        n_agents: The number of rows.
+        options: The options of the current reset, or None.
     """
 
     def __init__(

@@ -30,10 +30,11 @@ EnvFn = Callable[[], gym.Env[Any, Any]]
 
 
 class AutoRestart(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
-    """Close and rebuild an env that raises or returns a non-finite result.
+    """Keep training when an env breaks: close and rebuild one that raises or returns a non-finite result.
 
     A failed ``step`` ends the episode as truncated, with the last good observation and ``info["restarted"]`` set.
-    That step never happened: keep it out of learning, or an agent whose rewards are costs learns to crash.
+    This *cut step* never happened. Keep it out of learning, as ``FaultCallback`` does for Stable-Baselines3, or an
+    agent whose rewards are costs learns to crash. Wrappers that keep statistics go outside, or a restart loses them.
     A failed ``reset`` or construction is tried again. Hangs and dead processes need ``ResilientVecEnv``.
 
     Args:

@@ -26,7 +26,9 @@ class SimulatedCrash(GymExecError, RuntimeError):
 
 
 class CrashInjection(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
-    """Inject faults into ``step`` and ``reset``.
+    """Make an env fail on purpose in ``step`` and ``reset``, to test whether what runs it survives.
+
+    ``AutoRestart`` survives ``"raise"`` and ``"nan"``. Hangs, kills and segfaults need ``ResilientVecEnv``.
 
     The schedule has its own random numbers. It depends on ``seed``, the env's slot and its restart count, so a run
     replays exactly, while a rebuilt env does not repeat the faults of the one before it.

@@ -20,9 +20,11 @@ _FLAG = {False: np.array([False]), True: np.array([True])}
 class AMPReward(Controls, gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     """Reward behaviour that looks like the demonstrations: ``task_weight × task + style_weight × style``.
 
-    The style reward lies in [0, 1], and comes from a discriminator that must be trained as the agent is: by
-    ``AMPCallback``, by calls of ``update()``, or by ``update_every``. ``info`` has ``task_reward`` and
-    ``style_reward``, both unweighted.
+    ``task`` is the env's own reward, and ``style`` lies in [0, 1]. ``info`` has both, unweighted, as ``task_reward``
+    and ``style_reward``. A *frame* is the features of one step, and a *window* is a few frames in a row.
+
+    The style reward comes from a discriminator, a small network that tells the demonstrations' windows from the
+    agent's. It must be trained as the agent is: by ``AMPCallback``, by calls of ``update()``, or by ``update_every``.
 
     Args:
         env: Any env. Wrappers that normalise observations go outside this one, and ``AutoRestart`` inside.
