@@ -9,12 +9,13 @@ both dates and seeds, and CPU times are of a whole run with one baseline.
 import argparse
 import time
 import warnings
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 
 from gym_exec.evaluation.summary import differences_table, summarise
-from gym_exec.evaluation.verdict import verdicts
+from gym_exec.evaluation.verdict import STRESS_PREFIX, verdicts
 from gym_exec.execution.problem import ExecOrderProblem
 from gym_exec.experiments.config.defaults import preset
 from gym_exec.experiments.config.schema import RunConfig
@@ -64,12 +65,11 @@ def main():
         print(
             summary[["cost_bps", "unfilled_bps"]].round(2).join(differences_table(summary)["vs best_rule"]).to_string()
         )
-        print(
-            "Seed 0:",
-            *list(verdicts(runs[0], summarise(runs[0], ExecOrderProblem), ExecOrderProblem, "agent"))[:3],
-            sep="\n  ",
-            flush=True,
-        )
+        # Only the first run played the best rule, and so priced its fills under other assumptions.
+        unstressed = rows[[column for column in rows if not column.startswith(STRESS_PREFIX)]]
+        print(*islice(verdicts(unstressed, summary, ExecOrderProblem, "agent"), 3), sep="\n")
+        alone = list(verdicts(runs[0], summarise(runs[0], ExecOrderProblem), ExecOrderProblem, "agent"))
+        print(f"The first seed alone: {alone[0]} {alone[2]}", flush=True)
 
 
 if __name__ == "__main__":

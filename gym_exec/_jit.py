@@ -30,11 +30,6 @@ def kernel(function: Function) -> Function:
     return _compile(function, _nrt=False, forceinline=True)
 
 
-def summing(function: Function) -> Function:
-    """A kernel whose sums may be taken in any order, so that its loop can use vector instructions."""
-    return _compile(function, _nrt=False, forceinline=True, fastmath={"reassoc"})
-
-
 def compiled(function: Function) -> Function:
     return _compile(function)
 

@@ -1,19 +1,24 @@
 """A real sweep on local processes: interrupted, taken up again, and with a setting that fails."""
 
+import json
 import os
 import shutil
 import signal
 from types import SimpleNamespace
 
+import gymnasium as gym
 import pandas as pd
 import psutil
 import pytest
 
 import gym_exec
+from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.experiments.sweep.config import read_sweep
 from gym_exec.experiments.sweep.driver import run_sweep
+from gym_exec.experiments.sweep.trial import run_trial
 from gym_exec.experiments.training.run import train
 from gym_exec.experiments.training.run_folder import RunFolder
+from gym_exec.wrappers import record_demos
 from tests.sweep.support import is_gone, read_until, start_sweep, write_project
 
 SETTINGS = {"algorithm.learning_rate": [0.001, 0.5, 0.02]}
@@ -84,3 +89,15 @@ def test_a_smaller_sweep_in_the_same_folder_trains_nothing(swept, tmp_path, caps
     assert "of which 8 are finished" in capsys.readouterr().err
     assert (out / "orders.csv").read_bytes() == (swept.out / "orders.csv").read_bytes()
     assert len(pd.read_csv(out / "trials.csv")) == 8
+
+
+def test_a_style_trial_is_ranked_by_the_policy_that_it_tests(tmp_path):
+    env = gym.make("ExecOrder-v0")
+    record_demos(env, "almgren_chriss:20", 8).save(tmp_path / "demos.npz")
+    changes = {"style": {"demos": str(tmp_path / "demos.npz"), "style_weight": 100}, "baselines": ["vwap"]}
+    config = RunConfig().updated(changes | {"steps": 30_000, "snapshots": 3, "algorithm.learning_rate": 0.003})
+    run_trial(config, tmp_path / "trial")
+    scores = [point["score"] for point in RunFolder(tmp_path / "trial").record()["validation"]]
+    assert scores[-1] < max(scores) - 0.1  # the style costs something
+    vwap = gym_exec.evaluate("vwap", split="valid").summary["objective_bps"]["vwap"]
+    assert json.loads((tmp_path / "trial/trial.json").read_text())["validation"] == pytest.approx(vwap - scores[-1])

@@ -11,12 +11,18 @@ from gym_exec.execution.envs.actions import action_masks
 from gym_exec.execution.envs.observations import FolderGroup, Group
 from gym_exec.execution.envs.scenario import Scenario
 from gym_exec.execution.kernel.agent_view import OBSERVATION_NAMES
-from gym_exec.execution.kernel.episodes import begin_episodes, settle_fills, step_episodes, write_tables
-from gym_exec.execution.kernel.projection import stretch_bars
+from gym_exec.execution.kernel.episodes import (
+    begin_episodes,
+    settle_fills,
+    step_episodes,
+    write_deferred_fills,
+    write_tables,
+)
 from gym_exec.execution.kernel.records import (
     EPISODE,
     INFO_KEYS,
     N_TERMS,
+    PACE,
     PARENT_ORDER,
     PARTICIPATION,
     SEGMENT,
@@ -28,6 +34,7 @@ from gym_exec.execution.kernel.records import (
     Tables,
 )
 from gym_exec.execution.kernel.rewards import ADVANTAGE, NO_REWARD
+from gym_exec.execution.kernel.stretches import stretch_bars
 from gym_exec.order_env.interface import EpisodeBatch, Flags, Indices, Played, SlotThreads
 
 # Orders come again and again, so their tables are kept, up to this much memory. Those beyond it are written anew.
@@ -80,6 +87,7 @@ class BarBatch(EpisodeBatch):
             spare=np.zeros((size, 2), EPISODE),
             scratch=np.zeros((size, n_bars + 1)),
             fills=np.zeros((size, 2, n_bars + 1)),
+            deferred=np.zeros((size, 2, self.tables.steps.shape[1])),
             done=np.ones(size, bool),
             observations=np.zeros((size, width), np.float32),
             rewards=np.zeros(size),
@@ -190,15 +198,25 @@ class BarBatch(EpisodeBatch):
         """The fills are by bar of the day, and NaN in those that have not closed."""
         state = self.slots.episodes[slot]
         order = self._previous_orders[slot] if previous else self.tables.orders[state["table"]]
-        bar, fills = state["previous_bar" if previous else "bar"], self.slots.fills[slot, state["bank"] ^ previous]
         if order["amount"] == 0:
             raise UsageError("There is no such episode yet. Call reset() first.")
+        # Another order may have taken the previous one's table.
+        tables = BarBatch.of_each(self.scenario, np.array([order]), action=PACE).tables if previous else self.tables
+        fills = self._fills(tables, [0 if previous else state["table"]], [slot], [state["bank"] ^ bool(previous)])[0]
+        bar = state["previous_bar" if previous else "bar"]
         return order.copy(), np.where(np.arange(len(fills)) < bar + (bar == order["end_bar"]), fills, np.nan)
+
+    def _fills(self, tables: Tables, rows: Any, slots: Any, banks: Any) -> Floats:
+        fills: Floats = self.slots.fills[slots, banks]
+        write_deferred_fills(self.rules, tables, np.array(rows), self.slots.deferred[slots, banks], fills)
+        return fills
 
     def final_fills(self) -> Floats:
         """By bar of the day. The auction's fill follows the order's last bar."""
         orders, bars = self.running_orders, self.slots.episodes["bar"]
-        fills = self.slots.fills[np.arange(self.size), self.slots.episodes["bank"]]
+        fills = self._fills(
+            self.tables, self.slots.episodes["table"], np.arange(self.size), self.slots.episodes["bank"]
+        )
         return np.where(between(orders["first_bar"], bars + (bars == orders["end_bar"]), fills), fills, 0.0)
 
     def played(self) -> Played:
@@ -229,5 +247,5 @@ def _empty_tables(count: int, n_bars: int, rules: Records, view_width: int) -> T
         marks=np.zeros((count, n_steps)),
         terms=np.zeros((count, N_TERMS, n_bars + 1)),
         stretches=np.zeros((count, -(-n_bars // stretch_bars(length))), STRETCH),
-        segments=np.zeros((count, n_bars if rules["reward"][0] == ADVANTAGE else 0), SEGMENT),
+        segments=np.zeros((count, n_bars if length > 1 or rules["reward"][0] == ADVANTAGE else 0), SEGMENT),
     )

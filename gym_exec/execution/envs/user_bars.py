@@ -72,9 +72,10 @@ class UserObservation:
             part = self._columns(bars.iloc[:cut].copy(), f"{where}, with only its first {cut} bars")
             differs = ~np.isclose(part, whole[:, :cut], rtol=1e-7, atol=1e-9).all(axis=0)
             if differs.any():
+                start = bars.index[int(differs.argmax())]
                 raise ArgumentError(
-                    f"{self._function.label} looks ahead: its value for {bars.index[int(differs.argmax())]:%H:%M}{where} "
-                    "changes when later bars are left out. Use only a bar and earlier ones, as cumsum does."
+                    f"{self._function.label} looks ahead: its value for {start:%H:%M}{where} changes when later bars "
+                    "are left out. Use only a bar and earlier ones, as cumsum and rolling do."
                 )
         return whole
 

@@ -13,7 +13,9 @@ from gym_exec.execution.kernel.agent_view import (
     write_views,
 )
 from gym_exec.execution.kernel.fills import (
+    add_fills,
     auction_fill,
+    fill_plainly,
     objective_so_far,
     open_episode,
     pay_for_fills,
@@ -21,7 +23,7 @@ from gym_exec.execution.kernel.fills import (
     work_step,
 )
 from gym_exec.execution.kernel.liquidity import write_slices, write_terms
-from gym_exec.execution.kernel.projection import projected_objective, stretch_bars, write_stretches
+from gym_exec.execution.kernel.projection import projected_objective
 from gym_exec.execution.kernel.records import (
     CURVE,
     EVEN,
@@ -36,9 +38,11 @@ from gym_exec.execution.kernel.records import (
     Slots,
     Tables,
 )
-from gym_exec.execution.kernel.rewards import ADVANTAGE, drift, step_reward
+from gym_exec.execution.kernel.rewards import ADVANTAGE, PRICE_ADVANTAGE, drift, step_reward
+from gym_exec.execution.kernel.stretches import is_plain, stretch_bars, through_segments, write_stretches
 
 Indices = NDArray[np.int64]
+_MOST_FETCHED = 48
 
 
 @kernel
@@ -59,7 +63,7 @@ def write_tables(
             start, stop = steps[number]["start"], steps[number]["stop"]
             last_factor = 1 - order.auction_forecast if stop == order.end_bar else 1.0
             write_slices(weights[index, start:stop], last_factor, rules.slicing == EVEN, terms[SLICE][start:stop])
-        if rules.reward == ADVANTAGE:
+        if rules.reward == ADVANTAGE or _has_shortcuts(rules, order):
             write_stretches(rules, order, tables, row)
 
 
@@ -93,7 +97,15 @@ def step_episodes(all_rules: Records, tables: Tables, slots: Slots, actions: Flo
         steps, terms = tables.steps[row], tables.terms[row]
         step: Record = steps[episode.step]
         slots.spare[first, 0] = episode
-        work_step(rules, order, terms, step, episode, step_quantity(rules, order, step, episode, actions[slot]), fills)
+        quantity = step_quantity(rules, order, step, episode, actions[slot])
+        if _has_shortcuts(rules, order) and 0 < quantity <= tables.stretches[row, episode.step]["limit"]:
+            stretch: Record = tables.stretches[row, episode.step]
+            waiting, value, markup = through_segments(tables.segments[row], stretch, quantity, rules.exponent)
+            add_fills(order, episode, quantity - waiting, value, markup)
+            slots.deferred[slot, episode.bank, episode.step] = quantity
+        else:
+            work_step(rules, order, terms, step, episode, quantity, fills)
+            slots.deferred[slot, episode.bank, episode.step] = 0.0
         episode.step, episode.bar = episode.step + 1, step.stop
         if step.stop == order.end_bar or episode.left + episode.committed == 0:
             fills[order.end_bar] = auction_fill(order, terms, episode)
@@ -121,14 +133,31 @@ def _fetch_ahead(rules: Record, tables: Tables, slots: Slots, slot: int) -> None
     prefetch(tables.marks[row], later.step, later.step + 2)
     prefetch(tables.stretches[row], 0, tables.stretches.shape[1])
     coming: Record = slots.episodes[slot + 1]
-    row, stop = coming.table, min(coming.bar + min(rules.bars_per_step, 64), tables.terms.shape[2])
-    for term in (PRICE, ROOM, SPREAD, CURVE, SLICE):
-        prefetch(tables.terms[row, term], coming.bar, stop)
-    prefetch(slots.fills[slot + 1, coming.bank], coming.bar, stop)
-    if rules.reward == ADVANTAGE:
-        index = coming.step * rules.bars_per_step // stretch_bars(rules.bars_per_step)
-        first = tables.stretches[row, min(index, tables.stretches.shape[1] - 1)]["end_segment"]
-        prefetch(tables.segments[row], first, min(first + 40, tables.segments.shape[1]))
+    row = coming.table
+    if not _has_shortcuts(rules, tables.orders[row]):
+        for term in (PRICE, ROOM, SPREAD, CURVE, SLICE):
+            prefetch(tables.terms[row, term], coming.bar, coming.bar + min(rules.bars_per_step, _MOST_FETCHED))
+    stretches = tables.stretches[row]
+    index = min(coming.step * rules.bars_per_step // stretch_bars(rules.bars_per_step), len(stretches) - 1)
+    first, end = stretches[index]["first_segment"], stretches[-1 if rules.reward == ADVANTAGE else index]["end_segment"]
+    prefetch(tables.segments[row], first, min(end, first + _MOST_FETCHED))
+
+
+@kernel
+def _has_shortcuts(rules: Record, order: Record) -> bool:
+    """Whether a step is a stretch, and nothing needs its fills before someone asks for them."""
+    return rules.bars_per_step > 1 and rules.reward != PRICE_ADVANTAGE and is_plain(rules, order)
+
+
+@kernel
+def write_deferred_fills(all_rules: Records, tables: Tables, rows: Indices, deferred: Floats, fills: Floats) -> None:
+    """The last two have a row for each of the tables in ``rows``."""
+    for index in range(len(rows)):
+        terms = tables.terms[rows[index]]
+        for number in range(count_steps(all_rules[0], tables.orders[rows[index]])):
+            step: Record = tables.steps[rows[index], number]
+            if deferred[index, number] > 0:
+                fill_plainly(deferred[index, number], terms[SLICE], terms[ROOM], step.start, step.stop, fills[index])
 
 
 @kernel

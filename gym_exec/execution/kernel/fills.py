@@ -1,11 +1,8 @@
 """The fill rules: how a step's quantity is worked through its bars, and at what cost."""
 
-import math
-from typing import Any
-
 import numpy as np
 
-from gym_exec._jit import kernel, summing
+from gym_exec._jit import kernel
 from gym_exec.execution.kernel.impact import power
 from gym_exec.execution.kernel.records import (
     CURVE,
@@ -22,8 +19,6 @@ from gym_exec.execution.kernel.records import (
     Floats,
     Record,
 )
-
-_FEW_BARS = 8
 
 
 @kernel
@@ -116,9 +111,6 @@ def pay_for_fills(
     """Take the fills of some bars off what is left, and add what they cost."""
     has_memory = order.fading_move > 0 or order.lasting_move > 0 or rules.risk_aversion > 0 or rules.decay > 0
     shares = value = markup = 0.0
-    if stop - start > _FEW_BARS and rules.exponent == 0.5 and not has_memory:
-        shares, value, markup = _square_root_sums(terms, fills, np.uint64(start), np.uint64(stop))
-        start = stop
     for bar in range(np.uint64(start), np.uint64(stop)):
         fill = fills[bar]
         each = terms[SPREAD, bar] + terms[CURVE, bar] * power(fill, rules.exponent)
@@ -129,22 +121,17 @@ def pay_for_fills(
             episode.standing = (episode.standing + fill) * rules.decay
             episode.risk += (still_open - fill) ** 2 * terms[RISK, bar]
         shares, value, markup = shares + fill, value + fill * terms[PRICE, bar], markup + fill * each
+    add_fills(order, episode, shares, value, markup)
+
+
+@kernel
+def add_fills(order: Record, episode: Record, shares: float, value: float, markup: float) -> None:
+    """``value`` is at the bars' prices, and ``markup`` is the spread and impact on top."""
     left = episode.left - shares
     episode.left = left if left > ROUNDING * order.amount else 0.0
     episode.paid += value + order.side * markup
     episode.cost += markup + order.fee * value
     episode.move += order.side * (value - shares * order.arrival)
-
-
-@summing
-def _square_root_sums(terms: Floats, fills: Floats, start: Any, stop: Any) -> tuple[float, float, float]:
-    """Fast path for the default impact, with vector instructions; gives the same sums as the loop above."""
-    shares = value = markup = 0.0
-    for bar in range(start, stop):
-        shares += fills[bar]
-        value += fills[bar] * terms[PRICE, bar]
-        markup += fills[bar] * (terms[SPREAD, bar] + terms[CURVE, bar] * math.sqrt(fills[bar]))
-    return shares, value, markup
 
 
 @kernel

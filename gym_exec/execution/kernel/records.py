@@ -106,8 +106,8 @@ STRETCH = np.dtype(
     ]
 )
 # One bar whose cap may bind, or a run of bars in which none does. It fills its share of what its stretch has not yet
-# sent, up to its room, and a fill of q costs q × (linear + curve × q^exponent).
-SEGMENT = np.dtype([("share", "f8"), ("room", "f8"), ("linear", "f8"), ("curve", "f8")])
+# sent, up to its room, and each of q shares pays spread + curve × q^exponent over its price.
+SEGMENT = np.dtype([("share", "f8"), ("room", "f8"), ("price", "f8"), ("spread", "f8"), ("curve", "f8")])
 
 # An episode's progress.
 EPISODE = np.dtype(
@@ -178,6 +178,7 @@ class Slots(NamedTuple):
     spare: Records  # two episodes to try things on; a thread uses those of its first slot
     scratch: Floats  # and fills to go with them
     fills: Floats  # by slot, bank and bar; those of bars that have not closed mean nothing
+    deferred: Floats  # by slot, bank and step: its quantity if it took the shortcut, which writes no fills; else 0
     done: NDArray[np.bool_]
     observations: NDArray[np.float32]
     rewards: Floats

@@ -29,7 +29,7 @@ class Piece(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Bundle:
     name: str
     paths: Sequence[str]  # as configs give them
     working_folder: Path
@@ -39,12 +39,12 @@ class Parcel:
         return NodeCopy(self, Path(tempfile.gettempdir(), f"gym-exec-{self.name}-{node[:8]}"))
 
 
-def pack(inputs: Inputs, put: Callable[[list[Piece]], Any]) -> Parcel:
+def pack(inputs: Inputs, put: Callable[[list[Piece]], Any]) -> Bundle:
     """Holds one chunk in memory at a time. ``put`` stores it, and returns what will fetch it."""
     chunks = [put(chunk) for chunk in _chunks(inputs.files)]
     if changed := inputs.changed_file():
         raise UsageError(f"{changed} changed while the sweep was starting. Run the same command again.")
-    return Parcel(secrets.token_hex(8), inputs.paths, Path.cwd(), chunks)
+    return Bundle(secrets.token_hex(8), inputs.paths, Path.cwd(), chunks)
 
 
 def _chunks(files: Sequence[Path]) -> Iterator[list[Piece]]:
@@ -64,10 +64,10 @@ def _chunks(files: Sequence[Path]) -> Iterator[list[Piece]]:
 class NodeCopy:
     """Files keep their whole paths, under one folder, so their names and their places among one another hold."""
 
-    def __init__(self, parcel: Parcel, folder: Path) -> None:
+    def __init__(self, bundle: Bundle, folder: Path) -> None:
         self.folder = folder
-        self._parcel, self._files = parcel, folder / "files"
-        self.working_folder = _under(self._files, parcel.working_folder)
+        self._bundle, self._files = bundle, folder / "files"
+        self.working_folder = _under(self._files, bundle.working_folder)
 
     def unpack_once(self, get: Callable[[Any], list[Piece]]) -> None:
         self.folder.mkdir(mode=0o700, exist_ok=True)
@@ -75,8 +75,8 @@ class NodeCopy:
             if self._files.exists():
                 return
             with atomic_path(self._files) as partial:
-                _under(partial, self._parcel.working_folder).mkdir(parents=True)
-                for piece in (piece for chunk in self._parcel.chunks for piece in get(chunk)):
+                _under(partial, self._bundle.working_folder).mkdir(parents=True)
+                for piece in (piece for chunk in self._bundle.chunks for piece in get(chunk)):
                     file = _under(partial, piece.file)
                     file.parent.mkdir(parents=True, exist_ok=True)
                     with file.open("ab") as handle:
@@ -87,9 +87,9 @@ class NodeCopy:
         """A config's values, with each path of a file that came along leading to its copy."""
 
         def moved(text: str) -> str:
-            is_sent = any(Path(text).is_relative_to(path) for path in self._parcel.paths)
+            is_sent = any(Path(text).is_relative_to(path) for path in self._bundle.paths)
             copy = _under(self._files, Path(text))
-            return str(copy) if is_sent and (text in self._parcel.paths or copy.exists()) else text
+            return str(copy) if is_sent and (text in self._bundle.paths or copy.exists()) else text
 
         return _map_text(values, moved)
 

@@ -12,7 +12,7 @@ import gym_exec
 from gym_exec._ray import connect
 from gym_exec.errors import UsageError
 from gym_exec.experiments.config.schema import Json, parse_config
-from gym_exec.experiments.sweep.bundle import Parcel, pack
+from gym_exec.experiments.sweep.bundle import Bundle, pack
 from gym_exec.experiments.sweep.inputs import Inputs
 from gym_exec.experiments.sweep.plan import Trial
 from gym_exec.experiments.sweep.worker import Result, Worker
@@ -21,7 +21,7 @@ _RETRIES_AFTER_A_LOSS = 5
 _WAIT_FOR_NODES_S = 600.0
 _WAIT_FOR_CLEANING_S = 15.0
 
-_workers: dict[str, Worker] = {}  # in one of Ray's processes, by the parcel's name
+_workers: dict[str, Worker] = {}  # in one of Ray's processes, by the bundle's name
 
 
 def run_on_ray(
@@ -29,9 +29,9 @@ def run_on_ray(
 ) -> Generator[tuple[Trial, Result]]:
     """Yields each trial as it ends. Ray runs again those that a lost node had."""
     ray = connect(address)
-    parcel = pack(inputs, ray.put)
+    bundle = pack(inputs, ray.put)
     task = ray.remote(max_retries=_RETRIES_AFTER_A_LOSS)(_run_on_node)
-    shared, queued = ray.put(parcel), iter(trials)
+    shared, queued = ray.put(bundle), iter(trials)
     running: dict[Any, Trial] = {}
     try:
         while True:
@@ -51,7 +51,7 @@ def run_on_ray(
         with suppress(ray.exceptions.RayError):
             for unfinished in running:
                 ray.cancel(unfinished, force=True)
-            _clean_nodes(ray, parcel)
+            _clean_nodes(ray, bundle)
 
 
 def _wait_for_one(ray: Any, running: dict[Any, Trial], timeout_s: float) -> Any:
@@ -73,30 +73,30 @@ def _wait_for_one(ray: Any, running: dict[Any, Trial], timeout_s: float) -> Any:
     return done[0]
 
 
-def _clean_nodes(ray: Any, parcel: Parcel) -> None:
+def _clean_nodes(ray: Any, bundle: Bundle) -> None:
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     task = ray.remote(num_cpus=0, max_retries=0)(_clean_node)
     nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     pinned = [task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)) for node in nodes]
-    if cleaning := [task.remote(replace(parcel, chunks=())) for task in pinned]:
+    if cleaning := [task.remote(replace(bundle, chunks=())) for task in pinned]:
         ray.wait(cleaning, num_returns=len(cleaning), timeout=_WAIT_FOR_CLEANING_S)
 
 
-def _run_on_node(values: Json, timeout_s: float, parcel: Parcel, version: str) -> Result:
+def _run_on_node(values: Json, timeout_s: float, bundle: Bundle, version: str) -> Result:
     import ray
 
     if version != gym_exec.__version__:
         return Result(error=f"A node has gym-exec {gym_exec.__version__}. Install {version} on every node.")
-    copy = parcel.on_node(ray.get_runtime_context().get_node_id())
+    copy = bundle.on_node(ray.get_runtime_context().get_node_id())
     copy.unpack_once(ray.get)
-    if parcel.name not in _workers:
-        _workers[parcel.name] = Worker(copy.folder, copy.working_folder)
-    result = _workers[parcel.name].run(parse_config(copy.to_node(values)), timeout_s)
+    if bundle.name not in _workers:
+        _workers[bundle.name] = Worker(copy.folder, copy.working_folder)
+    result = _workers[bundle.name].run(parse_config(copy.to_node(values)), timeout_s)
     return copy.as_at_home(result)
 
 
-def _clean_node(parcel: Parcel) -> None:
+def _clean_node(bundle: Bundle) -> None:
     import ray
 
-    parcel.on_node(ray.get_runtime_context().get_node_id()).delete()
+    bundle.on_node(ray.get_runtime_context().get_node_id()).delete()
