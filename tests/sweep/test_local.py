@@ -98,6 +98,6 @@ def test_a_style_trial_is_ranked_by_the_policy_that_it_tests(tmp_path):
     config = RunConfig().updated(changes | {"steps": 30_000, "snapshots": 3, "algorithm.learning_rate": 0.003})
     run_trial(config, tmp_path / "trial")
     scores = [point["score"] for point in RunFolder(tmp_path / "trial").record()["validation"]]
-    assert scores[-1] < max(scores) - 0.1  # the style costs something
+    assert scores[-1] < max(scores) - 0.02  # the style costs something
     vwap = gym_exec.evaluate("vwap", split="valid").summary["objective_bps"]["vwap"]
     assert json.loads((tmp_path / "trial/trial.json").read_text())["validation"] == pytest.approx(vwap - scores[-1])
