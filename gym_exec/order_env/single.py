@@ -21,6 +21,12 @@ class OrderEnv(gym.Env[Observation, Any]):
 
     _problem_type: ClassVar[type[Problem]]
     metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
+    observation_names: tuple[str, ...]
+    """The name of each column of the observation."""
+    sees_the_future: bool
+    """Whether the observation shows what has not yet happened, so that only a teacher may use it."""
+    training_facts: dict[str, Any]
+    """The data, dates and settings of this env. A snapshot keeps them, so that evaluation can check them."""
 
     def __init__(self, *, render_mode: str | None = None, **arguments: Any) -> None:
         self.render_mode = check_render_mode(render_mode)

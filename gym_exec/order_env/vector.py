@@ -23,6 +23,12 @@ class OrderVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
 
     _problem_type: ClassVar[type[Problem]]
     metadata = {**OrderEnv.metadata, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
+    observation_names: tuple[str, ...]
+    """The name of each column of the observation."""
+    sees_the_future: bool
+    """Whether the observation shows what has not yet happened, so that only a teacher may use it."""
+    training_facts: dict[str, Any]
+    """The data, dates and settings of this env. A snapshot keeps them, so that evaluation can check them."""
 
     def __init__(
         self,
