@@ -107,7 +107,7 @@ def give_cue(game):
 
 
 def last_words(game, status=0):
-    assert game.wait(timeout=120) == status
+    assert game.wait(timeout=500) == status  # Under Wine, on a busy machine, importing torch takes minutes.
     return game.stdout.read()
 
 
