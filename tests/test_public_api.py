@@ -12,8 +12,10 @@ import gymnasium as gym
 import typer.main
 
 import gym_exec
+from gym_exec.book.live import Instruction
 from gym_exec.cli import app
 from gym_exec.execution import almgren_chriss
+from gym_exec.execution.desk.progress import Progress
 from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.market.sampler import DailySample
 from gym_exec.order_env import ORDER_ENVS, problem_type
@@ -21,6 +23,8 @@ from gym_exec.order_env import ORDER_ENVS, problem_type
 # Users get these from public functions, and do not make them.
 RESULTS = [
     DailySample,
+    Instruction,
+    Progress,
     *(
         typing.get_type_hints(function)["return"]
         for function in (gym_exec.evaluate, gym_exec.plan, gym_exec.analyze, gym_exec.load_experiment, almgren_chriss)
@@ -40,11 +44,14 @@ ATTRIBUTES = {
     "ExecOrderVectorEnv": OF_ORDER_ENVS,
     "Experiment": "algorithms envs models preprocessors",
     "FaultCallback": "cut_steps",
+    "GameLink": "game_options",
     "Health": "healthy_envs healthy_workers last_fault restarts time_lost_s worker_pids worker_restarts workers",
+    "Network": "root",
     "Plan": "notes orders policy schedule warnings windows",
     "Simulator": "action info mask n_agents observation options reward seed seeded terminated truncated",
     "Snapshot": "action_space algorithm env_spec metadata observation_space path score takes_masks timestep versions",
     "SnapshotFollower": "snapshot",
+    "UnrealPPO": "ending",
 }
 
 

@@ -19,6 +19,8 @@ RESULTS = {
     "Evaluation": "gym_exec.evaluation.comparison",
     "Plan": "gym_exec.execution.desk.planning",
     "Analysis": "gym_exec.execution.desk.analysis",
+    "Progress": "gym_exec.execution.desk.progress",
+    "Instruction": "gym_exec.book.live",
     "DailySample": "gym_exec.market.sampler",
     "Experiment": "gym_exec.experiments.plugins.loader",
     "Optimum": "gym_exec.execution.closed_forms",
