@@ -62,8 +62,8 @@ def analyze(
     from gym_exec.experiments import desk
 
     arguments = _arguments(settings, preset, bars=bars, orders=orders, calendar=calendar, policy=policy, by=by, out=out)
-    result = desk.analyze(fills, **{"fill_hints": _fill_hints(arguments)} | arguments)
-    print(f"{result}\n\nReport: {out / 'report.html'}")
+    arguments.setdefault("fill_hints", _fill_hints(arguments))
+    print(f"{desk.analyze(fills, **arguments)}\n\nReport: {out / 'report.html'}")
 
 
 def calibrate(

@@ -22,7 +22,6 @@ _NAMES_SHOWN = 8
 _IN_MEMORY_BYTES = 200 << 20
 _DEMO_INSTRUMENTS, _DEMO_DAYS = 3, 21
 _DEMO_BARS_PER_FILL, _DEMO_HALF_SPREAD, _DEMO_IMPACT = 2, 1e-4, 0.5
-_DEMO_MOST_PRICED = 0.16  # of a bar; a larger fill would look as far from its bar as one in a wrong time zone
 _DEMO_HOLIDAY = pd.Timestamp("2024-01-15")
 
 
@@ -104,8 +103,7 @@ def _demo_fills(market: Market, orders: pd.DataFrame) -> pd.DataFrame:
         bars = np.flatnonzero(volume)[::_DEMO_BARS_PER_FILL]
         progress = np.cumsum(np.ones(len(bars)) if is_even else volume[bars])
         quantity = np.diff(np.round(order["amount"] * progress / progress[-1]), prepend=0).astype(int)
-        taken = np.minimum(quantity / volume[bars], _DEMO_MOST_PRICED)
-        cost = _DEMO_HALF_SPREAD + _DEMO_IMPACT * market.days["volatility"][row] * np.sqrt(taken)
+        cost = _DEMO_HALF_SPREAD + _DEMO_IMPACT * market.days["volatility"][row] * np.sqrt(quantity / volume[bars])
         price = market.columns["close"][row, bars] * (1 + (cost if order["side"] == "buy" else -cost))
         columns = {
             "order_id": f"D{number:03}",

@@ -153,7 +153,7 @@ def _terms(unit: Scenario, orders: Records, player: RecordedPlayer) -> tuple[pd.
             "noise": orders["volatility"][slots],
         }
     )
-    return by_order[volume.any(axis=1)], by_bar
+    return by_order.iloc[np.flatnonzero(volume.any(axis=1))], by_bar
 
 
 def _fit_spread(by_bar: pd.DataFrame) -> tuple[float, float] | None:

@@ -22,7 +22,7 @@ _OWN_COLUMNS = ("instrument", "datetime", "side", "quantity", "price", "order_id
 _AUCTION_SECONDS = 900  # auctions and late reports are stamped a little outside the hours
 _USUAL_DELAY_S = 60
 _LARGEST_MISS = 0.2  # a fill this far from its bar's price is in other units, or across a split
-_FAR_IN_VOLATILITIES, _LEAST_FAR = 0.3, 0.0025
+_FAR_IN_VOLATILITIES, _LEAST_FAR, _USUAL_SHARE = 0.3, 0.0025, 0.25
 _WRONG_ZONE = (
     "Fills without bars, outside the hours or far from their bar often mean a wrong time zone. Name the exchange's "
     "calendar, and give the fills' own zone, as in --set fills.timezone=UTC."
@@ -106,8 +106,7 @@ def place_fills(
     fills = fills.without(_misses(fills.table, market) > _LARGEST_MISS, "over 20% from the bar's price")
     is_early_or_late = fills.table["seconds_outside"].to_numpy() > _USUAL_DELAY_S
     fills = fills.noting(is_early_or_late, "a few minutes outside the hours were put in the nearest bar")
-    far = np.maximum(_FAR_IN_VOLATILITIES * market.days["volatility"][fills.table["row"]], _LEAST_FAR)
-    fills = fills.noting(_misses(fills.table, market) > far, "far from the bar's range were kept")
+    fills = fills.noting(_misses(fills.table, market) > _far(fills.table, market), "far from the bar's range were kept")
     return replace(fills, notes=(*fills.notes, _WRONG_ZONE)) if fills.notes else fills
 
 
@@ -117,6 +116,14 @@ def _misses(table: pd.DataFrame, market: Market) -> Floats:
     seen = [market.columns[name][rows, bars] for name in ("open", "high", "low", "close") if name in market.columns]
     seen.append(market.columns["close"][rows, np.maximum(bars - 1, market.days["open_bar"][rows])])
     return np.asarray(np.maximum(price / np.fmax.reduce(seen), np.fmin.reduce(seen) / price) - 1)
+
+
+def _far(table: pd.DataFrame, market: Market) -> Floats:
+    """The miss that impact cannot explain. It is larger for a fill that is much of its bar."""
+    rows, bars, quantity = (table[name].to_numpy() for name in ("row", "bar", "quantity"))
+    volume = market.columns["volume"][rows, bars]
+    size = np.divide(quantity, _USUAL_SHARE * volume, out=np.ones(len(table)), where=volume > 0).clip(1)
+    return np.asarray(np.maximum(_FAR_IN_VOLATILITIES * market.days["volatility"][rows] * np.sqrt(size), _LEAST_FAR))
 
 
 def _rebuild_orders(fills: DeskFills, market: Market) -> tuple[Records, DeskFills]:

@@ -131,7 +131,8 @@ class LiveExecution:
             return None
         market, bar = self._day.market, self._work.bar - self.in_auction
         length = int(market.hours.bar_ends[bar] - market.bar_starts[bar])
-        return pd.Timestamp(market.stamps(1)[bar]) + pd.Timedelta(seconds=length * self.in_auction)
+        start: np.datetime64 = market.stamps(1)[bar] + np.timedelta64(length * self.in_auction, "s")
+        return pd.Timestamp(start)
 
     @property
     def order(self) -> dict[str, Any]:
@@ -182,7 +183,7 @@ class LiveExecution:
         if self.done or self._is_passed_over(place, moment, filled):
             return self.quantity
         others = {} if place.is_outside else self._feed.other_volumes(market)
-        call = {"bar": values or None, "filled": filled, "market": others, "price": price}
+        call: Json = {"bar": values or None, "filled": filled, "market": others, "price": price}
         if values:
             call["bar"] = dict.fromkeys(as_list(self._work.scenario.settings.features)) | values
         call["stamp"] = None if moment is None else str(moment)

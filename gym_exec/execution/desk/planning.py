@@ -211,7 +211,7 @@ def _recent_rows(market: Market, instrument: str, date: int, order: np.void) -> 
     rows = np.flatnonzero(market.days["instrument"] == market.instruments.index(instrument))
     days = market.days[rows]
     holds_it = order["on_close"] | ((days["open_bar"] <= order["first_bar"]) & (days["close_bar"] >= order["end_bar"]))
-    return rows[(days["date"] < date) & (days["volume"] > 0) & (days["trailing_volume"] > 0) & holds_it]
+    return rows.compress((days["date"] < date) & (days["volume"] > 0) & (days["trailing_volume"] > 0) & holds_it)
 
 
 def _expected_volume(market: Market, rows: Indices) -> Floats:
