@@ -51,7 +51,9 @@ def main(channel_fd: int, memory_file: int | str, first_slot: int, end_slot: int
     def allocate(n_bytes: int) -> mmap.mmap:
         if sys.platform != "win32":  # There mapping grows the file.
             os.ftruncate(memory, wire.OBSERVATIONS_OFFSET + n_bytes)
-        return mmap.mmap(memory, n_bytes, offset=wire.OBSERVATIONS_OFFSET)
+        rows = mmap.mmap(memory, n_bytes, offset=wire.OBSERVATIONS_OFFSET)
+        os.lseek(memory, wire.STACK_OFFSET, os.SEEK_SET)  # On Windows, mapping rewinds the file.
+        return rows
 
     host = EnvHost(range(first_slot, end_slot), allocate, announce)
     known_modules = set(sys.modules)
