@@ -43,3 +43,10 @@ def test_files_arrive_whole_and_once(tmp_path, monkeypatch, chunk_bytes):
 def test_a_nodes_own_folders_never_name_an_instrument():
     for path in map(Path, ("/bars.csv", "/data/bars.csv")):
         assert instrument_in_path(bundle._under(Path("/tmp/node/files"), path), 2024) == "bars"
+
+
+def test_a_book_store_travels_whole(tmp_path):
+    store = {"store/book-store.json": "{}", "store/stretches.bin": "0", "store/events.bin": "0"}
+    write_files(tmp_path, store | {"a.yaml": "env: {name: ExecBook-v0, book: store}"})
+    inputs = Inputs(read_sweep(tmp_path / "a.yaml", {}), tmp_path / "out")
+    assert inputs.files == sorted(tmp_path / name for name in store)

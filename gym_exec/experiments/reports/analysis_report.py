@@ -13,7 +13,7 @@ from gym_exec.execution.desk.analysis import Analysis
 from gym_exec.execution.desk.slippage import GROUPS_SHOWN, shown_groups, slippage_table
 from gym_exec.execution.measures import SLIPPAGES
 from gym_exec.execution.problem import ExecOrderProblem
-from gym_exec.experiments.reports.charts import _axes
+from gym_exec.experiments.reports.charts import new_chart
 from gym_exec.experiments.reports.order_report import comparison_sections, glossary, schedules_section
 from gym_exec.experiments.reports.page import Section, write_csv, write_report
 from gym_exec.order_env.settings import Role
@@ -63,7 +63,7 @@ def _measured(slippage: pd.DataFrame, by: str) -> Section:
 
 def _intervals(rows: pd.DataFrame, benchmark: str) -> Figure:
     label = f"bps against {benchmark.replace('vwap', 'VWAP')}"
-    figure, axes = _axes(f"Measured slippage by size, in {label}", "size of the order", label, wide=False)
+    figure, axes = new_chart(f"Measured slippage by size, in {label}", "size of the order", label, wide=False)
     mean = rows[f"slippage_{benchmark}_bps"]
     axes.axhline(0, color="#999999", linewidth=1)
     axes.errorbar(np.arange(len(rows)), mean, rows[f"slippage_{benchmark}_high"] - mean, fmt="o", color="#0072b2")

@@ -26,7 +26,7 @@ _COLOURS = {
 }
 
 
-def _axes(label: str, x_label: str, y_label: str, *, wide: bool) -> tuple[Figure, Axes]:
+def new_chart(label: str, x_label: str, y_label: str, *, wide: bool) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(10, 3) if wide else (5.6, 3.8), layout="constrained")
     figure.set_label(label)
     axes = figure.subplots()
@@ -38,7 +38,7 @@ def _axes(label: str, x_label: str, y_label: str, *, wide: bool) -> tuple[Figure
 
 
 def learning_curve(points: Sequence[Mapping[str, Any]], unit: str, *, keeps_the_last: bool) -> Figure:
-    figure, axes = _axes(f"Validation score in {unit} against training steps", "training steps", unit, wide=True)
+    figure, axes = new_chart(f"Validation score in {unit} against training steps", "training steps", unit, wide=True)
     steps, scores = np.array(sorted((point["timestep"], point["score"]) for point in points)).T
     axes.plot(steps, scores, marker=".", color=_COLOURS["agent"])
     kept = -1 if keeps_the_last else scores.argmax()
@@ -49,14 +49,14 @@ def learning_curve(points: Sequence[Mapping[str, Any]], unit: str, *, keeps_the_
 
 
 def returns(values: NDArray[Any]) -> Figure:
-    figure, axes = _axes("The return of each test episode", "episode", "return", wide=True)
+    figure, axes = new_chart("The return of each test episode", "episode", "return", wide=True)
     axes.plot(np.arange(1, len(values) + 1), values, "o", color=_COLOURS["agent"])
     return figure
 
 
 def schedules(curves: Mapping[str, NDArray[Any]], y_label: str) -> Figure:
     """Each curve runs evenly from the start of the window to its end."""
-    figure, axes = _axes(f"Mean schedules: {y_label}", "share of the window gone by", y_label, wide=False)
+    figure, axes = new_chart(f"Mean schedules: {y_label}", "share of the window gone by", y_label, wide=False)
     for name, curve in curves.items():
         style: dict[str, Any] = {"linewidth": 2.4, "zorder": 3} if name == "agent" else {"linewidth": 1.2}
         axes.plot(np.linspace(0, 1, len(curve)), curve, label=name, color=_COLOURS.get(name.partition(":")[0]), **style)
@@ -68,7 +68,7 @@ def schedules(curves: Mapping[str, NDArray[Any]], y_label: str) -> Figure:
 
 def cost_against_risk(summary: pd.DataFrame) -> Figure:
     """A policy that trades sooner pays more impact, and bears less of the price's moves."""
-    figure, axes = _axes(
+    figure, axes = new_chart(
         "Mean cost against risk", "risk: standard deviation of the shortfall, in bps", "mean cost in bps", wide=True
     )
     for name, row in summary.drop(index="best_rule", errors="ignore").iterrows():

@@ -9,7 +9,7 @@ from matplotlib.ticker import PercentFormatter
 
 from gym_exec.evaluation.comparison import data_sentence
 from gym_exec.execution.desk.planning import RANGE, Plan, costs_table
-from gym_exec.experiments.reports.charts import _axes
+from gym_exec.experiments.reports.charts import new_chart
 from gym_exec.experiments.reports.page import Section, write_csv, write_report
 from gym_exec.order_env.settings import Role
 
@@ -42,7 +42,7 @@ def write_plan(folder: Path, plan: Plan) -> None:
 
 
 def _schedule(schedule: pd.DataFrame, amount: float) -> Figure:
-    figure, axes = _axes("The expected schedule", "exchange time", "share of the order filled", wide=False)
+    figure, axes = new_chart("The expected schedule", "exchange time", "share of the order filled", wide=False)
     axes.plot(
         schedule["datetime"], schedule["quantity"].cumsum() / amount, color=_BLUE, marker="o" * (len(schedule) < 9)
     )
@@ -53,7 +53,7 @@ def _schedule(schedule: pd.DataFrame, amount: float) -> Figure:
 
 
 def _by_window(windows: pd.DataFrame) -> Figure:
-    figure, axes = _axes("Cost and risk against the window's length", "window, in minutes", "bps", wide=False)
+    figure, axes = new_chart("Cost and risk against the window's length", "window, in minutes", "bps", wide=False)
     minutes = windows["minutes"]
     axes.fill_between(minutes, windows["cost_low_bps"], windows["cost_high_bps"], color=_BLUE, alpha=0.15, linewidth=0)
     axes.plot(minutes, windows["cost_bps"], marker="o", color=_BLUE, label=f"cost, with its {RANGE:.0%} range")

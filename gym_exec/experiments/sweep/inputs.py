@@ -12,6 +12,7 @@ from gym_exec.experiments.config.files import env_paths
 from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.experiments.plugins.loader import SUBFOLDERS
 from gym_exec.experiments.sweep.config import Sweep
+from gym_exec.market.book.store import is_book_store
 from gym_exec.market.readers.formats.files import find_files, is_hidden
 from gym_exec.market.store import is_store
 
@@ -55,7 +56,7 @@ class Inputs:
         path = Path(text)
         if kind == "experiment":
             return self._experiment_files(path)
-        if kind == "files" or is_store(path):
+        if kind == "files" or is_store(path) or is_book_store(path):
             if path.exists():
                 return [path] if path.is_file() else list(self._walk(path))
             if text in self._extra:
