@@ -19,7 +19,7 @@ from gym_exec.market.market import date_text
 from gym_exec.order_env import EXEC_ORDER, problem_type
 from gym_exec.order_env.interface import Orders, Played, Player, Problem
 from gym_exec.order_env.settings import as_list
-from gym_exec.order_env.user_functions import function_name, import_function, is_import_path
+from gym_exec.order_env.user_functions import import_function, is_import_path, short_name
 from gym_exec.snapshots.runtime import load_snapshot
 
 FEW_DATES = 10
@@ -53,7 +53,8 @@ class Evaluation:
                 "teacher and cannot be evaluated as a real one. Evaluate its student, without 'oracle'."
             )
         kind, described = type(problem), problem.describe(orders)
-        judged = [name for name, player in players.items() if not isinstance(player, str) and name not in against]
+        own = [name for name, player in players.items() if not isinstance(player, str)]
+        judged = [name for name in own if name not in against] or own
         self._problem, self._orders = problem, orders
         self._played: dict[str, Played] = {}
         self.best_rule = baselines.best_rule if BEST_RULE in players else None
@@ -75,9 +76,7 @@ class Evaluation:
         self.summary = summarise(self._rows, kind, against)
         self.verdict: list[str] = []
         for name in judged:
-            beside_baselines = self.summary.drop(
-                [other for other in (*judged, *against) if other not in (name, players[other])]
-            )
+            beside_baselines = self.summary.drop([other for other in own if other != name])
             self.verdict += [*verdicts(self._rows, self.summary, kind, name), *problem.remarks(beside_baselines, name)]
         fitted = [name for name, player in players.items() if isinstance(player, str) and baselines.is_fitted(player)]
         self.notes = [*notes, *problem.notes(orders), *_notes(problem, orders, baselines, fitted), *problem.warnings()]
@@ -162,7 +161,9 @@ def player_of(
     env = player.make_env(problem, orders[:1])
     applied = [type(layer).__name__ for layer in layers(env)]
     trained.require_wrappers(name, applied)
-    require_spaces(name, as_it_acts(policy), env.observation_space, env.action_space)
+    require_spaces(
+        name, as_it_acts(policy), env.observation_space, env.action_space, is_known=trained.env_id is not None
+    )
     if blank_normalizers(env):
         if run is None:
             raise ArgumentError(
@@ -173,11 +174,6 @@ def player_of(
     if hasattr(policy, "get_env") or hasattr(policy, "env_spec"):
         notes += trained.notes(name, problem, [date_text(date) for date in np.unique(problem.dates(orders))], applied)
     return player
-
-
-def reference_name(given: Any) -> str:
-    """A function or its import path goes by the function's own name."""
-    return function_name(given).rpartition(":")[2].strip("<>")
 
 
 def _by_name(kind: type[Problem], policies: Any) -> dict[str, Any]:
@@ -194,6 +190,8 @@ def _by_name(kind: type[Problem], policies: Any) -> dict[str, Any]:
             raise ArgumentError(
                 f"{name!r} is a baseline's name, and others are compared with it. Name yours otherwise."
             )
+    if any(isinstance(policy, str) and policy == BEST_RULE for policy in named.values()):
+        named.setdefault(BEST_RULE, BEST_RULE)  # the verdict looks for it by this name
     if not any(is_baseline(kind, policy) for policy in named.values()):
         named |= {name: name for name in kind.standard_baselines if name not in named}
     return named
@@ -205,7 +203,7 @@ def _add_reference(kind: type[Problem], named: dict[str, Any], other: Any) -> st
         return other
     if not (callable(other) or is_import_path(other)):
         raise ArgumentError(f"against names {other!r}, which is not among the policies. {suggest(str(other), named)}")
-    if named.setdefault(name := reference_name(other), other) is not other:
+    if named.setdefault(name := short_name(other), other) is not other:
         raise ArgumentError(f"Two policies would be named {name!r}. Give them names in a dict of policies.")
     return name
 

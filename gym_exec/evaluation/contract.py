@@ -76,7 +76,7 @@ class TrainedWith:
                 spec["kwargs"],
                 tuple(spec.get("omitted", ())),
                 {"is_built_in": "bars" not in given or str(spec["kwargs"].get("bars")).startswith("synthetic")},
-                **_sorted_wrappers(spec["wrappers"]),
+                **sorted_wrappers(spec["wrappers"]),
             )
         if isinstance(facts, Mapping) and is_order_env(facts.get("env")):
             settings = (found.settings or {}) | facts["settings"]
@@ -106,7 +106,7 @@ class TrainedWith:
     def require_wrappers(self, name: str, applied: Sequence[str]) -> None:
         """``applied`` names the classes of the wrappers that it is about to be played through."""
         for wrapper in self.wrappers:
-            if not (wrapper in applied if wrapper.isidentifier() else applied):
+            if not (wrapper in applied if wrapper.isidentifier() else set(applied) - _HARMLESS):
                 raise ArgumentError(
                     f"{name!r} was trained through {wrapper}, and would be judged on numbers that it has never seen. "
                     "Give the same wrappers: wrappers=[...] in Python, or --set wrappers=[...]."
@@ -126,6 +126,8 @@ class TrainedWith:
             yield f"{name} was trained on bars of {seconds} s, and not of {here.get('bar_seconds')} s."
         if changes := [f"{key}={value!r}" for key, value, _ in self._differences(problem.settings, Role.COSTS)]:
             yield f"{name} was trained with {', '.join(changes)}, unlike here."
+        if "<lambda>" in str((self.settings or {}).get("observations")):
+            yield f"{name} was trained with a lambda as an observation, and nothing can show that this is the same."
         for wrapper in self.other_wrappers:
             if wrapper not in applied:
                 yield f"{name} was trained through {wrapper}. If that changes observations or actions, pass wrappers=."
@@ -149,12 +151,18 @@ class TrainedWith:
             yield f"There was no validation split, so {who} was chosen on its training orders."
 
 
-def require_spaces(name: str, policy: Any, observed: gym.Space[Any], acted: gym.Space[Any]) -> None:
+def require_spaces(name: str, policy: Any, observed: gym.Space[Any], acted: gym.Space[Any], *, is_known: bool) -> None:
+    """``is_known`` says that it learned in an order env. Other bounds then mean other wrappers."""
     own_observed, own_acted = (getattr(policy, space, None) for space in ("observation_space", "action_space"))
     if isinstance(own_observed, gym.Space) and own_observed.shape != observed.shape:
         raise ArgumentError(
             f"{name!r} takes observations of shape {own_observed.shape}, but the env gives {observed.shape}. Pass the "
             "observations=, features= and wrappers= that it was trained with."
+        )
+    if is_known and isinstance(own_observed, gym.spaces.Box) and own_observed != observed:
+        raise ArgumentError(
+            f"{name!r} was trained on observations with other bounds than it would get here. Pass the very wrappers= "
+            "that it was trained through, and evaluate policies with other wrappers apart."
         )
     if isinstance(own_acted, gym.Space) and own_acted != acted:
         raise ArgumentError(f"{name!r} acts in {own_acted}, not {acted}. Pass the action= that it was trained with.")
@@ -173,7 +181,8 @@ def _of_its_env(policy: Any, *, has_stamp: bool) -> tuple[Json | None, Any]:
     return None, None
 
 
-def _sorted_wrappers(described: list[Json]) -> dict[str, Any]:
+def sorted_wrappers(described: list[Json]) -> dict[str, Any]:
+    """From a spec's wrappers, those that change observations or actions, and those that may."""
     changing: list[str] = []
     others: list[str] = []
     for wrapper in described:
@@ -190,7 +199,7 @@ def _comparable(value: Any) -> list[Any]:
         if isinstance(item, Mapping) and "path" in item:
             item = item["path"]
         if is_function(item):
-            return plain(item).rpartition(":")[2]
+            return plain(item).partition(":")[2]
         item = plain(item)
         return item.replace("\\", "/").rstrip("/").rpartition("/")[2] if isinstance(item, str) else item
 

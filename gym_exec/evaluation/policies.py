@@ -29,7 +29,7 @@ class PolicyPlayer:
 
     def __init__(self, name: str, policy: Any, wrappers: Sequence[Wrapper] = ()) -> None:
         self._name, self._policy, self._wrappers = name, policy, wrappers
-        self._predicts = hasattr(policy, "predict")
+        self._predicts = hasattr(policy, "predict") and not (hasattr(policy, "reset") and hasattr(policy, "act"))
         self._has_reset = not self._predicts and hasattr(policy, "reset")
         if not self._predicts:
             act = getattr(policy, "act", policy) if self._has_reset else policy
@@ -54,11 +54,11 @@ class PolicyPlayer:
             masks = batch.action_masks() if wants_masks and isinstance(space, gym.spaces.Discrete) else None
             if predictor is not None:
                 return checked_actions(
-                    predictor(observations, np.full(batch.size, step == 0), masks), batch.size, space
+                    predictor(observations, np.full(batch.size, step == 0), masks), batch.size, space, self._name
                 )
             for slot in np.flatnonzero(~batch.done):
                 action = self._ask(observations[slot], None if masks is None else masks[slot])
-                actions[slot] = checked_actions(action, 1, space)[0]
+                actions[slot] = checked_actions(action, 1, space, self._name)[0]
             return actions
 
         return play_to_the_end(problem, batch, act)
@@ -97,7 +97,7 @@ class PolicyPlayer:
         is_discrete = isinstance(envs[0].unwrapped.action_space, gym.spaces.Discrete)
         wants_masks = is_discrete and (predictor.takes_masks if predictor else self._takes_mask)
         if self._has_reset:
-            self._policy.reset()
+            UserFunction("policy", self._policy.reset)()
         seen = [env.reset(seed=0, options={"order": order})[0] for env, order in zip(envs, orders, strict=True)]
         starts, ended, space = np.ones(len(envs), bool), np.zeros(len(envs), bool), envs[0].observation_space
         while not ended.all():

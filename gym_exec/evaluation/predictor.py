@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_exec.errors import ArgumentError
+from gym_exec.order_env.user_functions import UserFunction
 
 
 class Predictor:
@@ -14,7 +15,7 @@ class Predictor:
 
     def __init__(self, name: str, policy: Any) -> None:
         policy = as_it_acts(policy)
-        self._policy, self._state = policy, None
+        self._predict, self._state = UserFunction(f"policy {name!r}, in", policy.predict), None
         self._accepted = set(inspect.signature(policy.predict).parameters)
         self.takes_masks: bool = getattr(policy, "takes_masks", "action_masks" in self._accepted)
         self._normalizer = policy.get_vec_normalize_env() if hasattr(policy, "get_vec_normalize_env") else None
@@ -32,7 +33,7 @@ class Predictor:
             options["action_masks"] = masks
         if self._normalizer is not None:
             observations = self._normalizer.normalize_obs(observations)
-        answer = self._policy.predict(observations, **options)
+        answer = self._predict(observations, **options)
         actions, self._state = answer if isinstance(answer, tuple) else (answer, None)
         return np.asarray(actions)
 

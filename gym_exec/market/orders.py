@@ -1,5 +1,6 @@
 """Parent orders on a market's grid: taken from a table or drawn from trailing volume, and split by date."""
 
+import warnings
 import zlib
 from collections import Counter
 from collections.abc import Mapping
@@ -107,6 +108,12 @@ def place_orders(
     orders["row"] = rows
     for name in ("side", "amount", *NO_TERMS):
         orders[name] = table[name]
+    if (is_late := orders["on_close"] & (starts > market.bar_starts[days["open_bar"]]) & (starts < closes)).any():
+        warnings.warn(
+            f"{where[is_late.argmax()]}: the start of a market-on-close order is not used. It is taken to have been "
+            "entered before the auction's cut-off.",
+            stacklevel=2,
+        )
     orders["on_close"] |= starts == closes
     first_bars = np.searchsorted(market.bar_starts, np.nan_to_num(starts, nan=-np.inf))
     orders["first_bar"] = np.where(orders["on_close"], days["close_bar"] - 1, np.maximum(first_bars, days["open_bar"]))

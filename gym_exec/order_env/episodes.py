@@ -61,9 +61,7 @@ class Episodes:
         batch.step(actions)
         with np.errstate(all="ignore"):
             returned = self._reward(before, self.infos_by_key())
-        if np.shape(returned) == waiting.shape and waiting.any():
-            returned = np.where(waiting, 0.0, returned)
-        batch.rewards[:] = self._reward.numbers(returned, batch.size, "env")
+        batch.rewards[:] = self._reward.numbers(returned, batch.size, "env", unused=waiting)
 
     def infos_by_key(self) -> dict[str, Floats]:
         return dict(zip(self.problem.info_keys, self.batch.infos.T.copy(), strict=True))
@@ -105,21 +103,25 @@ def stamped(space: Any, facts: dict[str, Any]) -> Any:
     return space
 
 
-def checked_actions(actions: Any, count: int, space: spaces.Space[Any]) -> Floats:
+def checked_actions(actions: Any, count: int, space: spaces.Space[Any], policy: str | None = None) -> Floats:
     """A number for each env, or a row where an action has several. The kernels clip a Box action to its bounds."""
-    width = math.prod(space.shape or ())
+    width, source = math.prod(space.shape or ()), f" from {policy!r}" if policy else ""
     try:
         values = np.array(actions, dtype=np.float64).reshape((count,) if width == 1 else (count, width))
     except (TypeError, ValueError) as error:
-        raise ArgumentError(f"Expected {count} action(s) from {space}, not {actions!r}.") from error
+        raise ArgumentError(f"Expected {count} action(s) in {space}{source}, not {actions!r:.200}.") from error
     is_valid = np.isfinite(values)
     if isinstance(space, spaces.Discrete):
         is_valid &= (values >= 0) & (values < space.n) & (values == np.floor(values))
     if not is_valid.all():
         place = int(is_valid.argmin())
         value, whose = values.flat[place], f" of env {place // width}" if count > 1 else ""
-        advice = " A NaN usually means that training diverged: lower the learning rate." if np.isnan(value) else ""
-        raise ArgumentError(f"The action {value:g}{whose} is not in {space}, so no step was taken.{advice}")
+        advice = (
+            " A NaN usually means that training diverged: lower the learning rate."
+            if np.isnan(value) and not policy
+            else ""
+        )
+        raise ArgumentError(f"The action {value:g}{source or whose} is not in {space}, so no step was taken.{advice}")
     return values
 
 

@@ -4,6 +4,7 @@ import pkgutil
 import re
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,8 @@ EXPERIMENT_PACKAGES: list[str] = []
 
 
 def is_import_path(given: object) -> bool:
-    """Also one that was recorded for a lambda or a nested function, and cannot be imported."""
-    return isinstance(given, str) and re.fullmatch(r"[^\W\d][\w.]*:(?!\d)[\w.<>]+", given) is not None
+    """Also one that was recorded for a lambda, a partial or a nested function, and cannot be imported."""
+    return isinstance(given, str) and re.fullmatch(r"[^\W\d][\w.]*:(?!\d)[\w.<>]+(\(.*\))?", given) is not None
 
 
 def is_function(given: object) -> bool:
@@ -29,9 +30,22 @@ def function_name(given: Any) -> str:
     """As an import path, whether or not it can be imported."""
     if isinstance(given, str):
         return given
-    function = getattr(given, "func", given)  # of a partial
+    function = given.func if isinstance(given, partial) else given
     named = function if hasattr(function, "__qualname__") else type(function)
-    return f"{named.__module__}:{named.__qualname__}"
+    name = f"{named.__module__}:{named.__qualname__}"
+    if not isinstance(given, partial):
+        return name
+
+    def text(value: Any) -> str:
+        return repr(value) if isinstance(value, str | int | float | None) else type(value).__name__
+
+    named_values = (f"{key}={text(value)}" for key, value in given.keywords.items())
+    return f"{name}({', '.join([*map(text, given.args), *named_values])})"
+
+
+def short_name(given: Any) -> str:
+    """The function's own name, without its module."""
+    return re.split("[.:]", function_name(given).partition("(")[0])[-1].strip("<>")
 
 
 def import_function(path: str) -> Any:
@@ -59,7 +73,7 @@ class UserFunction:
 
     def __init__(self, kind: str, given: Any) -> None:
         self.label = f"The {kind} {function_name(given)}"
-        self.short_name = re.split("[.:]", function_name(given))[-1].strip("<>")
+        self.short_name = short_name(given)
         self._function: Callable[..., Any] = import_function(given) if isinstance(given, str) else given
         if not callable(self._function):
             raise ArgumentError(f"{self.label} is a {type(self._function).__name__}, and must be a function.")
@@ -72,8 +86,10 @@ class UserFunction:
         except Exception as error:
             raise ArgumentError(f"{self.label} raised {type(error).__name__}{where}: {error}") from error
 
-    def numbers(self, returned: Any, count: int, each: str, *, where: str = "") -> NDArray[np.float64]:
-        """What it returned, which must be a finite number for each of ``count`` things."""
+    def numbers(
+        self, returned: Any, count: int, each: str, *, where: str = "", unused: Any = None
+    ) -> NDArray[np.float64]:
+        """What it returned, which must be a finite number for each of ``count`` things. ``unused`` ones become 0."""
         try:
             values = np.asarray(returned, dtype=np.float64)
         except (TypeError, ValueError) as error:
@@ -83,6 +99,8 @@ class UserFunction:
                 f"{self.label} must return a value for each {each}, in the shape ({count},), and gave the shape "
                 f"{values.shape}{where}."
             )
+        if unused is not None:
+            values = np.where(unused, 0.0, values)
         if not np.isfinite(values).all():
             index = int(np.isfinite(values).argmin())
             raise ArgumentError(

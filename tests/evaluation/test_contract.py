@@ -104,6 +104,9 @@ def test_any_object_with_reset_and_act_is_an_agent():
         def reset(self):
             self.steps = 0
 
+        def predict(self, observations):
+            raise NotImplementedError  # reset and act come first
+
         def act(self, observation, action_mask):
             self.steps += 1
             return np.flatnonzero(action_mask)[:4][min(self.steps, action_mask.sum()) % 4 - 1]
@@ -141,3 +144,36 @@ def test_a_baseline_follows_a_batch_and_refuses_what_it_cannot_do():
     for name, message in (("hindsight", "whole day"), ("tracker", "slicing='participation'")):
         with pytest.raises(gym_exec.GymExecError, match=message):
             gym_exec.baseline(name, make(**rough()))
+
+
+def test_other_wrappers_than_those_of_training_are_refused(tmp_path):
+    other = partial(RescaleObservation, min_obs=np.float32(0), max_obs=np.float32(10))
+    wrapped, plain = (jumpy(wrap(gym.make("ExecOrder-v0", **ARGUMENTS))) for wrap in (RESCALE, lambda env: env))
+    harmless = gym.wrappers.RecordEpisodeStatistics
+    for policy, wrapper in ((wrapped, other), (plain, other), (reloaded(wrapped, tmp_path), harmless)):
+        with pytest.raises(gym_exec.GymExecError, match=r"was trained (on observations with other|through)"):
+            first_cost(policy, wrappers=[wrapper])
+
+
+def rolled(bars, n):
+    return bars["volume"].rolling(n, min_periods=1).mean() / 1e3
+
+
+def test_a_function_with_other_arguments_is_another_observation():
+    model = jumpy(gym_exec.make_sb3_env("ExecOrder-v0", **ARGUMENTS, observations=partial(rolled, n=1)))
+    assert first_cost(model, observations=[partial(rolled, n=1)]) == pytest.approx(cost_by_hand(model), rel=1e-5)
+    with pytest.raises(gym_exec.GymExecError, match=r"rolled\(n=1\)', not .*rolled\(n=9\)"):
+        first_cost(model, observations=partial(rolled, n=9))
+
+
+def test_a_policy_that_fails_is_named():
+    class Broken:
+        def predict(self, observations):
+            raise KeyError("oops")
+
+    for policy, message in (
+        (Broken(), "policy 'mine', in .*predict raised KeyError"),
+        (lambda _: [1, 2], "from 'mine'"),
+    ):
+        with pytest.raises(gym_exec.GymExecError, match=message):
+            gym_exec.evaluate({"mine": policy, "vwap": "vwap"}, **ARGUMENTS)

@@ -121,7 +121,7 @@ def test_a_reward_for_prices_that_the_objective_ignores_is_noted():
         ("twap:2", {}, "takes no number"),
         ({"vwap": lambda _: 0.5}, {}, "a baseline's name"),
         ([3], {}, "predict"),
-        (lambda _: np.nan, {}, "NaN"),
+        (lambda _: np.nan, {}, "action nan from 'agent'"),
         (lambda _: 0.0, {"observations": "oracle"}, "teacher"),
     ],
 )

@@ -122,6 +122,8 @@ def test_a_market_on_close_order_trades_in_the_auction_alone(slicing):
 
 def test_an_order_that_starts_after_the_cut_off_misses_the_auction():
     assert quantities(make(**auction_days()), date=DATES[3], start="09:33")[0] == [100, 0]
+    with pytest.warns(UserWarning, match="start of a market-on-close order is not used"):
+        quantities(make(**auction_days()), date=DATES[3], start="09:33", order_type="MOC")
 
 
 @pytest.mark.parametrize(

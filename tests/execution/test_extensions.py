@@ -66,6 +66,8 @@ def test_any_policy_can_be_a_reference():
     objectives = result.summary["objective_bps"]
     for other in ("slow", "pov"):
         assert result.summary.loc["fast", f"vs_{other}_bps"] == pytest.approx(objectives["fast"] - objectives[other])
+    both = gym_exec.evaluate(policies, against=["slow", "fast"], **rough())
+    assert any(sentence.startswith("fast ") and " slow" in sentence for sentence in both.verdict)
     with pytest.raises(gym_exec.GymExecError, match="Did you mean 'slow'"):
         gym_exec.evaluate(policies, against="slwo", **rough())
 
@@ -86,6 +88,11 @@ def raises(*_):
         ({"observations": lambda bars: bars["close"][1:]}, "a value for each bar"),
         ({"observations": lambda bars: bars["volume"] / (1 + bars["volume"].sum())}, "looks ahead"),
         ({"observations": lambda bars: bars["close"].shift(-1).fillna(0)}, "looks ahead"),
+        (
+            {"observations": lambda bars: 1e-15 * bars["close"].rolling(5, center=True, min_periods=1).mean()},
+            "looks ahead",
+        ),
+        ({"reward": lambda before, after: [1, [2]]}, "reward .* must return numbers"),
         ({"impact": raises}, "impact .*:raises raised"),
         ({"impact": lambda bars: -bars["close"]}, "must be 0 or more"),
         ({"impact_exponent": 0.6}, "Use impact='power'"),

@@ -104,3 +104,10 @@ def test_the_desk_preset_trains_resumes_and_exports(tmp_path):
 def test_it_refuses_what_it_cannot_differentiate(make_env, message):
     with pytest.raises(gym_exec.GymExecError, match=message):
         Pathwise("MlpPolicy", make_env())
+
+
+def test_a_wrapper_that_it_cannot_judge_and_another_algorithms_argument_are_named():
+    with pytest.warns(UserWarning, match="If Wrapper changes actions or rewards"):
+        Pathwise("MlpPolicy", gym.Wrapper(gym.make("ExecOrder-v0")))
+    with pytest.raises(gym_exec.GymExecError, match="unexpected keyword argument 'gamma'"):
+        Pathwise("MlpPolicy", make(), gamma=0.9)

@@ -191,6 +191,13 @@ def test_a_snapshots_config_cannot_choose_code_to_run(tmp_path):
     with pytest.raises(gym_exec.GymExecError, match="would run code"):
         run("evaluate", tmp_path / "snapshot")
     assert not (tmp_path / "x").exists()
+    styled = config | {
+        "env": "CartPole-v1",
+        "wrappers": [{"name": "gym_exec.wrappers.AMPReward", "features": {"function": "this:s"}}],
+    }
+    write_snapshot(PPO("MlpPolicy", "CartPole-v1"), tmp_path / "styled", metadata={"config": styled})
+    with pytest.raises(gym_exec.GymExecError, match="would run code"):
+        run("evaluate", tmp_path / "styled")
 
 
 def test_a_run_of_version_1_still_opens(tmp_path):

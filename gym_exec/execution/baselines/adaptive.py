@@ -15,6 +15,7 @@ _MIDDLE_HALF_LIFE_BARS = 10
 _GAINS = (0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5)
 _LEVEL_HALF_LIFE_BARS = 90
 _LEVEL_PRIOR = 0.03  # of a day's volume, seen and expected alike, so that the first bars do not decide the level
+_AUCTION_TERM = 3.0  # it acts in one step alone, so this gives its number as much pull as the others have
 
 
 class AdaptiveVwap(Rule):
@@ -61,7 +62,8 @@ class Tracker(Rule):
     """Participates inside the bar at the rate k × what is open / (the forecast volume left × level^w).
 
     The level is the volume seen over the volume expected, with both sums fading. The training orders choose k and w. A
-    third number lets k grow as the forecast runs out; it is used if the validation orders gain by it.
+    third number lets k grow as the forecast runs out; it is used if the validation orders gain by it. Where there
+    is a separate auction, a fourth scales what is committed to it.
     """
 
     rule_changes = {"slicing": PARTICIPATION}  # noqa: RUF012
@@ -71,7 +73,8 @@ class Tracker(Rule):
 
     @classmethod
     def fit(cls, scenario: Scenario, training: Records, validation: Records) -> "Tracker":
-        start = cls(np.array([0.1, 0.9, 0.0]))
+        auction = [(-3.0, 3.0)] * bool((training["cutoff_bar"] >= 0).any())
+        start = cls(np.array([0.1, 0.9, 0.0, 0.0][: 3 + len(auction)]))
         batch = start.begin(scenario, training)
         terms, pace = start._terms(batch), batch.tables.steps["pace"].copy()
 
@@ -80,8 +83,8 @@ class Tracker(Rule):
             value, by_share, _ = mean_objective_and_slopes(batch, Controls(shares, np.zeros_like(shares)))
             return value, np.tensordot(by_share * shares, terms, 2)
 
-        plain = cls(minimise(objective, start.parameters, [(-3, 3), (-3, 3), (0, 0)], 12))
-        hurrying = cls(minimise(objective, plain.parameters, [(-3, 3)] * 3, 12))
+        plain = cls(minimise(objective, start.parameters, [(-3, 3), (-3, 3), (0, 0), *auction], 12))
+        hurrying = cls(minimise(objective, plain.parameters, [(-3.0, 3.0)] * 3 + auction, 12))
         return min((plain, hurrying), key=lambda rule: rule(scenario, validation).figures["objective_bps"].mean())
 
     def controls(self, batch: BarBatch) -> Controls:
@@ -96,4 +99,7 @@ class Tracker(Rule):
             for shares in (bars.volume[orders["row"]] / day_volume, bars.forecast[orders["row"]].astype(float))
         )
         lateness = -np.log(batch.tables.steps["forecast_left"] + 0.01) / 3
-        return np.stack([np.ones_like(seen), np.log(expected / seen), lateness], axis=-1)
+        commits = _AUCTION_TERM * (batch.tables.steps["auction_share"] > 0)
+        return np.stack(
+            [np.ones_like(seen), np.log(expected / seen), lateness, commits][: len(self.parameters)], axis=-1
+        )

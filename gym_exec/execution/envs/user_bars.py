@@ -70,7 +70,8 @@ class UserObservation:
         whole = self._columns(bars.copy(), where)
         for cut in 1 + np.random.default_rng(row).permutation(len(bars) - 1)[:n_cuts]:
             part = self._columns(bars.iloc[:cut].copy(), f"{where}, with only its first {cut} bars")
-            differs = ~np.isclose(part, whole[:, :cut], rtol=1e-7, atol=1e-9).all(axis=0)
+            rounding = 1e-9 * np.abs(whole).max(axis=1, keepdims=True)  # a column may be of any scale
+            differs = (np.abs(part - whole[:, :cut]) > rounding).any(axis=0)
             if differs.any():
                 start = bars.index[int(differs.argmax())]
                 raise ArgumentError(

@@ -1,5 +1,6 @@
 """A learner for ExecOrder-v0 that uses the env's exact gradients, and so needs no exploration and no critic."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -15,8 +16,9 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
-from gym_exec._arguments import above_zero, whole_number
+from gym_exec._arguments import above_zero, refuse_unknown, whole_number
 from gym_exec.errors import ArgumentError
+from gym_exec.evaluation.contract import sorted_wrappers
 from gym_exec.execution.envs.batch import BarBatch
 from gym_exec.execution.kernel.gradients import MARGINAL, action_slopes, pace_shares, trace_episodes
 from gym_exec.execution.kernel.records import EPISODE, Floats, Records
@@ -27,6 +29,7 @@ from gym_exec.snapshots.describe_env import describe_spec, env_attribute, env_la
 
 _DEFAULT_RATE = 3e-3
 _FEWEST_MINIBATCHES = 4
+_FURTHER_ARGUMENTS = ("policy_kwargs", "seed", "device", "verbose", "tensorboard_log", "stats_window_size")
 # The value head is never used, and the policy does not explore.
 _POLICY: dict[str, Any] = {"net_arch": {"pi": [64, 64], "vf": []}, "log_std_init": -8.0}
 
@@ -76,6 +79,7 @@ class Pathwise(OnPolicyAlgorithm):
         self.batch_size = whole_number("batch_size", batch_size, least=1)
         self.n_epochs = whole_number("n_epochs", n_epochs, least=1)
         builds, rate = arguments.pop("_init_setup_model", True), learning_rate
+        refuse_unknown("Pathwise", arguments, _FURTHER_ARGUMENTS)
         arguments["policy_kwargs"] = _POLICY | (arguments.get("policy_kwargs") or {})
         unused: dict[str, Any] = {"gamma": 1.0, "gae_lambda": 1.0, "ent_coef": 0.0, "vf_coef": 0.0, "n_steps": 1}
         super().__init__(
@@ -209,6 +213,10 @@ def _differentiable_problem(env: VecEnv) -> ExecOrderProblem:
         raise ArgumentError(f"pathwise needs the gradients of ExecOrder-v0, and {name} has none. Use ppo.")
     for reason in _obstacles(problem, spec["wrappers"] if spec else [], env):
         raise ArgumentError(f"pathwise cannot be used, since {reason}. Drop that, or use ppo.")
+    for wrapper in sorted_wrappers(spec["wrappers"] if spec else [])["other_wrappers"]:
+        warnings.warn(
+            f"If {wrapper} changes actions or rewards, pathwise will not follow it. Use ppo then.", stacklevel=3
+        )
     return problem
 
 

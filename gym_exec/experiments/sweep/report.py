@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gym_exec.evaluation.comparison import FEW_DATES, data_sentence, public_columns, reference_name
+from gym_exec.evaluation.comparison import FEW_DATES, data_sentence, public_columns
 from gym_exec.evaluation.statistics import CONFIDENCE, paired_difference
 from gym_exec.evaluation.summary import references, summarise
 from gym_exec.evaluation.verdict import as_text, verdicts
@@ -20,7 +20,7 @@ from gym_exec.experiments.sweep.config import Sweep
 from gym_exec.experiments.sweep.folder import SweepFolder
 from gym_exec.experiments.sweep.plan import Trial
 from gym_exec.order_env import problem_type
-from gym_exec.order_env.user_functions import is_import_path
+from gym_exec.order_env.user_functions import is_import_path, short_name
 
 Chosen = dict[int, list[Trial]]
 
@@ -110,7 +110,7 @@ def _settings_section(table: pd.DataFrame, executes_orders: bool) -> Section:
 
 def _join_orders(config: RunConfig, chosen: Chosen, folder: SweepFolder, notes: list[str]) -> _Joined:
     kind = problem_type(config.env.name)
-    against = [reference_name(name) for name in config.baselines or () if is_import_path(name)]
+    against = [short_name(name) for name in config.baselines or () if is_import_path(name)]
     tests = _in_common({trial.name: folder.test_rows(trial.name) for seeds in chosen.values() for trial in seeds})
     n_seeds = len(next(iter(chosen.values())))
 
@@ -144,6 +144,9 @@ def _join_orders(config: RunConfig, chosen: Chosen, folder: SweepFolder, notes: 
     assert by_window.table is not None
     text = "\n\n".join([by_window.caption, by_window.table.to_string(index_names=False), scope])
     sentences = list(verdicts(orders.assign(seed=orders["replicate"]), summary, kind, "agent"))
+    sentences += problem_of(next(iter(chosen.values()))[0].config).remarks(
+        summary.drop(against, errors="ignore"), "agent"
+    )
     sections = [*comparison_sections(summary, kind), by_window, glossary(summary, kind)]
     return _Joined([*sentences, scope], sections, f"{text}\n{as_text(summary, kind, sentences, [])}")
 

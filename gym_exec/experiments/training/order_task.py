@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.evaluation.baselines import Baselines, describe, is_baseline, mean_objective, sampled
-from gym_exec.evaluation.comparison import Evaluation, player_of, reference_name
+from gym_exec.evaluation.comparison import Evaluation, player_of
 from gym_exec.evaluation.policies import PolicyPlayer
 from gym_exec.experiments.config.schema import Json, RunConfig, problem_of
 from gym_exec.experiments.reports.order_report import write_order_report
@@ -18,7 +18,7 @@ from gym_exec.experiments.training.env_recipe import EnvRecipe
 from gym_exec.experiments.training.envs import make_vec_env
 from gym_exec.market.market import date_text
 from gym_exec.order_env.interface import Orders, Player, Problem
-from gym_exec.order_env.user_functions import is_import_path
+from gym_exec.order_env.user_functions import is_import_path, short_name
 
 
 class OrderTask:
@@ -36,7 +36,7 @@ class OrderTask:
         self._others: dict[str, Player | str] = {}
         for name in config.baselines or self._problem.standard_baselines:
             if is_import_path(name) and not is_baseline(type(self._problem), name):
-                own = reference_name(name)
+                own = short_name(name)
                 self._others[own] = player_of(self._problem, self._test, own, name, (), [])
             else:
                 describe(type(self._problem), name)

@@ -133,4 +133,7 @@ def _require_consent(config: RunConfig, changes: Mapping[str, Any]) -> None:
 
 
 def _is_foreign(name: str) -> bool:
-    return name.replace(":", ".").rpartition(".")[0] not in ("", "gymnasium.wrappers", "gym_exec.wrappers")
+    """Our style reward counts, since its arguments may name a function."""
+    package, _, own_name = name.replace(":", ".").rpartition(".")
+    is_ours = package == "gym_exec.wrappers" and own_name in ("AutoRestart", "CrashInjection")
+    return not (is_ours or package in ("", "gymnasium.wrappers"))
