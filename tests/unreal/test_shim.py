@@ -31,8 +31,8 @@ for turn in (1, 2):
     networks.critic.root.children()[0].fields["bias"][0] = turn
     link.send(networks)
 if {hangs}:
-    subprocess.Popen([sys.executable, "-c", "import time; time.sleep(300)"])
-    pathlib.Path(__file__).with_name("hanging").write_text("")
+    code = "import sys, time; open(sys.argv[1], 'w').close(); time.sleep(300)"
+    subprocess.Popen([sys.executable, "-c", code, pathlib.Path(__file__).with_name("hanging")])
     time.sleep(300)
 link.receive()
 link.close()
