@@ -5,6 +5,8 @@ import sys
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 
+import numpy as np
+
 from gym_exec.errors import ArgumentError, UnknownArgumentError, suggest
 
 
@@ -65,9 +67,9 @@ def share(name: str, value: object) -> float:
 
 
 def flag(name: str, value: object) -> bool:
-    if not isinstance(value, bool):
+    if not isinstance(value, Integral | np.bool_) or value not in (0, 1):
         raise ArgumentError(f"{name} must be True or False; got {value!r}.")
-    return value
+    return bool(value)
 
 
 def one_of(name: str, value: object, choices: Collection[str]) -> str:
