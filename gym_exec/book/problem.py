@@ -153,7 +153,7 @@ class ExecBookProblem(Problem):
     @cached_property
     def data_facts(self) -> dict[str, Any]:
         book = self.book
-        sample = book.events[:: max(len(book.events) // 4096, 1)]
+        sample = book.events[:: max(len(book.events) // 128, 1)]
         fingerprint = zlib.crc32(b"".join([repr(book.instruments).encode(), book.days.tobytes(), sample.tobytes()]))
         return {
             "fingerprint": f"{fingerprint:08x}",

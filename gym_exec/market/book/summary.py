@@ -8,7 +8,8 @@ from gym_exec.market.readers.parsing.dates import DAY_US, SECOND_US
 from gym_exec.market.readers.tables.book_records import ASK, BID
 
 _SHOWN_INSTRUMENTS = 20
-_SAMPLED_EVENTS = 2000
+# A few runs of events, since each place that is touched maps up to megabytes of a store into memory.
+_SAMPLED_RUNS, _EVENTS_IN_A_RUN = 16, 128
 _LINE = "{:<16}{:>6}{:>14}{:>16}{:>10}{:>10}{:>12}  {}"
 
 
@@ -38,7 +39,8 @@ def _instrument_line(book: Book, code: int) -> str:
     rows = np.flatnonzero(book.days["instrument"] == code)
     days = book.days[rows]
     first, end = days["first_event"][0], days["end_event"][-1]
-    sample = slice(first, end, max((end - first) // _SAMPLED_EVENTS, 1))
+    starts = np.linspace(first, end, _SAMPLED_RUNS + 2).astype(np.int64)[1:-1]
+    sample = np.minimum(starts[:, None] + np.arange(_EVENTS_IN_A_RUN), end - 1).ravel()
     touch = book.levels[sample, :, 0]
     is_two_sided = (touch["size"] > 0).all(axis=1)
     bid, ask = (touch["price"][is_two_sided, side].astype(float) for side in (BID, ASK))
