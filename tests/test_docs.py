@@ -39,6 +39,7 @@ def run_in(folder, parts):
     assert finished.returncode == 0, finished.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python") and p not in TUTORIALS], ids=name_of)
 def test_a_pages_python_runs_in_an_empty_folder(page, tmp_path):
     run_in(tmp_path, blocks(page, "python"))

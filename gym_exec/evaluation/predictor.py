@@ -28,7 +28,7 @@ class Predictor:
 
     def __call__(self, observations: Any, episode_start: NDArray[np.bool_], masks: Any) -> NDArray[Any]:
         offered = {"state": self._state, "episode_start": episode_start, "deterministic": True}
-        options = {name: value for name, value in offered.items() if self._accepted & {name, "kwargs"}}
+        options: dict[str, Any] = {name: value for name, value in offered.items() if self._accepted & {name, "kwargs"}}
         if self.takes_masks and masks is not None:
             options["action_masks"] = masks
         if self._normalizer is not None:

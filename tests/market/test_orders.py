@@ -65,7 +65,7 @@ def test_impossible_terms_are_refused(market, terms):
     "terms",
     [
         {"order_type": "MOC"},
-        {"Type": "Market-on-Close", "start": "15:45"},
+        {"Type": "Market-on-Close", "start": "09:30"},
         {"tif": "cls", "type": "market"},
         {"OrdType": 5},
         {"side": "Buy MOC"},
@@ -75,6 +75,11 @@ def test_impossible_terms_are_refused(market, terms):
 )
 def test_an_order_for_the_close(market, terms):
     assert place(market, **terms)[["on_close", "first_bar", "end_bar", "side"]].item() == (True, 389, 390, 1)
+
+
+def test_a_later_start_of_an_order_for_the_close_is_named(market):
+    with pytest.warns(UserWarning, match="start of a market-on-close order is not used"):
+        assert place(market, Type="MOC", start="15:45")["on_close"].all()
 
 
 @pytest.mark.parametrize(

@@ -81,9 +81,9 @@ def read_book(path: Any, **hints: Any) -> pd.DataFrame:
     """
     options = BookOptions.from_kwargs(**hints)
     if is_synthetic(path):
-        path = synthetic_table(path or "synthetic")
+        path = table = synthetic_table(path or "synthetic")
         if not _reshapes(options):
-            return path
+            return table
     if store := store_path(path):
         book = open_book_store(store, options)
         return _table([(book.instruments[day["instrument"]], stored_quotes(book, day)) for day in book.days])
