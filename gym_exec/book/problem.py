@@ -213,7 +213,8 @@ class ExecBookProblem(Problem):
             yield "There is only one day, so nothing was held out: training, tuning and this test all use it."
         yield from (f"{count:,} {what}." for what, count in (+self._counts).items())
 
-    def remarks(self, summary: pd.DataFrame, policy: str) -> Iterator[str]:
+    @classmethod
+    def remarks(cls, settings: Any, summary: pd.DataFrame, policy: str) -> Iterator[str]:
         if BEST_RULE in summary.index:
             own, rule = (summary.loc[name].to_dict() for name in (policy, BEST_RULE))
             yield (

@@ -77,7 +77,10 @@ class Evaluation:
         self.verdict: list[str] = []
         for name in judged:
             beside_baselines = self.summary.drop([other for other in own if other != name])
-            self.verdict += [*verdicts(self._rows, self.summary, kind, name), *problem.remarks(beside_baselines, name)]
+            self.verdict += [
+                *verdicts(self._rows, self.summary, kind, name),
+                *kind.remarks(problem.settings, beside_baselines, name),
+            ]
         fitted = [name for name, player in players.items() if isinstance(player, str) and baselines.is_fitted(player)]
         self.notes = [*notes, *problem.notes(orders), *_notes(problem, orders, baselines, fitted), *problem.warnings()]
 

@@ -215,8 +215,9 @@ class ExecOrderProblem(Scenario, Problem):
                 "together they would cost more and could pass the cap."
             )
 
-    def remarks(self, summary: pd.DataFrame, policy: str) -> Iterator[str]:
-        if self.settings.slicing != "participation" and "tracker" in summary.index:
+    @classmethod
+    def remarks(cls, settings: Any, summary: pd.DataFrame, policy: str) -> Iterator[str]:
+        if settings.slicing != "participation" and "tracker" in summary.index:
             tracker, own = (summary["cost_bps"][name] for name in ("tracker", policy))
             yield (
                 f"Here shares are fixed before the bar, which no broker does. tracker follows the volume inside it, "

@@ -230,8 +230,9 @@ class Problem(ABC):
         """What a reader of the results should know."""
         return ()
 
-    def remarks(self, summary: pd.DataFrame, policy: str) -> Iterable[str]:
-        """Sentences that belong to the verdict on a policy."""
+    @classmethod
+    def remarks(cls, settings: Any, summary: pd.DataFrame, policy: str) -> Iterable[str]:
+        """Sentences that belong to the verdict on a policy. A sweep asks for them without the data at hand."""
         return ()
 
     def player_of_fills(self, source: Any) -> Player:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -22,6 +23,7 @@ _RESULTS = ("report.html", "orders.csv", "episodes.csv", "summary.csv", "trials.
 class Finished:
     validation: float  # the objective in bps for orders, else the mean return
     notes: list[str]
+    data: dict[str, Any] | None  # the facts of an order env's data; the first release kept none
 
 
 class SweepFolder:
@@ -82,7 +84,7 @@ class SweepFolder:
     def finished(self, name: str) -> Finished:
         with self._reading(name):
             record = json.loads((self.trials / name / TRIAL_RECORD).read_bytes())
-            return Finished(float(record["validation"]), list(record["notes"]))
+            return Finished(float(record["validation"]), list(record["notes"]), record.get("data"))
 
     def test_rows(self, name: str) -> pd.DataFrame:
         with self._reading(name):

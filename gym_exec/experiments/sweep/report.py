@@ -12,7 +12,7 @@ from gym_exec.evaluation.comparison import FEW_DATES, data_sentence, public_colu
 from gym_exec.evaluation.statistics import CONFIDENCE, paired_difference
 from gym_exec.evaluation.summary import references, summarise
 from gym_exec.evaluation.verdict import as_text, verdicts
-from gym_exec.experiments.config.schema import RunConfig, problem_of
+from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.experiments.reports.order_report import comparison_sections, glossary
 from gym_exec.experiments.reports.page import Section, write_csv, write_report
 from gym_exec.experiments.sweep.choice import choose
@@ -53,7 +53,7 @@ def write_sweep_report(sweep: Sweep, trials: Sequence[Trial], errors: Mapping[st
     )
     settings = _settings_section(table, sweep.base.executes_orders)
     assert settings.table is not None
-    data = data_sentence(problem_of(used[0].config).data_facts) if sweep.base.executes_orders else ""
+    data = next((data_sentence(facts) for trial in used if (facts := finished[trial.name].data)), "")
     write_report(
         folder.path / "report.html",
         sweep.base.title,
@@ -144,9 +144,8 @@ def _join_orders(config: RunConfig, chosen: Chosen, folder: SweepFolder, notes: 
     assert by_window.table is not None
     text = "\n\n".join([by_window.caption, by_window.table.to_string(index_names=False), scope])
     sentences = list(verdicts(orders.assign(seed=orders["replicate"]), summary, kind, "agent"))
-    sentences += problem_of(next(iter(chosen.values()))[0].config).remarks(
-        summary.drop(against, errors="ignore"), "agent"
-    )
+    settings = kind.settings_type.from_kwargs(**next(iter(chosen.values()))[0].config.env.arguments)
+    sentences += kind.remarks(settings, summary.drop(against, errors="ignore"), "agent")
     sections = [*comparison_sections(summary, kind), by_window, glossary(summary, kind)]
     return _Joined([*sentences, scope], sections, f"{text}\n{as_text(summary, kind, sentences, [])}")
 

@@ -27,5 +27,6 @@ def run_trial(config: RunConfig, out: Path) -> None:
         validation = OrderTask(config).benchmark_objective - validation
     trained.outcome.rows.to_parquet(out / TRIAL_ROWS)
     record = {"format": TRIAL_FORMAT, "version": VERSION, "validation": validation, "notes": trained.outcome.notes}
+    record["data"] = run.record().get("data")
     (out / TRIAL_RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
     shutil.rmtree(run.snapshots / "checkpoints", ignore_errors=True)  # replay buffers are large, and the run is over
