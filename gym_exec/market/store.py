@@ -199,14 +199,20 @@ def _built_in(options: MarketOptions) -> dict[str, Any]:
     }
 
 
+def read_manifest(file: Path, newest_version: int) -> Any:
+    """Of a store of bars or of books. One from a newer release is refused."""
+    manifest = json.loads(file.read_text(encoding="utf-8"))
+    if manifest["format_version"] > newest_version:
+        raise DataError(
+            f"The store {file.parent} has format version {manifest['format_version']}, and this gym_exec reads up to "
+            f"{newest_version}. Upgrade gym_exec."
+        )
+    return manifest
+
+
 def open_store(path: Path, options: MarketOptions | None = None) -> Market:
     try:
-        manifest = json.loads((path / _MANIFEST).read_text(encoding="utf-8"))
-        if manifest["format_version"] > FORMAT_VERSION:
-            raise DataError(
-                f"The store {path} has format version {manifest['format_version']}, and this gym_exec reads up to "
-                f"{FORMAT_VERSION}. Upgrade gym_exec."
-            )
+        manifest = read_manifest(path / _MANIFEST, FORMAT_VERSION)
         has_checksums = manifest["format_version"] != 1 or "checksum" in manifest
         if has_checksums and manifest["checksum"] != _manifest_checksum(manifest):
             raise DataError(f"{path / _MANIFEST} is damaged: it does not match its checksum. {_REBUILD}")

@@ -17,7 +17,7 @@ from gym_exec.market.book.build import build_book
 from gym_exec.market.book.options import BookOptions, ExchangeClock
 from gym_exec.market.readers import limits
 from gym_exec.market.readers.tables.books import STORE_MANIFEST, BookSource
-from gym_exec.market.store import new_store
+from gym_exec.market.store import new_store, read_manifest
 
 FORMAT_VERSION = 1
 _REBUILD = "Copy the store again, or rebuild it with `gym-exec data build`."
@@ -72,12 +72,7 @@ def _built_in(options: BookOptions) -> dict[str, Any]:
 def open_book_store(path: Path, options: BookOptions | None = None, *, verify: bool = False) -> Book:
     """``verify`` also checks the checksums of the large files."""
     try:
-        manifest = json.loads((path / STORE_MANIFEST).read_text(encoding="utf-8"))
-        if manifest["format_version"] > FORMAT_VERSION:
-            raise DataError(
-                f"The store {path} has format version {manifest['format_version']}, and this gym_exec reads up to "
-                f"{FORMAT_VERSION}. Upgrade gym_exec."
-            )
+        manifest = read_manifest(path / STORE_MANIFEST, FORMAT_VERSION)
         arrays = {
             name: _map(path / f"{name}.bin", manifest["files"][name], dtype, verify).reshape(-1, *shape)
             for name, (dtype, shape) in array_forms(manifest["depth"]).items()
