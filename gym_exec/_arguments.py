@@ -1,7 +1,6 @@
 """The one way to check arguments. Each check returns a plain Python value, which an env spec can store as JSON."""
 
 import math
-import sys
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 
@@ -83,11 +82,3 @@ def refuse_unknown(owner: str, given: Iterable[str], known: Collection[str]) -> 
     for name in given:
         if name not in known:
             raise UnknownArgumentError(f"{owner} got an unexpected keyword argument {name!r}. {suggest(name, known)}")
-
-
-def import_path(function: object) -> str | None:
-    """``"module:name"``, if that leads back to this very function. A lambda or an inner function has none."""
-    module, name = getattr(function, "__module__", None), getattr(function, "__name__", None)
-    if not (callable(function) and isinstance(module, str) and isinstance(name, str)):
-        return None
-    return f"{module}:{name}" if getattr(sys.modules.get(module), name, None) is function else None

@@ -1,4 +1,4 @@
-"""Questions for an env of any kind: its attributes, and how a vector env resets its envs."""
+"""Questions for an env of any kind: its wrappers, spaces and attributes, and how a vector env resets its envs."""
 
 import dataclasses
 from enum import Enum
@@ -18,7 +18,8 @@ else:  # Gymnasium 1.0, which the light install supports
         DISABLED = "Disabled"
 
 
-__all__ = ["AutoresetMode", "autoreset_mode_of", "checked_autoreset_mode", "env_attribute"]
+__all__ = ["AutoresetMode"]  # Without this, mypy lets no other module import it from here.
+
 # What `gym.make_vec` adds to a spec, and the arguments that only a batch takes.
 _OF_THE_BATCH = {
     "num_envs",
@@ -43,6 +44,28 @@ def autoreset_mode_of(envs: "gymnasium.vector.VectorEnv[Any, Any, Any]") -> Auto
     return AutoresetMode(mode or AutoresetMode.NEXT_STEP)
 
 
+def env_layers(env: Any) -> list[Any]:
+    """An env, a Gymnasium vector env or a ``VecEnv``, and all that it wraps, outermost first.
+
+    The last layer of a batch is the batch itself, and not its envs. ``None`` has no layers.
+    """
+    if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+        return [env, *env_layers(env.env)]
+    return [] if env is None else [env, *env_layers(getattr(env, "venv", None))]
+
+
+def single_spaces(env: Any) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
+    """The observation space and the action space of one env, also in a batch."""
+    if hasattr(env, "single_action_space"):
+        return env.single_observation_space, env.single_action_space
+    return env.observation_space, env.action_space
+
+
+def normalizes_observations(env: Any) -> bool:
+    """Whether it keeps their running statistics, as ``VecNormalize`` and both ``NormalizeObservation`` wrappers do."""
+    return env_attribute(env, "obs_rms") is not None
+
+
 def env_attribute(env: Any, name: str) -> Any:
     """From an env, a Gymnasium vector env or a ``VecEnv``, or from what it wraps; ``None`` if none of them has it.
 
@@ -55,8 +78,8 @@ def env_attribute(env: Any, name: str) -> Any:
     # A VecEnv wrapper also answers for all that it wraps, and raises if two of them have the name.
     if (name in getattr(env, "__dict__", ()) or hasattr(type(env), name)) and (value := getattr(env, name)) is not None:
         return value
-    if isinstance(env, gymnasium.vector.VectorWrapper) or hasattr(env, "venv"):
-        return env_attribute(env.venv if hasattr(env, "venv") else env.env, name)
+    if wrapped := env_layers(env)[1:]:
+        return env_attribute(wrapped[0], name)
     if hasattr(env, "has_attr"):
         return env.get_attr(name, [0])[0] if env.has_attr(name) else None
     return env.call(name)[0] if hasattr(env, "call") and env.call("has_wrapper_attr", name)[0] else None

@@ -16,6 +16,7 @@ import numpy as np
 
 from gym_exec._arguments import whole_number
 from gym_exec._atomic import write_atomically
+from gym_exec._envs import env_layers
 from gym_exec.errors import ArgumentError, GymExecError
 
 MAX_FAILURES_IN_A_ROW = 12
@@ -198,13 +199,9 @@ def cut_info(last_info: Mapping[str, Any]) -> dict[str, Any]:
 
 def monitor_logs(env: gym.Env[Any, Any]) -> list[Path]:
     """The files that another build of this env would empty, as Stable-Baselines3's ``Monitor`` does to its CSV."""
-    logs = []
-    while isinstance(env, gym.Wrapper):
-        file: Any = getattr(getattr(env, "results_writer", None), "file_handler", None)
-        if "w" in getattr(file, "mode", ""):
-            logs.append(Path(file.name))
-        env = env.env
-    return logs
+    writers = [getattr(layer, "results_writer", None) for layer in env_layers(env)]
+    files: list[Any] = [getattr(writer, "file_handler", None) for writer in writers]
+    return [Path(file.name) for file in files if "w" in getattr(file, "mode", "")]
 
 
 @contextmanager

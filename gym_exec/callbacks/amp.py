@@ -5,12 +5,12 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from gym_exec._arguments import whole_number
+from gym_exec._envs import env_layers
 from gym_exec.callbacks.amp_replay import Rescorer
 from gym_exec.errors import ArgumentError
-from gym_exec.snapshots.describe_env import env_layers
 from gym_exec.vec.amp import VecAMPReward
 from gym_exec.wrappers.amp.core import Core
-from gym_exec.wrappers.amp.env import AMPReward, wrapper_layers
+from gym_exec.wrappers.amp.env import AMPReward
 from gym_exec.wrappers.amp.returns import mean_returns
 from gym_exec.wrappers.auto_restart import AutoRestart
 
@@ -84,7 +84,7 @@ def _find_cores(venv: VecEnv) -> list[Core]:
         raise ArgumentError(f"Each worker's AMPReward has its own discriminator, which no update reaches. {advice}")
     cores = []
     for env in layers[-1].envs:
-        outermost = next(layer for layer in wrapper_layers(env) if isinstance(layer, AMPReward | AutoRestart))
+        outermost = next(layer for layer in env_layers(env) if isinstance(layer, AMPReward | AutoRestart))
         if isinstance(outermost, AutoRestart):
             raise ArgumentError("A restart would replace the discriminator. Put AutoRestart inside AMPReward.")
         cores.append(outermost._amp)

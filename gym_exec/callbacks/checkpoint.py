@@ -18,9 +18,9 @@ from stable_baselines3.common.callbacks import BaseCallback, CallbackList, Event
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeImage
 from stable_baselines3.her import HerReplayBuffer
 
+from gym_exec._envs import env_layers
 from gym_exec.errors import ArgumentError
 from gym_exec.snapshots.convert import load_normalizer
-from gym_exec.snapshots.describe_env import env_layers
 from gym_exec.snapshots.errors import NotFoundError, SnapshotError, SnapshotWarning
 from gym_exec.snapshots.series import Series
 from gym_exec.snapshots.store import CHECKPOINT, Content, Json

@@ -9,12 +9,11 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 from gymnasium import ActionWrapper, ObservationWrapper, RewardWrapper, spaces
 from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
-from gym_exec._arguments import import_path
-from gym_exec._envs import env_attribute
 from gym_exec.errors import ArgumentError
 from gym_exec.snapshots.errors import ExportError
 from gym_exec.snapshots.store import Json
@@ -22,27 +21,34 @@ from gym_exec.snapshots.store import Json
 Array = NDArray[Any]
 
 
-def split_tensors(value: Any, name: str, tensors: dict[str, Array]) -> Any:
-    """``value`` with each array moved into ``tensors`` and replaced by a reference to it."""
-    if isinstance(value, np.ndarray):
-        tensors[name] = np.array(value, order="C")  # safetensors writes the buffer whatever its strides
-        return {"tensor": name}
-    if isinstance(value, dict):
-        return {key: split_tensors(item, f"{name}.{key}", tensors) for key, item in value.items()}
-    if isinstance(value, list):
-        return [split_tensors(item, f"{name}.{index}", tensors) for index, item in enumerate(value)]
-    return value
+def encode_policy(policy: Json) -> tuple[Json, bytes]:
+    """``policy`` with a reference in place of each array, and the safetensors file that holds the arrays."""
+    tensors: dict[str, Array] = {}
+
+    def split(value: Any, name: str) -> Any:
+        if isinstance(value, np.ndarray):
+            tensors[name] = np.array(value, order="C")  # safetensors writes the buffer whatever its strides
+            return {"tensor": name}
+        if isinstance(value, dict):
+            return {key: split(item, f"{name}.{key}") for key, item in value.items()}
+        if isinstance(value, list):
+            return [split(item, f"{name}.{index}") for index, item in enumerate(value)]
+        return value
+
+    return split(policy, "policy"), safetensors.numpy.save(tensors)
 
 
-def join_tensors(value: Any, tensors: Mapping[str, Array]) -> Any:
-    """The inverse of ``split_tensors``."""
-    if isinstance(value, dict):
-        if value.keys() == {"tensor"}:
-            return tensors[value["tensor"]]
-        return {key: join_tensors(item, tensors) for key, item in value.items()}
-    if isinstance(value, list):
-        return [join_tensors(item, tensors) for item in value]
-    return value
+def decode_policy(stored: Json, weights: bytes) -> Any:
+    tensors = safetensors.numpy.load(weights)
+
+    def join(value: Any) -> Any:
+        if isinstance(value, dict):
+            if value.keys() == {"tensor"}:
+                return tensors[value["tensor"]]
+            return {key: join(item) for key, item in value.items()}
+        return [join(item) for item in value] if isinstance(value, list) else value
+
+    return join(stored)
 
 
 def encode_space(space: spaces.Space[Any]) -> Json:
@@ -83,6 +89,14 @@ def choice_sizes(space: spaces.Space[Any]) -> list[int]:
         return [int(space.n)]
     assert isinstance(space, spaces.MultiBinary)
     return [2] * space.shape[0]
+
+
+def import_path(function: object) -> str | None:
+    """``"module:name"``, if that leads back to this very function. A lambda or an inner function has none."""
+    module, name = getattr(function, "__module__", None), getattr(function, "__name__", None)
+    if not (callable(function) and isinstance(module, str) and isinstance(name, str)):
+        return None
+    return f"{module}:{name}" if getattr(sys.modules.get(module), name, None) is function else None
 
 
 def _plain(value: object) -> Any:
@@ -142,15 +156,6 @@ def _encode_arguments(arguments: Mapping[str, Any]) -> Json:
             with suppress(TypeError, ValueError):
                 kwargs[name] = as_json(value, lambda item: import_path(item) or _plain(item))
     return {"kwargs": kwargs, "omitted": [name for name in arguments if name not in kwargs]}
-
-
-def with_training_facts(metadata: Json, env: Any, action_space: spaces.Space[Any]) -> Json:
-    """``metadata``, with what the env says that a policy is trained with, unless the caller has said so already.
-
-    An order env's spaces say it too, which serves where the env is gone, as it is from a saved model.
-    """
-    facts = env_attribute(env, "training_facts") or getattr(action_space, "training_facts", None)
-    return metadata if facts is None else checked_metadata({"training_facts": facts}) | metadata
 
 
 def checked_metadata(metadata: Mapping[str, Any] | None) -> Json:

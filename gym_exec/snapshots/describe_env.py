@@ -8,19 +8,12 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, VecNormalize, VecTransposeImage
 
 from gym_exec._envs import env_attribute as env_attribute
+from gym_exec._envs import env_layers as env_layers
 from gym_exec.snapshots.codec import encode_spec
 from gym_exec.snapshots.errors import ExportError
 from gym_exec.snapshots.store import Json
 
 _OBSERVATION_METHODS = ("reset", "step_wait", "normalize_obs", "_normalize_obs", "transpose_observations")
-
-
-def env_layers(env: VecEnv | None) -> list[VecEnv]:
-    """``env`` and all that it wraps, outermost first."""
-    layers = [] if env is None else [env]
-    while layers and isinstance(layers[-1], VecEnvWrapper):
-        layers.append(layers[-1].venv)
-    return layers
 
 
 def describe_spec(env: VecEnv | None) -> Json | None:

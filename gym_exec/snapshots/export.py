@@ -1,17 +1,14 @@
 """Turn a Stable-Baselines3 model into a snapshot."""
 
 import os
-import platform
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
-import safetensors.numpy
 import sb3_contrib
 import stable_baselines3
 import torch
@@ -19,28 +16,27 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-import gym_exec
+from gym_exec._envs import env_layers, normalizes_observations
 from gym_exec.errors import ArgumentError, GymExecError, MissingExtraError
 from gym_exec.snapshots.actor import find_actor
 from gym_exec.snapshots.arguments import Input
-from gym_exec.snapshots.codec import Array, checked_metadata, decode_space, split_tensors, with_training_facts
-from gym_exec.snapshots.describe_env import describe_spec, env_attribute, env_layers
+from gym_exec.snapshots.codec import checked_metadata, decode_space, encode_policy
 from gym_exec.snapshots.describe_policy import NeedsOnnxError, describe_interface, describe_network
 from gym_exec.snapshots.engines import NumpyEngine, OnnxEngine
 from gym_exec.snapshots.errors import ExportError, SnapshotWarning
 from gym_exec.snapshots.onnx_export import export_onnx
+from gym_exec.snapshots.origin import describe_origin, refusal, versions
 from gym_exec.snapshots.runtime import Snapshot
 from gym_exec.snapshots.store import ONNX_FILE, SNAPSHOT, WEIGHTS_FILE, Json, free_folder, is_plain_name
-from gym_exec.snapshots.verify import env_refusal, probe_observations, verify
+from gym_exec.snapshots.verify import probe_observations, verify
 
 _RESERVED_NAMES = (SNAPSHOT.manifest_name, WEIGHTS_FILE, ONNX_FILE)
 
 
 def describe_model(model: BaseAlgorithm) -> Json:
     """The fields that snapshots and checkpoints share."""
-    libraries = (gym_exec, stable_baselines3, sb3_contrib, gymnasium, torch, np)
-    versions = {"python": platform.python_version()} | {lib.__name__: str(lib.__version__) for lib in libraries}
-    return {"algorithm": type(model).__name__, "timestep": int(model.num_timesteps), "versions": versions}
+    libraries = versions(stable_baselines3, sb3_contrib, torch)
+    return {"algorithm": type(model).__name__, "timestep": int(model.num_timesteps), "versions": libraries}
 
 
 def check_finite(model: BaseAlgorithm, env: VecEnv | None) -> None:
@@ -62,9 +58,7 @@ def was_normalized(model: BaseAlgorithm) -> bool:
 
 def export_refusal(model: BaseAlgorithm, env: VecEnv | None) -> str | None:
     """Why the model, its policy or its env forbids an export, if one does."""
-    reasons = [env_refusal(partial(env_attribute, env))]
-    reasons += [getattr(owner, "export_refusal", None) for owner in (model, model.policy)]
-    return next((str(reason) for reason in reasons if reason), None)
+    return refusal(env, model, model.policy)
 
 
 @contextmanager
@@ -85,20 +79,16 @@ class Exporter:
 
     def __init__(self, model: BaseAlgorithm, env: VecEnv | None, *, onnx: bool, metadata: Json) -> None:
         self._model, self._env, self._onnx = model, env, onnx
-        if reason := export_refusal(model, env):
-            raise ExportError(f"This policy must not be exported: {reason.rstrip('.')}.")
+        self._fields = describe_origin(env, model.action_space, metadata, model, model.policy)
         if any(base.__name__ == "BaseJaxPolicy" for base in type(model.policy).__mro__):
             raise ExportError("SBX's policies run on JAX. Pass the weights to gym_exec.snapshots.write_mlp_snapshot.")
-        spec = describe_spec(env)
-        if spec and any(wrapper["name"] == "NormalizeObservation" for wrapper in spec["wrappers"]):
+        if env is not None and normalizes_observations(env.unwrapped):
             warnings.warn(
                 "Snapshots do not hold the statistics of Gymnasium's NormalizeObservation, so they need observations "
                 "that it has already normalised. Use VecNormalize to have the statistics inside.",
                 SnapshotWarning,
                 stacklevel=3,
             )
-        metadata = with_training_facts(metadata, env, model.action_space)
-        self._fields = {"score": None, "run": None, "env_spec": spec, "metadata": metadata}
         self._verified = False
         self.first = self.contents()
 
@@ -139,9 +129,8 @@ class Exporter:
         if network is not None and not self._verified:  # the layers stay the same; only their weights change
             verify(NumpyEngine(described, inputs, model.action_space), model, described, inputs)
             self._verified = True
-        tensors: dict[str, Array] = {}
-        policy = split_tensors(described, "policy", tensors)
-        files = {WEIGHTS_FILE: safetensors.numpy.save(tensors)}
+        policy, weights = encode_policy(described)
+        files = {WEIGHTS_FILE: weights}
         if self._onnx or network is None:
             try:
                 # Traced at one batch size and verified at another, which catches a size that was baked in.

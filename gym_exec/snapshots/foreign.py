@@ -1,39 +1,26 @@
 """Write a snapshot of a policy from any framework: from an MLP's plain weights, or from an ONNX file."""
 
 import os
-import platform
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import numpy as np
-import safetensors.numpy
 from gymnasium import spaces
 
-import gym_exec
 from gym_exec._arguments import above_zero, flag, one_of, whole_number
-from gym_exec._envs import env_attribute
+from gym_exec._envs import normalizes_observations, single_spaces
 from gym_exec.errors import ArgumentError, GymExecError
 from gym_exec.snapshots.arguments import Input
-from gym_exec.snapshots.codec import (
-    Array,
-    checked_metadata,
-    choice_sizes,
-    encode_space,
-    encode_spec,
-    split_tensors,
-    with_training_facts,
-)
+from gym_exec.snapshots.codec import Array, checked_metadata, choice_sizes, encode_policy, encode_space
 from gym_exec.snapshots.errors import ExportError, SnapshotWarning
 from gym_exec.snapshots.foreign_onnx import adapted_graph
+from gym_exec.snapshots.origin import describe_origin, versions
 from gym_exec.snapshots.runtime import Snapshot
 from gym_exec.snapshots.store import ONNX_FILE, SNAPSHOT, WEIGHTS_FILE, Json, free_folder
-from gym_exec.snapshots.verify import PROBES, env_refusal, probe_observations, same_actions
+from gym_exec.snapshots.verify import PROBES, probe_observations, same_actions
 
-Spaces = tuple[spaces.Space[Any], spaces.Space[Any]]
 # With PyTorch's default constants.
 _ACTIVATIONS: dict[str, Json] = {
     **{op: {"op": op} for op in ("tanh", "relu", "sigmoid", "silu", "softplus", "mish", "gelu", "gelu_tanh")},
@@ -62,7 +49,7 @@ def write_mlp_snapshot(
     """Write a snapshot of a multi-layer perceptron as the new folder ``path``, and return that path.
 
     The network's input is the observation as ``gymnasium.spaces.flatten`` gives it. Its output is the action for a
-    Box, and a score for each choice (logits or Q-values) for Discrete and MultiDiscrete.
+    Box, a score for each choice (logits or Q-values) for Discrete and MultiDiscrete, and logits for MultiBinary.
 
     Args:
         layers: A ``(weight, bias)`` pair for each linear layer, as arrays or tensors. A bias may be ``None``.
@@ -95,7 +82,7 @@ def write_mlp_snapshot(
     between = _ACTIVATIONS[one_of("activation", activation, _ACTIVATIONS)]
     body = [step for layer in hidden for step in (layer, between)]
     policy["network"] = {"lstm": [], "body": body, "output": [last], "head": _head(action_space, squash)}
-    return _write(target, policy, {}, env, check_against, _labels(algorithm, timestep, metadata))
+    return _write(target, _fields(env, algorithm, timestep, metadata), policy, {}, check_against)
 
 
 def write_onnx_snapshot(
@@ -126,13 +113,12 @@ def write_onnx_snapshot(
     target, (observation_space, action_space) = free_folder(path), _spaces_of(env)
     policy = _interface(observation_space, action_space, masks) | {"network": None}
     graph = adapted_graph(model, observation_space, action_space, _head(action_space, squash), output, masks)
-    return _write(target, policy, {ONNX_FILE: graph}, env, check_against, _labels(algorithm, timestep, metadata))
+    return _write(target, _fields(env, algorithm, timestep, metadata), policy, {ONNX_FILE: graph}, check_against)
 
 
-def _spaces_of(env: Any) -> Spaces:
+def _spaces_of(env: Any) -> tuple[spaces.Space[Any], spaces.Space[Any]]:
     if hasattr(env, "action_space"):
-        prefix = "single_" if hasattr(env, "single_action_space") else ""
-        env = getattr(env, f"{prefix}observation_space"), getattr(env, f"{prefix}action_space")
+        env = single_spaces(env)
     if not (isinstance(env, Sequence) and len(env) == 2 and all(isinstance(space, spaces.Space) for space in env)):
         raise ArgumentError(f"env must be an env, or a pair (observation_space, action_space); got {env!r:.80}.")
     return env[0], env[1]
@@ -212,38 +198,31 @@ def _linear_layers(pairs: Iterable[tuple[Any, Any]], layout: str, inputs: int, o
     return layers
 
 
-def _labels(algorithm: str, timestep: int, metadata: Mapping[str, Any] | None) -> Json:
-    versions = {"python": platform.python_version()}
-    versions |= {library.__name__: library.__version__ for library in (gym_exec, gymnasium, np)}
-    labels = {"algorithm": str(algorithm), "timestep": whole_number("timestep", timestep), "versions": versions}
-    return labels | {"score": None, "run": None, "metadata": checked_metadata(metadata)}
-
-
-def _write(
-    target: Path, policy: Json, files: dict[str, bytes], env: Any, own: Callable[[Any], Any] | None, labels: Json
-) -> Path:
-    if reason := env_refusal(partial(env_attribute, env)):
-        raise ExportError(f"This policy must not be exported: {reason.rstrip('.')}.")
-    spec = encode_spec(env_attribute(env, "spec"))
-    if spec and any(wrapper["name"] == "NormalizeObservation" for wrapper in spec["wrappers"]):
+def _fields(env: Any, algorithm: str, timestep: int, metadata: Mapping[str, Any] | None) -> Json:
+    """The manifest, but for its ``policy``."""
+    labels = {"algorithm": str(algorithm), "timestep": whole_number("timestep", timestep), "versions": versions()}
+    origin = describe_origin(env, _spaces_of(env)[1], checked_metadata(metadata))
+    if normalizes_observations(env):
         warnings.warn(
-            "The env has a NormalizeObservation, so the snapshot needs observations that it has already normalised. "
-            "To take raw ones, pass the env without it, and put its statistics into the snapshot.",
+            "The env has a NormalizeObservation or a VecNormalize, and the snapshot takes no statistics from it. Put "
+            "them into the snapshot and pass the env without it, or give the snapshot only normalised observations.",
             SnapshotWarning,
             stacklevel=3,
         )
-    tensors: dict[str, Array] = {}
-    metadata = with_training_facts(labels["metadata"], env, _spaces_of(env)[1])
-    fields = labels | {"env_spec": spec, "metadata": metadata, "policy": split_tensors(policy, "policy", tensors)}
-    files = {WEIGHTS_FILE: safetensors.numpy.save(tensors), **files}
-    _try_out(lambda: Snapshot(None, fields, files), policy, own)
+    return labels | origin
+
+
+def _write(target: Path, fields: Json, policy: Json, files: dict[str, bytes], own: Callable[[Any], Any] | None) -> Path:
+    stored, weights = encode_policy(policy)
+    fields, files = fields | {"policy": stored}, {WEIGHTS_FILE: weights, **files}
+    _try_out(fields, policy, files, own)
     SNAPSHOT.write(target.resolve(), fields, files)
     return target
 
 
-def _try_out(make: Callable[[], Snapshot], policy: Json, own: Callable[[Any], Any] | None) -> None:
+def _try_out(fields: Json, policy: Json, files: dict[str, bytes], own: Callable[[Any], Any] | None) -> None:
     try:
-        snapshot = make()
+        snapshot = Snapshot(None, fields, files)
         inputs = [Input(item, snapshot.observation_space) for item in policy["inputs"]]
         for count in (1, PROBES):
             seen = dict(zip([item.key for item in inputs], probe_observations(policy, inputs, count), strict=True))

@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 from gymnasium import spaces
 
 from gym_exec._arguments import whole_number
 from gym_exec.errors import ArgumentError, GymExecError
 from gym_exec.snapshots.arguments import FALSE, Input, MaskReader, StateSlots, read_observation
-from gym_exec.snapshots.codec import Array, decode_space, join_tensors
+from gym_exec.snapshots.codec import Array, decode_policy, decode_space
 from gym_exec.snapshots.engines import NumpyEngine, OnnxEngine
 from gym_exec.snapshots.errors import NotFoundError, SnapshotError
 from gym_exec.snapshots.series import Series
@@ -47,8 +46,7 @@ class Snapshot:
                 f"The snapshot {path or 'of this model'} holds only files for another runtime "
                 f"({', '.join(manifest['files'])}), and no policy that gym_exec can run."
             )
-        tensors = safetensors.numpy.load(files[WEIGHTS_FILE])
-        policy = join_tensors(manifest["policy"], tensors)
+        policy = decode_policy(manifest["policy"], files[WEIGHTS_FILE])
         self.path = path
         self.algorithm: str = manifest["algorithm"]
         self.timestep: int = manifest["timestep"]

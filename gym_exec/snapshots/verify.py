@@ -1,6 +1,5 @@
 """Prove that an exported policy acts as the model does, before anyone relies on it."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -64,10 +63,3 @@ def same_actions(found: Array, expected: Array, space: spaces.Space[Any]) -> boo
     agree = np.isclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE * np.abs(expected).max().clip(1e-3, 100))
     # Between two all but equal choices, rounding decides.
     return bool((~agree).sum() <= (0 if isinstance(space, spaces.Box) else 1 + agree.size // 100))
-
-
-def env_refusal(attribute: Callable[[str], Any]) -> str | None:
-    """Why an env, whose attributes are given by name, forbids the export of its policies, if it does."""
-    if attribute("sees_the_future"):
-        return "its env shows it the future (sees_the_future is true), which no live program can do"
-    return str(reason) if (reason := attribute("export_refusal")) else None

@@ -2,15 +2,14 @@
 
 from typing import Any, Unpack
 
-import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
+from gym_exec._envs import env_layers
 from gym_exec.errors import ArgumentError, UsageError
-from gym_exec.snapshots.describe_env import env_layers
 from gym_exec.wrappers.amp.core import Controls, Core, Options
-from gym_exec.wrappers.amp.env import DRIFTING_SCALE
+from gym_exec.wrappers.amp.env import refuse_drifting_observations
 from gym_exec.wrappers.amp.features import EnvView, pick
 from gym_exec.wrappers.amp.frames import Flags, Floats
 
@@ -29,6 +28,7 @@ class VecAMPReward(Controls, VecEnvWrapper):
                 "env, or VectorAMPReward for a Gymnasium vector env."
             )
         VecEnvWrapper.__init__(self, venv)
+        refuse_drifting_observations(venv.unwrapped)
         self._normalizer = _inner_normalizer(venv)
         self._amp = Core(EnvView.of(venv), venv.num_envs, demos, **options)
         self._actions: Any = None
@@ -88,10 +88,7 @@ class VecAMPReward(Controls, VecEnvWrapper):
 
 
 def _inner_normalizer(venv: VecEnv) -> VecNormalize | None:
-    layers = env_layers(venv)
-    found = [layer for layer in layers if isinstance(layer, VecNormalize) and layer.norm_obs]
+    found = [layer for layer in env_layers(venv) if isinstance(layer, VecNormalize) and layer.norm_obs]
     if len(found) > 1 or (found and found[0].observation_space != venv.observation_space):
         raise ArgumentError("The raw observations cannot be had through these wrappers. Put VecAMPReward innermost.")
-    if any(venv.env_is_wrapped(gym.wrappers.NormalizeObservation, [0])):
-        raise ArgumentError(f"{DRIFTING_SCALE} Put a VecNormalize outside VecAMPReward instead.")
     return found[0] if found else None

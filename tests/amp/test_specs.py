@@ -81,5 +81,5 @@ def test_a_damaged_spec_says_which_argument_is():
     text = AMPReward(pendulum(), recorded(), features=effort).spec.to_json()
     with pytest.raises(DataError, match="The spec's demos"):
         gym.make(EnvSpec.from_json(text.replace("base64,UEsD", "base64,U")))
-    with pytest.raises(ArgumentError, match=r"features names .*:efort"):
+    with pytest.raises(ArgumentError, match=":efort' cannot be imported"):
         gym.make(EnvSpec.from_json(text.replace(":effort", ":efort")))

@@ -306,11 +306,26 @@ def test_bad_input_is_refused_at_construction(demos, options, error, message):
         AMPReward(Counter(), demos, **options)
 
 
+@pytest.mark.parametrize("kind", ["single", "sb3", AutoresetMode.NEXT_STEP])
+def test_a_normaliser_inside_is_refused_unless_its_statistics_stand_still(kind):
+    def normalized(updates):
+        env = gym.wrappers.NormalizeObservation(Counter())
+        env.update_running_mean = updates
+        return env
+
+    with pytest.raises(ArgumentError, match="outside the AMP wrapper"):
+        run(kind, [partial(normalized, True)], 1, counts())
+    assert seen(run(kind, [partial(normalized, False)], 1, counts())[0])[0] == pytest.approx(counts()[0][:2])
+
+
 def test_wrong_stacks_and_calls():
     with pytest.raises(ArgumentError, match="VecAMPReward"):
         AMPReward(DummyVecEnv([Counter]), counts())
     with pytest.raises(ArgumentError, match="outside the AMP wrapper"):
-        AMPReward(gym.wrappers.NormalizeObservation(Counter()), counts())
+        VectorAMPReward(gym.wrappers.vector.NormalizeObservation(SyncVectorEnv([Counter])), counts())
+    still = gym.wrappers.NormalizeObservation(Counter())
+    still.update_running_mean = False
+    AMPReward(gym.wrappers.NormalizeReward(still), counts())  # It updates the statistics of rewards only.
     with pytest.raises(ArgumentError, match="innermost"):
         VecAMPReward(VecFrameStack(VecNormalize(DummyVecEnv([Counter])), 2), noise(width=4))
     with pytest.raises(UsageError, match="reset"):

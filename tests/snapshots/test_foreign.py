@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from gymnasium.envs.classic_control import PendulumEnv
+from gymnasium.wrappers import NormalizeObservation
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
 
 import gym_exec
@@ -154,9 +157,26 @@ def test_training_facts_are_kept_and_a_normalising_wrapper_is_named(write):
     env = gym.make("Pendulum-v1")
     env.unwrapped.training_facts = {"g": 10}
     with pytest.warns(SnapshotWarning, match="NormalizeObservation"):
-        snapshot = write(mlp(1), gym.wrappers.ClipReward(gym.wrappers.NormalizeObservation(env), -1, 1))
+        snapshot = write(mlp(1), gym.wrappers.ClipReward(NormalizeObservation(env), -1, 1))
     assert snapshot.metadata == {"training_facts": {"g": 10}}
     assert [wrapper["changes"] for wrapper in snapshot.env_spec["wrappers"]] == ["observation", "reward"]
+
+
+@pytest.mark.parametrize(
+    ("make", "warnings_due"),
+    [
+        (lambda: NormalizeObservation(PendulumEnv()), 1),
+        (lambda: gym.make_vec("Pendulum-v1", 2, wrappers=[NormalizeObservation]), 1),
+        (lambda: gym.wrappers.vector.NormalizeObservation(gym.make_vec("Pendulum-v1", 2)), 1),
+        (lambda: VecNormalize(DummyVecEnv([PendulumEnv])), 1),
+        (lambda: VecNormalize(DummyVecEnv([PendulumEnv]), norm_obs=False), 0),
+        (lambda: gym.wrappers.NormalizeReward(PendulumEnv()), 0),
+    ],
+)
+def test_statistics_that_stay_behind_in_an_env_of_any_kind_are_named(make, warnings_due, tmp_path):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        write_mlp_snapshot(pairs(mlp(1)), tmp_path, env=make())
+    assert [warning.category for warning in caught].count(SnapshotWarning) == warnings_due
 
 
 @pytest.mark.parametrize(

@@ -1,19 +1,18 @@
 """The style reward for a single env."""
 
-from collections.abc import Iterator
 from typing import Any, SupportsFloat, Unpack
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
+from gym_exec._envs import env_attribute, env_layers, normalizes_observations
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.wrappers.amp.core import Controls, Core, Options
 from gym_exec.wrappers.amp.features import EnvView
 from gym_exec.wrappers.amp.load import names_files, read_demos
 from gym_exec.wrappers.amp.spec_arguments import given_form, stored_form
 
-DRIFTING_SCALE = "NormalizeObservation keeps changing the scale of observations, and demonstrations cannot follow."
 _FLAG = {False: np.array([False]), True: np.array([True])}
 
 
@@ -90,15 +89,12 @@ class AMPReward(Controls, gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
         self._has_ended = False
 
 
-def wrapper_layers(env: Any) -> Iterator[Any]:
-    """A Gymnasium env or vector env and all that it wraps, outermost first."""
-    yield env
-    if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
-        yield from wrapper_layers(env.env)
-
-
 def refuse_drifting_observations(env: Any) -> None:
-    for layer in wrapper_layers(env):
-        is_normalizer = isinstance(layer, gym.wrappers.NormalizeObservation | gym.wrappers.vector.NormalizeObservation)
-        if is_normalizer and layer.update_running_mean:
-            raise ArgumentError(f"{DRIFTING_SCALE} Put it outside the AMP wrapper.")
+    """In a batch, a normaliser may be around the whole, or around each env."""
+    *wrappers, inner = env_layers(env)
+    around = any(hasattr(layer, "obs_rms") and getattr(layer, "update_running_mean", False) for layer in wrappers)
+    if around or (normalizes_observations(inner) and env_attribute(inner, "update_running_mean")):
+        raise ArgumentError(
+            "NormalizeObservation keeps changing the scale of observations, and demonstrations cannot follow. Put it "
+            "outside the AMP wrapper; for a VecEnv, put a VecNormalize there instead."
+        )

@@ -6,12 +6,11 @@ from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
-import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import create_empty_array
 
-from gym_exec._envs import env_attribute
+from gym_exec._envs import env_attribute, single_spaces
 from gym_exec.errors import ArgumentError, DataError, suggest
 from gym_exec.wrappers.amp.demos import Demonstrations, as_frames, kept
 from gym_exec.wrappers.amp.frames import Episode, Floats, as_floats
@@ -36,11 +35,9 @@ class EnvView:
 
     @classmethod
     def of(cls, env: Any) -> "EnvView":
-        prefix = "single_" if isinstance(env, gym.vector.VectorEnv) else ""
-        observations, actions = (getattr(env, f"{prefix}{part}_space") for part in ("observation", "action"))
-        return cls(observations, actions, partial(env_attribute, env))
+        return cls(*single_spaces(env), partial(env_attribute, env))
 
-    def bar_steps(self) -> "BarSteps | None":
+    def bar_steps(self) -> BarSteps | None:
         """If the env works orders on a grid of bars, how. Fills can then be put on its steps."""
         facts, spec = self.attribute("training_facts"), self.attribute("spec")
         if spec is None or not isinstance(facts, Mapping) or "bars_per_step" not in facts.get("settings", ()):

@@ -2,14 +2,13 @@
 
 import base64
 import binascii
-import pkgutil
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Self
 
-from gym_exec._arguments import import_path
-from gym_exec.errors import ArgumentError, DataError
-from gym_exec.snapshots.codec import as_json
+from gym_exec.errors import DataError
+from gym_exec.order_env.user_functions import import_function
+from gym_exec.snapshots.codec import as_json, import_path
 from gym_exec.wrappers.amp import archive
 from gym_exec.wrappers.amp.demos import Demonstrations, read_saved
 from gym_exec.wrappers.amp.discriminator import Discriminator
@@ -53,10 +52,7 @@ def given_form(name: str, value: Any) -> Any:
     if name == "features" and isinstance(value, Mapping) and value.keys() == {"slice"}:
         return slice(*value["slice"])
     if name == "features" and isinstance(value, Mapping) and value.keys() == {"function"}:
-        try:
-            return pkgutil.resolve_name(value["function"])
-        except (ImportError, AttributeError, ValueError) as error:
-            raise ArgumentError(f"features names {value['function']!r}, which cannot be imported: {error}") from error
+        return import_function(value["function"])
     return value
 
 
