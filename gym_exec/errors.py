@@ -1,9 +1,11 @@
 """The errors that every part shares. Each is also the built-in exception that a caller would expect."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 __all__ = ["ArgumentError", "DataError", "GymExecError", "UsageError"]
+_MOST_LISTED = 100
 
 
 class GymExecError(Exception):
@@ -31,7 +33,15 @@ class MissingExtraError(GymExecError, ImportError):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence for an error message: the nearest known name, or else all of them."""
+    """A sentence for an error message: the nearest known name, or else a list of them."""
     names = sorted(known)
-    nearest = difflib.get_close_matches(name, names, n=1)
-    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(names)}."
+    respelt = [other for other in names if _loosely(other) == _loosely(name)]
+    if nearest := respelt or difflib.get_close_matches(name, names, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+    return f"Choose from: {', '.join(names[:_MOST_LISTED])}{more}."
+
+
+def _loosely(name: str) -> str:
+    """Without case, punctuation and leading zeros."""
+    return re.sub(r"[\W_]|(?<!\d)0+(?=\d)", "", name.casefold())
