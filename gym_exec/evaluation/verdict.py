@@ -27,14 +27,16 @@ def verdicts(rows: pd.DataFrame, summary: pd.DataFrame, kind: type[Problem], pol
         yield f"{BEST_RULE} was not played, so this does not say whether {policy} beats a broker's algorithm."
     for other in (other for other in references(summary) if other != policy):
         mean, low, high, verdict = (row[f"vs_{other}_{part}"] for part in ("bps", "low", "high", "verdict"))
-        interval = f"{CONFIDENCE:.0%} interval {low:+.3f} to {high:+.3f}"
+        is_sure = verdict in ("cheaper", "dearer")  # the word then gives the sign
+        ends = "{:.3f} to {:.3f}".format(*sorted((abs(low), abs(high)))) if is_sure else f"{low:+.3f} to {high:+.3f}"
+        interval = f"{CONFIDENCE:.0%} interval {ends}"
         label = f"{other} ({rule_names(rows)})" if other == BEST_RULE else other
         sentence = f"{policy} {_PHRASES[verdict].format(other=label, mean=mean, size=abs(mean), interval=interval)}"
         if other != BEST_RULE or verdict == "same":
             yield f"{sentence}."
             continue
         gain = Gain(rows, kind, policy)
-        reversals = gain.reversals() if verdict in ("cheaper", "dearer") else []
+        reversals = gain.reversals() if is_sure else []
         yield (
             f"{sentence}, but this is fragile: it reverses {' and '.join(reversals)}." if reversals else f"{sentence}."
         )
@@ -74,12 +76,10 @@ class Gain:
         return [how for how, gain in self.checks.items() if gain * self.mean < 0]
 
     def sentences(self) -> Iterator[str]:
-        if self.parts:
-            parts = {
-                words: gain for words, gain in self.parts.items() if gain or "impact" in words or "unfilled" in words
-            }
-            if abs(rest := self.mean - sum(self.parts.values())) > 1e-9:
-                parts["risk and drift"] = rest
+        parts = {words: gain for words, gain in self.parts.items() if gain or "impact" in words or "unfilled" in words}
+        if self.parts and abs(rest := self.mean - sum(self.parts.values())) > 1e-9:
+            parts["risk and drift"] = rest
+        if len(parts) > 1:
             listed = ", ".join(f"{gain:+.3f} is {words}" for words, gain in parts.items())
             yield f"Of its gain of {self.mean:+.3f} bps on that rule, {listed}."
         checks = (f"{gain:+.3f}{self._margins.get(how, '')} {how}" for how, gain in self.checks.items())

@@ -45,8 +45,9 @@ def test_a_sound_gain_is_taken_apart():
         "The gain is +2.000 on the median order; +1.500 without C, the most influential instrument; +1.000 ±0.000 "
         "under linear impact.",
     ]
-    assert verdict_on([1, 2, 6])[0].startswith("agent is cheaper than best_rule (tracker) by 3.000 bps")
-    assert "fragile" not in verdict_on([1, 2, 6])[0]
+    assert verdict_on([1, 2, 6])[0] == (  # the margin is 2.776 × 0.00158 / √5
+        "agent is cheaper than best_rule (tracker) by 3.000 bps (95% interval 2.998 to 3.002)."
+    )
 
 
 @pytest.mark.parametrize(
