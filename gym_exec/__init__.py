@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from gym_exec.snapshots.runtime import load_snapshot
     from gym_exec.vec.factory import make_sb3_env
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DailySampler",
     "GymExecError",

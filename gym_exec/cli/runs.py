@@ -8,11 +8,14 @@ from typing import Annotated, Any
 import typer
 
 from gym_exec.errors import ArgumentError
+from gym_exec.order_env import EXEC_BOOK
 
 Bars = Annotated[
     str | None, typer.Option(help="A file, folder, glob or store of bars.", show_default="built-in market")
 ]
-Book = Annotated[str | None, typer.Option(help="For ExecBook-v0: a file, folder, glob or store of order books.")]
+Book = Annotated[
+    str | None, typer.Option(help="A file, folder, glob or store of order books. The env is then ExecBook-v0.")
+]
 Orders = Annotated[str | None, typer.Option(help="A table of orders.", show_default="drawn from trailing volume")]
 Calendar = Annotated[str | None, typer.Option(help="An exchange code, such as XNYS.", show_default="inferred hours")]
 Env = Annotated[str | None, typer.Option(help="Any Gymnasium env id.", show_default="ExecOrder-v0")]
@@ -69,6 +72,8 @@ def train(
     values = read_values(config) if config else run.config().as_json() if resume and run.exists else {}
     if algo and not resume and "algorithm" in values:
         values["algorithm"] = algo  # the old algorithm's arguments need not fit the new one
+    if book and not env and "env" not in values:
+        env = EXEC_BOOK
     flags = _given({"algorithm.name": algo, "steps": steps, "seed": seed, "style.demos": demos})
     changes = (defaults.preset(preset) if preset else {}) | _data_flags(bars, book, orders, calendar, env) | flags
     values = anchored(with_changes(values, changes | given), Path.cwd())

@@ -6,11 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from gym_exec.errors import ArgumentError, DataError, suggest
-from gym_exec.order_env.interface import Baseline, Fitting, Orders, Played, Player, Problem
+from gym_exec.order_env.interface import Baseline, Fitting, Orders, Played, Player, Problem, in_chunks
 
 BEST_RULE = "best_rule"
 _MOST_SAMPLED_ORDERS = 4096  # more no longer move a fit or a choice
-_ORDERS_AT_ONCE = 1024  # bounds the memory of a batch's tables
 
 
 def sampled(orders: Orders) -> Orders:
@@ -19,7 +18,7 @@ def sampled(orders: Orders) -> Orders:
 
 
 def play(player: Player, problem: Problem, orders: Orders) -> Played:
-    parts = [player(problem, orders[at : at + _ORDERS_AT_ONCE]) for at in range(0, len(orders), _ORDERS_AT_ONCE)]
+    parts = [player(problem, orders[some]) for some in in_chunks(orders)]
     figures = {key: np.concatenate([part.figures[key] for part in parts]) for key in parts[0].figures}
     return Played(figures, np.concatenate([part.fills for part in parts]))
 

@@ -15,7 +15,6 @@ from gym_exec.evaluation.policies import PolicyPlayer, Wrapper, blank_normalizer
 from gym_exec.evaluation.predictor import as_it_acts
 from gym_exec.evaluation.summary import summarise
 from gym_exec.evaluation.verdict import STRESS_PREFIX, as_text, verdicts
-from gym_exec.market.market import date_text
 from gym_exec.order_env import EXEC_ORDER, problem_type
 from gym_exec.order_env.interface import Orders, Played, Player, Problem
 from gym_exec.order_env.settings import as_list
@@ -175,7 +174,7 @@ def player_of(
             )
         notes.append("NormalizeObservation lost its statistics and starts afresh here. `normalize: true` keeps them.")
     if hasattr(policy, "get_env") or hasattr(policy, "env_spec"):
-        notes += trained.notes(name, problem, [date_text(date) for date in np.unique(problem.dates(orders))], applied)
+        notes += trained.notes(name, problem, problem.date_texts(orders), applied)
     return player
 
 

@@ -10,8 +10,9 @@ from typing import Any
 
 import gymnasium as gym
 
-from gym_exec.errors import ArgumentError, GymExecError
+from gym_exec.errors import ArgumentError, DataError, GymExecError
 from gym_exec.order_env import is_order_env, plain_id
+from gym_exec.order_env.episodes import FACTS_VERSION
 from gym_exec.order_env.interface import Problem
 from gym_exec.order_env.settings import OrderSettings, Role, as_list, plain
 from gym_exec.order_env.user_functions import is_function
@@ -79,6 +80,8 @@ class TrainedWith:
                 **sorted_wrappers(spec["wrappers"]),
             )
         if isinstance(facts, Mapping) and is_order_env(facts.get("env")):
+            if facts["version"] > FACTS_VERSION:
+                raise DataError("This policy records its training in the way of a newer gym-exec. Upgrade.")
             settings = (found.settings or {}) | facts["settings"]
             unknown = tuple(name for name in found.unknown if name not in settings)
             known = {"data": facts["data"], "trained_on": facts["trained_on"]}

@@ -1,14 +1,12 @@
 """Any agent as a player: a function, a model, a snapshot, or an object of the user's with a state of its own."""
 
 import copy
-import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector.utils import concatenate, create_empty_array
 from gymnasium.wrappers import NormalizeObservation
 from numpy.typing import NDArray
@@ -17,6 +15,7 @@ from gym_exec.errors import ArgumentError
 from gym_exec.evaluation.predictor import Predictor
 from gym_exec.order_env.episodes import Episodes, checked_actions
 from gym_exec.order_env.interface import Floats, Orders, Played, Problem, play_to_the_end
+from gym_exec.order_env.single import single_envs
 from gym_exec.order_env.user_functions import UserFunction
 
 Env = gym.Env[Any, Any]
@@ -67,10 +66,7 @@ class PolicyPlayer:
         return self._act(observation, action_mask=mask) if self._takes_mask else self._act(observation)
 
     def make_env(self, problem: Problem, orders: Orders) -> Env:
-        spec = gym.spec(problem.settings.env_id)
-        single_type: Any = load_env_creator(str(spec.entry_point))
-        env: Env = single_type._of(Episodes(problem, 1, orders=orders))
-        env.spec = dataclasses.replace(spec, kwargs=problem.settings.as_kwargs())
+        env: Env = single_envs(Episodes(problem, 1, orders=orders), problem.settings.as_kwargs())[0]
         for wrapper in self._wrappers:
             env = UserFunction("wrapper", wrapper)(env)
             if not isinstance(env, gym.Env):

@@ -7,32 +7,33 @@ import pandas as pd
 
 from gym_exec.execution.envs.batch import BarBatch, price_fills
 from gym_exec.execution.envs.scenario import Scenario
-from gym_exec.execution.kernel.records import PRICE, SPREAD, VOLUME, Floats, Records
+from gym_exec.execution.kernel.records import PRICE, SPREAD, VOLUME, Floats, Records, Tables
 from gym_exec.market.market import Market
-from gym_exec.order_env.interface import Played
+from gym_exec.order_env.interface import Played, in_chunks
 
 COST_PARTS = {"impact_bps": "impact", "spread_bps": "spread", "fee_bps": "fees", "unfilled_bps": "the unfilled charge"}
 SLIPPAGES = ("slippage_arrival_bps", "slippage_vwap_bps", "slippage_close_bps")
-_ORDERS_AT_ONCE = 1024
 
 
-def _chunks(orders: Records) -> Iterator[slice]:
-    return (slice(start, start + _ORDERS_AT_ONCE) for start in range(0, len(orders), _ORDERS_AT_ONCE))
+def _whole_day_tables(scenario: Scenario, orders: Records) -> Iterator[tuple[slice, Tables]]:
+    for some in in_chunks(orders):
+        yield some, BarBatch.of_each(scenario, orders[some], bars_per_step=scenario.market.n_bars).tables
+
+
+def _benchmarks(market: Market, tables: Tables) -> Floats:
+    """A row for each of ``SLIPPAGES``."""
+    rows, volumes = tables.orders["row"], tables.terms[:, VOLUME]
+    volume, value = volumes.sum(axis=1), (volumes * tables.terms[:, PRICE]).sum(axis=1)
+    vwap = np.divide(value, volume, where=volume > 0, out=np.full(len(rows), np.nan))
+    return np.array([tables.orders["arrival"], vwap, market.columns["close"][rows, market.days["close_bar"][rows] - 1]])
 
 
 def benchmark_prices(scenario: Scenario, orders: Records) -> dict[str, Floats]:
     """By the slippage that is measured against each: arrival, the window's VWAP, and the day's close."""
-    market, arrival, vwap = scenario.market, np.zeros(len(orders)), np.full(len(orders), np.nan)
-    for some in _chunks(orders):
-        tables = BarBatch.of_each(scenario, orders[some], bars_per_step=market.n_bars).tables
-        volume, value = (
-            tables.terms[:, VOLUME].sum(axis=1),
-            (tables.terms[:, VOLUME] * tables.terms[:, PRICE]).sum(axis=1),
-        )
-        arrival[some] = tables.orders["arrival"]
-        np.divide(value, volume, where=volume > 0, out=vwap[some])
-    close = market.columns["close"][orders["row"], market.days["close_bar"][orders["row"]] - 1]
-    return dict(zip(SLIPPAGES, (arrival, vwap, close), strict=True))
+    prices = np.zeros((len(SLIPPAGES), len(orders)))
+    for some, tables in _whole_day_tables(scenario, orders):
+        prices[:, some] = _benchmarks(scenario.market, tables)
+    return dict(zip(SLIPPAGES, prices, strict=True))
 
 
 def slippages(benchmarks: dict[str, Floats], side: Floats, average_price: Floats) -> dict[str, Floats]:
@@ -41,11 +42,11 @@ def slippages(benchmarks: dict[str, Floats], side: Floats, average_price: Floats
 
 
 def desk_measures(scenario: Scenario, orders: Records, played: Played) -> dict[str, Floats]:
-    benchmarks, figures = benchmark_prices(scenario, orders), played.figures
-    value, (spread, traded) = orders["amount"] * benchmarks[SLIPPAGES[0]], np.zeros((2, len(orders)))
-    for some in _chunks(orders) if scenario.bars.bid.size or orders["half_spread"].any() or orders["fee"].any() else ():
-        terms = BarBatch.of_each(scenario, orders[some], bars_per_step=scenario.market.n_bars).tables.terms
-        spread[some], traded[some] = ((played.fills[some] * terms[:, term]).sum(axis=1) for term in (SPREAD, PRICE))
+    prices, (spread, traded) = np.zeros((len(SLIPPAGES), len(orders))), np.zeros((2, len(orders)))
+    for some, tables in _whole_day_tables(scenario, orders):
+        prices[:, some] = _benchmarks(scenario.market, tables)
+        spread[some], traded[some] = ((played.fills[some] * tables.terms[:, t]).sum(axis=1) for t in (SPREAD, PRICE))
+    benchmarks, figures, value = dict(zip(SLIPPAGES, prices, strict=True)), played.figures, orders["amount"] * prices[0]
     spread_bps, fee_bps = 1e4 * spread / value, 1e4 * traded * orders["fee"] / value
     return {
         "impact_bps": figures["cost_bps"] - figures["unfilled_bps"] - spread_bps - fee_bps,
@@ -60,7 +61,7 @@ def desk_measures(scenario: Scenario, orders: Records, played: Played) -> dict[s
 def objectives_of(scenario: Scenario, orders: Records, played: Played) -> Floats:
     """Of fills that were made under other rules."""
     orders = scenario.parent_orders(orders)
-    parts = (price_fills(scenario, orders[some], played.fills[some]) for some in _chunks(orders))
+    parts = (price_fills(scenario, orders[some], played.fills[some]) for some in in_chunks(orders))
     return np.concatenate([part.figures["objective_bps"] for part in parts])
 
 

@@ -5,9 +5,12 @@ evaluation, reports and sweeps then serve it. Importing this module loads none o
 """
 
 import pkgutil
-from typing import Any
+from typing import TYPE_CHECKING
 
 from gym_exec.errors import ArgumentError, suggest
+
+if TYPE_CHECKING:
+    from gym_exec.order_env.interface import Problem
 
 EXEC_ORDER = "ExecOrder-v0"
 EXEC_BOOK = "ExecBook-v0"
@@ -26,8 +29,8 @@ def is_order_env(env_id: object) -> bool:
     return isinstance(env_id, str) and plain_id(env_id) in ORDER_ENVS
 
 
-def problem_type(env_id: str) -> Any:
-    """The env's subclass of ``Problem``."""
+def problem_type(env_id: str) -> "type[Problem]":
     if not is_order_env(env_id):
         raise ArgumentError(f"{env_id!r} is not an env that works orders. {suggest(str(env_id), ORDER_ENVS)}")
-    return pkgutil.resolve_name(ORDER_ENVS[plain_id(env_id)])
+    kind: type[Problem] = pkgutil.resolve_name(ORDER_ENVS[plain_id(env_id)])
+    return kind

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from gym_exec._arguments import whole_number
 from gym_exec.errors import ArgumentError, UsageError, suggest
-from gym_exec.market.market import date_text
 from gym_exec.market.orders import OrderCycle
 from gym_exec.order_env.interface import Flags, Floats, Indices, Orders, Problem
 from gym_exec.order_env.settings import Role
@@ -92,7 +91,7 @@ def training_facts(problem: Problem, orders: Orders) -> dict[str, Any]:
         "env": problem.settings.env_id,
         "settings": problem.settings.as_json(Role.INTERFACE, Role.COSTS),
         "data": problem.data_facts,
-        "trained_on": [date_text(date) for date in np.unique(problem.dates(orders))],
+        "trained_on": problem.date_texts(orders),
     }
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -23,6 +23,7 @@ Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 Indices = NDArray[np.int64]
 Orders = NDArray[np.void]  # parent orders, in a record of the env's own
+_ORDERS_AT_ONCE = 1024  # bounds the memory of a batch's tables
 
 
 class Played(NamedTuple):
@@ -178,6 +179,10 @@ class Problem(ABC):
     def dates(self, orders: Orders) -> Indices:
         """Days since 1970."""
 
+    def date_texts(self, orders: Orders) -> list[str]:
+        """Each date once, in order, as YYYY-MM-DD."""
+        return [str(date) for date in np.unique(self.dates(orders)).astype("datetime64[D]")]
+
     @abstractmethod
     def steps_per_episode(self, orders: Orders) -> float:
         """Typically."""
@@ -238,6 +243,10 @@ class Problem(ABC):
     def player_of_fills(self, source: Any) -> Player:
         """Plays a table of fills as if it were a policy."""
         raise ArgumentError(f"{self.settings.env_id} cannot take a table of fills as a policy.")
+
+
+def in_chunks(orders: Orders) -> Iterator[slice]:
+    return (slice(start, start + _ORDERS_AT_ONCE) for start in range(0, len(orders), _ORDERS_AT_ONCE))
 
 
 def play_to_the_end(problem: Problem, batch: EpisodeBatch, act: Callable[[int], Any]) -> Played:

@@ -13,6 +13,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from gym_exec._arguments import one_of, refuse_unknown
+from gym_exec.errors import UnknownArgumentError
+from gym_exec.order_env import ORDER_ENVS, problem_type
 from gym_exec.order_env.user_functions import function_name, is_function, is_import_path
 
 Check = Callable[[str, Any], Any]
@@ -64,9 +66,17 @@ class OrderSettings:
 
     @classmethod
     def from_kwargs(cls, **kwargs: Any) -> Self:
-        refuse_unknown(cls.env_id, kwargs, {*cls.names(), *cls.reading_options})
+        for name in (name for name in kwargs if name not in cls._accepted()):
+            for other in (env for env in ORDER_ENVS if name in problem_type(env).settings_type._accepted()):
+                refusal = f"{cls.env_id} got an unexpected keyword argument {name!r}."
+                raise UnknownArgumentError(f"{refusal} It belongs to {other}.")
+        refuse_unknown(cls.env_id, kwargs, cls._accepted())
         reading = {name: kwargs.pop(name) for name in cls.reading_options & kwargs.keys()}
         return cls(**kwargs, reading=reading)
+
+    @classmethod
+    def _accepted(cls) -> set[str]:
+        return {*cls.names(), *cls.reading_options}
 
     def __post_init__(self) -> None:
         for name, facts in self._facts():

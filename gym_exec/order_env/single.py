@@ -1,11 +1,14 @@
 """An order env as a single Gymnasium env."""
 
+import dataclasses
 import math
-from typing import Any, ClassVar, Self
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
 import pandas as pd
+from gymnasium.envs.registration import load_env_creator
 from numpy.typing import NDArray
 
 from gym_exec.errors import UsageError
@@ -31,13 +34,6 @@ class OrderEnv(gym.Env[Observation, Any]):
     def __init__(self, *, render_mode: str | None = None, **arguments: Any) -> None:
         self.render_mode = check_render_mode(render_mode)
         self._attach(Episodes(self._problem_type.from_kwargs(**arguments), 1), 0)
-
-    @classmethod
-    def _of(cls, episodes: Episodes, slot: int = 0) -> Self:
-        """An env on episodes that exist already. One that shares them with others can be read, but not stepped."""
-        env = cls.__new__(cls)
-        env._attach(episodes, slot)
-        return env
 
     def _attach(self, episodes: Episodes, slot: int) -> None:
         self._episodes, self._batch, self._slot = episodes, episodes.batch, slot
@@ -101,3 +97,14 @@ class OrderEnv(gym.Env[Observation, Any]):
     def fills(self, *, previous: bool = False) -> pd.DataFrame:
         """What the episode has filled so far, or what the episode before filled."""
         return self._episodes.fills(self._slot, previous=previous)
+
+
+def single_envs(episodes: Episodes, arguments: Mapping[str, Any], render_mode: str | None = None) -> list[OrderEnv]:
+    """An env for each slot of episodes that exist already. Several can be read, but not stepped."""
+    spec = dataclasses.replace(gym.spec(episodes.problem.settings.env_id), kwargs=dict(arguments))
+    kind: Any = load_env_creator(str(spec.entry_point))
+    envs: list[OrderEnv] = [kind.__new__(kind) for _ in range(episodes.batch.size)]
+    for slot, env in enumerate(envs):
+        env._attach(episodes, slot)
+        env.spec, env.render_mode = spec, check_render_mode(render_mode)
+    return envs

@@ -48,16 +48,18 @@ def short_name(given: Any) -> str:
     return re.split("[.:]", function_name(given).partition("(")[0])[-1].strip("<>")
 
 
+def module_in(folder: str | Path, path: str) -> Path | None:
+    """The file or package in this folder that an import path starts from."""
+    top = re.split("[.:]", path)[0]
+    file, package = Path(folder, f"{top}.py"), Path(folder, top)
+    return file if file.is_file() else package if package.is_dir() else None
+
+
 def import_function(path: str) -> Any:
     """From an experiment folder, an installed module, or the working folder."""
-    top = re.split("[.:]", path)[0]
-
-    def holds_it(folder: str | Path) -> bool:
-        return Path(folder, f"{top}.py").is_file() or Path(folder, top).is_dir()
-
     loaded = (name for name in reversed(EXPERIMENT_PACKAGES) if name in sys.modules)
-    owner = next((f"{name}." for name in loaded if holds_it(sys.modules[name].__path__[0])), "")
-    if not owner and holds_it(Path.cwd()) and str(Path.cwd()) not in sys.path:
+    owner = next((f"{name}." for name in loaded if module_in(sys.modules[name].__path__[0], path)), "")
+    if not owner and module_in(Path.cwd(), path) and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))  # Python does this for a script, but not for an installed command
     try:
         return pkgutil.resolve_name(owner + path)

@@ -1,21 +1,19 @@
 """An order env as a Stable-Baselines3 ``VecEnv``: one kernel call steps the whole batch."""
 
-import dataclasses
 import time
 from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import load_env_creator
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from gym_exec.errors import UsageError
 from gym_exec.order_env import problem_type
-from gym_exec.order_env.episodes import Episodes, check_render_mode, checked_actions
+from gym_exec.order_env.episodes import Episodes, checked_actions
 from gym_exec.order_env.interface import Indices
-from gym_exec.order_env.single import Observation, OrderEnv
+from gym_exec.order_env.single import Observation, single_envs
 
 
 class OrderVecEnv(VecEnv):
@@ -29,12 +27,8 @@ class OrderVecEnv(VecEnv):
     ) -> None:
         self._episodes = episodes = Episodes(problem_type(env_id).from_kwargs(**arguments), n_envs, threads=threads)
         self._batch, self._keys = episodes.batch, episodes.problem.info_keys
-        spec = dataclasses.replace(gym.spec(env_id), kwargs=arguments)
-        single_type: Any = load_env_creator(str(spec.entry_point))
         # Each slot has a single env to answer for it, so attributes and methods are those that DummyVecEnv would find.
-        self._singles: list[OrderEnv] = [single_type._of(episodes, slot) for slot in range(n_envs)]
-        for single in self._singles:
-            single.spec, single.render_mode = spec, check_render_mode(render_mode)
+        self._singles = single_envs(episodes, arguments, render_mode)
         self._rng = np.random.default_rng()
         self._actions = np.zeros(n_envs)
         self._returns, self._lengths, self._started = np.zeros(n_envs), np.zeros(n_envs, int), time.time()

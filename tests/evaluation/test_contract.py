@@ -177,3 +177,10 @@ def test_a_policy_that_fails_is_named():
     ):
         with pytest.raises(gym_exec.GymExecError, match=message):
             gym_exec.evaluate({"mine": policy, "vwap": "vwap"}, **ARGUMENTS)
+
+
+def test_a_record_of_training_from_a_newer_release_is_refused(tmp_path):
+    model = reloaded(jumpy(gym_exec.make_sb3_env("ExecOrder-v0", **ARGUMENTS)), tmp_path)
+    model.observation_space.training_facts["version"] += 1
+    with pytest.raises(gym_exec.GymExecError, match="newer gym-exec"):
+        first_cost(model)

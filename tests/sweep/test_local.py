@@ -19,6 +19,7 @@ from gym_exec.experiments.sweep.trial import run_trial
 from gym_exec.experiments.training.run import train
 from gym_exec.experiments.training.run_folder import RunFolder
 from gym_exec.wrappers import record_demos
+from tests.experiments_folder.support import write_files
 from tests.sweep.support import is_gone, read_until, start_sweep, write_project
 
 SETTINGS = {"algorithm.learning_rate": [0.001, 0.5, 0.02]}
@@ -101,3 +102,22 @@ def test_a_style_trial_is_ranked_by_the_policy_that_it_tests(tmp_path):
     assert scores[-1] < max(scores) - 0.02  # the style costs something
     vwap = gym_exec.evaluate("vwap", split="valid").summary["objective_bps"]["vwap"]
     assert json.loads((tmp_path / "trial/trial.json").read_text())["validation"] == pytest.approx(vwap - scores[-1])
+
+
+def test_a_sweep_places_orders_in_a_book_with_a_reward_from_its_folder(tmp_path):
+    config = """
+        experiment: .
+        env: {name: ExecBook-v0, window_s: 120, reward: "envs.pay:saving"}
+        baselines: [peg]
+        n_envs: 4
+        algorithm: {n_steps: 16, batch_size: 64}
+        steps: 64
+        snapshots: 1
+        sweep: {seeds: 1, windows: {train: 20, valid: 2, test: 10}}
+    """
+    reward = "def saving(before, after): return before['cost_bps'] - after['cost_bps']"
+    write_files(tmp_path, {"a.yaml": config, "envs/pay.py": reward})
+    text = run_sweep(read_sweep(tmp_path / "a.yaml", {}), tmp_path / "out").text
+    costs = pd.read_csv(tmp_path / "out/orders.csv").groupby("policy")["cost_bps"].mean()
+    (window,) = (line.split() for line in text.splitlines() if line.startswith("window 1"))
+    assert window[6:8] == [f"{costs['agent']:.2f}", f"{costs['agent'] - costs['peg']:+.2f}"]

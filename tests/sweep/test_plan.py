@@ -141,3 +141,16 @@ def test_refuses_a_folder_that_holds_something_else(cli, tmp_path):
 def test_refuses_to_write_among_the_bars(tmp_path):
     with pytest.raises(GymExecError, match=re.escape("would be read as data")):
         Inputs(read_sweep(write_project(tmp_path), {}), tmp_path / "bars" / "out")
+
+
+@pytest.mark.parametrize("place", ["lab", "."])
+@pytest.mark.parametrize("change", [{"env.reward": "parts:mine"}, {"baselines": ["vwap", "parts:mine"]}])
+def test_a_trial_is_new_after_an_edit_to_a_function_that_its_config_names(tmp_path, monkeypatch, place, change):
+    monkeypatch.chdir(tmp_path)
+    write_files(tmp_path, {"a.yaml": "experiment: lab", "lab/envs/empty.py": ""})
+    write_files(tmp_path / place, {"parts.py": "from helper import mine", "helper.py": "mine = 1", "script.py": ""})
+    before = names(tmp_path / "a.yaml", **change)
+    write_files(tmp_path / place, {"script.py": "print()"})
+    assert names(tmp_path / "a.yaml", **change) == before
+    write_files(tmp_path / place, {"helper.py": "mine = 2"})
+    assert not names(tmp_path / "a.yaml", **change) & before

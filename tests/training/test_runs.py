@@ -13,6 +13,8 @@ import pytest
 
 import gym_exec
 from gym_exec.execution.kernel.records import INFO_KEYS
+from gym_exec.experiments.config import defaults
+from gym_exec.experiments.training.run_folder import RunFolder
 from tests.execution.support import STANDARD, rough_bars
 from tests.training.support import GYM_EXEC, QUICK, record, run, summary
 
@@ -107,6 +109,11 @@ def test_a_run_is_never_overwritten_or_resumed_as_something_else(trained):
         (["--set", "impact_coeff=1"], "Did you mean 'impact_coef'"),
         (["--set", "algorithm.gama=1"], "Did you mean 'gamma'"),
         (["--set", "baselines=[vwop]"], "Did you mean 'vwap'"),
+        (["--set", "baselines=[rules:vwap]"], "named 'vwap' already"),
+        (["--set", "baselines=[rules:agent]"], "named 'agent' already"),
+        (["--set", "latency_ms=5"], "'latency_ms'. It belongs to ExecBook-v0"),
+        (["--book", "synthetic", "--preset", "desk"], "'bars_per_step'. It belongs to ExecOrder-v0"),
+        (["--book", "synthetic", "--algo", "opd"], "opd needs ExecOrder-v0"),
         (["--set", "split=test"], "splits.test"),
         (["--set", "splits.valid=2030-01-01,2030-02-01"], "is empty"),
         (["--set", "observations=oracle"], "only a teacher"),
@@ -222,6 +229,25 @@ def test_other_data_in_the_same_file_is_not_resumed_and_is_noted(tmp_path):
     with pytest.raises(gym_exec.GymExecError, match="data or the orders have changed"):
         run("train", "--resume", "--steps", 20_000, "--out", tmp_path / "run")
     assert "not the data that agent was trained on" in run("evaluate", tmp_path / "run")
+
+
+def test_other_orders_are_noted_beside_other_notes(trained, tmp_path):
+    changes = ["--set", "order_size=0.02", "--set", "spread_bps=1", "--set", "baselines=[vwap]"]
+    printed = run("evaluate", trained[0], *changes, "--out", tmp_path / "again")
+    assert "agent was trained with spread_bps=0.0" in printed
+    assert "not the orders that the run was started with" in printed
+
+
+def test_the_command_that_began_a_run_resumes_it_after_the_defaults_have_changed(tmp_path, monkeypatch):
+    (config := tmp_path / "a.yaml").write_text("{n_envs: 4, algorithm: {n_steps: 16, batch_size: 64}, snapshots: 1}")
+    command = ("train", config, "--resume", "--out", tmp_path / "run")
+    run(*command, "--steps", 64, "--set", "baselines=[vwap]")
+    monkeypatch.setitem(defaults._FOR_BARS, "ppo", (1000, 2, {"gamma": 0.5, "ent_coef": 0.1}))
+    run(*command, "--steps", 128, "--set", "baselines=[twap]")
+    algorithm = RunFolder(tmp_path / "run").config().algorithm.arguments
+    assert (algorithm["gamma"], algorithm.get("ent_coef")) == (1.0, None)
+    assert record(tmp_path / "run")["validation"][-1]["timestep"] == 128
+    assert summary(tmp_path / "run").index.tolist() == ["agent", "twap"]
 
 
 def test_a_diverging_run_and_a_name_that_is_not_text_get_one_message(tmp_path):

@@ -20,10 +20,10 @@ from gym_exec.execution.kernel.records import Floats, Records
 from gym_exec.market.cross_section import market_volume
 from gym_exec.market.features import FeatureFolder, is_folder, load_feature_folder, warn_of_unknown_layout
 from gym_exec.market.market import Market
+from gym_exec.order_env.interface import Indices
 from gym_exec.order_env.settings import as_list
 from gym_exec.order_env.user_functions import is_function
 
-Indices = NDArray[np.int64]
 RECENT_BARS = 30
 _USERS_BOUND = 1e30  # users' own features keep their own scale
 
@@ -80,6 +80,7 @@ class FolderGroup:
 
 
 def _market_wide(market: Market, closed: int = 0) -> Callable[[Records], Sequence[Floats]]:
+    """A day that is still going on changes with each bar, so it is worked out again whatever ``closed`` is."""
     return partial(signals.market_wide, market_volume(market, np.arange(len(market.days))))
 
 

@@ -1,11 +1,11 @@
 """Settings that work, for whatever a config leaves open. A run saves them, so later changes here do not alter it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from gym_exec.errors import ArgumentError, suggest
 from gym_exec.experiments.config.schema import Json, RunConfig, problem_of
 from gym_exec.experiments.plugins import registry
-from gym_exec.order_env import EXEC_BOOK, EXEC_ORDER, plain_id
+from gym_exec.order_env import EXEC_BOOK, EXEC_ORDER, plain_id, problem_type
 
 # Whole returns, with no bootstrapping. An order that is behind is mostly on a thin day, where there is more to save, so
 # a critic learns that being behind is good; a policy that leans on it falls behind on purpose.
@@ -61,8 +61,8 @@ _BOOK_PPO: Json = {
     "learning_rate": {"from": 3e-3, "to": 0.0},
     "policy_kwargs": {"activation_fn": "ReLU"},
 }
+# An algorithm that is not listed here is set as for bars.
 _FOR_BOOKS = {"ppo": (8_000_000, 512, _BOOK_PPO), "maskable_ppo": (6_000_000, 512, _BOOK_PPO)}
-_BY_ENV = {EXEC_ORDER: _FOR_BARS, EXEC_BOOK: _FOR_BOOKS}  # an algorithm that an env does not list is set as for bars
 _DISCRETE_ONLY = ("maskable_ppo", "dqn", "qrdqn")
 _CONTINUOUS_ONLY = ("sac", "tqc", "td3")
 _OFF_POLICY_NAMES = ("sac", "tqc", "td3", "dqn", "qrdqn")
@@ -89,22 +89,7 @@ PRESETS: dict[str, Json] = {
         "env.features": ["signal"],
         "steps": 200_000,
     },
-    "adaptive": _EVERY_BAR
-    | {
-        "steps": 3_000_000,
-        "baselines": [
-            "twap",
-            "vwap",
-            "pov",
-            "almgren_chriss",
-            "on_schedule",
-            "best_fixed",
-            "adaptive_vwap",
-            "tracker",
-            "best_rule",
-            "hindsight",
-        ],
-    },
+    "adaptive": _EVERY_BAR | {"steps": 3_000_000},
     "desk": _EVERY_BAR
     | {"env.slicing": "participation", "env.auction": "separate", "algorithm.name": "pathwise", "snapshots": 4},
 }
@@ -113,52 +98,74 @@ PRESETS: dict[str, Json] = {
 def preset(name: str) -> Json:
     if name not in PRESETS:
         raise ArgumentError(f"There is no preset {name!r}. {suggest(name, PRESETS)}")
+    if name == "adaptive":  # it meets adaptive_vwap too, which the standard baselines leave out
+        return PRESETS[name] | {"baselines": [*problem_type(EXEC_ORDER).standard_baselines, "adaptive_vwap"]}
     return PRESETS[name]
 
 
-def resolved(config: RunConfig) -> RunConfig:
-    """With steps, envs, normalisation and the algorithm's arguments all spelled out."""
-    name, env = registry.canonical("algorithm", config.algorithm.name), config.env.arguments
-    family = _family(name)
-    changes: Json = {}
-    if config.executes_orders:
-        tuned = _FOR_BARS | _BY_ENV.get(plain_id(config.env.name), {})
-        steps, n_envs, arguments = tuned.get(family, (300_000, 64, {}))
-        if family in _DISCRETE_ONLY:
-            changes["env.action"] = env.get("action", "discrete")
-        if family in _CONTINUOUS_ONLY and plain_id(config.env.name) == EXEC_BOOK:
-            changes["env.action"] = env.get("action", "continuous")
-        if family == "pathwise" and plain_id(config.env.name) == EXEC_ORDER:  # it reads no rewards, and these are cheap
-            changes["env.reward"] = env.get("reward", "objective")
-        if family == "opd" and "observations" not in env and config.model is None:
-            changes |= {"env.observations": ["recent_bars"], "model": "sequence"}
-        if (
-            family in ("ppo", "opd", "recurrent_ppo")
-            and tuned[family] is _FOR_BARS[family]
-            and _has_long_episodes(config)
-        ):
-            arguments = _merged(arguments, _FOR_LONG_EPISODES)
-        normalize = bool(env.get("features"))  # the built-in columns are scaled already, and users' own may not be
-    elif family in _OFF_POLICY_NAMES:
-        steps, n_envs, arguments, normalize = 50_000, 1, {}, False
-    else:
-        steps, n_envs, normalize = 100_000, 8, True
-        arguments = {"n_steps": 128, "batch_size": 256} if family.endswith("ppo") else {}
-    n_envs = config.n_envs or n_envs
-    if "n_steps" in arguments and config.executes_orders:  # the same rollout, however many envs share it
-        arguments = arguments | {"n_steps": -(-arguments["n_steps"] * tuned[family][1] // n_envs)}
+def resolved(config: RunConfig, begun: RunConfig | None = None) -> RunConfig:
+    """With steps, envs, normalisation and the algorithm's arguments all spelled out.
+
+    A run that goes on takes them from the config that it was ``begun`` with, since defaults may have changed since.
+    """
+    name = registry.canonical("algorithm", config.algorithm.name)
+    family, choose = _family(name), _for_orders if config.executes_orders else _for_other_envs
+    defaults = choose(config, family) if begun is None else _Defaults.of(begun)
+    changes = _needed_by(family, config) if config.executes_orders else {}
     changes |= {
-        "algorithm": _merged({"name": name} | arguments, config.algorithm.arguments),
-        "steps": config.steps or steps,
-        "n_envs": n_envs,
-        "normalize": normalize if config.normalize is None else config.normalize,
+        "algorithm": _merged({"name": name} | defaults.arguments, config.algorithm.arguments),
+        "steps": config.steps or defaults.steps,
+        "n_envs": config.n_envs or defaults.n_envs,
+        "normalize": defaults.normalize if config.normalize is None else config.normalize,
     }
     return config.updated(changes)
 
 
+class _Defaults(NamedTuple):
+    steps: int | None
+    n_envs: int | None
+    arguments: Json
+    normalize: bool | None
+
+    @classmethod
+    def of(cls, config: RunConfig) -> "_Defaults":
+        return cls(config.steps, config.n_envs, config.algorithm.arguments, config.normalize)
+
+
+def _for_orders(config: RunConfig, family: str) -> _Defaults:
+    tuned = _FOR_BARS | (_FOR_BOOKS if plain_id(config.env.name) == EXEC_BOOK else {})
+    steps, n_envs, arguments = tuned.get(family, (300_000, 64, {}))
+    if family in ("ppo", "opd", "recurrent_ppo") and tuned[family] is _FOR_BARS[family] and _has_long_episodes(config):
+        arguments = _merged(arguments, _FOR_LONG_EPISODES)
+    if "n_steps" in arguments:  # the same rollout, however many envs share it
+        arguments = arguments | {"n_steps": -(-arguments["n_steps"] * n_envs // (config.n_envs or n_envs))}
+    # The built-in columns are scaled already, and users' own may not be.
+    return _Defaults(steps, n_envs, arguments, normalize=bool(config.env.arguments.get("features")))
+
+
+def _for_other_envs(config: RunConfig, family: str) -> _Defaults:
+    if family in _OFF_POLICY_NAMES:
+        return _Defaults(50_000, 1, {}, normalize=False)
+    return _Defaults(100_000, 8, {"n_steps": 128, "batch_size": 256} if family.endswith("ppo") else {}, normalize=True)
+
+
+def _needed_by(family: str, config: RunConfig) -> Json:
+    """What an algorithm wants of an order env, where the config does not say."""
+    env, is_book = config.env.arguments, plain_id(config.env.name) == EXEC_BOOK
+    if family in _DISCRETE_ONLY:
+        return {"env.action": env.get("action", "discrete")}
+    if is_book:
+        return {"env.action": env.get("action", "continuous")} if family in _CONTINUOUS_ONLY else {}
+    if family == "pathwise":  # it reads no rewards, and these are cheap
+        return {"env.reward": env.get("reward", "objective")}
+    if family == "opd" and "observations" not in env and config.model is None:
+        return {"env.observations": ["recent_bars"], "model": "sequence"}
+    return {}
+
+
 def _has_long_episodes(config: RunConfig) -> bool:
     problem = problem_of(config)
-    return bool(problem.steps_per_episode(problem.select("all")) > _MOST_STEPS_OF_A_SHORT_EPISODE)
+    return problem.steps_per_episode(problem.select("all")) > _MOST_STEPS_OF_A_SHORT_EPISODE
 
 
 def _family(name: str) -> str:

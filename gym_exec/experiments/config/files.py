@@ -93,7 +93,7 @@ def anchored(values: Json, folder: Path) -> Json:
 
 def env_paths(env_id: Any) -> list[str]:
     """The env's arguments that may name files."""
-    return list(problem_type(env_id).settings_type.path_names()) if is_order_env(env_id) else []
+    return problem_type(env_id).settings_type.path_names() if is_order_env(env_id) else []
 
 
 def as_yaml(values: Json) -> str:

@@ -4,12 +4,15 @@ import datetime
 import json
 import os
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from gym_exec.errors import ArgumentError, suggest
 from gym_exec.order_env import EXEC_ORDER, is_order_env, problem_type
+
+if TYPE_CHECKING:
+    from gym_exec.order_env.interface import Problem
 
 CONFIG_VERSION = 1
 
@@ -125,10 +128,10 @@ class RunConfig(Strict):
         return parse_config(with_changes(self.as_json(), changes))
 
 
-_last_problem: list[Any] = []  # keeps the data in memory, so that the next problem and the envs find it there
+_last_problem: list["Problem"] = []  # keeps the data in memory, so that the next problem and the envs find it there
 
 
-def problem_of(config: RunConfig) -> Any:
+def problem_of(config: RunConfig) -> "Problem":
     """The ``Problem`` of a config whose env works orders."""
     _last_problem[:] = [problem_type(config.env.name).from_kwargs(**config.env.arguments)]
     return _last_problem[0]

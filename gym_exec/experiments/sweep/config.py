@@ -167,9 +167,8 @@ def _require_comparable(base: RunConfig, config: RunConfig, where: str) -> None:
     own, other = test_of(base), test_of(config)
     for key in (key for key in (*own, *other) if own.get(key) != other.get(key)):
         if base.executes_orders and config.executes_orders:
-            problem_type(config.env.name).settings_type.from_kwargs(
-                **config.env.arguments
-            )  # a misspelt name is the likelier fault
+            # A misspelt name is the likelier fault.
+            problem_type(config.env.name).settings_type.from_kwargs(**config.env.arguments)
         raise ArgumentError(
             f"{where}: {key} changes what a policy is judged on, so a sweep would merely choose the easiest value. "
             f"Run a sweep for each value instead, with --set {key}=VALUE."

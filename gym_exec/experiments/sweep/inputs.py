@@ -15,6 +15,9 @@ from gym_exec.experiments.sweep.config import Sweep
 from gym_exec.market.book.store import is_book_store
 from gym_exec.market.readers.formats.files import find_files, is_hidden
 from gym_exec.market.store import is_store
+from gym_exec.order_env import problem_type
+from gym_exec.order_env.settings import as_list
+from gym_exec.order_env.user_functions import is_import_path, module_in
 
 
 class Inputs:
@@ -50,12 +53,15 @@ class Inputs:
                 for name in env_paths(config.env.name)
                 for path in _paths(config.env.arguments.get(name))
             )
+            yield from (("code", str(module)) for module in _named_modules(config))
         yield from (("files", path) for path in (*_paths((config.style or {}).get("demos")), *self._extra))
 
     def _find(self, kind: str, text: str) -> list[Path]:
         path = Path(text)
         if kind == "experiment":
-            return self._experiment_files(path)
+            return self._with_mentioned([file for name in SUBFOLDERS for file in self._walk(path / name)], path)
+        if kind == "code":
+            return self._with_mentioned(self._python_files(path), path.parent)
         if kind == "files" or is_store(path) or is_book_store(path):
             if path.exists():
                 return [path] if path.is_file() else list(self._walk(path))
@@ -68,19 +74,20 @@ class Inputs:
             )
         return files
 
-    def _experiment_files(self, root: Path) -> list[Path]:
-        """All in the four sub-folders, and any other module whose name they mention.
+    def _with_mentioned(self, files: list[Path], root: Path) -> list[Path]:
+        """These files, and any other module in ``root`` whose name they mention.
 
         That catches every way of importing, while a script that merely lies beside them can be edited freely.
         """
-        files = [file for name in SUBFOLDERS for file in self._walk(root / name)]
         others = {file.stem: file for file in root.glob("*.py")}
         others |= {file.parent.name: file.parent for file in root.glob("*/*.py") if file.parent.name not in SUBFOLDERS}
         for file in (file for file in files if file.suffix == ".py"):  # the list grows meanwhile
             for name in sorted(others.keys() & set(re.findall(r"\w+", file.read_text("utf-8", errors="replace")))):
-                found = others.pop(name)
-                files += [found] if found.is_file() else [file for file in self._walk(found) if file.suffix == ".py"]
+                files += self._python_files(others.pop(name))
         return files
+
+    def _python_files(self, module: Path) -> list[Path]:
+        return [module] if module.is_file() else [file for file in self._walk(module) if file.suffix == ".py"]
 
     def _walk(self, top: Path) -> Iterator[Path]:
         seen = {self._out}
@@ -92,6 +99,17 @@ class Inputs:
             seen.add(folder.resolve())  # links can form a loop
             folders[:] = sorted(child for child in folders if not is_hidden(child))
             yield from (folder / file for file in sorted(files) if not is_hidden(file) and (folder / file).is_file())
+
+
+def _named_modules(config: RunConfig) -> Iterator[Path]:
+    """Those of the user's own functions that lie in the experiment's folder or the working folder."""
+    arguments = config.env.arguments
+    names = problem_type(config.env.name).settings_type.naming_code(arguments)
+    given = [*(item for name in names for item in as_list(arguments[name])), *(config.baselines or ())]
+    for path in filter(is_import_path, given):
+        found = (module_in(folder, path) for folder in (config.experiment, Path.cwd()) if folder is not None)
+        if module := next(filter(None, found), None):
+            yield module
 
 
 def _paths(value: Any) -> Iterator[str]:

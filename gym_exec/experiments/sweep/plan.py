@@ -5,9 +5,6 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-import gym_exec
 from gym_exec.errors import DataError
 from gym_exec.experiments.config.schema import RunConfig, Splits, problem_of
 from gym_exec.experiments.plugins import registry
@@ -16,6 +13,9 @@ from gym_exec.experiments.sweep.config import Setting, Sweep, Windows, require_f
 from gym_exec.experiments.sweep.inputs import Inputs
 from gym_exec.experiments.training.env_recipe import EnvRecipe
 from gym_exec.order_env import problem_type
+
+# Part of every trial's name. Change it only if users' finished trials must be trained again.
+_TRIALS_SINCE = "0.1.0"
 
 
 @dataclass(frozen=True)
@@ -80,10 +80,10 @@ def _dates_with_orders(sweep: Sweep) -> list[str]:
     for setting in sweep.settings:
         problem_type(setting.config.env.name).settings_type.from_kwargs(**setting.config.env.arguments)
     problem = problem_of(sweep.settings[0].config)
-    return [str(date) for date in np.unique(problem.dates(problem.select("all"))).astype("datetime64[D]")]
+    return problem.date_texts(problem.select("all"))
 
 
 def _trial(window: int, splits: Splits, setting: Setting, seed: int, inputs: Inputs) -> Trial:
     config = setting.config.updated({"splits": splits.model_dump(), "seed": seed})
-    identity = json.dumps([config.as_json(), inputs.digest_for(setting.config), gym_exec.__version__], sort_keys=True)
+    identity = json.dumps([config.as_json(), inputs.digest_for(setting.config), _TRIALS_SINCE], sort_keys=True)
     return Trial(f"seed{seed}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}", window, setting.label, config)

@@ -140,7 +140,7 @@ def _join_orders(config: RunConfig, chosen: Chosen, folder: SweepFolder, notes: 
     sample = "NOT out of sample" if any(note.startswith("IN-SAMPLE") for note in notes) else "Out of sample"
     scope = f"{sample}, over {_count(len(chosen), 'window')} and {_count(n_seeds, 'seed')}."
     scope += " The agent's intervals cover both dates and seeds." * (n_seeds > 1)
-    by_window = _windows_section(windows, references(summary))
+    by_window = _windows_section(windows, kind.objective, references(summary))
     assert by_window.table is not None
     text = "\n\n".join([by_window.caption, by_window.table.to_string(index_names=False), scope])
     sentences = list(verdicts(orders.assign(seed=orders["replicate"]), summary, kind, "agent"))
@@ -162,8 +162,8 @@ def _window_row(trial: Trial, summary: pd.DataFrame) -> dict[Any, Any]:
     return {"window": trial.window, **splits, "setting": trial.setting, **summary.loc["agent"].to_dict()}
 
 
-def _windows_section(windows: pd.DataFrame, others: list[str]) -> Section:
-    table = windows[["test", "orders"]].assign(objective=windows["objective_bps"].map("{:.2f}".format))
+def _windows_section(windows: pd.DataFrame, objective: str, others: list[str]) -> Section:
+    table = windows[["test", "orders"]].assign(objective=windows[objective].map("{:.2f}".format))
     for other in others:
         means, low, high = (windows[f"vs_{other}_{part}"] for part in ("bps", "low", "high"))
         margins = ((high - low) / 2).map(lambda margin: "" if np.isnan(margin) else f" ±{margin:.2f}")

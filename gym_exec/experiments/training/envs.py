@@ -7,6 +7,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.experiments.training.env_recipe import EnvRecipe
 from gym_exec.experiments.training.models import call
+from gym_exec.order_env import plain_id
 from gym_exec.vec.factory import EXTERNAL_SIM, make_sb3_env
 from gym_exec.vec.resilient.vec_env import ResilientVecEnv
 
@@ -17,7 +18,7 @@ def is_wrapped(config: RunConfig, *, training: bool) -> bool:
 
 def make_vec_env(config: RunConfig, n_envs: int, *, training: bool, **more: Any) -> VecEnv:
     """The package's own envs as one batch, unless wrappers need them singly. Others run in resilient workers."""
-    name, arguments = config.env.name.removeprefix("gym_exec:"), config.env.arguments | more
+    name, arguments = plain_id(config.env.name), config.env.arguments | more
     if not is_wrapped(config, training=training) and config.resilience.get("ray") is None:
         if config.executes_orders:
             return make_sb3_env(name, n_envs, **arguments)

@@ -65,6 +65,10 @@ def build_model(config: RunConfig, env: VecEnv) -> BaseAlgorithm:
     return built
 
 
+def has_finite_weights(model: BaseAlgorithm) -> bool:
+    return all(parameter.isfinite().all() for parameter in model.policy.parameters())
+
+
 def call(factory: Callable[..., Any], what: str, /, *positional: Any, **arguments: Any) -> Any:
     """Build something from a config's values. Libraries refuse those in several ways, and all become one message."""
     parameters = inspect.signature(factory).parameters

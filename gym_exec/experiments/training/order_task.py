@@ -4,20 +4,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.evaluation.baselines import Baselines, describe, is_baseline, mean_objective, sampled
 from gym_exec.evaluation.comparison import Evaluation, player_of
+from gym_exec.evaluation.contract import TrainedWith
 from gym_exec.evaluation.policies import PolicyPlayer
 from gym_exec.experiments.config.schema import Json, RunConfig, problem_of
 from gym_exec.experiments.reports.order_report import write_order_report
 from gym_exec.experiments.reports.page import History, Outcome, write_csv
 from gym_exec.experiments.training.env_recipe import EnvRecipe
 from gym_exec.experiments.training.envs import make_vec_env
-from gym_exec.market.market import date_text
-from gym_exec.order_env.interface import Orders, Player, Problem
+from gym_exec.order_env.interface import Orders, Player
 from gym_exec.order_env.user_functions import is_import_path, short_name
 
 
@@ -29,7 +28,7 @@ class OrderTask:
                 "or splits.test, as in --set splits.test=2021-01-04,2021-03-31."
             )
         self._config = config
-        self._problem: Problem = problem_of(config)
+        self._problem = problem_of(config)
         self._wrappers = EnvRecipe.of(config, training=False).wrappers()
         self._test = self._problem.select(config.splits.test)
         # A baseline that is unknown, or a rule that cannot be imported, is refused now and not after training.
@@ -37,13 +36,12 @@ class OrderTask:
         for name in config.baselines or self._problem.standard_baselines:
             if is_import_path(name) and not is_baseline(type(self._problem), name):
                 own = short_name(name)
+                if own in ("agent", *self._others) or is_baseline(type(self._problem), own):
+                    raise ArgumentError(f"The results have a policy named {own!r} already. Rename {name}.")
                 self._others[own] = player_of(self._problem, self._test, own, name, (), [])
             else:
                 describe(type(self._problem), name)
                 self._others[name] = name
-
-    def _dates(self, orders: Orders) -> list[str]:
-        return [date_text(date) for date in np.unique(self._problem.dates(orders))]
 
     @cached_property
     def _train(self) -> Orders:
@@ -60,8 +58,9 @@ class OrderTask:
             return sampled(self._train)
 
     def facts(self) -> Json:
-        dates = {"trained_on": self._dates(self._train), "validated_on": self._dates(self._valid)}
-        return dates | {"data": self._problem.data_facts, "orders": self._problem.orders_fingerprint()}
+        problem = self._problem
+        dates = {"trained_on": problem.date_texts(self._train), "validated_on": problem.date_texts(self._valid)}
+        return dates | {"data": problem.data_facts, "orders": problem.orders_fingerprint()}
 
     def training_env(self, **more: Any) -> VecEnv:
         return make_vec_env(
@@ -85,7 +84,8 @@ class OrderTask:
         except DataError:  # other data need have no training split
             baselines = Baselines(problem, self._test, self._test)
         agent = player_of(problem, self._test, "agent", policy, self._wrappers, notes, history.facts)
-        if history.facts.get("orders") not in (None, problem.orders_fingerprint()) and not notes:
+        has_other_orders = history.facts.get("orders") not in (None, problem.orders_fingerprint())
+        if has_other_orders and not TrainedWith().with_run(history.facts).has_other_data(problem.data_facts):
             notes.append("These are not the orders that the run was started with.")
         against = [name for name, other in self._others.items() if not isinstance(other, str)]
         result = Evaluation(problem, self._test, {"agent": agent, **self._others}, baselines, against, notes)

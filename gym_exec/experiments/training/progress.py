@@ -13,6 +13,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from tqdm import tqdm
 
 from gym_exec._atomic import atomic_path
+from gym_exec.experiments.training.models import has_finite_weights
 from gym_exec.experiments.training.run_folder import RunFolder
 from gym_exec.experiments.training.task import Task
 
@@ -65,7 +66,7 @@ class Validator:
         self._points, self._keeps_the_last = run.record()["validation"], run.config().keeps_the_last
 
     def __call__(self, model: BaseAlgorithm) -> float | None:
-        if not all(parameter.isfinite().all() for parameter in model.policy.parameters()):
+        if not has_finite_weights(model):
             return None
         score = self._task.score(model)
         model.logger.record("validation/score", score)

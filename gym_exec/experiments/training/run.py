@@ -27,15 +27,16 @@ from gym_exec.experiments.plugins import registry
 from gym_exec.experiments.plugins.loader import load_experiment
 from gym_exec.experiments.reports.page import Outcome
 from gym_exec.experiments.training.envs import is_wrapped
-from gym_exec.experiments.training.models import build_model, call
+from gym_exec.experiments.training.models import build_model, call, has_finite_weights
 from gym_exec.experiments.training.progress import Progress, Validator
 from gym_exec.experiments.training.run_folder import RunFolder
 from gym_exec.experiments.training.saved_policy import best_policy, history_of, load_model
 from gym_exec.experiments.training.task import Task, make_task
+from gym_exec.order_env import EXEC_ORDER, plain_id
 from gym_exec.order_env.settings import as_list
 from gym_exec.snapshots.errors import NotFoundError
 
-FREE_ON_RESUMING = frozenset(("steps", "snapshots", "threads"))
+FREE_ON_RESUMING = ("steps", "snapshots", "threads", "baselines")
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def train(
         run.require_free()
     if config.experiment is not None:
         load_experiment(config.experiment)
-    config = resolved(config)
+    config = resolved(config, run.config() if resuming and run.exists else None)
     if resuming and run.exists:
         _require_same(run, config)
     with _torch_threads(config.threads), closing(make_task(config)) as task, ExitStack() as stack:
@@ -165,7 +166,7 @@ def _observations(config: RunConfig) -> list[Any]:
 def _needs_teacher(config: RunConfig) -> bool:
     if not issubclass(registry.find("algorithm", config.algorithm.name), OPD):
         return False
-    if not config.executes_orders or is_wrapped(config, training=True):
+    if plain_id(config.env.name) != EXEC_ORDER or is_wrapped(config, training=True):
         raise ArgumentError("opd needs ExecOrder-v0, without wrappers or preprocessors, for its teacher.")
     return bool(config.algorithm.arguments["distill_coef"])
 
@@ -202,8 +203,7 @@ def _explaining_divergence(model: BaseAlgorithm, run: RunFolder) -> Iterator[Non
     try:
         yield
     except (ValueError, RuntimeError) as error:
-        is_finite = all(parameter.isfinite().all() for parameter in model.policy.parameters())
-        if is_finite and (isinstance(error, GymExecError) or "invalid values" not in str(error)):
+        if has_finite_weights(model) and (isinstance(error, GymExecError) or "invalid values" not in str(error)):
             raise
         raise UsageError(
             f"Training diverged after {model.num_timesteps:,} steps: the policy's numbers are no longer finite. Lower "
@@ -217,7 +217,7 @@ def _require_same(run: RunFolder, config: RunConfig) -> None:
     if changed:
         raise ArgumentError(
             f"{run.path} was started with {changed[0]}: {saved[changed[0]]}, not {given[changed[0]]}. A resumed run "
-            "can change only its steps. Drop the change, or start a new run with another --out."
+            f"can change only {', '.join(FREE_ON_RESUMING)}. Drop the change, or start a new run with another --out."
         )
 
 

@@ -15,7 +15,7 @@ from gym_exec.experiments.plugins.loader import load_experiment
 from gym_exec.experiments.reports.page import History, Outcome
 from gym_exec.experiments.training.run_folder import RunFolder
 from gym_exec.experiments.training.task import make_task
-from gym_exec.order_env import is_order_env, problem_type
+from gym_exec.order_env import is_order_env, plain_id, problem_type
 from gym_exec.order_env.settings import Role
 from gym_exec.order_env.user_functions import is_function, is_import_path
 from gym_exec.snapshots.convert import load_normalizer
@@ -104,7 +104,7 @@ def _config_of(snapshot: Snapshot, changes: Mapping[str, Any]) -> RunConfig:
 
 def _of_training(env_id: str) -> list[str]:
     """The arguments that make no difference to an evaluation."""
-    return list(problem_type(env_id).settings_type.names(Role.TRAINING)) if is_order_env(env_id) else []
+    return problem_type(env_id).settings_type.names(Role.TRAINING) if is_order_env(env_id) else []
 
 
 def _require_consent(config: RunConfig, changes: Mapping[str, Any]) -> None:
@@ -113,7 +113,7 @@ def _require_consent(config: RunConfig, changes: Mapping[str, Any]) -> None:
     runs_code = {
         "env.command": arguments.get("command"),
         "env.trust_pickles": arguments.get("trust_pickles"),
-        "env.name": ":" in config.env.name.removeprefix("gym_exec:") and config.env.name,
+        "env.name": ":" in plain_id(config.env.name) and config.env.name,
         "wrappers": [part.name for part in config.wrappers if part.is_for_evaluation and _is_foreign(part.name)],
         "preprocessors": [part.name for part in config.preprocessors if _is_foreign(part.name)],
         "experiment": config.experiment,
