@@ -13,8 +13,6 @@ from gym_exec.snapshots.layers import Lstm, Step, compile_layers, run
 from gym_exec.snapshots.preprocessing import Preprocessor
 from gym_exec.snapshots.store import Json
 
-ONNX_INSTALL = "pip install 'gym-exec[onnx]'"
-
 
 def onnx_input_names(policy: Json) -> list[str]:
     """The inputs of ``policy.onnx``, in order."""
@@ -73,7 +71,7 @@ class OnnxEngine:
             import onnxruntime
         except ImportError as error:
             raise MissingExtraError(
-                f"This snapshot has a custom or convolutional network, which runs on onnxruntime: {ONNX_INSTALL}"
+                "This snapshot has a custom or convolutional network, which runs on ONNX: pip install onnxruntime"
             ) from error
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # idle threads would hold a core each

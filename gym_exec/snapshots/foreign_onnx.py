@@ -11,7 +11,6 @@ from gymnasium import spaces
 
 from gym_exec._arguments import one_of
 from gym_exec.errors import DataError, MissingExtraError
-from gym_exec.snapshots.engines import ONNX_INSTALL
 from gym_exec.snapshots.errors import ExportError
 from gym_exec.snapshots.store import Json
 
@@ -30,7 +29,7 @@ def adapted_graph(
     try:
         import onnx
     except ImportError as error:
-        raise MissingExtraError(f"Reading an ONNX graph needs onnx: {ONNX_INSTALL}") from error
+        raise MissingExtraError("Reading an ONNX graph needs onnx: pip install onnx onnxruntime") from error
     graph = _Graph(onnx, source)
     is_dict = isinstance(observation_space, spaces.Dict)
     parts = dict(observation_space.spaces) if isinstance(observation_space, spaces.Dict) else {"": observation_space}

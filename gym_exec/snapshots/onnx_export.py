@@ -20,7 +20,7 @@ from gym_exec.errors import MissingExtraError
 from gym_exec.snapshots.actor import Actor
 from gym_exec.snapshots.arguments import StateSlots
 from gym_exec.snapshots.codec import Array
-from gym_exec.snapshots.engines import ONNX_INSTALL, onnx_input_names, onnx_output_names
+from gym_exec.snapshots.engines import onnx_input_names, onnx_output_names
 from gym_exec.snapshots.errors import ExportError
 from gym_exec.snapshots.store import Json
 
@@ -137,7 +137,7 @@ def _export_by_dynamo(graph: _Graph, example: tuple[Tensor, ...], batch_axes: di
 def export_onnx(policy: BasePolicy, actor: Actor | None, described: Json, observations: list[Array]) -> bytes:
     """The ONNX model of a policy that is in evaluation mode. ``observations`` is a raw batch for each input."""
     if missing := [name for name in ("onnx", "onnxruntime") if importlib.util.find_spec(name) is None]:
-        raise MissingExtraError(f"ONNX export needs {' and '.join(missing)}: {ONNX_INSTALL}")
+        raise MissingExtraError(f"ONNX export needs {' and '.join(missing)}: pip install 'gym-exec[onnx]'")
     if actor is None and hasattr(policy, "lstm_actor"):
         raise ExportError("A recurrent policy with its own way to choose actions cannot be exported.")
     count, arrays = len(observations[0]), list(observations)

@@ -21,8 +21,9 @@ def _serial(path: Path) -> int:
 
 
 def _best(manifests: Mapping[Path, Json]) -> Path | None:
+    """Of entries that are listed oldest first. In a tie, the later one wins."""
     scored = [path for path, manifest in manifests.items() if manifest["score"] is not None]
-    return max(scored, key=lambda path: (manifests[path]["score"], _serial(path)), default=None)
+    return max(reversed(scored), key=lambda path: manifests[path]["score"], default=None)
 
 
 def _discard(path: Path, name: str) -> None:
@@ -51,9 +52,9 @@ class Series:
             raise NotFoundError(f"The {self.format.noun} folder {self.folder} {problem}.")
         if not best:
             return entries[-1]
-        run = self.format.read_manifest(entries[-1])["run"]
         # Skipping a damaged entry could pass off the second best as the best.
-        manifests = {path: self.format.read_manifest(path) for path in self.entries()}
+        manifests = {path: self.format.read_manifest(path) for path in entries}
+        run = manifests[entries[-1]]["run"]
         found = _best({path: manifest for path, manifest in manifests.items() if manifest["run"] == run})
         if found is None:
             raise SnapshotError(

@@ -50,6 +50,9 @@ def test_keeps_the_last_and_the_best(tmp_path):
     assert timesteps(tmp_path) == [16, 64, 64]
     best = load_snapshot(tmp_path, best=True)
     assert (best.timestep, best.score) == (16, -1)
+    for entry in list(tmp_path.glob("0*")):
+        entry.rename(entry.with_name(f"kept-{entry.name}"))
+    assert load_snapshot(tmp_path, best=True).timestep == 16
 
 
 class PaysTwo(Toy):

@@ -138,5 +138,5 @@ def test_version_1_through_onnx():
 
 def test_a_custom_network_without_onnxruntime_gives_the_install_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(ImportError, match=r"gym-exec\[onnx\]"):
+    with pytest.raises(ImportError, match="pip install onnxruntime"):
         load_snapshot(VERSION_1 / "custom")
