@@ -167,8 +167,13 @@ def require_finite(observation: Any, reward: SupportsFloat = 0.0) -> None:
         raise NonFiniteError(f"the reward is {reward}")
 
 
-def require_storable(observation: Any, space: gym.Space[Any]) -> None:
-    """Raise ``NonFiniteError`` if the agent's buffers, which have the space's dtype, would make a number infinite."""
+def require_usable(observation: Any, space: gym.Space[Any], reward: SupportsFloat = 0.0) -> None:
+    """``require_finite``, also once the observation is in the agent's buffers, which have the space's dtype."""
+    require_finite(observation, reward)
+    _require_storable(observation, space)
+
+
+def _require_storable(observation: Any, space: gym.Space[Any]) -> None:
     if isinstance(observation, np.ndarray) and isinstance(space, gym.spaces.Box):
         if observation.dtype != space.dtype and observation.dtype.kind == space.low.dtype.kind == "f":
             with np.errstate(over="ignore"):
@@ -176,10 +181,10 @@ def require_storable(observation: Any, space: gym.Space[Any]) -> None:
                     raise NonFiniteError(f"the observation holds a number too large for its space's {space.dtype}")
     elif isinstance(observation, Mapping) and isinstance(space, gym.spaces.Dict):
         for key, part in space.items():
-            require_storable(observation.get(key), part)
+            _require_storable(observation.get(key), part)
     elif isinstance(observation, tuple) and isinstance(space, gym.spaces.Tuple):
         for value, part in zip(observation, space, strict=False):
-            require_storable(value, part)
+            _require_storable(value, part)
 
 
 def _is_finite(value: Any) -> bool:

@@ -20,8 +20,7 @@ from gym_exec._restart import (
     keeping_logs,
     monitor_logs,
     require_env,
-    require_finite,
-    require_storable,
+    require_usable,
     using_context,
 )
 from gym_exec.errors import ArgumentError, UsageError
@@ -100,8 +99,7 @@ class AutoRestart(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
             raise UsageError("Call reset() before step(): the env is new, or its episode was cut by a restart.")
         try:
             observation, reward, terminated, truncated, info = self.env.step(action)
-            require_finite(observation, reward)
-            require_storable(observation, self.observation_space)
+            require_usable(observation, self.observation_space, reward)
         except Exception as error:
             self._give_up_or_pause(error, "step")
         else:
@@ -144,8 +142,7 @@ class AutoRestart(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
             try:
                 with using_context(self._lineage.context):
                     observation, info = self.env.reset(seed=self._lineage.seed, options=self._options)
-                require_finite(observation)
-                require_storable(observation, self.observation_space)
+                require_usable(observation, self.observation_space)
             except Exception as error:
                 self._give_up_or_pause(error, "reset")
             else:

@@ -14,7 +14,7 @@ from gymnasium.vector.utils import iterate
 
 from gym_exec._arguments import finite_number, whole_number
 from gym_exec._envs import AutoresetMode, autoreset_mode_of
-from gym_exec._restart import EPISODE_KEYS, Lineage, env_context, require_finite, require_storable, using_context
+from gym_exec._restart import EPISODE_KEYS, Lineage, env_context, require_usable, using_context
 from gym_exec.errors import ArgumentError, UsageError
 
 Infos = dict[str, Any]
@@ -97,8 +97,9 @@ class VectorAutoRestart(VectorWrapper):
             return self._step_after_cut()
         try:
             observations, rewards, terminated, truncated, infos = self.env.step(actions)
-            require_finite([observations, list(infos.get("final_obs", ()))], rewards)
-            require_storable(observations, self.observation_space)
+            require_usable(observations, self.observation_space, rewards)
+            for final in infos.get("final_obs", ()):
+                require_usable(final, self.single_observation_space)
         except Exception as error:
             self._owes_cut = True
             self._give_up_or_pause(error, "step")
@@ -162,8 +163,7 @@ class VectorAutoRestart(VectorWrapper):
         try:
             with using_context(self._lineage.context):
                 observations, infos = self.env.reset(seed=seed, options=options and dict(options))
-            require_finite(observations)
-            require_storable(observations, self.observation_space)
+            require_usable(observations, self.observation_space)
         except Exception as error:
             self._give_up_or_pause(error, "reset")
             return None

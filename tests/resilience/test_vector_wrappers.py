@@ -157,3 +157,13 @@ def test_injected_nan_spoils_one_row_of_a_copy_on_a_schedule_that_replays():
 
     assert spoilt_rows(0) == spoilt_rows(0) != spoilt_rows(1)
     assert set(spoilt_rows(0)) == {(), (0,), (1,), (2,)}
+
+
+@pytest.mark.parametrize(("last", "is_cut"), [(1e30, False), (1e60, True), (np.nan, True)])
+def test_a_final_observation_is_checked_as_any_other(last, is_cut):
+    def make():  # Its episode's only step gives a float64, in a space of float32.
+        return gym.wrappers.TransformObservation(Probe(1), lambda x: np.full(3, last if x[2] else 0.0), None)
+
+    envs = VectorAutoRestart(lambda: SyncVectorEnv([make] * 3, autoreset_mode=SAME))
+    envs.reset()
+    assert envs.step(ACTIONS)[4]["restarted"].tolist() == [is_cut] * 3
