@@ -41,6 +41,13 @@ def test_weights_are_chances_of_episodes_whatever_their_lengths():
             Demonstrations(episodes, weights=weights)
 
 
+def test_a_hint_that_no_table_takes_is_named(tmp_path):
+    Demonstrations(noise()).save(tmp_path / "demos.npz")
+    for source in (noise(), tmp_path / "demos.npz"):
+        with pytest.warns(AMPWarning, match="did not use kep, dt"):
+            load_demos(source, kep=[0], dt=0.1)
+
+
 def test_a_loop_has_windows_across_its_seam():
     windows, _ = Demonstrations([[0, 1, 2]], loop=True).windows(3)
     assert windows[..., 0].tolist() == [[0, 1, 2], [1, 2, 0], [2, 0, 1]]

@@ -9,9 +9,10 @@ import gym_exec
 from benchmarks import amp_desk
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.vec import VecAMPReward
-from gym_exec.wrappers import AMPReward, VectorAMPReward, load_demos, record_demos
+from gym_exec.wrappers import AMPReward, AMPWarning, VectorAMPReward, load_demos, record_demos
 from tests.amp.envs import SMALL, seen
 
+pytestmark = pytest.mark.filterwarnings("ignore:Left out")
 DAYS = pd.bdate_range("2021-03-01", periods=10)
 DESK = """symbol,time,side,qty,order id
 AAA,2021-03-02 09:29:58,buy,100,1
@@ -45,7 +46,8 @@ def desk(tmp_path):
 
 
 def test_fills_become_the_share_open_at_each_step_and_held_out_dates_stay_out(desk):
-    demos = load_demos(desk, env=make())
+    with pytest.warns(AMPWarning, match="Left out 1 of 7 fills"):
+        demos = load_demos(desk, env=make())
     assert demos.names == ("time", "remaining")
     assert demos.episodes[0][:, 0] == pytest.approx([0, 1 / 3, 2 / 3, 1])
     assert remaining(demos) == [[1, 0.5, 0.2, 0], [1, 1, 0, 0], [1, 1, 1, 0]]

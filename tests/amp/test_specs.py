@@ -27,7 +27,7 @@ def saved(folder):
 
 
 def trained():
-    discriminator = Discriminator(3, gradient_steps=1)
+    discriminator = Discriminator(3, gradient_steps=1, normalize=np.True_)
     discriminator.update(FRAMES.reshape(3, 2, 3), -FRAMES.reshape(3, 2, 3))
     return discriminator
 

@@ -173,6 +173,15 @@ def test_named_demonstrations_choose_the_envs_columns():
         AMPReward(env.env, Demonstrations(episodes, names=["z", "x", "why"]))
 
 
+@pytest.mark.parametrize("features", [["y", "x"], ["x", "z"]])
+def test_a_discriminator_is_refused_other_columns_than_its_own(features):
+    env, trained = Replayer(noise(1), observation_names=("x", "y", "z")), Discriminator(2, names=["x", "y"])
+    for demos in (None, noise()):
+        with pytest.raises(ArgumentError, match=f"takes the features x, y, but is given {', '.join(features)}"):
+            AMPReward(env, demos, discriminator=trained, frozen=True, features=features)
+    AMPReward(env, noise(), discriminator=Discriminator(2, names=["x", "height"]), features=features)
+
+
 @pytest.mark.parametrize("order", ["outside", "inside"])
 def test_the_style_reward_is_the_same_with_and_without_vec_normalize(order):
     def style_rewards(order):

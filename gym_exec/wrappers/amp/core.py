@@ -232,12 +232,24 @@ def _assemble(
     wanted = (options.get("history", discriminator.history), features.size)
     if wanted != discriminator._shape:
         raise ArgumentError(f"The discriminator takes (history, features) = {discriminator._shape}, not {wanted}.")
+    _refuse_other_columns(discriminator.names, features.names, env)
     if demos is None:
         return discriminator, features, None
     reference = demos.windows(discriminator.history, dt=_time_step(env, demos, options.get("dt")))
     if not discriminator._moments.count:  # Until the first update, the demonstrations alone set the scale.
         discriminator._add_to_moments(reference[0][:: 1 + len(reference[0]) // 2048])
     return discriminator, features, reference
+
+
+def _refuse_other_columns(trained: tuple[str, ...] | None, chosen: tuple[str, ...] | None, env: EnvView) -> None:
+    """Names that the env does not know are only labels, and prove nothing."""
+    if trained and chosen and trained != chosen:
+        own = env.attribute("observation_names")
+        if set(trained) <= {*chosen, *(() if own is None else own)}:
+            raise ArgumentError(
+                f"The discriminator takes the features {', '.join(trained):.300}, but is given "
+                f"{', '.join(chosen):.300}. Pass the features that it was made for, in that order."
+            )
 
 
 def _time_step(env: EnvView, demos: Demonstrations, given: float | None) -> float | None:

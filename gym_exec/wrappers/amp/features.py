@@ -79,13 +79,15 @@ class Features:
         names = list(names) if names is not None and len(names) == width else None
         if choice is None and names and known_names and set(wanted := _spelt_as(names, known_names)) <= set(names):
             choice, is_list = wanted, True
-        if choice is None or isinstance(choice, slice):
-            columns = np.arange(width)[choice or slice(None)]
-        elif is_list:
-            columns = np.array([_column(item, width, names) for item in choice])
-        if not (is_list or choice is None or isinstance(choice, slice)) or not len(columns):
+        columns = []
+        if is_list:
+            columns = [_column(item, width, names) for item in choice]
+        elif isinstance(choice, slice | None):
+            columns = list(range(width)[choice or slice(None)])
+        if not columns:
             raise ArgumentError(f"features must list indices, names or Dict keys, or be a function; got {choice!r}.")
-        self._columns, self._whole_columns = None if choice is None else columns, columns
+        self._whole_columns = np.array(columns)
+        self._columns = None if choice is None else self._whole_columns
         self.size, self.names = len(columns), tuple(names[column] for column in columns) if names else None
 
     def _choose_keys(self, space: spaces.Dict, keys: Sequence[str]) -> None:

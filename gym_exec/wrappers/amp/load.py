@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gym_exec.errors import ArgumentError, DataError, suggest
-from gym_exec.wrappers.amp import archive
+from gym_exec.wrappers.amp import AMPWarning, archive
 from gym_exec.wrappers.amp.clips import read_clip
 from gym_exec.wrappers.amp.demos import Demonstrations, as_frames, kept, read_saved, split_episodes
 from gym_exec.wrappers.amp.features import EnvView
@@ -43,20 +44,22 @@ def read_demos(
         raise ArgumentError(f"keep must be a list of names or indices; got {keep!r}.")
     if hasattr(source, "columns"):
         return _read_table(source, env, keep, hints)
+    tables: list[Path] = []
     if isinstance(source, Demonstrations):
-        return kept(source, keep)
-    if is_dataset(source):
-        return kept(read_dataset(source), keep)
-    if not names_files(source):
-        return kept(Demonstrations(source), keep)
-    items = source if isinstance(source, list | tuple) else [source]
-    files = [file for item in items for file in _files(item)]
-    parts = [read_dataset(file) if file.is_dir() else _read_binary_or_clip(file) for file in files]
-    tables = [file for file, part in zip(files, parts, strict=True) if part is None]
-    # Tables are read together, since one order's fills can span files.
-    return _joined(
-        [kept(part, keep) for part in parts if part] + ([_read_table(tables, env, keep, hints)] if tables else [])
-    )
+        parts = [source]
+    elif is_dataset(source):
+        parts = [read_dataset(source)]
+    elif not names_files(source):
+        parts = [Demonstrations(source)]
+    else:
+        parts, tables = _read_all_but_tables(source if isinstance(source, list | tuple) else [source])
+    parts = [kept(part, keep) for part in parts]
+    if tables:  # They are read together, since one order's fills can span files.
+        parts.append(_read_table(tables, env, keep, hints))
+    elif hints:
+        message = f"load_demos did not use {', '.join(hints)}: hints are for tables, and the source holds no table."
+        warnings.warn(message, AMPWarning, stacklevel=3)
+    return parts[0] if len(parts) == 1 else _joined(parts)
 
 
 def names_files(source: Any) -> bool:
@@ -68,6 +71,12 @@ def _read_table(source: Any, env: EnvView | None, keep: Any, hints: Mapping[str,
     from gym_exec.wrappers.amp.tables import read_table  # pandas loads only for those who pass a table
 
     return read_table(source, env, keep, hints or {})
+
+
+def _read_all_but_tables(names: Sequence[Any]) -> tuple[list[Demonstrations], list[Path]]:
+    files = [file for name in names for file in _files(name)]
+    parts = [read_dataset(file) if file.is_dir() else _read_binary_or_clip(file) for file in files]
+    return [part for part in parts if part], [file for file, part in zip(files, parts, strict=True) if part is None]
 
 
 def _files(name: str | os.PathLike[str]) -> list[Path]:

@@ -48,7 +48,7 @@ class Settings:
             setattr(self, name, at_least_zero(name, getattr(self, name)))
         one_of("activation", self.activation, ACTIVATIONS)
         one_of("loss", self.loss, ("least_squares", "cross_entropy"))
-        flag("normalize", self.normalize)
+        self.normalize = flag("normalize", self.normalize)
         if not isinstance(self.hidden, list | tuple):
             raise ArgumentError(f"hidden must list the layers' sizes, such as [256, 128]; got {self.hidden!r}.")
         self.hidden = tuple(whole_number("Each size in hidden", size, least=1) for size in self.hidden)

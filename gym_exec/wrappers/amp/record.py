@@ -34,7 +34,7 @@ def record_demos(
         env: A single env.
         policy: A function from an observation to an action, or a model or snapshot with ``predict``. On an order env,
             also a baseline's name. On ExecOrder-v0 that gives just the columns ``time`` and ``remaining``.
-        episodes: How many to keep.
+        episodes: How many to keep. A baseline on ExecOrder-v0 gives at most one for each training order.
         features: As in ``AMPReward``. By default whole observations and actions are kept, from which a wrapper can
             take any features but an ``info`` key.
         info_key: As in ``AMPReward``.

@@ -1,6 +1,7 @@
 """Demonstrations from a desk's fills or a baseline's. Each is a schedule: the share of an order open at each step."""
 
 import unicodedata
+import warnings
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +16,7 @@ from gym_exec.market.load import load_market
 from gym_exec.market.market import Market, date_text
 from gym_exec.market.options import MarketOptions
 from gym_exec.market.orders import Orders, default_split, load_orders, select_split
+from gym_exec.wrappers.amp import AMPWarning
 from gym_exec.wrappers.amp.demos import Demonstrations, as_frames
 from gym_exec.wrappers.amp.features import BarSteps
 from gym_exec.wrappers.amp.frames import Episode
@@ -33,17 +35,7 @@ def demos_from_fills(source: Any, env: BarSteps, own_hints: Mapping[str, Any]) -
     fills = load_fills(source, market, options, own_hints)
 
     orders = load_orders(market, given_orders, (1.0, 1.0), options.hints, Counter())
-    dates, own = (
-        market.days["date"][part["row"]] for part in (orders, select_split(market, orders, _training_split(env)))
-    )
-    held_out = np.setdiff1d(dates, own)
-    is_beyond = fills["date"].between(dates.min(), dates.max()) & ~fills["date"].between(own.min(), own.max())
-    fills = fills[~(is_beyond | fills["date"].isin(held_out))].copy()
-    if fills.empty:
-        raise DataError(
-            f"All the fills are from dates outside the env's split, which runs from {date_text(own.min())} to "
-            f"{date_text(own.max())}. Held-out dates must not shape training, so give other fills or another split."
-        )
+    fills = _without_held_out_dates(fills, market, orders, _training_split(env))
 
     # One order must not fall in two because a row spells its instrument another way.
     spellings = {_plain(name): name for name in market.instruments} | {name: name for name in market.instruments}
@@ -71,6 +63,21 @@ def demos_from_baseline(name: str, env: BarSteps, count: int, seed: int) -> Demo
         by_bar = np.bincount(bars, fills["quantity"])
         episodes.append(_schedule(f"Episode {index}", by_bar, amount, env.bars_per_step))
     return Demonstrations._of(episodes, _NAMES)
+
+
+def _without_held_out_dates(fills: pd.DataFrame, market: Market, orders: Orders, split: Any) -> pd.DataFrame:
+    """Fills from before or after all of the env's orders stay: the env has no split there."""
+    every, own = (market.days["date"][part["row"]] for part in (orders, select_split(market, orders, split)))
+    dates, span = fills["date"], f"the env's split, which runs from {date_text(own.min())} to {date_text(own.max())}"
+    is_beyond = dates.between(every.min(), every.max()) & ~dates.between(own.min(), own.max())
+    is_held_out = is_beyond | dates.isin(np.setdiff1d(every, own))
+    why = "Held-out dates must not shape training"
+    if is_held_out.all():
+        raise DataError(f"All the fills are from dates outside {span}. {why}, so give other fills or another split.")
+    if is_held_out.any():
+        message = f"Left out {is_held_out.sum():,} of {len(fills):,} fills, from dates outside {span}. {why}."
+        warnings.warn(message, AMPWarning, stacklevel=2)
+    return fills[~is_held_out].copy()
 
 
 def _plain(name: str) -> str:
