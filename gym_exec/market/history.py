@@ -1,4 +1,4 @@
-"""What one instrument's earlier days say about each day: its usual volume and its volatility."""
+"""What one instrument's earlier days say about each day: its stock splits, usual volume and volatility."""
 
 from collections.abc import Mapping
 
@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_exec.market.forecast import OWN_DAYS, Floats, trailing_sum
+from gym_exec.market.options import MarketOptions
+from gym_exec.market.readers import read_splits
 
 DEFAULT_VOLATILITY = 0.02
 _RETURN_SECONDS = 900  # shorter returns mostly measure the bounce between bid and ask
@@ -15,6 +17,22 @@ _SPLIT_TOLERANCE = 0.08
 # A return is left out of volatility if it is this large, and this many times the day's usual one. Two in a row that
 # undo each other may be smaller. The real panels stay under both.
 _STRAY_RETURN, _STRAY_PAIR, _STRAY_TIMES = 0.09, 0.05, 10
+
+
+class AnnouncedSplits:
+    """Those in the table that ``stock_splits=`` gives, if it gives one."""
+
+    def __init__(self, options: MarketOptions) -> None:
+        table = read_splits(options.stock_splits, options.hints) if options.has_split_table else None
+        self.by_instrument = {} if table is None else {str(name): rows for name, rows in table.groupby("instrument")}
+
+    def ratios(self, instrument: str, dates: NDArray[np.int64]) -> Floats:
+        """New shares per old one on each day; a split on a day without bars counts on the next day that has some."""
+        ratios = np.ones(len(dates) + 1)
+        if (table := self.by_instrument.get(instrument)) is not None:
+            days = table["date"].to_numpy().astype("datetime64[D]").astype(np.int64)
+            np.multiply.at(ratios, np.searchsorted(dates, days), table["ratio"].to_numpy())
+        return ratios[:-1]
 
 
 def detect_splits(days: NDArray[np.void], close: Floats, volume: Floats) -> Floats:

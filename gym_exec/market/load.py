@@ -30,11 +30,16 @@ def load_market(bars: Any, options: MarketOptions) -> Market:
 
 def open_market(bars: Any, options: MarketOptions) -> Market:
     if is_synthetic(bars):
+        if unused := options.unmet_by({}):
+            names = ", ".join(f"{name}=" for name in unused)
+            warnings.warn(
+                f"The built-in market is not changed by {names}. To use your own data, give bars=.", stacklevel=1
+            )
         return synthetic_market(bars or "synthetic")
     if isinstance(bars, str | os.PathLike) and is_store(Path(bars).expanduser()):
         return open_store(Path(bars).expanduser(), options)
     source = BarSource(bars, options.hints)
-    if not source.files or not (options.stock_splits is None or options.detects_splits):
+    if not source.files or options.has_split_table:
         return build_in_memory(source, options)
     states = [(Path(file).absolute(), Path(file).stat()) for file in source.files]
     key = options, tuple((path, state.st_size, state.st_mtime_ns) for path, state in states)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from gym_exec.errors import DataError, suggest
 from gym_exec.market.hours import Hours, Schedule, clock_text, date_text
 
-__all__ = ["DAY", "Auction", "BarPlace", "Market", "clock_text", "date_text"]
+__all__ = ["DAY", "OF_THE_BAR_ALONE", "Auction", "BarPlace", "Market", "clock_text", "date_text"]
 
 DAY = np.dtype(
     [
@@ -29,6 +29,7 @@ DAY = np.dtype(
         ("typical_bar_ratio", "<f8"),  # the geometric mean of traded bars' volume over its forecast
     ]
 )
+OF_THE_BAR_ALONE = ("open", "high", "low", "vwap", "bid", "ask")  # prices that an empty bar does not take from the last
 _FINGERPRINT_ROWS = 1024
 
 
@@ -70,6 +71,7 @@ class Market:
     auction: Auction | None = None  # only where the data shows the closing auction apart
     warnings: tuple[str, ...] = ()  # sentences on what may make results wrong
     check_rows: Callable[[NDArray[np.int64]], None] | None = None  # see ``verify``
+    built_with: Mapping[str, Any] = field(default_factory=dict)  # a store's options, which need not be given again
 
     def __post_init__(self) -> None:
         for array in (self.days, *self.columns.values(), *(self.auction or ())):

@@ -158,7 +158,7 @@ def _sorted_on_disk(rows: BarSource, scratch: Path, progress: bool) -> Groups:
 def _manifest(market: Market, sink: _FileSink, options: MarketOptions) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
-        "built_with": _built_in(options),
+        "built_with": options.built_with(),
         "timezone": market.timezone,
         "description": market.description,
         "notes": market.notes,
@@ -181,22 +181,6 @@ def _manifest(market: Market, sink: _FileSink, options: MarketOptions) -> dict[s
 
 def _manifest_checksum(manifest: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps({key: value for key, value in manifest.items() if key != "checksum"}).encode())
-
-
-def _built_in(options: MarketOptions) -> dict[str, Any]:
-    """The arguments that shape the arrays, and so cannot be applied to a finished store."""
-    splits = options.stock_splits
-    return {
-        "calendar": options.calendar,
-        "hours": options.hours,
-        "stock_splits": splits if splits is None else str(splits) if isinstance(splits, str | Path) else "a table",
-        "night_dates": options.night_dates,
-        "repair": options.repair,
-        **{
-            name: getattr(options.hints, name)
-            for name in ("timezone", "bar_label", "price_scale", "volume_unit", "bar_seconds")
-        },
-    }
 
 
 def read_manifest(file: Path, newest_version: int) -> Any:
@@ -242,8 +226,8 @@ def open_store(path: Path, options: MarketOptions | None = None) -> Market:
             Auction(*tables[_AUCTION]) if _AUCTION in tables else None,
             tuple(manifest.get("warnings", ())),
             _RowChecks(path, list(columns.values()), tables[_CHECKSUMS]) if has_checksums else None,
+            dict(manifest["built_with"]),
         )
-        built_with = dict(manifest["built_with"])
     except DataError:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
@@ -251,13 +235,11 @@ def open_store(path: Path, options: MarketOptions | None = None) -> Market:
     _check_days(market, path)
     if sum(matrix.nbytes for matrix in columns.values()) <= _CHECKED_AT_ONCE_BYTES:
         market.verify()
-    defaults = _built_in(MarketOptions())
-    for name, given in _built_in(options or MarketOptions()).items():
-        if given not in (defaults[name], built_with.get(name)):
-            raise ArgumentError(
-                f"The store {path} was built with {name}={built_with.get(name)!r}, so {name}={given!r} cannot apply. "
-                "Leave the argument out, or build the store again with it."
-            )
+    for name, given in (options or MarketOptions()).unmet_by(market.built_with).items():
+        raise ArgumentError(
+            f"The store {path} was built with {name}={market.built_with.get(name)!r}, so {name}={given!r} cannot "
+            "apply. Leave the argument out, or build the store again with it."
+        )
     return market
 
 

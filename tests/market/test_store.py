@@ -16,6 +16,7 @@ import pytest
 from gym_exec import DailySampler
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.market.build import external_sort
+from gym_exec.market.build.calendars import scheduled_bars
 from gym_exec.market.options import MarketOptions
 from gym_exec.market.readers import BarSource, limits
 from gym_exec.market.store import build_store
@@ -24,6 +25,8 @@ from tests.market.support import WEEK, dates_of, load, make_bars, play
 
 # Written by the first release. Never rebuild it: a new format gets a new folder beside it.
 VERSION_1 = Path(__file__).parent / "store-v1"
+# Written once, from the rows that its test describes. Never rebuild it either.
+VERSION_2 = Path(__file__).parent / "store-v2"
 
 
 def build(source, out, **given):
@@ -46,6 +49,37 @@ def test_a_version_1_store_still_opens():
     _, info, fills = play(VERSION_1, {"date": WEEK[2], "amount": 1300}, bars_per_step=1)
     assert fills["quantity"].to_numpy() == pytest.approx(np.full(13, 100), rel=1e-5)
     assert info["ffr"] == 1
+
+
+def test_a_version_2_store_still_opens():
+    """Half-hour bars stamped at their ends, from Thursday night on, with an auction at 15:00 and one slipped price."""
+    with pytest.warns(UserWarning, match="far from those on both sides.*A on 2024-03-11 at 10:00"):
+        market = load(VERSION_2)
+    assert (market.instruments, market.timezone) == (("000001", "A"), "Asia/Shanghai")
+    assert dates_of(market) == ["2024-03-08", "2024-03-11", "2024-03-12"] * 2
+    assert (str(market.hours), market.bar_seconds, market.n_bars) == ("21:00-23:00, 09:00-15:00", 1800, 16)
+    assert str(market.stamps(1)[0]) == "2024-03-08T21:00:00"  # Friday's night opens Monday
+    assert market.locate_bar("2024-03-13 09:30")[1:] == (4, False)
+    assert market.locate_bar("2024-03-13 15:30")[1:] == (15, True)
+    assert market.columns["close"][4, 4:7] == pytest.approx([100, 100.1, 100])
+    assert market.columns["signal"][4].tolist() == [7] * 16
+    np.testing.assert_array_equal(market.days["trailing_volume"], [np.nan, 12_500, 12_500, np.nan, 25_000, 25_000])
+    assert [part[4] for part in market.auction] == pytest.approx([9000, 102, 100.1, 100.1])
+    assert market.fingerprint == "dd825d955c02ad45"
+    with pytest.warns(UserWarning, match="far from"):
+        assert play(VERSION_2, {"date": "2024-03-12", "amount": 1000}, bars_per_step=1)[1]["ffr"] == 1
+
+
+def test_a_coming_day_keeps_to_what_its_store_was_built_with(tmp_path):
+    market = build(make_bars(["2023-11-20", "2023-11-21"]), tmp_path / "store", calendar="XNYS", stock_splits=None)
+    half_day = int(np.datetime64("2023-11-24").astype(int))
+    assert scheduled_bars(market, half_day, MarketOptions()) == (0, 210)
+    assert not MarketOptions().continuing(market.built_with).detects_splits
+
+
+def test_arguments_that_the_built_in_market_cannot_honour_are_named():
+    with pytest.warns(UserWarning, match="not changed by hours=, volume_unit=.*give bars="):
+        assert load(None, hours="10:00-11:00", volume_unit=100).n_bars == 390
 
 
 @pytest.mark.parametrize("order", ["instrument", "datetime", "close"])

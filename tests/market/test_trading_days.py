@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from gym_exec.errors import DataError
-from gym_exec.market.build.calendars import _zone_and_bounds, day_bars
+from gym_exec.market.build.calendars import _zone_and_bounds, scheduled_bars
 from gym_exec.market.options import MarketOptions
 from tests.market.support import SHANGHAI, WEEK, dates_of, load, make_bars
 
@@ -174,15 +174,15 @@ def test_a_calendar_serves_its_last_day_and_goes_on_past_it():
     assert (len(caught), dates_of(market), set(market.days["volume"])) == (1, known + later, {240_000})
 
     options = MarketOptions("XSHG")
-    assert day_bars(market, day_number(later[1]) + 1, options) == (0, 240)  # it has warned already
+    assert scheduled_bars(market, day_number(later[1]) + 1, options) == (0, 240)  # it has warned already
     with pytest.warns(UserWarning, match="no holidays"):
-        assert day_bars(past, day_number(later[0]), options) == (0, 240)
+        assert scheduled_bars(past, day_number(later[0]), options) == (0, 240)
     with warnings.catch_warnings(action="ignore"):
         assert load(make_bars(weekdays(str(last + 400), 2), SHANGHAI), calendar="XSHG").n_bars == 240
 
 
 def test_a_coming_day_may_be_short_or_shut():
     past, options = load(make_bars(["2023-11-20", "2023-11-21"]), calendar="XNYS"), MarketOptions("XNYS")
-    assert day_bars(past, day_number("2023-11-24"), options) == (0, 210)
+    assert scheduled_bars(past, day_number("2023-11-24"), options) == (0, 210)
     with pytest.raises(DataError, match="shut on 2023-11-23"):
-        day_bars(past, day_number("2023-11-23"), options)
+        scheduled_bars(past, day_number("2023-11-23"), options)

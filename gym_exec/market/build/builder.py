@@ -27,6 +27,7 @@ from gym_exec.market.build.zones import (
     volume_moves_with_the_clocks,
 )
 from gym_exec.market.forecast import Floats
+from gym_exec.market.history import AnnouncedSplits
 from gym_exec.market.hours import DAY_SECONDS, Hours, Ints, Schedule, parse_hours
 from gym_exec.market.market import Auction, Market, date_text
 from gym_exec.market.options import MarketOptions
@@ -69,7 +70,7 @@ class MarketBuilder:
         dates = self._plausible_dates()
         hours = self._fit_hours(dates, groups)
         dates = sorted({date + shift for date in dates for shift in (-1, 0, 1)})  # the zone may have changed since
-        splits, n_bars = self._read_splits(), len(hours.bar_starts)
+        splits, n_bars = AnnouncedSplits(self._options), len(hours.bar_starts)
 
         assembler = Assembler(sink, n_bars, hours.bar_seconds, detects_splits=self._options.detects_splits)
         quality, auctions = QualityPass(repairs=self._options.repair), []
@@ -84,7 +85,7 @@ class MarketBuilder:
                 quality.check_prices(instrument, stamps[kept], cells // n_bars, values)
                 if hours.has_closing_auction:
                     auctions.append(closing_auctions(days, cells, values, is_auction, n_bars))
-                ratios = split_ratios(splits, instrument, days["date"])
+                ratios = splits.ratios(instrument, days["date"])
                 columns = spread_on_grid(days, cells, values, n_bars, ratios)
                 quality.check_days(instrument, days, columns["close"], columns["volume"])
                 assembler.add(instrument, days, columns, ratios)
@@ -93,7 +94,7 @@ class MarketBuilder:
         notes = [*reader_notes, *(f"{count:,} {what}" for what, count in self._tally.items() if count)]
         if report.bad or self._tally[_STRAYS]:
             self._warnings.append(f"{self._name}: " + "; ".join(note for note in notes if "dropped" in note))
-        if unknown := sorted(splits.keys() - assembler.instruments):
+        if unknown := sorted(splits.by_instrument.keys() - assembler.instruments):
             notes.append(f"{len(unknown):,} instruments in stock_splits have no bars: {', '.join(unknown[:5])}")
         return Market(
             tuple(assembler.instruments),
@@ -231,11 +232,6 @@ class MarketBuilder:
             if is_clear and self._options.hours is None:
                 raise DataError(problem)
             self._warnings.append(problem)
-
-    def _read_splits(self) -> dict[Any, pd.DataFrame]:
-        if self._options.stock_splits is None or self._options.detects_splits:
-            return {}
-        return dict(list(readers.read_splits(self._options.stock_splits, self._options.hints).groupby("instrument")))
 
     def _instruments(self, rows: pd.DataFrame, dates: list[int]) -> Iterator[tuple[str, Ints, dict[str, Floats]]]:
         stamps = self._local_seconds(rows)

@@ -106,8 +106,9 @@ def _is_regular(times: "pd.Series[float]") -> "pd.Series[bool]":
     return times.isin(times[runs >= _REGULAR_RUN]) | (times.map(times.value_counts()) >= 0.15 * len(times))
 
 
-def day_bars(market: Market, date: int, options: MarketOptions) -> tuple[int, int]:
+def scheduled_bars(market: Market, date: int, options: MarketOptions) -> tuple[int, int]:
     """The range of columns that a coming day is open for."""
+    options = options.continuing(market.built_with)
     if options.calendar is None:
         return 0, market.n_bars
     schedule = calendar_schedule(options.calendar, [min(int(market.dates[-1]), date), date], options.hours)
@@ -117,3 +118,6 @@ def day_bars(market: Market, date: int, options: MarketOptions) -> tuple[int, in
     if open_bar >= close_bar:
         raise DataError(f"{options.calendar} is shut on {date_text(date)}. Correct the order's date.")
     return int(open_bar), int(close_bar)
+
+
+day_bars = scheduled_bars

@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 
 from gym_exec.market.forecast import Floats
 from gym_exec.market.hours import Hours, Ints
-from gym_exec.market.market import DAY, Auction
+from gym_exec.market.market import DAY, OF_THE_BAR_ALONE, Auction
 
 OFF_GRID = "rows between the grid's stamps, joined to the bar they fall in"
 PLACED = "rows placed"
-_OF_THE_BAR_ALONE = ("open", "high", "low", "vwap", "bid", "ask")
 
 
 def place_rows(
@@ -89,7 +88,7 @@ def spread_on_grid(
     for name, column in values.items():
         matrix = np.full((len(days), n_bars), 0.0 if name == "volume" else np.nan)
         matrix.reshape(-1)[cells] = column
-        columns[name] = matrix if name in ("volume", *_OF_THE_BAR_ALONE) else _carry_forward(matrix)
+        columns[name] = matrix if name in ("volume", *OF_THE_BAR_ALONE) else _carry_forward(matrix)
 
     close = columns["close"]
     days["volume"] = columns["volume"].sum(axis=1)

@@ -7,6 +7,7 @@ from scipy.ndimage import median_filter
 from gym_exec.market.forecast import Floats
 from gym_exec.market.history import changes_of_unit, detect_splits
 from gym_exec.market.hours import DAY_SECONDS, Ints, clock_text, date_text
+from gym_exec.market.market import OF_THE_BAR_ALONE
 from gym_exec.market.readers import ReadReport
 from gym_exec.market.readers.tables.units import undo_running_total
 
@@ -15,7 +16,6 @@ _ODD_MOVE, _ODD_TIMES = 0.07, 30
 _WRONG_MOVE, _WRONG_TIMES = np.log(1.5), 10
 _NEIGHBOURS = 3  # on each side, so this many bad bars in a row are found
 _UNIT_JUMP = 45  # a change of 100 times, less what an ordinary day can hide
-_OTHER_PRICES = ("open", "high", "low", "vwap", "bid", "ask")
 
 _AS_WRITTEN = "Pass repair=False to keep the values as written."
 _NOT_REPAIRED = "They are kept as written, since repair=False."
@@ -61,7 +61,7 @@ class QualityPass:
     def check_prices(self, instrument: str, stamps: Ints, days: Ints, values: dict[str, Floats]) -> None:
         """Rows within the hours, in order of time, with the index of each one's day. Repairs them in place."""
         close = values["close"]
-        others = [values[name] for name in _OTHER_PRICES if name in values]
+        others = [values[name] for name in OF_THE_BAR_ALONE if name in values]
         large_moves = np.flatnonzero(_is_far(close[1:], close[:-1], _ODD_MOVE))
         is_calm = (days[large_moves] != days[large_moves + 1]).all()
         if len(close) < 3 or (is_calm and not any(_is_far(prices, close).any() for prices in others)):
