@@ -58,6 +58,29 @@ def test_windows_may_be_times_or_stamps_or_left_off(read):
     np.testing.assert_array_equal(orders[["start", "end"]], [[34200, 50400], [36000, np.nan], [np.nan, np.nan]])
 
 
+@pytest.mark.parametrize("column", ["datetime", "start"])
+@pytest.mark.parametrize("stamp", ["2024-01-12 10:00:00", "2024-01-12T15:00:00Z", "202401121000", "1705071600"])
+def test_a_full_stamp_gives_the_date_and_the_start_also_on_the_hour(column, stamp):
+    order = {"instrument": "A", column: stamp, "side": "buy", "amount": 1}
+    for given in (order, order | {"date": "2024-01-12"}):
+        assert rows(read_orders([given], ReadHints(), zone="America/New_York"), "date", "start") == [
+            ("2024-01-12 00:00:00", 36_000)
+        ]
+
+
+@pytest.mark.parametrize("stamp", ["2024-01-22", "20240122", "1/22/2024 0:00", "2024-01-22 00:00:00-05:00"])
+def test_midnight_in_a_stamp_is_no_time_of_day(read, stamp):
+    assert np.isnan(read(f"instrument,datetime,side,amount\nA,{stamp},buy,1\n")["start"][0])
+    assert np.isnan(read(f"instrument,date,datetime,side,amount\nA,{stamp},{stamp},buy,1\n")["start"][0])
+    fills = read(f"instrument,date,time,side,quantity\nA,{stamp},10:15,buy,1\n", read_fills)
+    assert fills["datetime"][0].minute == 15
+
+
+def test_a_time_of_day_in_an_orders_date_is_named():
+    with pytest.warns(UserWarning, match="time of day in a date is not used"):
+        parse_order({"instrument": "A", "date": pd.Timestamp("2024-01-12 14:00"), "side": "buy", "amount": 1})
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

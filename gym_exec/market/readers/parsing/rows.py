@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 ADVICE = 'Fix the row or pass on_bad_rows="drop".'
 MOSTLY_BAD = "Most rows here are bad, so check how they are written, and which column is which (columns=)."
+# Beside a column of times, a date may carry midnight, or the whole hour that midnight is in another zone.
+_ROUND_TIME = re.compile(r"(?<![\d:])(0?0:00|12:00(:00)? ?am).*|00:00", re.IGNORECASE)
 _REMARKS = "a comment, total or repeated header"
 _KEPT_AS_TEXT = r"""^="(.*)"$|^'(\d[\w.]*)$"""  # how spreadsheets keep 007 from becoming 7
 
@@ -55,12 +57,8 @@ class TableReader:
         days = [ours for ours in found if ours not in clocks]
         for ours in found:
             del self.columns[ours]
-        timed = (
-            days
-            and clocks
-            and any(re.search(r"\d:\d\d", cell.replace("00:00", "")) for cell in self.table.sample(found[days[0]]))
-        )
-        if clocks and not timed:
+        day_cells = self.table.sample(found[days[0]]) if days and clocks else []
+        if clocks and not any(re.search(r"\d:\d\d", _ROUND_TIME.sub("", cell)) for cell in day_cells):
             self.columns |= {"time": found[clocks[-1]]} | ({"date": found[days[-1]]} if days else {})
         else:
             self.columns["datetime"] = found[days[0]]

@@ -101,7 +101,7 @@ def _plain_order(order: dict[str, Any]) -> dict[str, Any] | None:
     if terms is None or not (isinstance(name, str) and isinstance(amount, int | float | np.integer)):
         return None
     if isinstance(date, datetime.date) and getattr(date, "tzinfo", None) is None:
-        date = str(date)[:10]
+        date = str(date).removesuffix(" 00:00:00")
     days = plain_days(date) if isinstance(date, str) else None
     side = {"buy": 1, "sell": -1, "1": 1, "-1": -1}.get(str(order.get("side")).lower())
     start, end = _plain_time(order.get("start")), _plain_time(order.get("end"))
@@ -144,8 +144,7 @@ def _prepare(reader: TableReader) -> None:
     if "datetime" in columns:  # one stamp gives the date, and the start unless that has its own column
         position = columns.pop("datetime")
         columns.setdefault("date", position)
-        if any(re.search(r"\d:\d\d", cell.replace("00:00", "")) for cell in reader.table.sample(position)):
-            columns.setdefault("start", position)
+        columns.setdefault("start", position)
     if "date" not in columns and "start" in columns and not reader.is_clock("start"):
         columns["date"] = columns["start"]
     require(reader.table, columns, "date", "amount")
@@ -177,8 +176,10 @@ def _convert(
     reader: TableReader, rows: Rows, *, zone: str | None, root: Path | None, remarks: dict[str, None]
 ) -> Columns:
     dates = rows.stamps("date")
-    is_start = reader.columns["date"] == reader.columns.get("start")
-    midnight = dates.wall_us(zone if is_start else None) // DAY_US * DAY_US
+    is_start, edges = reader.columns["date"] == reader.columns.get("start"), _edges_given(reader, rows)
+    if "start" not in rows and not _are_bare_dates(dates):
+        remarks["the time of day in a date is not used. To start an order then, give it as start."] = None
+    midnight = dates.wall_us(zone if is_start and "start" in edges else None) // DAY_US * DAY_US
     sides, amounts = sides_and_sizes(reader, rows, "amount", rows.numbers(["amount"])["amount"])
     split: Any = _folder_split(reader.table, root)
     if "split" in rows:
@@ -187,19 +188,33 @@ def _convert(
         )
         split = np.array(names, object)[codes]
     days = Stamps(midnight, dates.bad)
-    (start, start_day), (end, end_day) = (_edge(rows, ours, days, zone) for ours in ("start", "end"))
-    window = {"start": start, "end": end, "start_day": start_day, "end_day": end_day}
+    window: Columns = dict.fromkeys(("start", "end", "start_day", "end_day"), np.nan)
+    for ours in edges:
+        window[ours], window[f"{ours}_day"] = _edge(rows, ours, days, zone)
     terms = read_terms(reader, rows, remarks)
     return {"date": midnight.view("M8[us]"), "side": sides, "amount": amounts, **window, **terms, "split": split}
+
+
+def _edges_given(reader: TableReader, rows: Rows) -> list[str]:
+    """Of "start" and "end". A stamp that stands in for the start gives none if it is only a date."""
+    edges, position = [ours for ours in ("start", "end") if ours in rows], reader.columns.get("start")
+    stands_in = position is not None and (
+        position == reader.columns["date"] or reader.source.vocabulary.role(reader.table.names[position]) == "datetime"
+    )
+    return edges[1:] if stands_in and _are_bare_dates(rows.read_stamps("start")) else edges
+
+
+def _are_bare_dates(stamps: Stamps) -> bool:
+    return not stamps.bad.all() and not (stamps.wall_us() % DAY_US)[~stamps.bad].any()
 
 
 def _edge(rows: Rows, ours: str, days: Stamps, zone: str | None) -> tuple[Floats, Floats]:
     """Seconds after midnight and days after the date, from times of day or full stamps, which one column may mix."""
     seconds, later_days = np.full((2, len(rows)), np.nan)
-    if ours not in rows:
-        return seconds, later_days
     unread = ~rows.is_empty(ours) & ~days.bad
-    for full in (False, True):
+    # As a time of day, 202401121000 would be 20:24:01.121.
+    is_long_number = any(re.match(r"\d{10}", text) for text in rows.words(ours))
+    for full in (True,) if is_long_number else (False, True):
         if not unread.any():
             break
         stamps = rows.read_stamps(ours) if full else rows.read_clocks(ours, days)
