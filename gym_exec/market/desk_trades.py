@@ -4,13 +4,14 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from gym_exec.errors import DataError
 from gym_exec.market.market import Market, clock_text
 from gym_exec.market.options import MarketOptions
 from gym_exec.market.readers import Keep, ReadHints, read_fills
+from gym_exec.market.readers.parsing.dates import SECOND_US
+from gym_exec.market.readers.parsing.stamps import Stamps
 
 _SHARED_HINTS = ("timezone", "dayfirst", "yearfirst", "decimal", "encoding", "columns", "instrument")
 _AUCTION_SECONDS = 900  # auctions and late reports are stamped a little outside the hours
@@ -23,12 +24,20 @@ def load_fills(
     """What ``read_fills`` gives, with each fill's trading ``date``, ``clock`` and ``row`` of the market, or -1."""
     hints = ReadHints.from_kwargs(**{key: getattr(options.hints, key) for key in _SHARED_HINTS} | dict(own_hints))
     fills = read_fills(source, hints, keep=keep)
+    stamps, fills = Stamps.of(fills), fills.drop(columns="utc_offset_s", errors="ignore")
     zone = market.timezone or options.hints.timezone
+    if stamps.zone == "UTC" and stamps.offset_s is None and not (zone or hints.timezone):
+        warnings.warn(
+            "The fills are stamped in UTC, and the exchange's zone is unknown, so the bars were taken to be in UTC "
+            "too. If they are not, pass calendar= or timezone=.",
+            stacklevel=2,
+        )
     opens, closes = market.bar_starts[0], market.bar_starts[-1] + market.bar_seconds
 
     def place(written_zone: str | None) -> "pd.Series[bool]":
-        stamps = _exchange_seconds(fills["datetime"], written_zone, zone)
-        fills["date"], fills["clock"] = market.hours.on_trading_clock(stamps)
+        fills["date"], fills["clock"] = market.hours.on_trading_clock(
+            stamps.exchange_us(written_zone, zone) // SECOND_US
+        )
         return ~fills["clock"].between(opens - _AUCTION_SECONDS, closes + _AUCTION_SECONDS)
 
     is_outside = place(hints.timezone)
@@ -50,11 +59,3 @@ def load_fills(
     fills["row"] = market.find_rows(fills["instrument"], fills["date"].to_numpy())
     market.verify(fills["row"][fills["row"] >= 0].unique())
     return fills
-
-
-def _exchange_seconds(stamps: pd.Series, written_zone: str | None, exchange_zone: str | None) -> np.ndarray:
-    if stamps.dt.tz is None and written_zone and exchange_zone not in (None, written_zone):
-        stamps = stamps.dt.tz_localize(written_zone, np.zeros(len(stamps), bool), nonexistent="shift_forward")
-    if stamps.dt.tz is not None:
-        stamps = stamps.dt.tz_convert(exchange_zone or written_zone or stamps.dt.tz).dt.tz_localize(None)
-    return stamps.to_numpy().astype("datetime64[s]").astype(np.int64)

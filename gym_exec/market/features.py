@@ -92,7 +92,8 @@ def load_feature_folder(market: Market, feature: Any, hints: readers.ReadHints) 
     path = Path(given["path"]).expanduser()
     index, blocks, count = np.full(len(market.days), -1), [], 0
     shape = given.get("shape")
-    for instrument, dates, matrix in readers.read_qlib_features(path, hints):
+    hints = replace(hints, timezone=hints.timezone or market.built_with.get("timezone"))
+    for instrument, dates, matrix in readers.read_qlib_features(path, hints, market.timezone):
         if dates.dtype != "datetime64[D]":
             shape = shape or [1, market.n_bars, matrix.shape[1]]
             dates, matrix = _by_day(market, dates, matrix, path)

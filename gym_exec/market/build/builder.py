@@ -31,11 +31,13 @@ from gym_exec.market.history import AnnouncedSplits
 from gym_exec.market.hours import DAY_SECONDS, Hours, Ints, Schedule, parse_hours
 from gym_exec.market.market import Auction, Market, date_text
 from gym_exec.market.options import MarketOptions
+from gym_exec.market.readers.hints import RESERVED_NAMES
+from gym_exec.market.readers.parsing.dates import SECOND_US
+from gym_exec.market.readers.parsing.stamps import Stamps
 from gym_exec.market.readers.tables.units import undo_running_total
 
 Groups = Callable[[str], Iterable[pd.DataFrame]]  # takes the name of the pass, for a progress bar
 
-_BOOKKEEPING = {"instrument", "datetime", "utc_offset_s", "file", "line"}
 _STRAY_GAP_DAYS = 3653
 _STRAYS = "rows dropped for a date over ten years from the others"
 _SMALL_GRID = 50_000_000  # cells
@@ -131,7 +133,7 @@ class MarketBuilder:
                 if (own := undo_running_total(stamps[part], volume[part])) is not None:
                     volume[part] = own
             self._survey.add(rows["instrument"].cat.codes.to_numpy(), stamps, volume)
-            self._column_names |= {str(n): None for n in rows if n not in _BOOKKEEPING and rows[n].notna().any()}
+            self._column_names |= {str(n): None for n in rows if n not in RESERVED_NAMES and rows[n].notna().any()}
             for row in (int(stamps.argmin()), int(stamps.argmax())):
                 where = self._source.where(int(rows["file"].iloc[row]), int(rows["line"].iloc[row]))
                 self._places[int(stamps[row]) // DAY_SECONDS] = where
@@ -142,25 +144,11 @@ class MarketBuilder:
 
     def _local_seconds(self, rows: pd.DataFrame) -> Ints:
         """Stamps as the exchange's wall clock shows them."""
-        stamps, written_zone = rows["datetime"], self._written_zone
-        self._has_own_zone = stamps.dt.tz is not None
-        if stamps.dt.tz is None and written_zone and self._exchange_zone not in (None, written_zone):
-            stamps = stamps.dt.tz_localize(
-                written_zone, ambiguous=np.zeros(len(rows), bool), nonexistent="shift_forward"
-            )
-        offsets: Any = 0
-        if stamps.dt.tz is not None:
-            zone = self._exchange_zone or self._options.hints.timezone
-            if zone is None and "utc_offset_s" in rows:
-                offsets = rows["utc_offset_s"].fillna(0).to_numpy(np.int64)
-            else:
-                stamps = stamps.dt.tz_convert(zone or stamps.dt.tz)
-                self._zone = str(stamps.dt.tz)
-            stamps = stamps.dt.tz_localize(None)
-        else:
-            self._zone = self._exchange_zone or written_zone or self._zone
-        seconds: Ints = stamps.to_numpy("datetime64[us]").view(np.int64) // 1_000_000 + offsets
-        return seconds
+        stamps = Stamps.of(rows)
+        self._has_own_zone = stamps.zone is not None
+        written_zone = self._options.hints.timezone if self._has_own_zone else self._written_zone
+        self._zone = self._exchange_zone or written_zone or (stamps.zone if stamps.offset_s is None else self._zone)
+        return stamps.exchange_us(written_zone, self._exchange_zone) // SECOND_US
 
     def _plausible_dates(self) -> list[int]:
         """The dates of the rows, less a few that lie ten years or more from all the others."""

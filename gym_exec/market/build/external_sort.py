@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from gym_exec.market.readers.parsing.stamps import datetime_column
 from gym_exec.market.readers.table import ColumnBuffer
 
 _GROUP_ROWS = 1_000_000
@@ -72,7 +73,6 @@ class ExternalSort:
                     piece["instrument"] = np.repeat([codes[name] for name in run.names[first:stop]], counts)
                     buffer.append(piece, n_rows)
         columns: dict[str, Any] = buffer.columns()
-        stamps = pd.DatetimeIndex(columns["datetime"].view("M8[us]"), copy=False)
-        columns["datetime"] = stamps.tz_localize("UTC").tz_convert(self._zone) if self._zone else stamps
+        columns["datetime"] = datetime_column(columns["datetime"], self._zone)
         columns["instrument"] = pd.Categorical.from_codes(columns["instrument"], pd.Index(names))
         return pd.DataFrame(columns, copy=False)

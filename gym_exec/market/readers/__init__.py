@@ -9,18 +9,16 @@ from gym_exec.market.readers.report import ReadReport
 from gym_exec.market.readers.tables.bars import BarSource, read_bars
 from gym_exec.market.readers.tables.fills import read_fills
 from gym_exec.market.readers.tables.orders import parse_order, read_orders
-from gym_exec.market.readers.tables.qlib import QlibFolders, qlib_folders, read_qlib_features
+from gym_exec.market.readers.tables.qlib import read_qlib_features
 from gym_exec.market.readers.tables.small_tables import Keep
 from gym_exec.market.readers.tables.splits import read_splits
 
 __all__ = [
     "BarSource",
     "Keep",
-    "QlibFolders",
     "ReadHints",
     "ReadReport",
     "parse_order",
-    "qlib_folders",
     "read_bars",
     "read_fills",
     "read_orders",

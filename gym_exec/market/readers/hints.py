@@ -15,7 +15,7 @@ COLUMN_NAMES = (
     *("bid", "ask", "side", "amount", "start", "end", "split", "quantity", "price", "order_id", "ratio"),
     *("limit_price", "max_participation", "order_type", "on_close", "size", "action", "is_snapshot"),
 )
-RESERVED_NAMES = ("instrument", "datetime", "file", "line", "utc_offset_s")
+RESERVED_NAMES = ("instrument", "datetime", "file", "line", "utc_offset_s")  # the columns that hold no values
 
 
 class IfPresent(str):

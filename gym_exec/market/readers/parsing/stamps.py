@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -47,8 +47,34 @@ class Stamps:
         """The stamps on the clock of ``zone``, by default the one in which they were written."""
         if self.zone is None or (zone is None and self.offset_s is not None):
             return self.us if self.offset_s is None else self.us + self.offset_s * SECOND_US
-        index = pd.DatetimeIndex(np.where(self.bad, 0, self.us).view("M8[us]"), tz="UTC")
-        return index.tz_convert(zone or self.zone).tz_localize(None).to_numpy().view(np.int64)
+        return (
+            datetime_column(np.where(self.bad, 0, self.us), zone or self.zone)
+            .tz_localize(None)
+            .to_numpy()
+            .view(np.int64)
+        )
+
+    def exchange_us(self, written_zone: str | None, exchange_zone: str | None) -> Ints:
+        """On the exchange's clock. ``written_zone`` is that of stamps that name none, and by default the exchange's."""
+        if self.zone is None and written_zone and exchange_zone not in (None, written_zone):
+            naive = pd.DatetimeIndex(np.where(self.bad, 0, self.us).view("M8[us]"))
+            aware = naive.tz_localize(written_zone, ambiguous=np.zeros(len(naive), bool), nonexistent="shift_forward")
+            return aware.tz_convert(exchange_zone).tz_localize(None).to_numpy().view(np.int64)
+        return self.wall_us(exchange_zone or written_zone)
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame) -> "Stamps":
+        """From a table that was read: its ``datetime``, and its ``utc_offset_s`` if it has that."""
+        zone = rows["datetime"].dt.tz
+        offsets = rows["utc_offset_s"].fillna(0).to_numpy(np.int64) if "utc_offset_s" in rows else None
+        us = rows["datetime"].to_numpy("M8[us]").view(np.int64)
+        return cls(us, np.zeros(len(rows), bool), None if zone is None else str(zone), offsets)
+
+
+def datetime_column(us: Ints, zone: Any) -> pd.DatetimeIndex:
+    """``Stamps.us`` as pandas has them."""
+    index = pd.DatetimeIndex(us.view("M8[us]"), copy=False)
+    return index.tz_localize("UTC").tz_convert(zone) if zone else index
 
 
 class StampReader:

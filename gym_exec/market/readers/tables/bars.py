@@ -13,6 +13,7 @@ from gym_exec.errors import DataError
 from gym_exec.market.readers.formats.source import TableSource
 from gym_exec.market.readers.hints import COLUMN_NAMES, ReadHints
 from gym_exec.market.readers.parsing.names import BARS, Vocabulary
+from gym_exec.market.readers.parsing.stamps import datetime_column
 from gym_exec.market.readers.table import ColumnBuffer
 from gym_exec.market.readers.tables import duplicates, trades
 from gym_exec.market.readers.tables.bar_rows import Arrays, BarReader
@@ -144,10 +145,9 @@ class BarSource:
         present = sorted(np.flatnonzero(is_present).tolist(), key=reader.instruments.__getitem__)
         ranks = np.zeros(len(reader.instruments), np.min_scalar_type(-len(present) - 1))
         ranks[present] = np.arange(len(present))
-        stamps = pd.DatetimeIndex(arrays["datetime"].view("M8[us]"), copy=False)
         columns = {
             "instrument": pd.Categorical.from_codes(ranks[codes], pd.Index([reader.instruments[c] for c in present])),
-            "datetime": stamps.tz_localize("UTC").tz_convert(reader.zone) if reader.zone else stamps,
+            "datetime": datetime_column(arrays["datetime"], reader.zone),
         }
         names = (*_VALUES, *(f"extra {name}" for name in self.hints.extra_columns), "utc_offset_s", "file", "line")
         columns |= {name.removeprefix("extra "): arrays[name] for name in names if name in arrays}

@@ -7,18 +7,14 @@ import pandas as pd
 
 from gym_exec.errors import DataError
 from gym_exec.market.readers.formats.source import TableSource
+from gym_exec.market.readers.hints import RESERVED_NAMES
 from gym_exec.market.readers.table import Ints, Mask
 
 _MOST_WORTH_DROPPING = 0.45  # of the rows
-_NOT_VALUES = ["instrument", "datetime", "file", "line", "utc_offset_s"]
 
 
 def in_order(frame: pd.DataFrame) -> pd.DataFrame:
     """By instrument and time. Rows that share both stay in the order in which they were read."""
-    names = pd.Categorical(frame["instrument"])
-    if not names.categories.is_monotonic_increasing:
-        names = names.reorder_categories(names.categories.sort_values())
-    frame = frame.assign(instrument=names)
     order = _order(*_keys(frame))
     return (frame if order is None else frame.take(order)).reset_index(drop=True)
 
@@ -51,7 +47,7 @@ def _merge(frame: pd.DataFrame, repeats: Mask, source: TableSource) -> pd.DataFr
     starts = np.flatnonzero(~repeats[rows])
     sizes = np.diff(starts, append=len(rows))
     conflicts = np.zeros(len(starts), bool)
-    for column in frame.columns.difference(_NOT_VALUES, sort=False):
+    for column in frame.columns.difference(list(RESERVED_NAMES), sort=False):
         values = frame[column].to_numpy(copy=True)
         least, most = np.fmin.reduceat(values[rows], starts), np.fmax.reduceat(values[rows], starts)
         differ = most - least > 1e-12 * np.abs(most)  # text may round the last bit

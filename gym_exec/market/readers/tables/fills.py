@@ -11,6 +11,7 @@ from gym_exec.market.readers.formats.source import TableSource
 from gym_exec.market.readers.hints import ReadHints
 from gym_exec.market.readers.parsing.names import AVERAGE_PRICE, FILLS, Vocabulary, normalised, require
 from gym_exec.market.readers.parsing.rows import Rows, TableReader
+from gym_exec.market.readers.parsing.stamps import datetime_column
 from gym_exec.market.readers.tables.small_tables import Columns, Keep, read_whole, settle_sides, sides_and_sizes
 
 
@@ -18,7 +19,8 @@ def read_fills(source: Any, hints: ReadHints, *, keep: Keep = ()) -> pd.DataFram
     """Fills in the order given: ``instrument``, ``datetime``, ``side``, ``quantity`` and ``where``.
 
     ``price`` (NaN if unknown) and ``order_id`` (text, empty if unknown) are there if the table has them. Stamps are
-    as written, like those of bars. Fills of 0 are skipped. ``keep`` adds further columns, as text.
+    as written, except that those with offsets are in UTC, beside ``utc_offset_s``. Fills of 0 are skipped. ``keep``
+    adds further columns, as text.
     """
     tables = TableSource(source, Vocabulary(FILLS, hints))
     frame = read_whole(tables, _prepare, _convert, keep)
@@ -45,11 +47,12 @@ def _prepare(reader: TableReader) -> None:
 
 def _convert(reader: TableReader, rows: Rows) -> Columns:
     stamps = rows.stamps()
-    index = pd.DatetimeIndex(np.where(stamps.bad, 0, stamps.us).view("M8[us]"))
     numbers = rows.numbers(["quantity", "price"])
     sides, sizes = sides_and_sizes(reader, rows, "quantity", numbers["quantity"])
-    when = index.tz_localize("UTC").tz_convert(stamps.zone) if stamps.zone else index
+    when = datetime_column(np.where(stamps.bad, 0, stamps.us), stamps.zone)
     columns: Columns = {"datetime": when, "side": sides, "quantity": sizes}
+    if stamps.offset_s is not None:
+        columns["utc_offset_s"] = stamps.offset_s
     if "price" in numbers:
         rows.refuse(numbers["price"] <= 0, "price", "is not positive")
         columns["price"] = numbers["price"]

@@ -27,7 +27,6 @@ class QlibFolders(NamedTuple):
     backtest: Path | None
     order: Path | None
     """Holds ``.pkl.target`` files, or the folders ``train``, ``valid`` and ``test`` that do."""
-    features: tuple[Path, ...]
 
 
 def qlib_folders(root: str | os.PathLike[str]) -> QlibFolders | None:
@@ -50,15 +49,16 @@ def qlib_folders(root: str | os.PathLike[str]) -> QlibFolders | None:
     ]
     if backtest is None and root / "order" not in orders:
         return None
-    return QlibFolders(backtest, the_one(orders, "order"), tuple(holding("*.pkl")))
+    return QlibFolders(backtest, the_one(orders, "order"))
 
 
 def read_qlib_features(
-    folder: str | os.PathLike[str], hints: ReadHints
+    folder: str | os.PathLike[str], hints: ReadHints, zone: str | None
 ) -> Iterator[tuple[str, NDArray[np.datetime64], NDArray[np.float32]]]:
     """For each instrument: its name, its stamps in order, and a row of features for each. NaN is left as it is.
 
-    The stamps are days, or times if there is a row for each bar.
+    The stamps are days, or times if there is a row for each bar. Times are moved to ``zone``, the exchange's, as the
+    bars' are.
     """
     files = [path for path in find_files(folder)[0] if path.suffix in (".pkl", ".pickle")]
     if not files:
@@ -68,7 +68,7 @@ def read_qlib_features(
     for path in files:
         with opened(path) as member:
             frame = load_frame(member, trusted=hints.trust_pickles)
-        for name, days, matrix in _features(frame, member, hints) if len(frame) else ():
+        for name, days, matrix in _features(frame, member, hints, zone) if len(frame) else ():
             if name in seen:
                 raise DataError(f"{path}: holds features of {name}, and so does {seen[name]}. Give one folder of them.")
             width = matrix.shape[1] if width is None else width
@@ -80,16 +80,15 @@ def read_qlib_features(
 
 
 def _features(
-    frame: pd.DataFrame, member: Member, hints: ReadHints
+    frame: pd.DataFrame, member: Member, hints: ReadHints, zone: str | None
 ) -> Iterator[tuple[str, NDArray[np.datetime64], NDArray[np.float32]]]:
     vocabulary = Vocabulary(
         {ours: SPLITS[ours] for ours in ("instrument", "date")},
-        ReadHints(dayfirst=hints.dayfirst, yearfirst=hints.yearfirst),
+        ReadHints(dayfirst=hints.dayfirst, yearfirst=hints.yearfirst, timezone=hints.timezone),
     )
     labels = frame.columns.tolist()
     key_labels = [label for label in labels if label in ("instrument", "datetime", "date")]
-    keys = frame[key_labels]
-    names, days = _keys(keys, member, vocabulary)
+    names, days = _keys(frame[key_labels], member, vocabulary, zone)
     features = sorted((label for label in labels if label not in key_labels), key=_natural)
     if not features:
         raise DataError(f"{member.name}: has no feature columns.")
@@ -108,7 +107,7 @@ def _features(
 
 
 def _keys(
-    keys: pd.DataFrame, member: Member, vocabulary: Vocabulary
+    keys: pd.DataFrame, member: Member, vocabulary: Vocabulary, zone: str | None
 ) -> tuple[NDArray[np.str_], NDArray[np.datetime64]]:
     source, table = TableSource(keys, vocabulary), frame_table(keys, vocabulary, member.name, member.path)
     columns = vocabulary.match(table)
@@ -118,7 +117,7 @@ def _keys(
         columns = {"date": len(table.names) - 1} | ({"instrument": 0} if len(table.names) > 1 else {})
     if "date" not in columns:
         raise table.error("has no days. Index it by instrument and datetime, with a row a day.")
-    reader, names, days = TableReader(source, table, columns), [], []
+    reader, names, parts = TableReader(source, table, columns), [], []
     for batch in source.batches(table, list(columns.values())):
         rows = Rows(reader, batch)
         stamps = rows.stamps("date")
@@ -127,10 +126,12 @@ def _keys(
             row = int((~rows.is_sound()).argmax())
             raise DataError(f"{rows.where(rows.lines[row])}: the day or the instrument is missing or unreadable.")
         names.append(np.array(texts)[codes])
-        days.append(stamps.wall_us().astype("M8[us]"))
-    moments = np.concatenate(days)
-    has_bars = len(np.unique(moments.view(np.int64) % DAY_US)) > 1
-    return np.concatenate(names), moments.astype("M8[s]" if has_bars else "M8[D]")
+        parts.append(stamps)
+    us = np.concatenate([stamps.wall_us() for stamps in parts])
+    has_bars = len(np.unique(us % DAY_US)) > 1
+    if has_bars:
+        us = np.concatenate([stamps.exchange_us(vocabulary.hints.timezone, zone) for stamps in parts])
+    return np.concatenate(names), us.astype("M8[us]").astype("M8[s]" if has_bars else "M8[D]")
 
 
 @functools.lru_cache(maxsize=1 << 16)  # every file has the same thousands of names

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from gym_exec.market.readers.parsing.dates import SECOND_US
+from gym_exec.market.readers.parsing.stamps import Stamps
 from gym_exec.market.readers.report import ReadReport
 from gym_exec.market.readers.table import Floats, Ints
 from gym_exec.market.readers.tables.units import undo_running_total
@@ -56,10 +57,7 @@ def as_bars(trades: pd.DataFrame, seconds: int, label: str, report: ReadReport) 
 
 def bar_stamps(rows: pd.DataFrame, seconds: int, label: str) -> "pd.Series[pd.Timestamp]":
     """The stamp of the bar that each row falls in."""
-    wall_us = rows["datetime"].dt.tz_localize(None).to_numpy("M8[us]").view(np.int64)
-    if "utc_offset_s" in rows:
-        wall_us = wall_us + rows["utc_offset_s"].to_numpy(np.int64) * SECOND_US
-    into_bar = wall_us % (seconds * SECOND_US) - (label == "end") * seconds * SECOND_US
+    into_bar = Stamps.of(rows).wall_us() % (seconds * SECOND_US) - (label == "end") * seconds * SECOND_US
     stamps: pd.Series[pd.Timestamp] = rows["datetime"] - into_bar.view("m8[us]")
     return stamps
 
