@@ -72,7 +72,7 @@ def main():
     streams = with_loc(frames), sampler.stream(seed=0)
     rounds = [[rate(samples) for samples in streams] for _ in range(ROUNDS)]
     baseline, ours = map(statistics.median, zip(*rounds, strict=True))
-    print(f".loc {baseline:,.0f} samples/s, DailySampler {ours:,.0f}: {ours / baseline:.0f}x (target: at least 10x)")
+    print(f".loc {baseline:,.0f} samples/s, DailySampler {ours:,.0f}: {ours / baseline:.0f}x")
 
 
 if __name__ == "__main__":

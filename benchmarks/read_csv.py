@@ -21,7 +21,7 @@ import gym_exec
 DAYS = 125
 OURS, PANDAS = "gym_exec.read_bars", "pandas.read_csv"
 READERS = {
-    OURS: lambda path: gym_exec.read_bars(path),
+    OURS: gym_exec.read_bars,
     PANDAS: lambda path: pd.read_csv(path, parse_dates=["datetime"]),
     "pandas.read_csv, pyarrow engine": lambda path: pd.read_csv(path, parse_dates=["datetime"], engine="pyarrow"),
 }
@@ -49,7 +49,7 @@ def main():
     for name, (wall, cpu) in medians.items():
         print(f"{name:<32} {wall:6.2f} s {cpu:6.2f} s of CPU")
     wall, cpu = medians[OURS] / medians[PANDAS]
-    print(f"Against pandas {pd.__version__}: {wall:.2f}x the time (target: at most 1), {cpu:.2f}x the CPU")
+    print(f"Against pandas {pd.__version__}: {wall:.2f}x the time, {cpu:.2f}x the CPU")
 
 
 if __name__ == "__main__":

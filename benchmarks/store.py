@@ -64,7 +64,7 @@ def open_and_share(store):
 
     start = time.perf_counter()
     open_store(store)
-    print(f"The store opens in {time.perf_counter() - start:.3f} s (target: under 1)")
+    print(f"The store opens in {time.perf_counter() - start:.3f} s")
     gym.make("ExecOrder-v0").reset()  # imports and compiled code are not the store's cost
     start = time.perf_counter()
     env = gym.make("ExecOrder-v0", bars=store)
@@ -99,7 +99,7 @@ def main():
             for name, n_instruments in [("small", arguments.instruments // 10), ("large", arguments.instruments)]
         )
         wall, cpu, memory = (after / before for before, after in zip(small, large, strict=True))
-        print(f"At 10 times the size: {wall:.1f}x the time, {cpu:.1f}x the CPU, {memory:.1f}x the memory (target: 12x)")
+        print(f"At 10 times the size: {wall:.1f}x the time, {cpu:.1f}x the CPU, {memory:.1f}x the memory")
         open_and_share(Path(scratch) / "large" / "store")
 
 

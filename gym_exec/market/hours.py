@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 
 from gym_exec.errors import ArgumentError
 
-DAY_SECONDS = 86400
+HOUR, DAY_SECONDS = 3600, 86400
 Ints = NDArray[np.int64]
 Session = tuple[int, int]  # open and close, on the trading clock
 
 # The date that a vendor gives a night's bars: the clock's, their trading day's, or that of the evening throughout.
 NIGHT_DATES = ("clock", "trading_day", "evening")
-_MORNING = 8 * 3600  # a session that opens before midnight and is over by now is a night session
+_MORNING = 8 * HOUR  # a session that opens before midnight and is over by now is a night session
 
 
 @dataclass(frozen=True)

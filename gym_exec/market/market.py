@@ -150,8 +150,8 @@ class Market:
     def explain_missing(self, where: str, instrument: str, date: int) -> DataError:
         """The error for something that needs bars of a day that has none."""
         if instrument not in self._codes:
-            advice = suggest(instrument, self.instruments[:1000]) if len(self.instruments) <= 1000 else ""
-            return DataError(f"{where}: there are no bars for instrument {instrument!r}. {advice}".strip())
+            advice = suggest(instrument, self.instruments)
+            return DataError(f"{where}: there are no bars for instrument {instrument!r}. {advice}")
         known = self.days["date"][self.days["instrument"] == self._codes[instrument]]
         nearest = known[np.abs(known - date).argmin()]
         return DataError(

@@ -19,6 +19,7 @@ from gym_exec.market.readers import ReadHints, read_orders
 from gym_exec.market.readers.tables.order_terms import NO_TERMS
 
 SPLITS = ("train", "valid", "test")
+DRAWN_SIZES = (0.01, 0.08)  # by default, as shares of trailing volume
 ORDER = np.dtype(
     [
         ("row", "i8"),
@@ -51,8 +52,6 @@ def load_orders(
     if source is None:
         return draw_orders(market, order_size)
     table = read_orders(source, hints, zone=market.timezone)
-    if table.empty:
-        raise DataError("The table of orders has no order with an amount above 0.")
     return place_orders(market, table, skipped if hints.on_bad_rows == "drop" else None)
 
 
@@ -132,23 +131,20 @@ def place_orders(
             raise _not_in_one_day(where[bad], dates[bad], start_dates[bad], end_dates[bad])
         if rows[bad] < 0:
             raise market.explain_missing(where[bad], instruments[bad], dates[bad])
-        problem = (
-            "the order is for the close, but ends before it"
-            if orders["on_close"][bad]
-            else f"no bar lies between the order's start and end (a bar lasts {market.bar_seconds} s)"
-        )
-        raise DataError(
-            f"{where[bad]}: {problem}. On {date_text(dates[bad])} the hours are "
-            f"{clock_text(market.bar_starts[days['open_bar'][bad]])}-{clock_text(closes[bad])}, in exchange time."
-        )
-    orders, labels = orders.compress(is_usable), labels[is_usable]
-    comes_split = np.isin(labels, SPLITS)
-    if comes_split.any() and not comes_split.all():
-        raise DataError(f"{where[is_usable][comes_split.argmin()]}: this order has no split, though others have one.")
-    orders["split"] = (
-        [SPLITS.index(label) for label in labels] if comes_split.any() else split_by_date(dates[is_usable])
-    )
+        raise _no_bar_in_window(market, where[bad], orders[bad])
+    orders = orders.compress(is_usable)
+    orders["split"] = _splits(labels[is_usable], dates[is_usable], where[is_usable])
     return orders
+
+
+def _splits(labels: NDArray[Any], dates: Ints, where: NDArray[Any]) -> Ints:
+    """Those that the table gives, or else by date."""
+    is_given = np.isin(labels, SPLITS)
+    if not is_given.any():
+        return split_by_date(dates)
+    if not is_given.all():
+        raise DataError(f"{where[is_given.argmin()]}: this order has no split, though others have one.")
+    return np.array([SPLITS.index(label) for label in labels])
 
 
 def _edge(market: Market, table: Mapping[str, Any] | pd.DataFrame, dates: Ints, name: str) -> tuple[Floats, Floats]:
@@ -166,6 +162,20 @@ def _not_in_one_day(where: str, date: int, start_date: int, end_date: int) -> Da
     return DataError(
         f"{where}: the order starts on the trading day {first} and ends on {last}. An order is worked within one "
         "trading day, so split it by day."
+    )
+
+
+def _no_bar_in_window(market: Market, where: str, order: np.void) -> DataError:
+    day = market.days[order["row"]]
+    opens, closes = market.bar_starts[day["open_bar"]], market.hours.bar_ends[day["close_bar"] - 1]
+    problem = (
+        "the order is for the close, but ends before it"
+        if order["on_close"]
+        else f"no bar lies between the order's start and end (a bar lasts {market.bar_seconds} s)"
+    )
+    return DataError(
+        f"{where}: {problem}. On {date_text(day['date'])} the hours are {clock_text(opens)}-{clock_text(closes)}, in "
+        "exchange time."
     )
 
 

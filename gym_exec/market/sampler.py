@@ -15,9 +15,8 @@ from gym_exec.errors import ArgumentError
 from gym_exec.market.features import as_list, load_feature_folder
 from gym_exec.market.load import load_market
 from gym_exec.market.options import MarketOptions
-from gym_exec.market.orders import Orders, default_split, load_orders, select_split
+from gym_exec.market.orders import DRAWN_SIZES, Orders, default_split, load_orders, select_split
 
-_DRAWN_SIZES = (0.01, 0.08)
 _EPOCH = datetime.date(1970, 1, 1)
 
 
@@ -100,7 +99,7 @@ class DailySampler:
 
     def _load(self, source: Any) -> Orders:
         skipped: Counter[str] = Counter()
-        orders = load_orders(self._market, source, _DRAWN_SIZES, self._hints, skipped)
+        orders = load_orders(self._market, source, DRAWN_SIZES, self._hints, skipped)
         for what, count in (+skipped).items():
             warnings.warn(f"{count:,} {what}.", stacklevel=3)
         return orders

@@ -13,7 +13,7 @@ from gym_exec.errors import DataError
 from gym_exec.market.load import build_in_memory, open_market
 from gym_exec.market.market import Market, date_text
 from gym_exec.market.options import MarketOptions
-from gym_exec.market.orders import SPLITS, draw_orders, load_orders, order_table
+from gym_exec.market.orders import DRAWN_SIZES, SPLITS, draw_orders, load_orders, order_table
 from gym_exec.market.readers import BarSource, ReadHints
 from gym_exec.market.store import build_store, is_store
 from gym_exec.market.synthetic import as_rows, is_synthetic, synthetic_market
@@ -65,7 +65,7 @@ def describe_market(market: Market) -> str:
 
 def describe_orders(market: Market, source: Any, hints: ReadHints) -> str:
     skipped: Counter[str] = Counter()
-    orders = load_orders(market, source, (0, 0), hints, skipped)
+    orders = load_orders(market, source, DRAWN_SIZES, hints, skipped)
     buys = int((orders["side"] > 0).sum())
     facts = {
         "orders": f"{len(orders):,}: {buys:,} to buy, {len(orders) - buys:,} to sell",
@@ -86,7 +86,7 @@ def demo_tables() -> dict[str, pd.DataFrame]:
     market = synthetic_market("synthetic")
     bars = as_rows(market, _DEMO_INSTRUMENTS, _DEMO_DAYS)
     bars = bars[bars["datetime"].dt.normalize() != _DEMO_HOLIDAY].astype({"volume": int})
-    orders = order_table(market, draw_orders(market, (0.01, 0.08)))
+    orders = order_table(market, draw_orders(market, DRAWN_SIZES))
     orders = orders[
         orders["instrument"].isin(bars["instrument"]) & orders["date"].isin(bars["datetime"].dt.normalize())
     ]

@@ -21,7 +21,8 @@ class ColumnSink(Protocol):
 
     def block(self, name: str, index: int) -> NDArray[Any]: ...
 
-    def columns(self) -> dict[str, NDArray[Any]]: ...
+    def columns(self) -> dict[str, NDArray[Any]]:
+        """The whole matrices, if they are in memory."""
 
 
 class MemorySink:

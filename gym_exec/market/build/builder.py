@@ -37,6 +37,7 @@ from gym_exec.market.readers.parsing.stamps import Stamps
 from gym_exec.market.readers.tables.units import undo_running_total
 
 Groups = Callable[[str], Iterable[pd.DataFrame]]  # takes the name of the pass, for a progress bar
+_Rows = tuple[str, Ints, dict[str, Floats]]  # an instrument, its stamps and its columns
 
 _STRAY_GAP_DAYS = 3653
 _STRAYS = "rows dropped for a date over ten years from the others"
@@ -49,7 +50,7 @@ class MarketBuilder:
     """Surveys the rows once to fit a grid, then goes over them again to check their values and fill it."""
 
     def __init__(self, source: readers.BarSource, options: MarketOptions) -> None:
-        self._source, self._options, self._name = source, options, source.label
+        self._source, self._options, self._name = source, options, source.name
         self._exchange_zone = exchange_zone(options.calendar) if options.calendar else None
         self._survey = Survey()
         self._sample: Sample | None = None
@@ -72,25 +73,11 @@ class MarketBuilder:
         dates = self._plausible_dates()
         hours = self._fit_hours(dates, groups)
         dates = sorted({date + shift for date in dates for shift in (-1, 0, 1)})  # the zone may have changed since
-        splits, n_bars = AnnouncedSplits(self._options), len(hours.bar_starts)
-
-        assembler = Assembler(sink, n_bars, hours.bar_seconds, detects_splits=self._options.detects_splits)
-        quality, auctions = QualityPass(repairs=self._options.repair), []
-        for group in groups("writing"):
-            for instrument, stamps, values in self._instruments(group, dates):
-                values["volume"] = volume = quality.own_volume(instrument, stamps, values["volume"])
-                days, kept, cells, is_auction = place_rows(stamps, hours, self._tally)
-                values = {name: column[kept] for name, column in values.items()}
-                self._volumes[instrument] = volume.sum(), values["volume"].sum()
-                if not len(days):
-                    continue
-                quality.check_prices(instrument, stamps[kept], cells // n_bars, values)
-                if hours.has_closing_auction:
-                    auctions.append(closing_auctions(days, cells, values, is_auction, n_bars))
-                ratios = splits.ratios(instrument, days["date"])
-                columns = spread_on_grid(days, cells, values, n_bars, ratios)
-                quality.check_days(instrument, days, columns["close"], columns["volume"])
-                assembler.add(instrument, days, columns, ratios)
+        splits, quality = AnnouncedSplits(self._options), QualityPass(repairs=self._options.repair)
+        detects_splits = self._options.detects_splits
+        assembler = Assembler(sink, len(hours.bar_starts), hours.bar_seconds, detects_splits=detects_splits)
+        instruments = (instrument for group in groups("writing") for instrument in self._instruments(group, dates))
+        auction = self._fill_grid(instruments, hours, splits, quality, assembler)
         self._check_placement(hours)
         days = assembler.finish()
         notes = [*reader_notes, *(f"{count:,} {what}" for what, count in self._tally.items() if count)]
@@ -108,9 +95,30 @@ class MarketBuilder:
             (*notes, *assembler.notes),
             timezone=self._zone,
             fitted_hours=replace(hours, schedule=Schedule(hours.schedule.sessions)),
-            auction=Auction(*np.hstack(auctions)) if auctions else None,
+            auction=auction,
             warnings=(*reader_warnings, *self._warnings, *quality.warnings),
         )
+
+    def _fill_grid(
+        self, instruments: Iterable[_Rows], hours: Hours, splits: AnnouncedSplits, quality: QualityPass, to: Assembler
+    ) -> Auction | None:
+        """Checks each instrument's rows and lays them on the grid. Returns the closing auction, if it shows apart."""
+        n_bars, auctions = len(hours.bar_starts), []
+        for instrument, stamps, values in instruments:
+            values["volume"] = volume = quality.own_volume(instrument, stamps, values["volume"])
+            days, kept, cells, is_auction = place_rows(stamps, hours, self._tally)
+            values = {name: column[kept] for name, column in values.items()}
+            self._volumes[instrument] = volume.sum(), values["volume"].sum()
+            if not len(days):
+                continue
+            quality.check_prices(instrument, stamps[kept], cells // n_bars, values)
+            if hours.has_closing_auction:
+                auctions.append(closing_auctions(days, cells, values, is_auction, n_bars))
+            ratios = splits.ratios(instrument, days["date"])
+            columns = spread_on_grid(days, cells, values, n_bars, ratios)
+            quality.check_days(instrument, days, columns["close"], columns["volume"])
+            to.add(instrument, days, columns, ratios)
+        return Auction(*np.hstack(auctions)) if auctions else None
 
     @property
     def _bar_label(self) -> str:
@@ -221,7 +229,7 @@ class MarketBuilder:
                 raise DataError(problem)
             self._warnings.append(problem)
 
-    def _instruments(self, rows: pd.DataFrame, dates: list[int]) -> Iterator[tuple[str, Ints, dict[str, Floats]]]:
+    def _instruments(self, rows: pd.DataFrame, dates: list[int]) -> Iterator[_Rows]:
         stamps = self._local_seconds(rows)
         columns = rows.reindex(columns=list(self._column_names)).fillna({"volume": 0.0})
         values = {name: columns[name].to_numpy(np.float64) for name in self._column_names}

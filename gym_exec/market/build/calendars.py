@@ -59,8 +59,8 @@ def calendar_schedule(code: str, dates: list[int], hours: str | None = None) -> 
 
     # Special sessions, such as one evening a year, must not stretch the grid of every other day.
     is_regular = {edge: _is_regular(table[edge]) for edge in ("open", "close")}
-    near = table.index[np.abs(table.index - np.clip(table.index, min(dates), max(dates))).to_numpy().argsort()[:1]]
-    in_use = ((table.index >= min(dates)) & (table.index <= max(dates))) | table.index.isin(near)
+    distance = np.abs(table.index - np.clip(table.index, min(dates), max(dates))).to_numpy()
+    in_use = distance == distance.min()  # the trading days among the dates, or else the nearest one
     opens, closes = (table[edge].where(is_regular[edge]).ffill().bfill().astype(int) for edge in ("open", "close"))
     first = int(opens[in_use].min())
     last = min(int(closes[in_use].max()), first + DAY_SECONDS)

@@ -5,12 +5,11 @@ from numpy.typing import NDArray
 
 from gym_exec.market.build.survey import Survey
 from gym_exec.market.build.trading_days import find_lengthenings, open_on_sunday_evening, with_shorter_past
-from gym_exec.market.hours import DAY_SECONDS, Hours, Ints, Schedule, Session, dated_by_their_end
+from gym_exec.market.hours import DAY_SECONDS, HOUR, Hours, Ints, Schedule, Session, dated_by_their_end
 
-_HOUR = 3600
 _SHORTEST_BREAK = 900
 _ROUND = 300  # exchanges open and close at multiples of this
-ALL_DAY = 20 * _HOUR
+ALL_DAY = 20 * HOUR
 _AUCTION_REACH = 600  # an auction may print some minutes before or after continuous trading
 
 
@@ -43,7 +42,7 @@ def _regular_stamps(survey: Survey, bar: int) -> list[Session]:
     stamps = np.flatnonzero(survey.presence >= 0.2 * survey.presence.max())
     gaps = np.diff(stamps, append=stamps[0] + DAY_SECONDS)
     # A short daily pause may move with the seasons, and then there is no time of day without trading.
-    if gaps.max() < bar + _SHORTEST_BREAK or (gaps.max() <= bar + _HOUR and _is_ever_filled(survey, bar)):
+    if gaps.max() < bar + _SHORTEST_BREAK or (gaps.max() <= bar + HOUR and _is_ever_filled(survey, bar)):
         return [(int(stamps[0]) % bar, int(stamps[0]) % bar + DAY_SECONDS - bar)]
     after_longest_pause = (gaps.argmax() + 1) % len(stamps)
     stamps = np.append(stamps[after_longest_pause:], stamps[:after_longest_pause] + DAY_SECONDS)
@@ -69,13 +68,13 @@ def _night_starts(stamps: Ints, bar: int) -> int | None:
     pauses = np.diff(stamps) - bar
     if not len(pauses) or pauses.max() < 2 * _SHORTEST_BREAK:
         return None
-    is_apart = pauses >= 4 * _HOUR
-    if not is_apart.any() and 6 * _HOUR <= stamps[0] < 12 * _HOUR and stamps[-1] > DAY_SECONDS:
-        is_apart = (pauses >= 2 * _SHORTEST_BREAK) & (stamps[1:] >= 15 * _HOUR) & (stamps[1:] < DAY_SECONDS)
+    is_apart = pauses >= 4 * HOUR
+    if not is_apart.any() and 6 * HOUR <= stamps[0] < 12 * HOUR and stamps[-1] > DAY_SECONDS:
+        is_apart = (pauses >= 2 * _SHORTEST_BREAK) & (stamps[1:] >= 15 * HOUR) & (stamps[1:] < DAY_SECONDS)
     later = int((pauses * is_apart).argmax()) + 1
-    if not is_apart.any() or min(later, len(stamps) - later) * bar < max(_HOUR, 2 * bar) * 0.75:
+    if not is_apart.any() or min(later, len(stamps) - later) * bar < max(HOUR, 2 * bar) * 0.75:
         return None
-    return later if stamps[0] < 12 * _HOUR else 0
+    return later if stamps[0] < 12 * HOUR else 0
 
 
 def _without_extended_hours(survey: Survey, stamps: Ints, bar: int) -> Ints:
@@ -90,17 +89,17 @@ def _without_extended_hours(survey: Survey, stamps: Ints, bar: int) -> Ints:
     if not len(sustained):
         return stamps
     first, last = stamps[sustained[0]], stamps[sustained[-1] + ahead - 1]
-    if last - first < 2 * _HOUR:
+    if last - first < 2 * HOUR:
         return stamps
     if max(first - stamps[0], stamps[-1] - last) < _SHORTEST_BREAK:
         return _without_late_prints(survey, stamps, bar)
     if (_ROUND % bar == 0 or bar % _ROUND == 0) and not (stamps % min(bar, _ROUND)).any():
         # Liquid names are busy before the open and after the close too, but nothing else is as sharp a change.
-        step, reach = max(bar, _ROUND), min(3 * _HOUR, (last - first) // 3)
-        first = _sharpest_change(survey, first - first % _ROUND + np.arange(-_HOUR // step, reach // step) * step, bar)
+        step, reach = max(bar, _ROUND), min(3 * HOUR, (last - first) // 3)
+        first = _sharpest_change(survey, first - first % _ROUND + np.arange(-HOUR // step, reach // step) * step, bar)
         first += bar * (_at(survey.volume_share, first) < 0.5 * _at(survey.volume_share, first + bar))
         last -= last % _ROUND + (0 if first % _ROUND == bar % _ROUND else bar)  # only an end is stamped at the close
-        last = _sharpest_change(survey, last - np.arange(-_HOUR // step, reach // step) * step, -bar)
+        last = _sharpest_change(survey, last - np.arange(-HOUR // step, reach // step) * step, -bar)
     return np.extract((stamps >= first) & (stamps <= last), stamps)
 
 
@@ -139,7 +138,7 @@ def _label_by_round_times(runs: list[Session], bar: int) -> str:
 def _tidy(sessions: list[Session], bar: int) -> tuple[Session, ...]:
     """One bar that sticks out of a long day's round open or close is an auction, not a part of the hours."""
     (first, _), (_, last) = sessions[0], sessions[-1]
-    if bar <= 300 and 2 * _HOUR < last - first < DAY_SECONDS:
+    if bar <= 300 and 2 * HOUR < last - first < DAY_SECONDS:
         if (first + bar) % 900 == 0:
             sessions[0] = (first + bar, sessions[0][1])
         if (last - bar) % 900 == 0:

@@ -8,9 +8,8 @@ import numpy as np
 from gym_exec.market.build.calendars import MARGIN_DAYS
 from gym_exec.market.build.survey import SLOT_SECONDS, SLOTS, Survey
 from gym_exec.market.forecast import Floats
-from gym_exec.market.hours import DAY_SECONDS, NIGHT_DATES, Hours, Ints, Schedule, Session
+from gym_exec.market.hours import DAY_SECONDS, HOUR, NIGHT_DATES, Hours, Ints, Schedule, Session
 
-_HOUR = 3600
 _FRIDAY, _SATURDAY, _SUNDAY = 4, 5, 6
 _QUARTER = 900 // SLOT_SECONDS
 
@@ -32,7 +31,7 @@ class Lengthening(NamedTuple):
     old_stamp: int  # of the first or last bar, to five minutes
 
 
-def with_spans(schedule: Schedule, survey: Survey, spans: dict[int, Session | None]) -> Schedule:
+def _with_spans(schedule: Schedule, survey: Survey, spans: dict[int, Session | None]) -> Schedule:
     """The schedule, with some dates' hours cut to a span, or to nothing."""
     dates, whole = survey.volume_by_date()[0], (schedule.sessions[0][0], schedule.sessions[-1][1])
     near = (date + later for date in dates.tolist() for later in range(-1, MARGIN_DAYS))
@@ -50,7 +49,7 @@ def open_on_sunday_evening(survey: Survey, schedule: Schedule, stamp_offset: int
     fridays, saturdays, sundays = (volume[(dates + 3) % 7 == day] for day in (_FRIDAY, _SATURDAY, _SUNDAY))
     if not sundays.any() or saturdays.sum() + sundays[:, : SLOTS // 2].sum() > 0.02 * sundays.sum():
         return schedule
-    opens = np.unique(((sundays > 0).argmax(axis=1) * SLOT_SECONDS - stamp_offset + SLOT_SECONDS - 1) // _HOUR * _HOUR)
+    opens = np.unique(((sundays > 0).argmax(axis=1) * SLOT_SECONDS - stamp_offset + SLOT_SECONDS - 1) // HOUR * HOUR)
     slots = (opens + stamp_offset) // SLOT_SECONDS
     lost = np.array([sundays[:, :slot].sum() + fridays[:, slot:].sum() for slot in slots])
     first, warning = int(opens[lost.argmin()]), None
@@ -60,7 +59,7 @@ def open_on_sunday_evening(survey: Survey, schedule: Schedule, stamp_offset: int
             "If the stamps have a zone, pass the market's own, such as timezone='America/New_York'."
         )
     weekends = [date for date in np.union1d(dates, dates + 1).tolist() if (date + 3) % 7 >= _SATURDAY]
-    return with_spans(Schedule(((first - DAY_SECONDS, first),), warning=warning), survey, dict.fromkeys(weekends))
+    return _with_spans(Schedule(((first - DAY_SECONDS, first),), warning=warning), survey, dict.fromkeys(weekends))
 
 
 def find_lengthenings(survey: Survey, bar: int) -> list[Lengthening]:
@@ -90,17 +89,15 @@ def with_shorter_past(hours: Hours, survey: Survey, changes: list[Lengthening]) 
         time = round((change.old_stamp + is_long * (change.edge * hours.bar_seconds - hours.stamp_offset)) / 900) * 900
         span = (-DAY_SECONDS, time) if change.edge else (time, DAY_SECONDS)
         earlier = [date for date in survey.volume_by_date()[0].tolist() if date < change.date]
-        hours = replace(hours, schedule=with_spans(hours.schedule, survey, dict.fromkeys(earlier, span)))
+        hours = replace(hours, schedule=_with_spans(hours.schedule, survey, dict.fromkeys(earlier, span)))
     return hours
 
 
 def fit_nights(hours: Hours, survey: Survey, sample: Sample, night_dates: str) -> tuple[Hours, str | None]:
     """Pair each night with its day. Also gives a sentence on how the nights are dated, if that is worth a warning."""
     if hours.bar_starts[0] >= 0:
-        return (
-            hours,
-            None if night_dates == "auto" else f"night_dates= has no effect, as the hours {hours} have no night.",
-        )
+        no_night = f"night_dates= has no effect, as the hours {hours} have no night."
+        return hours, None if night_dates == "auto" else no_night
     if hours.schedule.night is None:
         return _fit_evenings(hours, survey, night_dates), None
     choices = {
@@ -153,7 +150,7 @@ def _paired(hours: Hours, survey: Survey) -> tuple[Hours, int]:
         evenings = dict(zip(days[has_night].tolist(), (latest[has_night] - 1).tolist(), strict=True))
     # A night is called off before a holiday, and the exchange says so in advance.
     day_opens = min(first for first, _ in hours.schedule.sessions if first >= 0)
-    schedule = with_spans(hours.schedule, survey, dict.fromkeys(days[~has_night].tolist(), (day_opens, DAY_SECONDS)))
+    schedule = _with_spans(hours.schedule, survey, dict.fromkeys(days[~has_night].tolist(), (day_opens, DAY_SECONDS)))
     return replace(hours, schedule=schedule, evenings=evenings), len(nights) + len(days) - 2 * int(has_night.sum())
 
 

@@ -6,9 +6,8 @@ import pandas as pd
 from gym_exec.errors import DataError
 from gym_exec.market.build.survey import RUSH_SECONDS, SLOT_SECONDS, SLOTS, Survey
 from gym_exec.market.forecast import Floats
-from gym_exec.market.hours import DAY_SECONDS, Ints, Session, parse_hours
+from gym_exec.market.hours import DAY_SECONDS, HOUR, Ints, Session, parse_hours
 
-_HOUR = 3600
 _FIXED_ZONES = ["UTC", *(f"Etc/GMT{-hours:+d}" for hours in range(-12, 15) if hours)]
 _USUAL_ZONES = (
     "America/New_York America/Chicago America/Los_Angeles Europe/London Europe/Berlin Europe/Athens Europe/Moscow "
@@ -61,7 +60,7 @@ class ZoneFit:
     def _own_fixed_zones(self) -> list[str]:
         """The zone's winter time and its summer time, each kept all year."""
         offsets = np.unique(_utc_offsets(self._dates[-1] - np.arange(0, 365, 30), self._read_as)).tolist()
-        hours = [offset // _HOUR for offset in offsets if not offset % _HOUR]
+        hours = [offset // HOUR for offset in offsets if not offset % HOUR]
         return [f"Etc/GMT{-hour:+d}" if hour else "UTC" for hour in hours] if len(offsets) > 1 else []
 
 
@@ -88,13 +87,13 @@ def day_moves_by_an_hour(survey: Survey, *, by_volume: bool) -> bool:
     span_moved = any(
         spans[first + shift, last + shift]
         > max(0.02 * count, 2 * spans[first + shift, last], 2 * spans[first, last + shift])
-        for shift in (-_HOUR, _HOUR)
+        for shift in (-HOUR, HOUR)
     )
     rushes = np.append(0, survey.rushes[1:])  # the first stands for days with no rise at all
     usual = int(rushes.argmax())
     rush_moved = any(
         rushes[other] > max(0.1 * rushes[usual], *3 * rushes.take([other - 1, other + 1], mode="wrap"))
-        for other in (usual + np.array([-_HOUR, _HOUR]) // RUSH_SECONDS) % len(rushes)
+        for other in (usual + np.array([-HOUR, HOUR]) // RUSH_SECONDS) % len(rushes)
     )
     return bool((span_moved and count >= 0.25 * spans.total()) or (by_volume and rush_moved))
 
@@ -107,7 +106,7 @@ def volume_moves_with_the_clocks(survey: Survey) -> bool:
     for row in np.flatnonzero(is_new_week & np.isin(months, (3, 4, 10, 11))):
         before, after = activity[max(row - 3, 0) : row], activity[row : row + 3]
         overlaps = [
-            np.minimum(before[:, None], np.roll(after, hours * _HOUR // SLOT_SECONDS, axis=1)).sum(axis=2)
+            np.minimum(before[:, None], np.roll(after, hours * HOUR // SLOT_SECONDS, axis=1)).sum(axis=2)
             for hours in (0, -1, 1)
         ]
         if overlaps[0].size >= 4 and max((shifted - overlaps[0]).min() for shifted in overlaps[1:]) > 0.05:
@@ -122,7 +121,7 @@ def explain_moving_day(survey: Survey, bar: int, *, has_zone: bool) -> str:
         for code, (zone, hours) in _EXCHANGES.items()
     }
     # Longer hours take in more of any data.
-    lengths = {code: np.ptp(parse_hours(hours).sessions) / _HOUR for code, (_, hours) in _EXCHANGES.items()}
+    lengths = {code: np.ptp(parse_hours(hours).sessions) / HOUR for code, (_, hours) in _EXCHANGES.items()}
     code = max(fits, key=lambda code: fits[code][1] - 0.03 * lengths[code])
     zone, share = fits[code]
     advice = "Pass the exchange's code, such as calendar='XNYS'."
@@ -140,7 +139,7 @@ def refuse_wrong_zone(survey: Survey, sessions: tuple[Session, ...], bar: int, n
     inside = np.zeros(DAY_SECONDS)
     for first, last in sessions:
         inside[np.arange(first, last + 1) % DAY_SECONDS] = 1
-    shifts = np.array(sorted(range(-12 * _HOUR, 12 * _HOUR, 900), key=abs))
+    shifts = np.array(sorted(range(-12 * HOUR, 12 * HOUR, 900), key=abs))
     stamps = np.flatnonzero(survey.activity)
     covered = np.array([inside[(stamps - shift) % DAY_SECONDS] @ survey.activity[stamps] for shift in shifts])
     covered /= survey.activity.sum()
@@ -155,6 +154,6 @@ def refuse_wrong_zone(survey: Survey, sessions: tuple[Session, ...], bar: int, n
         )
         direction = "later" if shifts[best] > 0 else "earlier"
         raise DataError(
-            f"{name}: trading runs about {abs(shifts[best]) / _HOUR:g} hours {direction} than the exchange's hours. "
+            f"{name}: trading runs about {abs(shifts[best]) / HOUR:g} hours {direction} than the exchange's hours. "
             + advice
         )

@@ -58,7 +58,7 @@ class TableSource:
         self.bytes_read = 0
         self._position: Callable[[RawRows], int] = lambda batch: int(batch.lines.max(initial=0))
         self._places: dict[tuple[int, int], tuple[str, str]] = {}
-        self.day_order = DayOrder(self.hints.dayfirst, self.report, self._dates_ahead, self.hints.yearfirst)
+        self.day_order = DayOrder(self.hints, self.report, self._dates_ahead)
 
     @property
     def name(self) -> str:
@@ -74,7 +74,7 @@ class TableSource:
     def tables(self) -> Iterator[tuple[int, int, Table]]:
         """Each table, after its file's index and the number to add to its lines. Starts the report afresh."""
         self.report.reset()
-        self.day_order = DayOrder(self.hints.dayfirst, self.report, self._dates_ahead, self.hints.yearfirst)
+        self.day_order = DayOrder(self.hints, self.report, self._dates_ahead)
         self.bytes_read = done = 0
         if self._passed_over:
             self.report.tally("Files passed over as other data", len(self._passed_over), str(self._passed_over[0]))

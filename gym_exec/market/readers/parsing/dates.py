@@ -9,6 +9,7 @@ import zoneinfo
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from gym_exec.market.readers.hints import ReadHints
 from gym_exec.market.readers.report import ReadReport
 
 SECOND_US = 1_000_000
@@ -65,17 +66,11 @@ class Clock(NamedTuple):
 class DayOrder:
     """Whether the day or the month comes first, settled once for a whole source."""
 
-    def __init__(
-        self,
-        hint: bool | None,
-        report: ReadReport,
-        look_ahead: Callable[[], Iterable[str]] = tuple,
-        yearfirst: bool | None = None,
-    ) -> None:
-        self._hint = self._dayfirst = hint
+    def __init__(self, hints: ReadHints, report: ReadReport, look_ahead: Callable[[], Iterable[str]]) -> None:
+        self._hint = self._dayfirst = hints.dayfirst
         self._report, self._look_ahead = report, look_ahead
         self._witness = ""
-        self._yearfirst = False if yearfirst is None and hint is not None else yearfirst
+        self._yearfirst = False if hints.yearfirst is None and hints.dayfirst is not None else hints.yearfirst
         self._year_is_last = self._yearfirst is False  # known, and not merely assumed for want of evidence
 
     def observe(self, text: str) -> None:

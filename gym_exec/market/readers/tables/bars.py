@@ -16,11 +16,9 @@ from gym_exec.market.readers.parsing.names import BARS, Vocabulary
 from gym_exec.market.readers.parsing.stamps import datetime_column
 from gym_exec.market.readers.table import ColumnBuffer
 from gym_exec.market.readers.tables import duplicates, trades
-from gym_exec.market.readers.tables.bar_rows import Arrays, BarReader
+from gym_exec.market.readers.tables.bar_rows import PRICES, Arrays, BarReader
 from gym_exec.market.readers.tables.qlib import qlib_folders
 from gym_exec.market.readers.tables.vendors import bar_files
-
-_VALUES = ("close", "volume", "open", "high", "low", "vwap", "bid", "ask")
 
 
 def read_bars(path: Any, **hints: Any) -> pd.DataFrame:
@@ -51,7 +49,7 @@ def read_bars(path: Any, **hints: Any) -> pd.DataFrame:
     frame.attrs = {"dropped": dict(source.report.dropped), "notes": source.report.notes}
     for sentence in source.report.warnings:
         warnings.warn(sentence, stacklevel=2)
-    source.report.warn_of_bad_rows(source.name)
+    source.report.warn_of_bad_rows(source.name if source.files else "the table")
     return frame
 
 
@@ -65,9 +63,8 @@ class BarSource:
         self._tables = TableSource(source, Vocabulary(BARS, hints), bar_files)
         self.hints = hints
         self.files: list[Path] = self._tables.files
-        self.label = as_given or (self._tables.name if self.files else "The table of bars")
+        self.name = as_given or (self._tables.name if self.files else "The table of bars")
         """The source as the user knows it, to open a message with."""
-        self.name = self._tables.name
         self.report = self._tables.report
         self.bytes_total = self._tables.bytes_total
 
@@ -124,7 +121,7 @@ class BarSource:
         """What has been read so far, for people."""
         report = self.report
         return {
-            "source": self.label + (f" ({report.vendor} layout)" if report.vendor else ""),
+            "source": self.name + (f" ({report.vendor} layout)" if report.vendor else ""),
             "rows": f"{report.rows:,}",
             "columns": ", ".join(
                 ours if ours == theirs else f"{ours} = {theirs}"
@@ -134,9 +131,7 @@ class BarSource:
 
     def no_bars_error(self) -> DataError:
         dropped = "; ".join(f"{reason}: {count:,}" for reason, count in self.report.dropped.most_common())
-        return DataError(
-            f"There are no bars in {self.name}" + (f": every row was left out ({dropped})." if dropped else ".")
-        )
+        return DataError(f"{self.name} holds no bars" + (f": every row was left out ({dropped})." if dropped else "."))
 
     def _frame(self, arrays: Arrays, reader: BarReader) -> pd.DataFrame:
         codes = arrays["instrument"]
@@ -149,7 +144,8 @@ class BarSource:
             "instrument": pd.Categorical.from_codes(ranks[codes], pd.Index([reader.instruments[c] for c in present])),
             "datetime": datetime_column(arrays["datetime"], reader.zone),
         }
-        names = (*_VALUES, *(f"extra {name}" for name in self.hints.extra_columns), "utc_offset_s", "file", "line")
+        extras = (f"extra {name}" for name in self.hints.extra_columns)
+        names = ("close", "volume", *PRICES, *extras, "utc_offset_s", "file", "line")
         columns |= {name.removeprefix("extra "): arrays[name] for name in names if name in arrays}
         return pd.DataFrame(columns, copy=False)
 

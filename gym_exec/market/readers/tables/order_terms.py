@@ -70,9 +70,8 @@ def _shares(rows: Rows, label: str, remarks: dict[str, None]) -> Floats:
         if bare.max() >= 1:
             is_percent[:] = True
         else:
-            remarks[f"{label!r} has only values under 1, so 0.1 was read as 10%. To be exact, write 10% or 0.1%."] = (
-                None
-            )
+            remark = f"{label!r} has only values under 1, so 0.1 was read as 10%. To be exact, write 10% or 0.1%."
+            remarks[remark] = None
     shares: Floats = np.where(is_percent, values / 100, values)
     rows.refuse((shares <= 0) | (shares > 1), ours, "is not a share above 0 and at most 1 (write 0.1 or 10%)")
     return shares
