@@ -33,7 +33,7 @@ RESULTS = [
 # Attributes of instances, which a class does not show. These are the ones that the manual names.
 OF_ORDER_ENVS = "observation_names sees_the_future training_facts"
 ATTRIBUTES = {
-    "Analysis": "notes orders summary verdict",
+    "Analysis": "notes orders slippage summary verdict",
     "Batch": "actions final_memories final_observations lengths memories modifiers observations overflowed rewards "
     "terminated",
     "Discriminator": "frame_size",

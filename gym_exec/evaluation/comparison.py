@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gym_exec._envs import env_layers
 from gym_exec.errors import ArgumentError, suggest
 from gym_exec.evaluation.baselines import BEST_RULE, Baselines, describe, is_baseline, play
 from gym_exec.evaluation.contract import TrainedWith, require_spaces
-from gym_exec.evaluation.policies import PolicyPlayer, Wrapper, blank_normalizers, layers
+from gym_exec.evaluation.policies import PolicyPlayer, Wrapper, blank_normalizers
 from gym_exec.evaluation.predictor import as_it_acts
 from gym_exec.evaluation.summary import summarise
 from gym_exec.evaluation.verdict import STRESS_PREFIX, as_text, verdicts
@@ -161,7 +162,7 @@ def player_of(
     player = PolicyPlayer(name, policy, wrappers)
     trained.require_interface(name, problem.settings)
     env = player.make_env(problem, orders[:1])
-    applied = [type(layer).__name__ for layer in layers(env)]
+    applied = [type(layer).__name__ for layer in env_layers(env)[:-1]]
     trained.require_wrappers(name, applied)
     require_spaces(
         name, as_it_acts(policy), env.observation_space, env.action_space, is_known=trained.env_id is not None

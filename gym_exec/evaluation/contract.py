@@ -10,6 +10,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from gym_exec._envs import env_attribute
 from gym_exec.errors import ArgumentError, DataError, GymExecError
 from gym_exec.order_env import is_order_env, plain_id
 from gym_exec.order_env.episodes import FACTS_VERSION
@@ -176,7 +177,7 @@ def _of_its_env(policy: Any, *, has_stamp: bool) -> tuple[Json | None, Any]:
     env = policy.get_env() if hasattr(policy, "get_env") else None
     if env is None:
         return None, None
-    from gym_exec.snapshots.describe_env import describe_spec, env_attribute  # loads torch, as the model has
+    from gym_exec.snapshots.describe_env import describe_spec  # loads torch, as the model has
 
     has_learned_there = not policy.num_timesteps or policy._last_obs is not None
     with suppress(OSError, EOFError, GymExecError):  # its workers may have been closed

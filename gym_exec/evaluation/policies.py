@@ -11,6 +11,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from gymnasium.wrappers import NormalizeObservation
 from numpy.typing import NDArray
 
+from gym_exec._envs import env_layers
 from gym_exec.errors import ArgumentError
 from gym_exec.evaluation.predictor import Predictor
 from gym_exec.order_env.episodes import Episodes, checked_actions
@@ -110,14 +111,9 @@ class PolicyPlayer:
                 ended[index] = terminated or truncated
 
 
-def layers(env: Env) -> list[Any]:
-    """The env's wrappers, outermost first."""
-    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else []
-
-
 def blank_normalizers(env: Env) -> list[Any]:
     """Its ``NormalizeObservation`` wrappers that have seen nothing yet."""
-    return [layer for layer in layers(env) if isinstance(layer, NormalizeObservation) and layer.obs_rms.count < 1]
+    return [one for one in env_layers(env) if isinstance(one, NormalizeObservation) and one.obs_rms.count < 1]
 
 
 def _lend_statistics(policy: Any, env: Env) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_exec._envs import env_layers
 from gym_exec.errors import ArgumentError
 from gym_exec.order_env.user_functions import UserFunction
 
@@ -40,10 +41,8 @@ class Predictor:
 
 def as_it_acts(policy: Any) -> Any:
     """A model behind ``VecFrameStack`` acts through its snapshot, which stacks raw observations in the same way."""
-    layer = policy.get_env() if hasattr(policy, "get_env") else None
-    while layer is not None and "stacked_obs" not in vars(layer):
-        layer = vars(layer).get("venv")
-    if layer is None:
+    env = policy.get_env() if hasattr(policy, "get_env") else None
+    if not any("stacked_obs" in vars(layer) for layer in env_layers(env)):
         return policy
     from gym_exec.snapshots.export import make_snapshot  # loads torch, which the model has loaded already
 

@@ -13,7 +13,6 @@ from gym_exec.execution.baselines import BASELINES
 from gym_exec.execution.desk.recorded import player_of_fills
 from gym_exec.execution.envs.actions import action_space
 from gym_exec.execution.envs.batch import BarBatch
-from gym_exec.execution.envs.parent_orders import unmatched_instruments
 from gym_exec.execution.envs.render import draw_episode
 from gym_exec.execution.envs.scenario import Scenario, market_of
 from gym_exec.execution.envs.settings import Settings
@@ -181,7 +180,7 @@ class ExecOrderProblem(Scenario, Problem):
     def warnings(self) -> Iterator[str]:
         settings, placed = self.settings, self._placed
         yield from (f"{count:,} {what}." for what, count in self._skipped.items() if count)
-        yield from unmatched_instruments(self.market, settings)
+        yield from settings.unmatched_keys(self.market.instruments)
         is_one_step = (placed["end_bar"] - placed["first_bar"] <= settings.bars_per_step) & ~placed["on_close"]
         if is_one_step.any():
             yield (

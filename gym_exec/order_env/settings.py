@@ -5,19 +5,20 @@
 import dataclasses
 import enum
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from gym_exec._arguments import one_of, refuse_unknown
-from gym_exec.errors import UnknownArgumentError
+from gym_exec._arguments import finite_number, one_of, refuse_unknown
+from gym_exec.errors import ArgumentError, UnknownArgumentError, suggest
 from gym_exec.order_env import ORDER_ENVS, problem_type
 from gym_exec.order_env.user_functions import function_name, is_function, is_import_path
 
 Check = Callable[[str, Any], Any]
+OTHER_INSTRUMENTS = "*"  # in a setting by instrument, the key for all that it does not name
 
 
 class Role(enum.Enum):
@@ -45,6 +46,26 @@ def or_none(check: Check) -> Check:
 
 def or_function(check: Check) -> Check:
     return lambda name, value: value if is_function(value) else check(name, value)
+
+
+def by_instrument(check: Check) -> Check:
+    """One value for all, or a dict of them. Its keys become text, since a ticker such as 2330 looks like a number."""
+
+    def each(name: str, given: Any) -> Any:
+        if isinstance(given, Mapping):
+            return {str(instrument): check(name, value) for instrument, value in given.items()}
+        return check(name, given)
+
+    return each
+
+
+def size_range(name: str, given: Any) -> tuple[float, float]:
+    sizes = [finite_number(name, size) for size in (given if isinstance(given, list | tuple) else (given, given))]
+    if len(sizes) != 2 or not 0 < sizes[0] <= sizes[1] <= 10:
+        raise ArgumentError(
+            f"{name} must be the least and greatest share of the usual volume, like (0.01, 0.08), not {given!r}."
+        )
+    return sizes[0], sizes[1]
 
 
 def as_list(value: Any) -> list[Any]:
@@ -101,6 +122,16 @@ class OrderSettings:
         """The arguments that would make the env import something."""
         open_to_code = (name for name, facts in cls._facts() if facts["takes_function"])
         return [name for name in open_to_code if any(map(is_import_path, as_list(arguments.get(name))))]
+
+    def unmatched_keys(self, instruments: Sequence[str]) -> Iterator[str]:
+        """A sentence for each setting by instrument that names one which the data lacks."""
+        for name in self.names(Role.COSTS):
+            given = getattr(self, name)
+            known = {*instruments, OTHER_INSTRUMENTS} if isinstance(given, Mapping) else set()
+            if known and (unknown := [key for key in given if key not in known]):
+                advice = f"{suggest(unknown[0], instruments[:50] if len(known) > 2000 else instruments):.300}"
+                more = f" Nor do {len(unknown) - 1} more of its keys." if len(unknown) > 1 else ""
+                yield f"{name} has the key {unknown[0]!r}, which matches no instrument and is not used. {advice}{more}"
 
     def as_json(self, *roles: Role) -> dict[str, Any]:
         return {name: plain(getattr(self, name)) for name in self.names(*roles)}

@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
-from gym_exec._arguments import one_of
+from gym_exec._envs import checked_autoreset_mode
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.order_env.episodes import Episodes, check_render_mode, checked_actions
 from gym_exec.order_env.interface import Flags, Floats, Problem
@@ -40,8 +40,7 @@ class OrderVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         **arguments: Any,
     ) -> None:
         self.render_mode = check_render_mode(render_mode)
-        mode = autoreset_mode.value if isinstance(autoreset_mode, AutoresetMode) else autoreset_mode
-        self.autoreset_mode = AutoresetMode(one_of("autoreset_mode", mode, [known.value for known in AutoresetMode]))
+        self.autoreset_mode = checked_autoreset_mode(autoreset_mode)
         self.metadata = {**self.metadata, "autoreset_mode": self.autoreset_mode}
         self.problem = problem = self._problem_type.from_kwargs(**arguments)
         self._episodes = Episodes(problem, num_envs, threads=threads)

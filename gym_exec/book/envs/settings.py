@@ -14,31 +14,25 @@ from gym_exec.errors import ArgumentError
 from gym_exec.market.book.options import BookOptions
 from gym_exec.market.book.orders import DEFAULT_WINDOW_S
 from gym_exec.order_env import EXEC_BOOK
-from gym_exec.order_env.settings import OrderSettings, Role, choice, or_function, or_none, setting
+from gym_exec.order_env.settings import (
+    OTHER_INSTRUMENTS,
+    OrderSettings,
+    Role,
+    by_instrument,
+    choice,
+    or_function,
+    or_none,
+    setting,
+    size_range,
+)
 
-_OTHER_INSTRUMENTS = "*"
 _SHORTEST_STEP_S = 0.001
-
-
-def _size_range(name: str, given: Any) -> tuple[float, float]:
-    sizes = [above_zero(name, size) for size in (given if isinstance(given, list | tuple) else (given, given))]
-    if len(sizes) != 2 or not sizes[0] <= sizes[1] <= 10:
-        raise ArgumentError(
-            f"{name} must be the least and greatest share of a window's volume, like (0.02, 0.1), not {given!r}."
-        )
-    return sizes[0], sizes[1]
 
 
 def _band(name: str, given: Any) -> float:
     if at_least_zero(name, given) > 1:
         raise ArgumentError(f"{name} is a share of the order, from 0 to 1 (0.3 is 30%), or None; got {given!r}.")
     return float(given)
-
-
-def _size_by_instrument(name: str, given: Any) -> float | dict[str, float]:
-    if isinstance(given, Mapping):  # YAML reads the ticker 2330 as a number
-        return {str(instrument): above_zero(name, value) for instrument, value in given.items()}
-    return above_zero(name, given)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +43,7 @@ class BookSettings(OrderSettings):
     reading_options: ClassVar[frozenset[str]] = frozenset(BookOptions.names())
 
     book: Any = setting(None, Role.DATA, is_path=True)
-    order_size: Any = setting((0.02, 0.10), Role.DATA, _size_range)
+    order_size: Any = setting((0.02, 0.10), Role.DATA, size_range)
     window_s: float = setting(DEFAULT_WINDOW_S, Role.COSTS, seconds)
     step_s: float = setting(15, Role.INTERFACE, seconds)
     action: str = setting("discrete", Role.INTERFACE, choice("discrete", "continuous"))
@@ -60,8 +54,8 @@ class BookSettings(OrderSettings):
     taker_fee_bps: float = setting(0, Role.COSTS, finite_number)
     recovery_s: float | None = setting(60, Role.COSTS, or_none(seconds))
     beyond_book_bps: float = setting(10, Role.COSTS, at_least_zero)
-    lot_size: Any = setting(None, Role.COSTS, or_none(_size_by_instrument))
-    tick_size: Any = setting(None, Role.COSTS, or_none(_size_by_instrument))
+    lot_size: Any = setting(None, Role.COSTS, or_none(by_instrument(above_zero)))
+    tick_size: Any = setting(None, Role.COSTS, or_none(by_instrument(above_zero)))
     reward: Any = setting("cost", Role.TRAINING, or_function(choice("cost")), takes_function=True)
 
     def __post_init__(self) -> None:
@@ -95,4 +89,4 @@ class BookSettings(OrderSettings):
         given = getattr(self, name)
         if not isinstance(given, Mapping):
             return np.full(len(instruments), given or 0.0, float)
-        return np.array([given.get(one, given.get(_OTHER_INSTRUMENTS, 0.0)) for one in instruments], float)
+        return np.array([given.get(one, given.get(OTHER_INSTRUMENTS, 0.0)) for one in instruments], float)

@@ -1,18 +1,18 @@
 """Settings and orders as the kernel's records."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_exec.errors import ArgumentError, suggest
-from gym_exec.execution.envs.settings import OTHER_INSTRUMENTS, Settings
+from gym_exec.errors import ArgumentError
+from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.kernel.agent_view import TYPICAL_ORDER_SIZE
 from gym_exec.execution.kernel.records import ACTIONS, PARENT_ORDER, RULES, SLICINGS, Floats, Records
 from gym_exec.execution.kernel.rewards import NO_REWARD, REWARDS
 from gym_exec.market.market import Market
-from gym_exec.order_env.settings import Role
+from gym_exec.order_env.settings import OTHER_INSTRUMENTS
 from gym_exec.order_env.user_functions import is_function
 
 _LIMIT_ROUNDING = 0.98  # exchanges round a limit price to their tick, sometimes inward
@@ -96,17 +96,6 @@ def auction_forecast(market: Market, instruments: NDArray[np.int64], rows: NDArr
     counts &= last_volume > 0
     shares = np.divide(market.auction.volume[earlier], last_volume, where=counts, out=np.zeros(counts.shape))
     return np.minimum(shares.sum(axis=1) / counts.sum(axis=1).clip(1), _LARGEST_AUCTION_FORECAST)  # type: ignore[no-any-return]
-
-
-def unmatched_instruments(market: Market, settings: Settings) -> Iterator[str]:
-    """A sentence for each setting by instrument that names one which the bars lack."""
-    for name in settings.names(Role.COSTS):
-        given = getattr(settings, name)
-        known = {*market.instruments, OTHER_INSTRUMENTS} if isinstance(given, Mapping) else set()
-        if known and (unknown := [key for key in given if key not in known]):
-            advice = suggest(str(unknown[0]), market.instruments[:50] if len(known) > 2000 else market.instruments)
-            more = f" Nor do {len(unknown) - 1} more of its keys." if len(unknown) > 1 else ""
-            yield f"{name} has the key {unknown[0]!r}, which matches no instrument and is not used. {advice:.300}{more}"
 
 
 def _by_instrument(market: Market, instruments: NDArray[np.int64], name: str, given: Any) -> Floats:

@@ -2,7 +2,6 @@
 
 # ruff: noqa: RUF009  # setting() makes a dataclass field
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,29 +13,19 @@ from gym_exec.execution.kernel.records import ACTIONS, SLICINGS
 from gym_exec.execution.kernel.rewards import REWARDS
 from gym_exec.market.options import MarketOptions
 from gym_exec.order_env import EXEC_ORDER
-from gym_exec.order_env.settings import Check, OrderSettings, Role, choice, or_function, or_none, setting
+from gym_exec.order_env.settings import (
+    OrderSettings,
+    Role,
+    by_instrument,
+    choice,
+    or_function,
+    or_none,
+    setting,
+    size_range,
+)
 from gym_exec.order_env.user_functions import is_function
 
-OTHER_INSTRUMENTS = "*"
 DATA, INTERFACE, COSTS, TRAINING = Role.DATA, Role.INTERFACE, Role.COSTS, Role.TRAINING
-
-
-def _by_instrument(check: Check) -> Check:
-    def each(name: str, given: Any) -> Any:
-        if isinstance(given, Mapping):
-            return {instrument: check(name, value) for instrument, value in given.items()}
-        return check(name, given)
-
-    return each
-
-
-def _size_range(name: str, given: Any) -> tuple[float, float]:
-    sizes = [finite_number(name, size) for size in (given if isinstance(given, list | tuple) else (given, given))]
-    if len(sizes) != 2 or not 0 < sizes[0] <= sizes[1] <= 10:
-        raise ArgumentError(
-            f"{name} must be the least and greatest share of a day's volume, like (0.01, 0.08), not {given!r}."
-        )
-    return sizes[0], sizes[1]
 
 
 def _step_length(name: str, given: Any) -> int:
@@ -58,7 +47,7 @@ class Settings(OrderSettings):
     reading_paths = ("stock_splits",)
 
     bars: Any = setting(None, DATA, is_path=True)
-    order_size: Any = setting((0.01, 0.08), DATA, _size_range)
+    order_size: Any = setting((0.01, 0.08), DATA, size_range)
 
     bars_per_step: int = setting(30, INTERFACE, _step_length)
     action: str = setting("pace", INTERFACE, choice(*ACTIONS))
@@ -72,15 +61,15 @@ class Settings(OrderSettings):
     auction_cutoff_s: float = setting(600.0, COSTS, at_least_zero)
     auction_cap: float | None = setting(0.25, COSTS, or_none(share))
     impact: Any = setting("sqrt", COSTS, or_function(choice(*IMPACTS)), takes_function=True)
-    impact_coef: Any = setting(0.5, COSTS, or_function(_by_instrument(at_least_zero)), takes_function=True)
+    impact_coef: Any = setting(0.5, COSTS, or_function(by_instrument(at_least_zero)), takes_function=True)
     impact_exponent: float | None = setting(None, COSTS, or_none(_exponent))
     impact_half_life_bars: float = setting(30.0, COSTS, above_zero)
-    permanent_coef: Any = setting(0.0, COSTS, _by_instrument(at_least_zero))
+    permanent_coef: Any = setting(0.0, COSTS, by_instrument(at_least_zero))
     time_of_day_volatility: bool = setting(False, COSTS, flag)
-    spread_bps: Any = setting(0.0, COSTS, _by_instrument(at_least_zero))
-    fee_bps: Any = setting(0.0, COSTS, _by_instrument(finite_number))  # a rebate is negative
-    lot_size: Any = setting(None, COSTS, _by_instrument(or_none(above_zero)))
-    price_limit: Any = setting(None, COSTS, _by_instrument(or_none(share)))
+    spread_bps: Any = setting(0.0, COSTS, by_instrument(at_least_zero))
+    fee_bps: Any = setting(0.0, COSTS, by_instrument(finite_number))  # a rebate is negative
+    lot_size: Any = setting(None, COSTS, by_instrument(or_none(above_zero)))
+    price_limit: Any = setting(None, COSTS, by_instrument(or_none(share)))
     unfilled_coef: float = setting(1.0, COSTS, at_least_zero)
     drift_weight: float = setting(0.0, COSTS, at_least_zero)
     risk_aversion: float = setting(0.0, COSTS, at_least_zero)

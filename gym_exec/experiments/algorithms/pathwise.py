@@ -17,6 +17,7 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from gym_exec._arguments import above_zero, refuse_unknown, whole_number
+from gym_exec._envs import env_attribute, env_layers
 from gym_exec.errors import ArgumentError
 from gym_exec.evaluation.contract import sorted_wrappers
 from gym_exec.execution.envs.batch import BarBatch
@@ -25,7 +26,7 @@ from gym_exec.execution.kernel.records import EPISODE, Floats, Records
 from gym_exec.execution.kernel.rewards import NO_REWARD, REWARDS
 from gym_exec.execution.problem import ExecOrderProblem
 from gym_exec.order_env.user_functions import is_function
-from gym_exec.snapshots.describe_env import describe_spec, env_attribute, env_layers
+from gym_exec.snapshots.describe_env import describe_spec
 
 _DEFAULT_RATE = 3e-3
 _FEWEST_MINIBATCHES = 4

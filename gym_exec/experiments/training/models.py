@@ -17,10 +17,10 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from gym_exec._arguments import at_least_zero, chance, finite_number, whole_number
+from gym_exec._envs import env_attribute
 from gym_exec.errors import ArgumentError, GymExecError, suggest
 from gym_exec.experiments.config.schema import Json, RunConfig
 from gym_exec.experiments.plugins import registry
-from gym_exec.snapshots.describe_env import env_attribute
 
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(("n_steps", "n_epochs", "batch_size", "buffer_size"), partial(whole_number, least=1)),
