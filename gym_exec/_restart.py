@@ -40,7 +40,13 @@ class NonFiniteError(GymExecError, FloatingPointError):
 
 @dataclass(frozen=True)
 class EnvContext:
-    """Where an env runs, and how many envs ran there before it."""
+    """Where an env runs, and how many envs ran there before it.
+
+    Attributes:
+        worker_index: Its process in a ``ResilientVecEnv``, or the ``worker_index`` of its ``AutoRestart``.
+        slot: Its place in the batch.
+        restart_count: 0 for the first env in that place.
+    """
 
     worker_index: int = 0
     slot: int = 0

@@ -20,7 +20,13 @@ _OFF_POLICY_EVERY_STEPS = 256
 class AMPCallback(BaseCallback):
     """Update the discriminator of the training env's ``VecAMPReward`` or ``AMPReward``, and log under ``amp/``.
 
-    With an off-policy algorithm, each sampled step is scored again by the discriminator as it is then.
+    ```python
+    PPO("MlpPolicy", VecAMPReward(make_vec_env("Pendulum-v1", 8), "demos.npz")).learn(100_000, AMPCallback())
+    ```
+
+    With an off-policy algorithm, each sampled step is scored again by the discriminator as it is then. That needs
+    ``VecNormalize`` outside the AMP wrapper, and does not work with ``HerReplayBuffer``. Checkpoints include the
+    discriminator, so pass this callback to ``resume`` as well as to ``learn``.
 
     Args:
         every_steps: The least number of timesteps between updates, which come at the ends of rollouts. By default

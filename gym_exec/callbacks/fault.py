@@ -15,15 +15,22 @@ from gym_exec.vec.resilient.vec_env import ResilientVecEnv
 
 
 class FaultCallback(BaseCallback):
-    """Neutralise every step whose ``info["restarted"]`` is true, on any ``VecEnv``, and log the faults.
+    """Keep every step whose ``info["restarted"]`` is true out of learning, and log the faults under ``faults/``.
 
-    Such a step is made up. Left in, its reward of 0 biases values, and where rewards are costs the agent learns to
-    crash. On-policy, the step gets an advantage of exactly 0, and the real steps' advantages are centred on 0.
-    Off-policy, it is taken out of the replay buffer. Its episode stays out of ``rollout/ep_rew_mean``, ``ep_len_mean``
-    and ``success_rate``.
+    ```python
+    PPO("MlpPolicy", AutoRestart(gym.make("CartPole-v1"))).learn(100_000, FaultCallback())
+    ```
+
+    Use it wherever envs may be restarted, on any ``VecEnv``. In a list of callbacks, put it after any that changes
+    rewards, and before any that reads ``info["episode"]``.
+
+    Such a *cut step* is made up. Left in, its reward of 0 biases values, and where rewards are costs the agent learns
+    to crash. On-policy, the step gets an advantage of exactly 0, and the real steps' advantages are centred on 0.
+    Off-policy, it is taken out of the replay buffer, which rules out ``optimize_memory_usage=True``. Its episode stays
+    out of ``rollout/ep_rew_mean``, ``ep_len_mean`` and ``success_rate``.
 
     Attributes:
-        cut_steps: The steps neutralised so far.
+        cut_steps: The steps taken out so far.
     """
 
     def __init__(self) -> None:

@@ -34,8 +34,14 @@ _RUN_ATTRIBUTE = "_gym_exec_run"
 class SnapshotCallback(BaseCallback):
     """Write a snapshot every ``every_steps`` timesteps, and one more when training ends.
 
-    A reader sees a whole snapshot or the one before it. A write that fails is reported by a ``SnapshotWarning``,
-    and training goes on.
+    ```python
+    PPO("MlpPolicy", "CartPole-v1").learn(100_000, SnapshotCallback("cartpole", every_steps=10_000))
+    policy = gym_exec.load_snapshot("cartpole", best=True)
+    ```
+
+    A *snapshot* is a policy that runs without torch, with its ``VecNormalize`` and ``VecFrameStack`` inside. A
+    *checkpoint* is the whole trainer, from which training can resume. Each appears whole or not at all. A write that
+    fails is reported by a ``SnapshotWarning``, and training goes on.
 
     Args:
         folder: Where the snapshots go.
@@ -43,8 +49,10 @@ class SnapshotCallback(BaseCallback):
         keep: How many of the newest snapshots stay. The best one stays too.
         score: Gives the model's score at each snapshot; the highest is the best, and ``None`` is no score. The
             default is the mean reward of the last training episodes.
-        onnx: Also write ``policy.onnx``. A custom or convolutional network gets one in any case.
-        checkpoint: Also write what ``gym_exec.callbacks.resume`` needs, under ``folder/checkpoints``.
+        onnx: Also write ``policy.onnx``. A custom or convolutional network gets one in any case. Either needs the
+            ``onnx`` extra.
+        checkpoint: Also write what ``gym_exec.callbacks.resume`` needs, under ``folder/checkpoints``. The last
+            two stay.
         metadata: Any JSON values, given back as ``Snapshot.metadata``.
         on_unexportable: For a policy that cannot be exported, ``"raise"`` refuses when training starts, and
             ``"warn"`` warns once and writes checkpoints only.

@@ -17,8 +17,14 @@ from gym_exec.wrappers.amp.frames import Flags, Floats
 class VecAMPReward(Controls, VecEnvWrapper):
     """``AMPReward`` around a whole ``VecEnv``: one discriminator scores all envs at once. Train with ``AMPCallback``.
 
-    It takes the same arguments. The discriminator stays in this process, wherever the envs run. ``VecNormalize`` is
-    best put outside; from one inside, the raw observations are taken.
+    ```python
+    venv = VecAMPReward(make_vec_env("Pendulum-v1", 8), "demos.npz")
+    PPO("MlpPolicy", venv).learn(100_000, AMPCallback())
+    ```
+
+    It takes the arguments of ``AMPReward``. The discriminator stays in this process, wherever the envs run. Each env's
+    ``info`` has the unweighted ``task_reward`` and ``style_reward``. Put ``VecNormalize`` outside. With an on-policy
+    algorithm it may be inside too, and the raw observations are then taken from it.
     """
 
     def __init__(self, venv: VecEnv, demos: Any, **options: Unpack[Options]) -> None:

@@ -31,10 +31,17 @@ EnvFn = Callable[[], gym.Env[Any, Any]]
 class AutoRestart(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     """Keep training when an env breaks: close and rebuild one that raises or returns a non-finite result.
 
-    A failed ``step`` ends the episode as truncated, with the last good observation and ``info["restarted"]`` set.
-    This *cut step* never happened. Keep it out of learning, as ``FaultCallback`` does for Stable-Baselines3, or an
-    agent whose rewards are costs learns to crash. Wrappers that keep statistics go outside, or a restart loses them.
-    A failed ``reset`` or construction is tried again. Hangs and dead processes need ``ResilientVecEnv``.
+    ```python
+    env = AutoRestart(lambda: gym.make("CartPole-v1"))
+    ```
+
+    A failed ``step`` ends the episode as truncated, with the last good observation and ``info["restarted"]`` true.
+    Call ``reset`` next, as after any episode. This *cut step* never happened. Keep it out of learning, as
+    ``FaultCallback`` does for Stable-Baselines3, or an agent whose rewards are costs learns to crash.
+
+    A failed ``reset`` or construction is tried again. A new env gets a seed that is derived from the last one given.
+    Wrappers that keep statistics go outside, or a restart loses them. Each restart is a warning on the logger
+    ``gym_exec.faults``. Hangs and dead processes need ``ResilientVecEnv``.
 
     Args:
         env: An env from ``gym.make``, which is rebuilt from its spec, or a function that makes an env.

@@ -28,10 +28,14 @@ class SimulatedCrash(GymExecError, RuntimeError):
 class CrashInjection(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     """Make an env fail on purpose in ``step`` and ``reset``, to test whether what runs it survives.
 
+    ```python
+    env = AutoRestart(CrashInjection(gym.make("CartPole-v1"), p_step=0.01, kind=["raise", "nan"]))
+    ```
+
     ``AutoRestart`` survives ``"raise"`` and ``"nan"``. Hangs, kills and segfaults need ``ResilientVecEnv``.
 
-    The schedule has its own random numbers. It depends on ``seed``, the env's slot and its restart count, so a run
-    replays exactly, while a rebuilt env does not repeat the faults of the one before it.
+    The schedule of faults has its own random numbers. It depends on ``seed``, so a run replays exactly. It also depends
+    on the env's place in its batch and on its restart count, so a rebuilt env meets new faults.
 
     Args:
         env: Any env.
@@ -41,7 +45,8 @@ class CrashInjection(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
             ``(low, high)`` draws the number anew each time, both ends included.
         kind: ``"raise"`` (``SimulatedCrash``), ``"stall"`` (answer ``stall_s`` late), ``"hang"`` (never answer),
             ``"kill"`` or ``"segfault"`` (end the process), or ``"nan"``. From a list, each fault draws one.
-        workers: The worker indices that fail. ``None`` is all of them.
+        workers: The worker indices that fail; ``None`` is all. An env's index is that of its process in a
+            ``ResilientVecEnv``, or the ``worker_index`` of its ``AutoRestart``, or else 0.
         seed: Seeds the schedule. ``None`` takes the seed of the first ``reset``, if that has one.
         stall_s: The length of a stall.
         start_delay_s: Makes construction take this long, on every worker.
@@ -83,8 +88,13 @@ class CrashInjection(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
 class VectorCrashInjection(VectorWrapper):
     """``CrashInjection`` for a whole vector env, with the same arguments.
 
+    ```python
+    envs = VectorAutoRestart(lambda: VectorCrashInjection(gym.make_vec("CartPole-v1", 8), p_step=0.01))
+    ```
+
     Chances and ``after_steps`` count calls, however many envs a call steps. A fault strikes the whole call, except
-    that ``"nan"`` spoils the row of one env, drawn at random.
+    that ``"nan"`` spoils the row of one env, drawn at random. ``workers`` does not choose rows: the whole vector env
+    counts as worker 0.
     """
 
     def __init__(

@@ -26,11 +26,17 @@ _ONLY_AT_AN_END = {prefix + key for key in (*EPISODE_KEYS, "final_obs", "final_i
 class VectorAutoRestart(VectorWrapper):
     """``AutoRestart`` for a whole vector env, in any autoreset mode.
 
-    When the vector env raises or returns a non-finite result, it is closed and rebuilt. Every env then gets a cut
-    step: its episode ends as truncated at its last good observation, and its row of ``info["restarted"]`` is true.
-    That step never happened, so keep it out of learning. The next episodes begin as the autoreset mode says.
+    ```python
+    envs = VectorAutoRestart(lambda: gym.make_vec("CartPole-v1", 8))
+    ```
 
-    The death of an ``AsyncVectorEnv``'s worker is survived too. A hang is not.
+    When the vector env raises or returns a non-finite result, it is closed and rebuilt. Every env then gets a *cut
+    step*: its episode ends as truncated at its last good observation, and its row of ``info["restarted"]`` is true.
+    That step never happened, so keep it out of learning. The next episodes begin as after any other end: on the next
+    ``step``, in the same one, or at your ``reset``, whichever the autoreset mode says.
+
+    The death of an ``AsyncVectorEnv``'s worker is survived too. A hang is not. To lose only the failing env's episode,
+    wrap each env in ``AutoRestart`` instead.
 
     Args:
         make_envs: A function that makes the vector env, or an unwrapped one from ``gym.make_vec``.

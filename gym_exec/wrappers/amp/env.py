@@ -19,6 +19,10 @@ _FLAG = {False: np.array([False]), True: np.array([True])}
 class AMPReward(Controls, gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     """Reward behaviour that looks like the demonstrations: ``task_weight × task + style_weight × style``.
 
+    ```python
+    env = AMPReward(gym.make("Pendulum-v1"), "demos.npz", update_every=2000)
+    ```
+
     ``task`` is the env's own reward, and ``style`` lies in [0, 1]. ``info`` has both, unweighted, as ``task_reward``
     and ``style_reward``. A *frame* is the features of one step, and a *window* is a few frames in a row.
 

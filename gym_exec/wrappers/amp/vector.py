@@ -20,7 +20,13 @@ Infos = dict[str, Any]
 class VectorAMPReward(Controls, VectorWrapper):
     """``AMPReward`` around a whole vector env, in any autoreset mode: one discriminator scores all envs at once.
 
-    It takes the same arguments. The discriminator stays in this process, wherever the envs run.
+    ```python
+    envs = VectorAMPReward(gym.make_vec("Pendulum-v1", 8), "demos.npz", update_every=2000)
+    ```
+
+    It takes the arguments of ``AMPReward``. Without ``update_every``, call ``update()`` after each rollout. The
+    discriminator stays in this process, wherever the envs run. ``info`` has each env's unweighted ``task_reward`` and
+    ``style_reward``. Wrappers that normalise observations go outside this one, and those that restart envs inside.
     """
 
     def __init__(self, env: VectorEnv[Any, Any, Any], demos: Any, **options: Unpack[Options]) -> None:
