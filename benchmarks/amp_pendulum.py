@@ -3,7 +3,7 @@
     python benchmarks/amp_pendulum.py --algo ppo --seeds 5 --steps 98304 --demos pendulum_expert.npz
     python benchmarks/amp_pendulum.py --algo sac --seeds 5 --steps 20000 --demos pendulum_expert.npz
 
-``--demos`` is a file, ``scripted`` for 20 episodes of a hand-written controller, or ``random`` for the control. The
+``--demos`` is a file, ``scripted`` for 20 episodes of a fixed controller, or ``random`` for the control. The
 gradient penalty is 5, as advised for motion. Returns are means over 50 episodes that training did not see.
 """
 

@@ -2,9 +2,8 @@
 
     python benchmarks/snapshot_predict.py
 
-The target is 10 times as fast. Both sides run on one thread, which is torch's fastest for a single observation, and
-take turns so that a busy machine slows both alike. Under VecNormalize the model's side includes ``normalize_obs``,
-since the snapshot does that work too.
+Both sides run on one thread, which is torch's fastest for a single observation, and take turns so that a busy machine
+slows both alike. Under VecNormalize the model's side includes ``normalize_obs``, since the snapshot does that work too.
 """
 
 import os
