@@ -62,6 +62,17 @@ def test_observations_of_other_spaces_are_flattened_as_the_envs_are(store):
     assert env.discriminator.frame_size == 45
 
 
+def test_a_step_that_a_restart_made_up_is_no_demonstration(store):
+    def episode(rows, cut):
+        steps, infos = len(rows) - 1, {"restarted": np.arange(len(rows)) == cut}
+        return EpisodeBuffer(None, None, None, SWINGS[rows], np.ones((steps, 1), np.float32), *[[0] * steps] * 3, infos)
+
+    buffers = [episode([0, 1, 1], cut=2), episode([2, 2], cut=1), episode([3, 4], cut=None)]
+    demos = load_demos(minari.create_dataset_from_buffers("desk/flaky-v0", buffers, env=gym.make("Pendulum-v1")))
+    np.testing.assert_equal(demos.episodes, [SWINGS[:2], SWINGS[3:]])
+    assert len(AMPReward(gym.make("Pendulum-v1"), demos, features=lambda _, action: action)._amp._reference[0]) == 2
+
+
 def test_what_cannot_be_read_says_why(swings, store, monkeypatch):
     data = store / "desk/played-v0/data"
     with pytest.raises(DataError, match="minari download desk/other-v0"):
