@@ -23,20 +23,24 @@ _WINDOWS_CRASHES = {0xC0000005: "an access violation", 0xC00000FD: "a stack over
 
 
 @contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Put Ctrl-C off until the end of a short block, so that what the block opens is also recorded."""
-    handler = signal.getsignal(signal.SIGINT)
+def uninterrupted(number: int = signal.SIGINT) -> Iterator[None]:
+    """Put Ctrl-C, or another signal, off until the end of a block, so that the block is never left half done."""
+    handler = signal.getsignal(number)
     if threading.current_thread() is not threading.main_thread() or not callable(handler):
         yield
         return
     caught: list[Any] = []
-    signal.signal(signal.SIGINT, lambda *details: caught.append(details))
+    signal.signal(number, lambda *details: caught.append(details))
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, handler)
+        signal.signal(number, handler)
         if caught:
             handler(*caught[0])
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def python_command(module: str, *arguments: int | str | bytes) -> list[str]:

@@ -13,8 +13,7 @@ from gymnasium.utils.env_checker import check_env
 
 import gym_exec
 from gym_exec.sim import SimulatorExited
-from tests.programs import ROOT, compiled
-from tests.resilience.support import survivors
+from tests.programs import ROOT, compiled, survivors
 
 pytestmark = pytest.mark.slow  # On Linux, other tests cover each part.
 GYM_EXEC = [sys.executable, "-c", "from gym_exec.cli import main; main()"]
@@ -45,7 +44,7 @@ def test_a_killed_run_resumes_into_a_report_and_a_snapshot(tmp_path):
     out = tmp_path / "données d'été"
     options = ["--out", out, "--steps=60000", "--set=snapshots=6", "--set=baselines=[twap,vwap]"]
     with subprocess.Popen([*GYM_EXEC, "train", *options], stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as first:
-        while not list(out.glob("snapshots/**/000002-*")) and first.poll() is None:
+        while not list(out.glob("snapshots/000002-*")) and first.poll() is None:
             time.sleep(0.02)
         first.kill()
     assert json.loads((out / "run.json").read_bytes())["status"] == "training"

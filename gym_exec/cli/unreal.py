@@ -1,7 +1,6 @@
 """``gym-exec unreal``: train games that use Unreal Engine's Learning Agents."""
 
 import shlex
-import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -35,7 +34,7 @@ def train(
 ) -> None:
     """Be a game's external trainer: print the options to start it with, then train it with PPO."""
     from gym_exec.unreal import Timeouts, listen, read_networks
-    from gym_exec.unreal.session import run, say
+    from gym_exec.unreal.session import exiting_on_signals, run, say
     from gym_exec.unreal.settings import PPOSettings
 
     settings = {}
@@ -47,16 +46,12 @@ def train(
     PPOSettings().replace({"AdvantageMin": -sys.float_info.max, "AdvantageMax": sys.float_info.max} | settings)
     networks = None if start_from is None else read_networks(start_from)
     timeouts = Timeouts(connect_s=connect_timeout_s, batch_s=batch_timeout_s, answer_s=answer_timeout_s)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with listen(out, games=games, timeouts=timeouts) as link:
-            say("Start the game with these options:" if games == 1 else "Start one game with each line of options:")
-            for options in link.game_options:
-                say(_command_line(options))
-            run(link, steps=steps, settings=settings, networks=networks)
-    except KeyboardInterrupt:
-        say(f"Interrupted. Any networks that were trained are under {out / 'networks'}.")
-        raise typer.Exit(130) from None
+    link = listen(out, games=games, timeouts=timeouts)
+    with exiting_on_signals(link), link:
+        say("Start the game with these options:" if games == 1 else "Start one game with each line of options:")
+        for options in link.game_options:
+            say(_command_line(options))
+        run(link, steps=steps, settings=settings, networks=networks)
 
 
 @app.command()

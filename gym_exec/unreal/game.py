@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gym_exec.sim.errors import ProtocolError, SimulatorExited, SimulatorFailed
+from gym_exec.sim.errors import ProtocolError, SimulatorError, SimulatorExited, SimulatorFailed
 from gym_exec.unreal import segments
 from gym_exec.unreal.batch import Batch, copy_batch
 from gym_exec.unreal.config import GameConfig, read_config, read_placements
@@ -82,15 +82,7 @@ class Game:
         if self.is_raised(Slot.STOP):
             self.phase = Phase.GONE
             self.signal(Slot.STOP, 0)
-            if phase is Phase.PLAYING and not self.is_raised(Slot.EXPERIENCE):
-                unproven = self._was_sent_networks and not self.has_loaded
-                cause = "it may have failed to load its first new networks: see its log" if unproven else "see its log"
-                raise GameStopped(f"{self.name} stopped training. If nobody stopped it, {cause}.")
-            doing = Phase.WAITING if phase is Phase.PLAYING else phase
-            raise SimulatorFailed(
-                f"{self.name} stopped while {doing.value}: it timed out, could not save or load a network, or was "
-                "closed. Its log says which."
-            )
+            raise self._why_stopped(phase)
         if ending is not None:
             self.phase = Phase.GONE
             raise SimulatorExited(f"{self.name} {ending} while {phase.value}. See its log.")
@@ -100,6 +92,19 @@ class Game:
                 f"{self.name} was restarted, or another game was given the same options. A set of options serves one "
                 "game once: start the trainer again."
             )
+
+    def _why_stopped(self, phase: Phase) -> SimulatorError:
+        """One signal stands for a press of Stop and for every failure. Only what the game was doing tells which."""
+        if phase is Phase.PLAYING and not self.is_raised(Slot.EXPERIENCE):
+            unproven = self._was_sent_networks and not self.has_loaded
+            cause = "it may have failed to load its first new networks: see its log" if unproven else "see its log"
+            return GameStopped(f"{self.name} stopped training. If nobody stopped it, {cause}.")
+        if phase is Phase.RESUMING:
+            causes = "it could not load a network, or someone pressed Stop just then"
+        else:
+            causes = "it timed out, could not save or load a network, or was closed"
+        doing = Phase.WAITING if phase is Phase.PLAYING else phase
+        return SimulatorFailed(f"{self.name} stopped while {doing.value}: {causes}. Its log says which.")
 
     def _was_replaced(self) -> bool:
         # A new game wipes the slots, but may raise the config signal again between two looks. Its names differ.

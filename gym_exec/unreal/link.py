@@ -206,10 +206,12 @@ class GameLink:
     def _complete(self) -> None:
         """A game looks for the signal only between batches, so each must first finish the one that it is playing."""
         deadline = time.monotonic() + self._timeouts.batch_s
-        while games := [game for game in self._present() if game.phase in (Phase.PLAYING, Phase.WAITING)]:
+        in_step = (Phase.RESUMING, Phase.PLAYING, Phase.WAITING)
+        while games := [game for game in self._games if game.phase in in_step]:
             game = games[0]
             with suppress(GameStopped):
-                if game.phase is Phase.PLAYING:
+                if game.phase is not Phase.WAITING:
+                    game.phase = Phase.PLAYING
                     self._await_batch(game, deadline)
                     game.release_batch()
                 game.signal(Slot.COMPLETE)

@@ -94,9 +94,11 @@ class Normalizer:
             if name not in moments and not layer.mean.any() and (layer.scale == 1).all():
                 moments[name] = RunningMeanStd(0, (1 if node.normalization == "AutoShared" else node.count,))
 
-    @property
-    def is_waiting_for_data(self) -> bool:
-        return bool(self._moments) and not any(moments.count for moments in self._moments.values())
+    def are_first_values(self, observations: Array) -> bool:
+        """Whether nothing has been scaled so far, and ``observations`` hold something to scale."""
+        if any(moments.count for moments in self._moments.values()):
+            return False
+        return any(name in self._moments and rows.size for name, _, _, rows in self._scalings(observations))
 
     @torch.no_grad()
     def update(self, observations: Array) -> None:

@@ -200,7 +200,8 @@ class UnrealPPO(BaseAlgorithm):
                 return f"A callback ended training at step {self.num_timesteps:,}."
             callback.on_rollout_end()
             self._update_current_progress_remaining(self.num_timesteps, total_timesteps)
-            if not self._normalizer.is_waiting_for_data:  # A batch played on raw units gives only the statistics.
+            # A batch that was played on raw units gives only the statistics.
+            if not self._normalizer.are_first_values(batch.observations):
                 self._train(batch)
             self._normalizer.update(batch.observations)
             batches += 1

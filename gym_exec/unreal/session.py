@@ -4,10 +4,11 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Mapping
-from contextlib import closing, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
+from gym_exec._process import uninterrupted
 from gym_exec.errors import GymExecError
 from gym_exec.unreal.link import GameLink, Timeouts
 from gym_exec.unreal.networks import Networks
@@ -22,6 +23,18 @@ def say(text: str) -> None:
         print(text, flush=True)
 
 
+@contextmanager
+def exiting_on_signals(link: GameLink) -> Iterator[None]:
+    """Exit with 130 on Ctrl-C, and on the SIGTERM with which the engine ends its trainer on Linux."""
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        say(f"Interrupted. Any networks that were trained are under {link.folder / 'networks'}.")
+        sys.exit(130)
+
+
 def run(
     link: GameLink,
     *,
@@ -32,10 +45,11 @@ def run(
     """Train the games on ``link`` with PPO, printing little."""
     # A game gives its trainer ten seconds. Importing torch can take longer, so its networks are taken first.
     link.connect()
-    from stable_baselines3.common.logger import KVWriter, Logger, make_output_format
+    with uninterrupted(), uninterrupted(signal.SIGTERM):  # An exception inside torch's import can abort the process.
+        from stable_baselines3.common.logger import KVWriter, Logger, make_output_format
 
-    from gym_exec.callbacks.snapshot import SnapshotCallback
-    from gym_exec.unreal.ppo import UnrealPPO
+        from gym_exec.callbacks.snapshot import SnapshotCallback
+        from gym_exec.unreal.ppo import UnrealPPO
 
     class Progress(KVWriter):
         next_line = 0.0
@@ -68,17 +82,10 @@ def run(
 
 def train(*_stock_arguments: object, timeouts: Timeouts | None = None) -> None:
     """Train the game that launched this process, directly or through the shim. It finds the game from ``sys.argv``."""
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # How the engine ends its trainer on Linux.
     try:
-        with attach(timeouts=timeouts or Timeouts()) as link:
-            try:
-                run(link)
-            except KeyboardInterrupt:
-                say(f"Interrupted. Any networks that were trained are under {link.folder / 'networks'}.")
-                raise
-    except KeyboardInterrupt:
-        sys.exit(130)
+        link = attach(timeouts=timeouts or Timeouts())
+        with exiting_on_signals(link), link:
+            run(link)
     except GymExecError as error:
         say(f"Error: {error}")
         sys.exit(2)

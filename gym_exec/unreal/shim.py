@@ -15,7 +15,7 @@ _TEMPLATE = Path(__file__).with_name("_shim_template.py")
 _MARK = b"written by `gym-exec unreal shim`"
 # Users keep a shim across upgrades, so it calls only what is public.
 _TRAIN = ["-P", "-c", "from gym_exec.unreal import train; train()"]
-_ONE_LINER = b"from gym_exec.unreal import train"
+_ONE_LINER = b"from gym_exec.unreal import train"  # The module that the first release had users write by hand.
 
 
 def write_shim(folder: Path, script: Path | None = None) -> Path:

@@ -14,9 +14,8 @@ import pytest
 
 from gym_exec.vec import ResilientVecEnv
 from gym_exec.vec.resilient.local import START_METHODS
-from tests.programs import ROOT
+from tests.programs import ROOT, survivors
 from tests.resilience.envs import Probe, cartpole, scripted
-from tests.resilience.support import survivors
 
 # No main guard, an env class and an id that exist only here, and torch loaded in the trainer.
 TRAINER = """

@@ -1,7 +1,5 @@
 import os
-import shutil
 import sys
-import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -10,9 +8,9 @@ import pytest
 
 import gym_exec  # noqa: F401 - registers ExternalSim-v0
 from gym_exec.sim import build_simulator
+from tests.programs import ROOT, require_compiler
 
 HERE = Path(__file__).parent
-ROOT = HERE.parents[1]
 EXAMPLES = ROOT / "examples"
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Werror"]
 SANITISERS = ["-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
@@ -21,7 +19,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /
 
 
 def make(command=None, **kwargs):
-    return gym.make("ExternalSim-v0", command=command, cwd=ROOT, **kwargs)
+    return gym.make("ExternalSim-v0", command=command, cwd=ROOT if command else None, **kwargs)
 
 
 def served(env_id, *arguments):
@@ -32,23 +30,9 @@ def raw(stage="never", deed="nothing"):
     return [sys.executable, "-I", "-S", str(HERE / "raw_simulator.py"), stage, deed]
 
 
-def require_compiler(variable="CC", default="cc"):
-    compiler = os.environ.get(variable, default)
-    if not shutil.which(compiler.split()[0]):
-        pytest.skip(f"there is no compiler named {compiler}")
-    return compiler.split()
-
-
 def build(source, folder, flags=()):
     require_compiler()
     return build_simulator(source, flags=["-std=c99", *WARNINGS, *flags], folder=folder)
-
-
-def eventually(condition, timeout_s=30):
-    deadline = time.monotonic() + timeout_s
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.01)
-    return condition()
 
 
 def living_in_group(group):

@@ -51,8 +51,8 @@ def test_the_death_of_a_users_simulator_is_seen(corridor, socket_file):
 
 
 def test_waiting_for_a_users_simulator_ends(socket_file):
-    with pytest.raises(SimulatorNeverConnected):
-        make(address=str(socket_file), connect_timeout_s=0.1)
+    with pytest.warns(UserWarning, match="no effect without a command"), pytest.raises(SimulatorNeverConnected):
+        make(address=str(socket_file), connect_timeout_s=0.1, environ={"LEVEL": "3"})
     assert not socket_file.exists()
 
 

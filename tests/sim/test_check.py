@@ -7,7 +7,8 @@ import pytest
 from typer.testing import CliRunner
 
 from gym_exec.cli import app
-from tests.sim.support import ROOT, raw, served
+from tests.programs import ROOT
+from tests.sim.support import raw, served
 
 
 def check(*command, steps=50):

@@ -13,7 +13,8 @@ from gym_exec.errors import ArgumentError, DataError, UsageError
 from gym_exec.sim import build_simulator, include_dir
 from gym_exec.sim.check import check_simulator
 from gym_exec.sim.settings import Settings
-from tests.sim.support import EXAMPLES, HERE, ROOT, SANITISERS, WARNINGS, build, make, require_compiler
+from tests.programs import ROOT, require_compiler
+from tests.sim.support import EXAMPLES, HERE, SANITISERS, WARNINGS, build, make
 
 SOURCES = [EXAMPLES / name / f"{name}.c" for name in ("corridor", "order_book")]
 

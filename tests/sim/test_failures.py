@@ -20,8 +20,9 @@ from gym_exec.sim import (
     SimulatorNeverConnected,
     SimulatorStalled,
 )
+from tests.programs import eventually
 from tests.sim.raw_simulator import STAGES
-from tests.sim.support import eventually, linux_only, living_in_group, make, raw
+from tests.sim.support import linux_only, living_in_group, make, raw
 
 
 def play(command, **kwargs):

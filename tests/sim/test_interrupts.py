@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import gym_exec
-from tests.sim.support import ROOT, served
+from tests.programs import ROOT
+from tests.sim.support import served
 
 PACKAGE = str(Path(gym_exec.__file__).parent)
 QUICK = {"timeout_s": 5, "connect_timeout_s": 60, "cwd": ROOT}

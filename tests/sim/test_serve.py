@@ -12,7 +12,8 @@ from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.sim import Simulator, SimulatorFailed
 from gym_exec.sim.protocol import Role
 from gym_exec.sim.spaces import fields_of
-from tests.sim.support import ROOT, make, served, unmasked
+from tests.programs import ROOT
+from tests.sim.support import make, served, unmasked
 
 MIRROR, DIARY = "tests.sim.envs:Mirror-v0", "tests.sim.envs:Diary-v0"
 

@@ -13,7 +13,7 @@ from gym_exec.unreal import Timeouts, attach, listen
 from gym_exec.unreal.layers import make_layer
 from tests.programs import PREBUILT, ROOT
 
-EXAMPLES = Path(__file__).parents[2] / "examples" / "unreal"
+EXAMPLES = ROOT / "examples" / "unreal"
 SHARED_MEMORY = Path("/dev/shm")
 PATIENT = Timeouts(connect_s=120, batch_s=120, answer_s=120)
 QUICK_LEARNING = json.loads((EXAMPLES / "stand_in" / "settings.json").read_text())
@@ -33,6 +33,9 @@ def engine_python(dialect):
 
 def settings_option(settings):
     return f"--settings={json.dumps(settings)[1:-1]}"
+
+
+TINY = ["--max-steps=96", "--hidden=8", settings_option({"IterationsPerGather": 2, "CriticWarmupIterations": 1})]
 
 
 def segments_named_in(folder):
@@ -111,16 +114,12 @@ def last_words(game, status=0):
     return game.stdout.read()
 
 
-def score(game):
-    return float(last_words(game).split("score")[-1])
-
-
 def trained_score(arena, steps, *options, dialect="5.6"):
     """As the game measures it, with the networks that it was last sent."""
     link, game = arena.connected(*options, settings_option(QUICK_LEARNING), dialect=dialect)
     with link:
         gym_exec.unreal.UnrealPPO(link).learn(steps)
-    return score(game)
+    return float(last_words(game).split("score")[-1])
 
 
 def layer_zoo(seed=0):

@@ -12,9 +12,7 @@ from gym_exec.unreal import Network, UnrealPPO, read_config
 from gym_exec.unreal.layers import make_layer
 from gym_exec.unreal.normalization import Normalizer
 from gym_exec.unreal.schema import ObservationNode
-from tests.unreal.support import QUICK_LEARNING, layer_zoo, score, settings_option, trained_score
-
-TINY = ["--max-steps=96", "--hidden=8", settings_option({"IterationsPerGather": 2, "CriticWarmupIterations": 1})]
+from tests.unreal.support import TINY, layer_zoo, settings_option, trained_score
 
 
 def test_the_request_for_the_cpu_and_tensorboard_is_heard(arena):
@@ -69,10 +67,8 @@ def test_convolutions_learn(arena):
 @pytest.mark.parametrize(("normalization", "is_solved"), [("AutoPerDimension", True), ("Manual", False)])
 def test_raw_units_are_learned_only_with_automatic_normalization(arena, normalization, is_solved):
     options = ["--units=1000", "--cell=NoMemoryCell", f"--normalization={normalization}"]
-    link, game = arena.connected(*options, settings_option(QUICK_LEARNING), dialect="5.8")
-    with link:
-        UnrealPPO(link).learn(15_000)
-    assert score(game) > 10.5 if is_solved else score(game) < 7
+    score = trained_score(arena, 15_000, *options, dialect="5.8")
+    assert score > 10.5 if is_solved else score < 7
 
 
 def test_the_statistics_cover_every_batch_and_survive_a_save(arena, tmp_path):
@@ -137,7 +133,11 @@ def test_absent_elements_do_not_count(kind, rows, expected):
     node |= {"Type": kind, "AttentionHeadNum": 2, "ValueEncodingSize": 3, "EncodingSize": 3}
     node |= {"VectorSize": template.input_size, "EncodedSize": template.output_size}
     encoder = Network(template, 0).to_torch()
-    Normalizer(ObservationNode.model_validate(node), encoder.root, {}).update(np.array(rows, "f4"))
+    normalizer, rows = Normalizer(ObservationNode.model_validate(node), encoder.root, {}), np.array(rows, "f4")
+    assert not normalizer.are_first_values(0 * rows)  # With every element absent, there is no reason not to train.
+    assert normalizer.are_first_values(rows)
+    normalizer.update(rows)
+    assert not normalizer.are_first_values(rows)
     for layer, (mean, deviation) in zip(encoder.to_network().root.children(), expected, strict=False):
         np.testing.assert_allclose(layer.fields["scale"], 1 / np.array(deviation), rtol=1e-6)
         np.testing.assert_allclose(layer.fields["mean"], -np.array(mean) / deviation, rtol=1e-6)

@@ -86,6 +86,19 @@ def test_when_one_game_stops_the_others_complete(arena):
     assert last_words(staying).startswith("complete")
 
 
+def test_when_a_failure_just_after_new_networks_is_caught_the_others_complete(arena):
+    link = arena.listen(games=2)
+    staying = arena.game("--at=playing", "--batch=2", "--on-cue", *link.game_options[0])
+    arena.game("--fail-load=3", *link.game_options[1])
+    with link:
+        link.connect()
+        link.receive()
+        with pytest.raises(SimulatorFailed, match="Game 2 stopped"):
+            link.send(link.networks)
+        give_cue(staying)
+    assert last_words(staying).startswith("complete after 2")
+
+
 def test_games_must_be_alike(arena):
     link = arena.listen(games=2)
     arena.game("--fault=freeze", "--at=playing", *link.game_options[0])
@@ -181,13 +194,13 @@ def test_the_game_is_not_trusted(arena, switch, error, message):
 
 @pytest.mark.parametrize(("batch", "late_ms"), [(1, 0), (1, 800), (2, 100)])
 def test_a_last_network_that_fails_to_load_is_no_normal_stop_however_the_signal_lags(arena, batch, late_ms):
-    with pytest.raises(SimulatorFailed, match="stopped while loading"):
+    with pytest.raises(SimulatorFailed, match="someone pressed Stop" if late_ms > 500 else "stopped while loading"):
         play_to_the_end(*arena.start("--fail-load=3", f"--batch={batch}", f"--late-ms={late_ms}"), watch=True)
 
 
 @pytest.mark.parametrize("dialect", ["5.5", "5.8"])
 def test_a_game_that_asks_to_train_again_does_not_disturb_the_end(arena, dialect):
-    link, game = arena.connected("--train-again", "-LearningAgentsTimeout=1", dialect=dialect)
+    link, game = arena.connected("--train-again", "-LearningAgentsTimeout=3", dialect=dialect)
     with link:
         link.receive()
     assert last_words(game, status=99).splitlines()[::2] == [ANY, "failed: no network was asked for"]
@@ -221,7 +234,7 @@ def test_a_restarted_game_is_noticed(arena):
 
 @pytest.mark.parametrize("update_s", [3600, 0.1])
 def test_pings_outlast_the_games_timeout_until_the_update_limit(arena, update_s):
-    link, game = arena.start("-LearningAgentsTimeout=2", "--sleep-us=500", timeouts=replace(PATIENT, update_s=update_s))
+    link, game = arena.start("-LearningAgentsTimeout=3", timeouts=replace(PATIENT, update_s=update_s))
     link.connect()
     link.receive()
     if update_s < 1:
@@ -229,7 +242,7 @@ def test_pings_outlast_the_games_timeout_until_the_update_limit(arena, update_s)
         with pytest.raises(SimulatorFailed, match="stopped while waiting for new networks"):
             link.send(link.networks)
     else:
-        time.sleep(4)
+        time.sleep(5)
         with link:
             link.send(link.networks)
         assert last_words(game).startswith("complete")

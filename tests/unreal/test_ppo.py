@@ -12,9 +12,7 @@ from gym_exec.unreal import Batch, UnrealPPO, read_config, read_networks
 from gym_exec.unreal.batch import trim
 from gym_exec.unreal.distributions import choose_actions, evaluate_actions
 from gym_exec.unreal.update import Update, cut_windows, estimate_advantages
-from tests.unreal.support import give_cue, last_words, settings_option, trained_score
-
-TINY = ["--max-steps=96", "--hidden=8", settings_option({"IterationsPerGather": 2, "CriticWarmupIterations": 1})]
+from tests.unreal.support import TINY, give_cue, last_words, settings_option, trained_score
 
 
 @pytest.mark.parametrize("dialect", ["5.5", "5.6"])

@@ -3,8 +3,6 @@
 import ast
 import subprocess
 import sys
-import time
-from contextlib import suppress
 
 import psutil
 import pytest
@@ -13,8 +11,16 @@ from typer.testing import CliRunner
 from gym_exec.cli import app
 from gym_exec.errors import ArgumentError
 from gym_exec.unreal import read_networks
-from tests.resilience.support import survivors
-from tests.unreal.support import EXAMPLES, QUICK_LEARNING, SHARED_MEMORY, engine_python, last_words, settings_option
+from tests.programs import eventually, survivors
+from tests.unreal.support import (
+    EXAMPLES,
+    QUICK_LEARNING,
+    SHARED_MEMORY,
+    engine_python,
+    give_cue,
+    last_words,
+    settings_option,
+)
 
 # It needs no torch, so it starts quickly. After two batches it hangs, with a child of its own.
 OWN_LEARNER = """
@@ -22,6 +28,7 @@ import pathlib, subprocess, sys, time
 from gym_exec.unreal import attach
 
 print("input:", repr(sys.stdin.read()), "é", file=sys.stderr)
+pathlib.Path(__file__).with_name("started").touch()
 time.sleep({delay_s})
 link = attach()
 link.connect()
@@ -49,6 +56,11 @@ def with_own_learner(folder, *, delay_s=0, hangs=False):
     script = folder / "my l'earner.py"
     script.write_text(OWN_LEARNER.format(delay_s=delay_s, hangs=hangs), encoding="utf-8")
     return write_shim(folder / "shim", "--script", str(script))
+
+
+def wait_for(file, game):
+    eventually(lambda: file.exists() or game.poll() is not None, timeout_s=500)
+    assert file.exists(), game.stdout.read() if game.poll() is not None else "it is still running"
 
 
 def launch(arena, shim, *options, dialect="5.6", python=None):
@@ -87,8 +99,11 @@ def test_the_launcher_refuses_an_interpreter_that_has_gym_exec_and_the_engines_h
 
 @pytest.mark.parametrize("dialect", ["5.5", "5.8"])
 def test_a_slow_start_is_covered_by_pings_and_output_reaches_the_log(arena, tmp_path, dialect):
-    shim = with_own_learner(tmp_path, delay_s=6)
-    output = last_words(launch(arena, shim, "-LearningAgentsTimeout=4", dialect=dialect))
+    options = ["-LearningAgentsTimeout=3", "--at=config", "--on-cue"]
+    game = launch(arena, with_own_learner(tmp_path, delay_s=5), *options, dialect=dialect)
+    wait_for(tmp_path / "started", game)  # The game's timeout must not run while the engine's own Python starts.
+    give_cue(game)
+    output = last_words(game)
     assert "input: '' é" in output
     assert "complete after 3 batches" in output
 
@@ -96,8 +111,7 @@ def test_a_slow_start_is_covered_by_pings_and_output_reaches_the_log(arena, tmp_
 @pytest.mark.parametrize("victim", ["game", "shim", "trainer", "shim, politely"])
 def test_whichever_is_killed_nothing_is_left_running(arena, tmp_path, victim):
     game = launch(arena, with_own_learner(tmp_path, hangs=True))
-    while not (tmp_path / "hanging").exists() and game.poll() is None:
-        time.sleep(0.02)
+    wait_for(tmp_path / "hanging", game)
     family = psutil.Process(game.pid).children(recursive=True)
     shim, trainer = ([p for p in family if name in " ".join(p.cmdline())][-1] for name in ("train.py", "earner.py"))
     arena.callback((SHARED_MEMORY / trainer.cmdline()[-1]).unlink, missing_ok=True)
@@ -114,15 +128,14 @@ def test_whichever_is_killed_nothing_is_left_running(arena, tmp_path, victim):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows ends the whole tree, with no signal")
 def test_the_engines_signal_reaches_the_trainer(arena, tmp_path):
-    game = launch(arena, write_shim(tmp_path / "shim"))
-    while not list(tmp_path.glob("**/networks/000001-*")) and game.poll() is None:
-        time.sleep(0.02)
-    family = psutil.Process(game.pid).children(recursive=True)
+    process = launch(arena, write_shim(tmp_path), "--fault=freeze", "--at=greeting")
+    game = psutil.Process(process.pid)
+    assert eventually(lambda: game.status() == psutil.STATUS_STOPPED)  # The trainer now waits for a network.
+    family = game.children(recursive=True)
     family[0].terminate()
-    with suppress(subprocess.TimeoutExpired):
-        game.wait(60)
-    assert "Interrupted. Any networks that were trained are under" in game.stdout.read()
     assert survivors(family) == []
+    game.resume()
+    assert "Interrupted. Any networks that were trained are under" in last_words(process, status=99)
 
 
 def test_a_shim_whose_interpreter_has_gone_says_so(arena, tmp_path):

@@ -49,6 +49,26 @@ def test_a_terminated_command_removes_its_controls(arena):
     assert not controls.exists()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_signal_waits_until_torch_is_imported(arena, name):
+    """An exception raised inside torch's C++ start-up aborts the process."""
+    script = f"""
+import atexit, signal, sys
+from gym_exec.cli import main
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(lambda event, what: event == "import" and what[0] == "torch" and signal.raise_signal(signal.{name}))
+atexit.register(lambda: print("torch" in sys.modules))
+main()
+"""
+    trainer = arena.spawn([sys.executable, "-c", script, "unreal", "train", "--out", arena.folder])
+    trainer.stdout.readline()
+    game = arena.game(*SMALL, *words(trainer.stdout.readline()))
+    interrupted, has_torch = last_words(trainer, status=130).splitlines()
+    assert (interrupted.split(".")[0], has_torch) == ("Interrupted", "True")
+    assert last_words(game).startswith("complete")
+
+
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [

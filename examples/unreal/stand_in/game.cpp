@@ -15,7 +15,7 @@
 //            --one-complete (the first complete signal is enough, as in 5.5)
 //            --train-again (once training is complete, it asks for a trainer again, as RunTraining does)
 // Faults:    --fault=kill|freeze|stop with --at=config|greeting|playing|batch|loading|complete and --batch=N
-//            --on-cue (the fault waits for standard input)
+//            --on-cue (the fault waits for standard input; with no --fault, the game then goes on)
 //            --fail-save=ID  --fail-load=ID  --late-ms=0 (before it says so)  --wrong-id  --bad-count=N
 //            --end-trainer (when it stops, as the engine does)
 //
@@ -110,7 +110,8 @@ class Game {
         if (option("--at") != place || batch < number("--batch")) return;
         if (number("--on-cue")) std::getchar();
         if (option("--fault") == "stop") slots[STOP] = 1, leave(0);
-        option("--fault") == "kill" ? die() : freeze();
+        if (option("--fault") == "kill") die();
+        if (option("--fault") == "freeze") freeze();
     }
 
     // The engine's wait: it reads no clock, and tests the timeout before the ping.
