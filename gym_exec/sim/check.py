@@ -41,12 +41,12 @@ def check_simulator(settings: Settings, *, n_agents: int, n_steps: int) -> Itera
     whole_number("The number of steps", n_steps, least=1, most=10**7)
     whole_number("The number of agents", n_agents, least=1, most=MAX_AGENTS)
     with closing(Link(settings, n_agents)) as link:
-        yield Finding("ok", "handshake", f"{link.n_agents} agent(s), masks {'on' if link.has_masks else 'off'}")
-        yield Finding("ok", "observation space", str(link.observations.space))
-        yield Finding("ok", "action space", str(link.actions.space))
+        yield _ok("handshake", f"{link.n_agents} agent(s), masks {'on' if link.has_masks else 'off'}")
+        yield _ok("observation space", str(link.observations.space))
+        yield _ok("action space", str(link.actions.space))
 
         first = _play(link, n_steps, seed=0)
-        yield Finding("ok", "info keys", ", ".join(link.memory().info) or "none")
+        yield _ok("info keys", ", ".join(link.memory().info) or "none")
         for topic, fine in _TOPICS.items():
             if topic != "masks" or link.has_masks:
                 yield Finding("FAIL", topic, first.problems[topic]) if topic in first.problems else _ok(topic, fine)

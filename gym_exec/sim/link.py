@@ -140,8 +140,8 @@ class Link:
         self.actions = Structure(declaration.of(Role.ACTION), Role.ACTION)
         self.n_choices = protocol.count_choices(self.actions.fields)
         # For a simulator that declares no masks. A huge space is spared a huge array of ones on every step.
-        is_open = not self.has_masks and 0 < self.n_agents * self.n_choices <= protocol.MAX_MASK_SIZE
-        self.open_masks = np.ones((self.n_agents, self.n_choices), np.int8) if is_open else None
+        allows_all = not self.has_masks and 0 < self.n_agents * self.n_choices <= protocol.MAX_MASK_SIZE
+        self.open_masks = np.ones((self.n_agents, self.n_choices), np.int8) if allows_all else None
         self.info_keys = tuple(field.name for field in declaration.of(Role.INFO) if field.name)
         with create_file(size) as file:
             segment = Segment(declaration, file.fileno())
@@ -150,10 +150,6 @@ class Link:
             stream.send_message(protocol.MEMORY, body, timeout_s, file.fileno())
             stream.expect(protocol.READY, timeout_s, max_busy_s)
         self._segment = segment
-
-    @property
-    def is_open(self) -> bool:
-        return self._segment is not None
 
     def memory(self) -> Segment:
         """The shared memory, once it is the trainer's turn to use it."""
@@ -252,7 +248,7 @@ class Link:
 
     def abandon(self, reason: str) -> None:
         """Close the link to a simulator that gave a bad result. Later calls raise as after a failure of its own."""
-        if self.is_open:
+        if self._segment:
             self._ended = (SimulatorFailed, f"{self._name} was ended: {reason}.")
         self.close()
 

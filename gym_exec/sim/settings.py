@@ -3,6 +3,7 @@
 import inspect
 import os
 import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from pathlib import Path
@@ -49,6 +50,8 @@ class Settings:
         if environ is not None and not (isinstance(environ, Mapping) and all(isinstance(n, str) for n in environ)):
             raise ArgumentError(f"environ is {environ!r}. Pass a dict, as in {{'LEVEL': '3'}}.")
         self.environ = {name: str(value) for name, value in (environ or {}).items()}
+        if self.command is None and (cwd is not None or environ):
+            warnings.warn("cwd and environ have no effect without a command: no simulator is launched.", stacklevel=2)
         self.quiet = quiet
 
 

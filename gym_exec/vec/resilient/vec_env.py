@@ -14,6 +14,7 @@ import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from gym_exec._arguments import flag, one_of, seconds, whole_number
+from gym_exec._process import usable_cores
 from gym_exec._restart import EnvFailedError, cut_info
 from gym_exec.errors import ArgumentError, GymExecError, UsageError
 from gym_exec.vec.resilient import check, host
@@ -77,7 +78,7 @@ class ResilientVecEnv(VecEnv):
             raise ArgumentError(f"env_fns must be a list with one function for each env; got {env_fns!r}.")
         if ray is None and ray_options is not None:
             raise ArgumentError("ray_options needs a cluster. Give its address as ray=.")
-        usual = max(2, _cores()) if ray is None else len(recipes)
+        usual = max(2, usable_cores()) if ray is None else len(recipes)
         n_workers = usual if n_workers is None else whole_number("n_workers", n_workers, least=1)
         pool = WorkerPool(
             LocalTransport(start_method) if ray is None else RayTransport(ray, ray_options or {}, start_method),
@@ -266,7 +267,3 @@ def _original_error(fault: Fault) -> Exception:
 def _close_if_owner(supervisor: Supervisor, owner: int) -> None:
     if os.getpid() == owner:  # A forked copy of the trainer must leave the workers alone when it exits.
         supervisor.close()
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
