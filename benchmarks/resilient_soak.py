@@ -147,13 +147,13 @@ def main():
     print(f"Restarts: {health.restarts}; {health.worker_restarts} of them replaced a worker")
     print(f"The longest step took {record.longest_step_s:.2f} s, and close() {close_s:.2f} s")
     checks = {
-        f"{faults:,} faults, with every cause (target 1,000)": faults >= 1000 and all(health.restarts.values()),
+        f"{faults:,} faults, with every cause (1,000 are needed)": faults >= 1000 and all(health.restarts.values()),
         f"leaked: {leaks}": not any(leaks.values()),
         f"healthy slots differ from a run without faults in {differing} of {len(expected):,} steps": differing == 0,
         f"mean return over 100 episodes: {score:.1f} (solved from {solved:.0f})": score >= solved,
     }
     for line, passed in checks.items():
-        print(f"  {'met   ' if passed else 'MISSED'} {line}")
+        print(f"  {'ok  ' if passed else 'FAIL'} {line}")
     sys.exit(not all(checks.values()))
 
 

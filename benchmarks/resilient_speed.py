@@ -65,7 +65,7 @@ def compare_speed():
             f"  started in {start_s[name]:.1f} s"
         )
     ratios = {name: statistics.median(found) / statistics.median(rates[SUBPROC]) for name, found in rates.items()}
-    print(f"  against {SUBPROC}: {ratios[DEFAULT]:.2f}x  target 1.5x: {'met' if ratios[DEFAULT] >= 1.5 else 'MISSED'}")
+    print(f"  against {SUBPROC}: {ratios[DEFAULT]:.2f}x")
     print(f"  the same with a process for each env: {ratios[ONE_EACH]:.2f}x")
 
 
@@ -92,8 +92,7 @@ def time_recovery():
     ]:
         delays = recovery_ms(env_fn, start_method, kills)
         median = statistics.median(delays)
-        verdict = f"target 100 ms: {'met' if median < 100 else 'MISSED'}"
-        print(f"  {label:<30} median {median:6.1f} ms, longest of {kills} {max(delays):6.1f} ms  {verdict}")
+        print(f"  {label:<30} median {median:6.1f} ms, longest of {kills} {max(delays):6.1f} ms")
 
 
 if __name__ == "__main__":

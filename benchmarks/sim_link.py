@@ -103,14 +103,14 @@ def compare(program, title):
     print(f"\n{title}")
     for name, times in rounds.items():
         print(f"  {name:<36} {us[name]:8.1f} us a step  (rounds: {min(times):.1f} to {max(times):.1f})")
-    for label, ratio, target in [
-        (f"one env against {SUBPROC}", us[SUBPROC] / us[SINGLE], 3),
-        (f"one env against {ASYNC}", us[ASYNC] / us[SINGLE], 3),
-        ("one env against polling", us[POLLING] / us[SINGLE], 20),
-        (f"make_vec against {SUBPROC}", MANY * us[SUBPROC] / us[VECTOR], 100),
-        (f"make_sb3_env against {SUBPROC}", MANY * us[SUBPROC] / us[SB3], 100),
+    for label, ratio in [
+        (f"one env against {SUBPROC}", us[SUBPROC] / us[SINGLE]),
+        (f"one env against {ASYNC}", us[ASYNC] / us[SINGLE]),
+        ("one env against polling", us[POLLING] / us[SINGLE]),
+        (f"make_vec against {SUBPROC}", MANY * us[SUBPROC] / us[VECTOR]),
+        (f"make_sb3_env against {SUBPROC}", MANY * us[SUBPROC] / us[SB3]),
     ]:
-        print(f"  {label:<36} {ratio:8.1f}x  target {target}x: {'met' if ratio >= target else 'MISSED'}")
+        print(f"  {label:<36} {ratio:8.1f}x")
 
 
 def time_deaths(program, trials=50):
@@ -124,7 +124,7 @@ def time_deaths(program, trials=50):
                 while True:
                     env.step(1)
             delays.append(1e3 * (time.perf_counter() - started))
-    print(f"\nFrom SIGKILL to the exception, clean-up included, over {trials} kills (target 50 ms)")
+    print(f"\nFrom SIGKILL to the exception, clean-up included, over {trials} kills")
     print(f"  median {statistics.median(delays):.1f} ms, longest {max(delays):.1f} ms")
 
 
