@@ -10,9 +10,10 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.torch_layers import FlattenExtractor, MlpExtractor
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
+from gym_exec._envs import env_layers
 from gym_exec.errors import ArgumentError
-from gym_exec.snapshots.actor import Actor, choice_sizes, find_actor
-from gym_exec.snapshots.describe_env import env_layers
+from gym_exec.snapshots.actor import Actor, find_actor
+from gym_exec.snapshots.codec import choice_sizes
 from gym_exec.snapshots.describe_policy import NeedsOnnxError, describe_interface, describe_network
 from gym_exec.snapshots.errors import ExportError
 from gym_exec.snapshots.export import check_finite, export_refusal, was_normalized

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from gym_exec._envs import env_layers
 from gym_exec._restart import EnvContext, NonFiniteError, keeping_logs, monitor_logs, require_finite, using_context
 from gym_exec.errors import ArgumentError
 from gym_exec.vec.resilient.observations import ObservationTable, row_dtype
@@ -135,8 +136,5 @@ def call_method(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], env: g
 
 def is_wrapped(module: str, name: str, env: gym.Env[Any, Any]) -> bool:
     """The wrapper goes by name: ``VecMonitor`` asks about ``Monitor``, and that class would bring torch with it."""
-    while isinstance(env, gym.Wrapper):
-        if any((cls.__module__, cls.__name__) == (module, name) for cls in type(env).__mro__):
-            return True
-        env = env.env
-    return False
+    wrappers = [layer for layer in env_layers(env) if isinstance(layer, gym.Wrapper)]
+    return any((cls.__module__, cls.__name__) == (module, name) for layer in wrappers for cls in type(layer).__mro__)
