@@ -14,9 +14,9 @@ from gym_exec.evaluation.baselines import BEST_RULE, is_baseline
 from gym_exec.evaluation.comparison import player_of
 from gym_exec.evaluation.contract import TrainedWith
 from gym_exec.evaluation.policies import Wrapper
+from gym_exec.evaluation.policy_settings import brought_along, snapshot_settings, warn_of_unused
 from gym_exec.execution.desk.analysis import AGENT, Analysis, PlayerMaker
 from gym_exec.execution.desk.planning import REPLAYED_DAYS, Plan
-from gym_exec.execution.desk.policy_settings import settings_for
 from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.kernel.records import Records
 from gym_exec.execution.problem import ExecOrderProblem
@@ -56,8 +56,9 @@ def plan(
     """
     if orders is None:
         raise ArgumentError("orders must be a table of orders, or one order as a dict.")
+    policy = BEST_RULE if policy is None else policy
     days, folder = whole_number("days", days, least=1), _free_folder(out)
-    settings, make_player = _opened(policy or BEST_RULE, wrappers, {"bars": bars, "orders": orders} | env_kwargs)
+    settings, make_player = _opened(policy, wrappers, {"bars": bars, "orders": orders} | env_kwargs)
     result = Plan(settings, make_player, days)
     for sentence in result.warnings:
         warnings.warn(sentence, stacklevel=2)
@@ -96,6 +97,7 @@ def analyze(
         out: A new folder, for ``orders.csv``, ``slippage.csv``, ``summary.csv`` and ``report.html``.
         **env_kwargs: Arguments of ExecOrder-v0, such as its costs and ``calendar``.
     """
+    warn_of_unused(env_kwargs, ["order_size"], "an analysis")
     folder, columns = _free_folder(out), [str(name) for name in as_list(by)]
     settings, make_agent = _opened(policy, wrappers, {"bars": bars, "orders": orders} | env_kwargs)
     names = [str(name) for name in as_list(baselines)]
@@ -125,16 +127,17 @@ def _opened(policy: Any, wrappers: Sequence[Wrapper], given: dict[str, Any]) -> 
         if config.experiment is not None:
             load_experiment(config.experiment)
         own = config.env.arguments
-        kept = [*Settings.names(Role.INTERFACE, Role.COSTS), "calendar", "hours"]
         if isinstance(given["bars"], str | os.PathLike) and _is_same_path(given["bars"], own.get("bars")):
-            kept += Settings.reading_options  # hints describe the training files, and need not fit others
-        given = {name: own[name] for name in kept if name in own} | given
+            given = {name: own[name] for name in Settings.reading_options if name in own} | given
+        given = brought_along(Settings, own, given)
         policy, wrappers = best_policy(run), wrappers or EnvRecipe.of(config, training=False).wrappers()
     else:
         if is_path and ((path := Path(policy).expanduser()).is_dir() or path.name == SNAPSHOT.manifest_name):
             policy = load_snapshot(path)
-        if (trained := TrainedWith.of(policy)).env_id == EXEC_ORDER:
-            given = settings_for(trained, given, needs_costs=True)
+        if (trained := TrainedWith.of(policy)).env_id not in (None, EXEC_ORDER):
+            raise ArgumentError(f"The policy was trained on {trained.env_id}, and this needs one of {EXEC_ORDER}.")
+        if trained.env_id is not None:
+            given = snapshot_settings(Settings, trained, given, Role.INTERFACE, Role.COSTS)
 
     def make_player(problem: ExecOrderProblem, orders: Records, notes: list[str]) -> Player | str:
         return player_of(problem, orders, AGENT, policy, wrappers, notes, record)

@@ -1,7 +1,6 @@
 """Fit the impact coefficient to a desk's own orders, and the spread to their fills."""
 
 import math
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from scipy.signal import lfilter
 from scipy.special import stdtrit
 
 from gym_exec.errors import ArgumentError, DataError
+from gym_exec.evaluation.policy_settings import warn_of_unused
 from gym_exec.evaluation.statistics import CONFIDENCE
 from gym_exec.execution.desk.desk_fills import orders_and_fills
 from gym_exec.execution.desk.recorded import RecordedPlayer
@@ -20,6 +20,7 @@ from gym_exec.execution.envs.scenario import Scenario, market_of
 from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.kernel.records import CURVE, PRICE, VOLUME, Floats, Records
 from gym_exec.execution.measures import count_overlapping
+from gym_exec.order_env.settings import Role
 
 _FEWEST_DATES = 3
 _ORDERS_AT_ONCE = 1024
@@ -75,9 +76,8 @@ def calibrate(source: Any, fill_hints: Mapping[str, Any], **env_kwargs: Any) -> 
     settings = Settings.from_kwargs(**env_kwargs)
     model = settings.impact_model
     if settings.impact_function or not (model.temporary or model.transient):
-        raise ArgumentError("This impact has no one coefficient to fit. Choose 'sqrt', 'linear' or 'transient'.")
-    if settings.impact_coef != Settings.impact_coef:
-        warnings.warn("impact_coef is what is being fitted, so the one that was given is not used.", stacklevel=2)
+        raise ArgumentError("This impact has no one coefficient to fit. Choose sqrt, linear, power or transient.")
+    warn_of_unused(env_kwargs, ["impact_coef", "order_size", *Settings.names(Role.TRAINING)], "a calibration")
     market = market_of(settings)
     placed, fills = orders_and_fills(source, market, settings, fill_hints)
     if fills.table["price"].isna().all():

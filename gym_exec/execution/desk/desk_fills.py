@@ -96,6 +96,8 @@ def place_fills(
     rows, clock, ends = table["row"].to_numpy(), table["clock"].to_numpy(), market.hours.bar_ends
     opens, last = market.days["open_bar"][rows], market.days["close_bar"][rows] - 1
     bars = np.clip(np.searchsorted(market.bar_starts, clock, side="right") - 1, opens, last)
+    following = np.minimum(bars + 1, last)
+    bars = np.where(market.bar_starts[following] - clock < clock - ends[bars], following, bars)  # late in a break
     table = table.assign(
         bar=bars,
         in_auction=(bars == last) & (clock >= ends[last]),

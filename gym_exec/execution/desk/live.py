@@ -14,12 +14,13 @@ import pandas as pd
 from gym_exec._arguments import above_zero
 from gym_exec.errors import ArgumentError, DataError, UsageError
 from gym_exec.evaluation.contract import TrainedWith
+from gym_exec.evaluation.policy_settings import live_settings
 from gym_exec.evaluation.predictor import Predictor
-from gym_exec.execution.desk.feed import Feed, Place, number
-from gym_exec.execution.desk.journal import Json, damaged, read_journal, write_journal
+from gym_exec.execution.desk.feed import Feed, number
 from gym_exec.execution.desk.open_day import OpenDay
-from gym_exec.execution.desk.policy_settings import require_fit_for_live, settings_for
 from gym_exec.execution.desk.progress import Progress, planned_shares, progress_of
+from gym_exec.execution.desk.saved_state import Json, damaged, read_state, write_state
+from gym_exec.execution.desk.stamps import Place, Stamps
 from gym_exec.execution.desk.working_order import WorkingOrder
 from gym_exec.execution.envs.scenario import Scenario, market_of
 from gym_exec.execution.envs.settings import Settings
@@ -69,23 +70,24 @@ class LiveExecution:
         if past_days is None:
             raise ArgumentError("past_days must be bars: a file, a folder, a store or a DataFrame.")
         trained = TrainedWith.of(policy)
-        require_fit_for_live(trained, as_list(reward_wrappers))
-        rules = Settings.from_kwargs(**settings_for(trained, settings, needs_costs=False) | {"bars": past_days})
+        rules = Settings.from_kwargs(**live_settings(Settings, trained, settings) | {"bars": past_days})
+        if unknown := [name for name in trained.other_wrappers if name not in as_list(reward_wrappers)]:
+            raise ArgumentError(
+                f"The policy was trained through {', '.join(unknown)}, which live execution cannot repeat. If that "
+                f"leaves observations and actions alone, say so with reward_wrappers={unknown!r}."
+            )
         trained.require_interface("snapshot", rules)
         past, self._hints = market_of(rules), rules.market_options.hints
         parsed = parse_order(order, self._hints, zone=past.timezone)
         self._day = _open_day(past, parsed, rules, trained)
         today = self._day.market
-        self._feed = Feed(today, as_list(rules.features), self._hints.timezone)
+        self._feed, self._stamps = Feed(today, as_list(rules.features)), Stamps(today, self._hints.timezone)
         self._wants_all_columns = any(map(is_function, as_list(rules.observations)))
-        placed = place_orders(today, {key: [value] for key, value in parsed.items()})
+        placed = self._placed(parsed)
         self._work = WorkingOrder(Scenario(today, rules), self._day, Predictor("the snapshot", policy), placed)
-        self._set_max_child(self._work, max_child)
-        self._work.decide()
+        self._work.set_terms(placed, max_child)
         self._plan = None if plan is None else planned_shares(plan, today, placed[0])
-        self._journal: Json = {"order": self.order, "max_child": max_child and float(max_child), "calls": []}
-        self._filled_by_stamp: dict[pd.Timestamp, float] = {}
-        self._stamps_are_starts: bool | None = None  # until a stamped bar has been taken
+        self._saved: Json = {"order": self._terms(), "max_child": self._work.max_child, "calls": []}
         self._warned: set[str] = set()
         self._is_replaying = False
 
@@ -127,12 +129,7 @@ class LiveExecution:
     @property
     def next_bar(self) -> pd.Timestamp | None:
         """When the coming bar starts, in exchange time; for the auction, the close. None once done."""
-        if self.done:
-            return None
-        market, bar = self._day.market, self._work.bar - self.in_auction
-        length = int(market.hours.bar_ends[bar] - market.bar_starts[bar])
-        start: np.datetime64 = market.stamps(1)[bar] + np.timedelta64(length * self.in_auction, "s")
-        return pd.Timestamp(start)
+        return None if self.done else self._stamps.starts[self._work.bar]
 
     @property
     def order(self) -> dict[str, Any]:
@@ -176,22 +173,28 @@ class LiveExecution:
         """
         values, filled = self._feed.values(bar), number("filled", filled)
         price = None if price is None or not filled else number("price", price, above_zero)
-        moment = self._feed.stamp(bar, stamp)
-        if self.done and (moment is None or filled not in (0, self._filled_by_stamp.get(moment))):
+        stamps, moment, is_start = self._stamps, self._stamps.read(bar, stamp), False
+        if self.done and (moment is None or stamps.has_new_fill(moment, filled)):
             raise UsageError("The order is filled or past its deadline, so it takes no more bars.")
-        place, are_starts = self._locate(moment, filled)
-        if self.done or self._is_passed_over(place, moment, filled):
-            return self.quantity
-        others = {} if place.is_outside else self._feed.other_volumes(market)
-        call: Json = {"bar": values or None, "filled": filled, "market": others, "price": price}
-        if values:
-            call["bar"] = dict.fromkeys(as_list(self._work.scenario.settings.features)) | values
-        call["stamp"] = None if moment is None else str(moment)
-        with self._changing("update", call) as work:
-            self._take(work, place, values, others, filled, price)
-            self._warn_of_oddities(bar, values, place, filled, price)
+        place = Place(self._work.bar, self.in_auction)
         if moment is not None:
-            self._filled_by_stamp[moment], self._stamps_are_starts = filled, are_starts
+            is_start = not self.done and stamps.turn_out_to_be_starts(moment, filled, self._work.bar)
+            place = stamps.place(moment, is_start=is_start)
+            if self.done or (not is_start and self._is_passed_over(place, moment, filled)):
+                return self.quantity
+        others = {} if place.is_outside else self._feed.other_volumes(market)
+        if is_start and moment in stamps.filled:  # it was taken for the opening auction, so its bar only has to close
+            values, others, filled, price = {}, {}, 0.0, None
+        signals = dict.fromkeys(as_list(self._work.scenario.settings.features))
+        call = {"bar": signals | values if values else None, "filled": filled, "market": others, "price": price}
+        with self._changing("update", call | {"stamp": None if moment is None else str(moment)}) as work:
+            work.take_bar(place, values, others, filled, price)
+            if is_start:
+                self._warn("The past days' stamps are not their bars' starts, but these are taken to be.")
+            for message, topic in self._oddities(bar, values, place, filled, price):
+                self._warn(message, once=topic)
+        if moment is not None:
+            stamps.note_taken(moment, filled, place, is_start=is_start)
         return self.quantity
 
     def amend(
@@ -210,18 +213,13 @@ class LiveExecution:
         given = {"amount": amount, "end": end, "limit_price": limit_price, "max_participation": max_participation}
         changes = {name: value for name, value in given.items() if value is not _UNCHANGED}
         self._require_open()
-        terms = {name: value for name, value in (self.order | changes).items() if value is not None}
-        parsed = parse_order(terms, self._hints, zone=self._day.market.timezone)
-        placed = place_orders(self._day.market, {key: [value] for key, value in parsed.items()})
-        self._require_possible(placed)
+        terms = {name: value for name, value in (self._terms() | changes).items() if value is not None}
+        placed = self._placed(parse_order(terms, self._hints, zone=self._day.market.timezone))
         call: Json = {}
         with self._changing("amend", call) as work:
-            work.placed = placed
-            limit = None if math.isinf(work.max_child) else work.max_child
-            self._set_max_child(work, limit if max_child is _UNCHANGED else max_child)
-            work.decide()
-        call |= {name: self.order.get(name) for name in changes}
-        call |= {} if max_child is _UNCHANGED else {"max_child": max_child and float(max_child)}
+            work.set_terms(placed, work.max_child if max_child is _UNCHANGED else max_child)
+        call |= {name: self.order.get(name) for name in changes}  # as they were understood, which JSON can hold
+        call |= {} if max_child is _UNCHANGED else {"max_child": work.max_child}
         return self.quantity
 
     def pause(self) -> None:
@@ -241,21 +239,21 @@ class LiveExecution:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state to a file, whole or not at all. Call it after each change, before you send anything."""
         plan = None if self._plan is None else self._plan.tolist()
-        now = {"plan": plan, "stamps_are_starts": self._stamps_are_starts, "state": self._state()}
-        write_journal(path, self._journal | now)
+        now = {"plan": plan, "stamps_are_starts": self._stamps.are_starts, "state": self._state()}
+        write_state(path, self._saved | now)
 
     @classmethod
     def restore(
         cls, path: str | os.PathLike[str], snapshot: Snapshot | str | os.PathLike[str], past_days: Any, **settings: Any
     ) -> Self:
         """The order as ``save`` left it. The other arguments must be those that it was made with."""
-        saved = read_journal(path)
+        saved = read_state(path)
         live = cls(snapshot, past_days, saved["order"], **{"max_child": saved["max_child"]} | settings)
-        live._is_replaying, live._stamps_are_starts = True, saved["stamps_are_starts"]
+        live._is_replaying, live._stamps.are_starts = True, saved["stamps_are_starts"]
         try:
             live._plan = live._plan if saved["plan"] is None else np.array(saved["plan"], float)
             for name, arguments in saved["calls"]:
-                stamp = arguments.get("stamp") and live._feed.as_written(pd.Timestamp(arguments["stamp"]))
+                stamp = arguments.get("stamp") and live._stamps.with_zone(arguments["stamp"])
                 getattr(live, name)(**arguments | ({"stamp": stamp} if stamp else {}))
             now, then = live._state(), saved["state"]
             differing = [key for key in now if not math.isclose(now[key], then[key], rel_tol=_SAME_STATE, abs_tol=1e-6)]
@@ -269,6 +267,14 @@ class LiveExecution:
         live._is_replaying = False
         return live
 
+    def _terms(self) -> Json:
+        """As a user would give them. An order for the close takes no start."""
+        order = self.order
+        return {name: value for name, value in order.items() if not (name == "start" and "on_close" in order)}
+
+    def _placed(self, parsed: Mapping[str, Any]) -> Records:
+        return place_orders(self._day.market, {key: [value] for key, value in parsed.items()})
+
     def _state(self) -> dict[str, float]:
         names = ("quantity", "auction_quantity", "remaining")
         return {name: getattr(self, name) for name in names} | {"rate": min(self.rate or 0, 1), "bar": self._work.bar}
@@ -280,116 +286,52 @@ class LiveExecution:
         with self._day.undone_on_error():
             yield work
         self._work = work
-        self._journal["calls"].append([name, arguments])
+        self._saved["calls"].append([name, arguments])
 
     def _warn(self, message: str, *, once: str | None = None) -> None:
+        """``once`` names a topic on which one warning is enough."""
         if not self._is_replaying and once not in self._warned:
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(message, stacklevel=3)
         self._warned |= {once} if once else set()
 
-    def _locate(self, moment: pd.Timestamp | None, filled: float) -> tuple[Place, bool]:
-        """The bar's place, and whether its stamp is its start although those of the past days are not."""
-        if moment is None:
-            return Place(self._work.bar, self.in_auction), False
-        offset = pd.Timedelta(seconds=self._day.market.hours.stamp_offset)
-        are_starts = bool(self._stamps_are_starts)
-        if self._stamps_are_starts is None and offset and moment == self.next_bar:
-            # By the vendor's labels this bar is over. With a fill, or sent again, it can only be the one that is due.
-            is_over = self._feed.place(moment).bar < self._work.bar
-            are_starts = is_over and bool(filled or f"passed {moment}" in self._warned)
-            if are_starts:
-                self._warn("The past days' stamps are not their bars' starts, but these are taken to be.")
-        return self._feed.place(moment + offset if are_starts else moment), are_starts
-
-    def _is_passed_over(self, place: Place, moment: pd.Timestamp | None, filled: float) -> bool:
+    def _is_passed_over(self, place: Place, stamp: pd.Timestamp, filled: float) -> bool:
         """Whether a stamped bar is one that cannot move the clock."""
-        ends_the_day = place.is_outside and place.bar >= 0 and place.is_last
-        is_repeat = moment in self._filled_by_stamp or 0 <= place.bar < self._work.bar
-        if moment is None or not (is_repeat or place.is_outside):
+        is_repeat = stamp in self._stamps.filled or 0 <= place.bar < self._work.bar
+        if not (is_repeat or place.is_outside):
             return False
         what = "has been passed already" if is_repeat else f"is outside the trading hours, {self._day.market.hours}"
-        if filled not in (0, self._filled_by_stamp.get(moment)):
+        if self._stamps.has_new_fill(stamp, filled):
             raise ArgumentError(
-                f"The bar stamped {moment} {what}, but filled={filled:g} is new. The bar that is due starts at "
+                f"The bar stamped {stamp} {what}, but filled={filled:g} is new. The bar that is due starts at "
                 f"{self.next_bar}. Check the stamps' time zone, and report a late fill with that bar."
             )
         advice = "" if is_repeat else " So are all such bars. If it should count, check the time zone."
-        self._warn(f"The bar stamped {moment} {what}, and is ignored.{advice}", once=None if is_repeat else "outside")
-        self._warned.add(f"passed {moment}")
+        self._warn(f"The bar stamped {stamp} {what}, and is ignored.{advice}", once=None if is_repeat else "outside")
+        self._stamps.ignored.add(stamp)
+        ends_the_day = place.is_outside and place.bar >= 0 and place.is_last
         return is_repeat or not ends_the_day
 
-    def _warn_of_oddities(
+    def _oddities(
         self, bar: Any, values: Mapping[str, float], place: Place, filled: float, price: float | None
-    ) -> None:
-        work, order = self._work, self._work.order
+    ) -> Iterator[tuple[str, str | None]]:
+        """Warnings on a bar that is being taken, each with its topic if once is enough."""
+        work, order, own = self._work, self._work.order, self._day.market.instruments[0]
         if (gap := min(place.bar, order["end_bar"]) - work.bar) > _LONGEST_GAP * self._day.market.n_bars:
-            self._warn(f"The {gap} bars from {self.next_bar} are missing, and count as empty. Check the time zone.")
+            yield f"The {gap} bars from {self.next_bar} are missing, and count as empty. Check the time zone.", None
         if filled > (volume := values.get("volume", 0.0)):
-            self._warn(
-                f"filled={filled:g} is more than the bar's whole volume, {volume:g}. It is counted all the same."
-            )
+            yield f"filled={filled:g} is more than the bar's whole volume, {volume:g}. It counts all the same.", None
         if filled and place.bar >= order["end_bar"] and not (place.is_auction and work.has_auction):
-            self._warn(f"filled={filled:g} comes after the order's deadline. It is counted all the same.")
+            yield f"filled={filled:g} comes after the order's deadline. It counts all the same.", None
         if price is not None and order["side"] * (price - order["limit_price"]) > ROUNDING * price:
-            self._warn(f"price={price:g} is beyond the order's limit of {order['limit_price']:g}.")
+            yield f"price={price:g} is beyond the order's limit of {order['limit_price']:g}.", None
         if self._wants_all_columns and (lacking := ", ".join(self._feed.lacking(bar))):
-            self._warn(f"The bar lacks {lacking}, which your observation function had in training.", once=lacking)
-
-    def _take(
-        self,
-        work: WorkingOrder,
-        place: Place,
-        values: Mapping[str, float],
-        others: Mapping[str, float],
-        filled: float,
-        price: float | None,
-    ) -> None:
-        """Bars that were skipped had no trades, as in the env's data."""
-        end = int(work.order["end_bar"])
-        while work.bar < min(place.bar, end):
-            work.close_bar()
-        room = work.remaining - (work.committed if work.bar < end else 0.0)
-        has_begun = work.bar >= work.order["first_bar"]
-        if filled > room * has_begun + ROUNDING * work.order["amount"]:
-            outside = " outside the auction" if room < work.remaining else ""
-            state = f"only {room:g} shares are open{outside}" if has_begun else "it has not begun"
-            raise ArgumentError(
-                f"filled={filled:g} is more than this order could fill: {state}. Give this bar's alone."
-            )
-        work.fill(filled, price)
-        if work.bar < end or (place.is_auction and work.has_auction):
-            self._day.add(min(work.bar, end - 1), values, is_closing_auction=place.is_auction)
-            self._day.add_others(min(work.bar, end - 1), others)
-        if work.bar == end:
-            work.auction_is_over = place.is_last
-        elif place.is_last:
-            work.close_bar()
+            yield f"The bar lacks {lacking}, which your observation function had in training.", lacking
+        if bar is not None and (named := str(bar.get("instrument", own))) != own:
+            yield f"A bar of {named!r} was taken for one of {own!r}. Feed only the order's own instrument.", named
 
     def _require_open(self) -> None:
         if self.done:
             raise UsageError("The order is filled or past its deadline, so it cannot be changed. Start a new one.")
-
-    def _require_possible(self, placed: Records) -> None:
-        work, amount, end = self._work, placed["amount"][0], placed["end_bar"][0]
-        least = work.fills.sum() + (work.auction_quantity if work.commitment_is_firm else 0.0)
-        if amount < least * (1 - ROUNDING):
-            raise ArgumentError(
-                f"amount={amount:g} is the order's new total, and {least:g} shares are filled or firm in the auction."
-            )
-        if end != work.order["end_bar"] and (end <= work.bar or self.in_auction):
-            raise ArgumentError(f"The new end leaves no whole bar from {self.next_bar} on. To stop now, call pause().")
-        if end != work.order["end_bar"] and work.commitment_is_firm:
-            raise ArgumentError(
-                f"The cut-off has passed with {work.committed:g} shares in the auction, so end is firm."
-            )
-
-    @staticmethod
-    def _set_max_child(work: WorkingOrder, given: float | None) -> None:
-        work.max_child = math.inf if given is None else above_zero("max_child", given)
-        least = work.placed["amount"][0] if work.placed["on_close"][0] else work.order["lot"]
-        if work.max_child < least:
-            what = "an order for the close, which is sent at once" if work.placed["on_close"][0] else "one lot"
-            raise ArgumentError(f"max_child={given:g} is less than the {least:g} shares of {what}. Raise it.")
 
 
 def _open_day(past: Market, order: Mapping[str, Any], settings: Settings, trained: TrainedWith) -> OpenDay:

@@ -1,12 +1,16 @@
 """An order that is being worked. It does bar by bar, and with real fills, what the kernel's ``work_step`` does."""
 
 import copy
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from gym_exec._arguments import above_zero
+from gym_exec.errors import ArgumentError
 from gym_exec.evaluation.predictor import Predictor
 from gym_exec.execution.desk.open_day import OpenDay
+from gym_exec.execution.desk.stamps import Place
 from gym_exec.execution.envs.actions import action_space
 from gym_exec.execution.envs.batch import BarBatch
 from gym_exec.execution.envs.observations import Group
@@ -37,8 +41,9 @@ class WorkingOrder:
         self.bar = int(self.order["open_bar"])  # the next to close; at end_bar only the auction is left
         self.fills = np.zeros(day.market.n_bars + 1)  # by bar, and the auction's at end_bar
         self.priced = self.paid = 0.0  # the shares whose price was given, and their value
-        self.max_child, self.is_paused, self.auction_is_over = np.inf, False, False
-        self.committed = 0.0  # to a separate auction
+        self.max_child: float | None = None
+        self.is_paused = self._auction_is_over = False
+        self._committed = 0.0  # to a separate auction
         self._start = _StepStart(self.bar, 0.0, 0.0, predictor)
         self._unsent = self._rounded_off = self._standing = self._rate = 0.0
         self._slices = np.zeros(0)
@@ -61,9 +66,9 @@ class WorkingOrder:
         return bool(is_apart and self.placed["end_bar"][0] == market.days["close_bar"][1])
 
     @property
-    def commitment_is_firm(self) -> bool:
+    def _commitment_is_firm(self) -> bool:
         """Whether the cut-off has passed."""
-        return bool(self.committed and self.bar > self.order["cutoff_bar"])
+        return bool(self._committed and self.bar > self.order["cutoff_bar"])
 
     @property
     def remaining(self) -> float:
@@ -72,7 +77,7 @@ class WorkingOrder:
 
     @property
     def done(self) -> bool:
-        awaits_auction = (self.committed if self._is_separate else self.has_auction) and not self.auction_is_over
+        awaits_auction = (self._committed if self._is_separate else self.has_auction) and not self._auction_is_over
         return bool(self.remaining == 0 or (self.bar >= self.order["end_bar"] and not awaits_auction))
 
     @property
@@ -86,7 +91,7 @@ class WorkingOrder:
         if self.done or not self.has_auction:
             return 0.0
         if self._is_separate:
-            return float(min(self.committed - self.fills[order["end_bar"]], self.remaining))
+            return float(min(self._committed - self.fills[order["end_bar"]], self.remaining))
         if self.is_paused or self.bar < order["end_bar"] - 1:
             return 0.0
         share = 1.0 if self.in_auction or order["on_close"] else self.auction_share
@@ -113,7 +118,7 @@ class WorkingOrder:
         return float(min(np.inf if self.bar == self.order["end_bar"] - 1 else self._rate, self.order["cap"]))
 
     def _limited(self, quantity: float) -> float:
-        return float(within_room(quantity, self.max_child, self.order["lot"]))
+        return float(within_room(quantity, self.max_child or np.inf, self.order["lot"]))
 
     def _asked(self) -> tuple[float, float]:
         """The coming bar's part of its step, and the child order for that."""
@@ -123,13 +128,58 @@ class WorkingOrder:
         planned, is_final = self._unsent * self._slices[self.bar], self.bar == self.order["end_bar"] - 1
         return planned, child_quantity(planned + self._rounded_off, left, self.order["lot"], is_final)
 
-    def fill(self, shares: float, price: float | None) -> None:
+    def set_terms(self, placed: Records, max_child: float | None) -> None:
+        """From the coming bar on. Refuses terms that can no longer be met."""
+        amount, end, is_for_the_close = placed["amount"][0], placed["end_bar"][0], placed["on_close"][0]
+        least = self.fills.sum() + (self.auction_quantity if self._commitment_is_firm else 0.0)
+        if amount < least * (1 - ROUNDING):
+            raise ArgumentError(
+                f"amount={amount:g} is the order's new total, and {least:g} shares are filled or firm in the auction."
+            )
+        if end != self.order["end_bar"] and (end <= self.bar or self.in_auction):
+            raise ArgumentError("The new end leaves no whole bar from next_bar on. To stop now, call pause().")
+        if end != self.order["end_bar"] and self._commitment_is_firm:
+            raise ArgumentError(
+                f"The cut-off has passed with {self._committed:g} shares in the auction, so end is firm."
+            )
+        smallest = amount if is_for_the_close else self.order["lot"]
+        if max_child is not None and (max_child := above_zero("max_child", max_child)) < smallest:
+            what = "an order for the close, which is sent at once" if is_for_the_close else "one lot"
+            raise ArgumentError(f"max_child={max_child:g} is less than the {smallest:g} shares of {what}. Raise it.")
+        self.placed, self.max_child = placed, max_child
+        self.decide()
+
+    def take_bar(
+        self, place: Place, values: Mapping[str, float], others: Mapping[str, float], filled: float, price: float | None
+    ) -> None:
+        """Bars that were skipped had no trades, as in the env's data."""
+        end = int(self.order["end_bar"])
+        while self.bar < min(place.bar, end):
+            self._close_bar()
+        self._fill(filled, price)
+        if self.bar < end or (place.is_auction and self.has_auction):
+            self._day.add(min(self.bar, end - 1), values, is_closing_auction=place.is_auction)
+            self._day.add_others(min(self.bar, end - 1), others)
+        if self.bar == end:
+            self._auction_is_over = place.is_last
+        elif place.is_last:
+            self._close_bar()
+
+    def _fill(self, shares: float, price: float | None) -> None:
+        room = self.remaining - (self._committed if self.bar < self.order["end_bar"] else 0.0)
+        has_begun = self.bar >= self.order["first_bar"]
+        if shares > room * has_begun + ROUNDING * self.order["amount"]:
+            outside = " outside the auction" if room < self.remaining else ""
+            state = f"only {room:g} shares are open{outside}" if has_begun else "it has not begun"
+            raise ArgumentError(
+                f"filled={shares:g} is more than this order could fill: {state}. Give this bar's alone."
+            )
         self.fills = self.fills.copy()
         self.fills[self.bar] += shares
         if price is not None:
             self.priced, self.paid = self.priced + shares, self.paid + shares * price
 
-    def close_bar(self) -> None:
+    def _close_bar(self) -> None:
         """Go on to the next bar. What this one was asked for and did not fill rolls on, by the env's rules."""
         settings, lot, filled = self.scenario.settings, self.order["lot"], self.fills[self.bar]
         if self.bar >= self.order["first_bar"]:
@@ -147,10 +197,10 @@ class WorkingOrder:
     def decide(self) -> None:
         """Ask the policy for the running step, as though the order had always had its present terms."""
         orders, start, settings = self.parent_orders(), self._start, self.scenario.settings
-        is_firm, self.order = self.commitment_is_firm, orders[0]
+        is_firm, self.order = self._commitment_is_firm, orders[0]
         if not (self.has_auction and (is_firm or self.is_paused)):
             is_for_the_auction = self.order["on_close"] and self._is_separate and self.has_auction
-            self.committed = self.remaining if is_for_the_auction else 0.0
+            self._committed = self.remaining if is_for_the_auction else 0.0
         if self.done or not self.order["first_bar"] <= self.bar < self.order["end_bar"]:
             return
         # Through the env's own tables, written anew from the bars that had closed.
@@ -159,7 +209,7 @@ class WorkingOrder:
         number = (start.bar - self.order["first_bar"]) // settings.bars_per_step
         order, step, episode = batch.tables.orders[0], batch.tables.steps[0, number], batch.slots.episodes[0]
         since, commits = self.fills[start.bar : self.bar].sum(), step["auction_share"] > 0
-        left = order["amount"] - self.fills[: start.bar].sum() - (0.0 if commits else self.committed)
+        left = order["amount"] - self.fills[: start.bar].sum() - (0.0 if commits else self._committed)
         episode["step"], episode["left"] = number, left if left > ROUNDING * order["amount"] else 0.0
         episode["standing"], episode["rounded_off"] = start.standing, start.rounded_off
         observe(order, step, batch.tables.views[0, number], episode, batch.observations[0])
@@ -170,7 +220,7 @@ class WorkingOrder:
         quantity = step_quantity(batch.rules[0], order, step, episode, action)
         if commits and self.bar <= order["cutoff_bar"] and not self.is_paused:
             wanted = quantity * step["auction_share"]
-            self.committed = self._limited(child_quantity(wanted, self.remaining, order["lot"], False))
+            self._committed = self._limited(child_quantity(wanted, self.remaining, order["lot"], False))
         self._rate, self._slices = quantity * step["rate_per_share"], batch.tables.terms[0, SLICE]
-        self._unsent = max(quantity - since - (self.committed if commits else 0.0), 0.0)
+        self._unsent = max(quantity - since - (self._committed if commits else 0.0), 0.0)
         self._rounded_off = start.rounded_off

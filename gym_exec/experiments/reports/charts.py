@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 from matplotlib.ticker import EngFormatter, PercentFormatter
 from numpy.typing import NDArray
 
@@ -62,7 +63,7 @@ def schedules(curves: Mapping[str, NDArray[Any]], y_label: str) -> Figure:
         axes.plot(np.linspace(0, 1, len(curve)), curve, label=name, color=_COLOURS.get(name.partition(":")[0]), **style)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(frameon=False, fontsize="small")
+    _keep_as_text(axes.legend(frameon=False, fontsize="small"))
     return figure
 
 
@@ -75,7 +76,11 @@ def cost_against_risk(summary: pd.DataFrame) -> Figure:
         style: dict[str, Any] = {"marker": "*", "markersize": 15, "zorder": 3} if name == "agent" else {"marker": "o"}
         colour = _COLOURS.get(str(name).partition(":")[0])
         axes.plot(row["shortfall_std_bps"], row["cost_bps"], linestyle="", label=name, color=colour, **style)
-    legend = figure.legend(frameon=False, fontsize="small", loc="outside right center")
+    _keep_as_text(figure.legend(frameon=False, fontsize="small", loc="outside right center"))
+    return figure
+
+
+def _keep_as_text(legend: Legend) -> None:
+    """Users name their policies, and matplotlib would take what stands between two $ for a formula."""
     for text in legend.get_texts():
         text.set_parse_math(False)
-    return figure

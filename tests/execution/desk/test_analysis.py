@@ -97,6 +97,14 @@ def test_faulty_fills_are_counted_and_named():
         gym_exec.analyze(FILLS, by="brokr", **BARS)
 
 
+def test_a_fill_in_a_break_goes_to_the_nearer_session():
+    afternoon = DAY["bars"]["datetime"] + pd.to_timedelta([0, 0, 60, 60], "m")
+    arguments = BARS | {"bars": DAY["bars"].assign(datetime=afternoon), "hours": "09:30-09:32,10:32-10:34"}
+    fills = fills_of(("a", "09:32:20", "buy", 10, 102.0, ""), ("b", "10:31:40", "buy", 10, 102.0, ""))
+    slippages = desks(gym_exec.analyze(fills, **arguments))["slippage_arrival_bps"]
+    assert slippages.to_dict() == pytest.approx({"a": 200, "b": 0})
+
+
 def test_fills_without_prices_are_only_modelled():
     result = gym_exec.analyze(FILLS.drop(columns=["price", "order_id"]), **BARS)
     assert desks(result)[SLIPPAGES].isna().all(axis=None)

@@ -9,10 +9,10 @@ import pytest
 from typer.testing import CliRunner
 
 import gym_exec
-from benchmarks.desk import orders_with_lasting_impact
 from gym_exec.cli import app
 from gym_exec.execution.desk.calibration import calibrate
 from gym_exec.market.synthetic import synthetic_market
+from tests.execution.desk.support import orders_with_lasting_impact
 from tests.execution.support import hours_of, make, rough
 
 
@@ -41,6 +41,7 @@ def fills(market):
     return fills_from_the_env(**market)
 
 
+@pytest.mark.filterwarnings("ignore:These arguments have no use")
 @pytest.mark.parametrize(
     ("rules", "tolerance"),
     [({}, 1e-6), ({"impact": "linear", "time_of_day_volatility": True}, 1e-6), ({"impact": "transient"}, 0.03)],
@@ -71,6 +72,11 @@ def test_the_interval_holds_a_lasting_impact_under_noise():
     assert held >= 17
 
 
+def test_arguments_that_choose_no_fills_are_named(market, fills):
+    with pytest.warns(UserWarning, match="no use in a calibration, and are ignored: impact_coef, split"):
+        calibrate(fills, {}, **market, impact_coef=2)
+
+
 def test_few_orders_cannot_tell_and_no_value_is_negative():
     market = synthetic_market("synthetic")
     bars, fills = orders_with_lasting_impact(market, 0.1, seed=1, count=12)
@@ -97,6 +103,7 @@ def test_the_command_reads_files_and_counts_what_it_leaves_out(market, fills, tm
     assert "3 fills on days without bars" in result.output
 
 
+@pytest.mark.filterwarnings("ignore:These arguments have no use")
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -95,6 +95,68 @@ def test_a_program_that_stamps_bars_by_next_bar_works_on_end_labelled_past_days(
         assert sum(fill_all(live, 11)) == pytest.approx(1000)
 
 
+@pytest.fixture(scope="module")
+def opening():
+    """End-labelled days whose row of 09:30 is the opening auction, and whose closing auction comes late."""
+    arguments = with_auctions(opening=True, label="end")
+    bars = arguments["bars"]
+    bars.loc[bars["datetime"].dt.strftime("%H:%M") == "09:55", "datetime"] += pd.Timedelta("2min")
+    return jumpy_snapshot(**arguments), bars
+
+
+def sent_when_stamped(live, stamp_of):
+    sent = []
+    while not live.done and len(sent) < 40:
+        sent.append(live.quantity)
+        live.update({"close": 50, "volume": 5000}, live.quantity / 2, stamp=stamp_of(live.next_bar))
+    return sent
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("in_utc", [False, True])
+def test_next_bar_itself_always_stamps_the_bar_that_is_due(opening, in_utc, tmp_path):
+    (snapshot, bars), hints = opening, {"bar_label": "end"}
+    if in_utc:
+        bars = bars.assign(datetime=bars["datetime"].dt.tz_localize("America/New_York").dt.tz_convert(None))
+        hints |= {"timezone": "UTC", "calendar": "XNYS"}
+    stamped, unstamped = (gym_exec.LiveExecution(snapshot, bars, ORDER, **hints) for _ in range(2))
+    assert sent_when_stamped(stamped, lambda start: start) == sent_when_stamped(unstamped, lambda _: None)
+    stamped.save(tmp_path / "order.json")
+    assert gym_exec.LiveExecution.restore(tmp_path / "order.json", snapshot, bars, **hints).done
+
+
+@pytest.mark.filterwarnings("ignore:The bar stamped")
+def test_a_copy_of_next_bar_is_not_taken_for_the_opening_auction_for_ever(opening, tmp_path):
+    live, bar = gym_exec.LiveExecution(*opening, ORDER, bar_label="end"), {"close": 50, "volume": 5000}
+    for _ in range(2):  # a vendor may well send the auction twice
+        live.update(bar, 10, stamp="09:30")
+    assert f"{live.next_bar:%H:%M}" == "09:30"
+    with pytest.warns(UserWarning, match="these are taken to be"):
+        live.update(bar, 10, stamp="09:30")
+    assert (f"{live.next_bar:%H:%M}", live.remaining) == ("09:31", 2190)
+    assert len(sent_when_stamped(live, str)) == 24  # the other 23 bars, and the closing auction
+    live.save(tmp_path / "order.json")
+    assert (
+        gym_exec.LiveExecution.restore(tmp_path / "order.json", *opening, bar_label="end").remaining == live.remaining
+    )
+
+
+def test_another_instruments_bar_and_arguments_of_no_use_are_named(start):
+    with pytest.warns(UserWarning, match="no use in a live order, and are ignored: orders, split"):
+        live = start(EVEN, orders=[EVEN], split="test")
+    with pytest.warns(UserWarning, match="bar of 'B' was taken for one of 'A'"):
+        live.update(at("09:30", instrument="B"), 0)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_order_for_the_close_is_amended_and_restored_without_a_warning(opening, tmp_path):
+    live = gym_exec.LiveExecution(*opening, ORDER | {"on_close": True}, bar_label="end", auction="separate")
+    live.amend(amount=900)
+    live.save(tmp_path / "order.json")
+    live = gym_exec.LiveExecution.restore(tmp_path / "order.json", *opening, bar_label="end", auction="separate")
+    assert live.auction_quantity == 900
+
+
 def test_fills_beyond_the_bar_or_the_limit_count_and_are_named(start):
     live = start(EVEN | {"limit_price": 101})
     with pytest.warns(UserWarning, match="more than the bar's whole volume, 60"):

@@ -1,5 +1,6 @@
 """A plan must give the closed form where there is one, hold the cost as often as it says, and never look ahead."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +9,11 @@ import pytest
 from typer.testing import CliRunner
 
 import gym_exec
-from benchmarks.desk import range_holds
 from gym_exec.cli import app
 from gym_exec.market.load import load_market
 from gym_exec.market.options import MarketOptions
 from tests.execution.desk.live_support import jumpy_snapshot, with_auctions
+from tests.execution.desk.support import range_holds
 from tests.execution.support import DATES, hours_of, rough, rough_bars
 
 ORDER = {"instrument": "A", "date": DATES[12], "side": "buy", "amount": 800}
@@ -71,6 +72,36 @@ def test_a_snapshot_brings_its_settings_and_the_plan_can_be_followed_live():
     assert live.progress.lag == 1
     with pytest.raises(gym_exec.GymExecError, match="trained with bars_per_step=5, not 1"):
         gym_exec.plan(orders, bars, snapshot, bar_label="start", bars_per_step=1)
+
+
+def constant_impact(bars):
+    return np.full(len(bars["close"]), 0.02)
+
+
+def test_a_function_that_is_passed_again_keeps_its_exponent_and_another_model_drops_it():
+    rules = {"impact": constant_impact, "impact_exponent": 0.7}
+    snapshot = jumpy_snapshot(bars=FLAT, bars_per_step=4, **HOURS, **rules)
+
+    def cost(**given):
+        return gym_exec.plan(ORDER, FLAT, snapshot, bar_label="start", **given).orders["cost_bps"].item()
+
+    assert cost(impact=constant_impact) == cost(**rules) != cost(**rules | {"impact_exponent": 0.5})
+    assert cost(impact="sqrt") == cost(impact="power", impact_exponent=0.5)
+
+
+def test_a_damaged_row_of_a_large_store_is_refused_before_it_is_used(tmp_path, monkeypatch):
+    monkeypatch.setattr("gym_exec.market.store._CHECKED_AT_ONCE_BYTES", 0)
+    FLAT.to_parquet(tmp_path / "bars.parquet")
+    hints = [f"--set={name}={value}" for name, value in HOURS.items()]
+    CliRunner().invoke(app, ["data", "build", str(tmp_path / "bars.parquet"), "--out", str(tmp_path / "store"), *hints])
+    manifest = json.loads((tmp_path / "store/bar-store.json").read_text())
+    volumes = tmp_path / "store" / manifest["columns"]["volume"]["file"]
+    snapshot = jumpy_snapshot(bars=FLAT, bars_per_step=4, **HOURS)
+    damaged = bytearray(volumes.read_bytes())
+    damaged[-3] ^= 1  # of B, which only the pooled forecast reads
+    volumes.write_bytes(damaged)
+    with pytest.raises(gym_exec.GymExecError, match="damaged"):
+        gym_exec.LiveExecution(snapshot, tmp_path / "store", ORDER)
 
 
 @pytest.mark.filterwarnings("ignore:The order")

@@ -14,20 +14,20 @@ CALLS = ("update", "amend", "pause", "resume")
 Json = dict[str, Any]
 
 
-def write_journal(path: str | os.PathLike[str], journal: Json) -> None:
-    text = json.dumps({"format": FORMAT, "version": VERSION, **journal}, allow_nan=False)
+def write_state(path: str | os.PathLike[str], saved: Json) -> None:
+    text = json.dumps({"format": FORMAT, "version": VERSION, **saved}, allow_nan=False)
     write_atomically(Path(path).expanduser(), text)
 
 
-def read_journal(path: str | os.PathLike[str]) -> Json:
+def read_state(path: str | os.PathLike[str]) -> Json:
     try:
-        journal: Json = json.loads(Path(path).expanduser().read_bytes())
-        if journal["format"] == FORMAT and journal["version"] > VERSION:
-            raise DataError(f"{path} has version {journal['version']}, from a newer gym-exec. Upgrade.")
+        saved: Json = json.loads(Path(path).expanduser().read_bytes())
+        if saved["format"] == FORMAT and saved["version"] > VERSION:
+            raise DataError(f"{path} has version {saved['version']}, from a newer gym-exec. Upgrade.")
         is_sound = (
-            journal["format"] == FORMAT
-            and {"order", "max_child", "plan", "stamps_are_starts", "state"} <= journal.keys()
-            and all(name in CALLS and isinstance(arguments, dict) for name, arguments in journal["calls"])
+            saved["format"] == FORMAT
+            and {"order", "max_child", "plan", "stamps_are_starts", "state"} <= saved.keys()
+            and all(name in CALLS and isinstance(arguments, dict) for name, arguments in saved["calls"])
         )
     except OSError as error:
         raise DataError(f"{path} cannot be read: {error.strerror}. Give the file that save() wrote.") from error
@@ -37,7 +37,7 @@ def read_journal(path: str | os.PathLike[str]) -> Json:
         is_sound = False
     if not is_sound:
         raise damaged(path)
-    return journal
+    return saved
 
 
 def damaged(path: str | os.PathLike[str]) -> DataError:

@@ -1,0 +1,49 @@
+"""Orders with a known impact, and plans that are held against their days. ``benchmarks/desk.py`` uses these too."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+import gym_exec
+
+
+def orders_with_lasting_impact(market, coef, *, seed, count, exponent=0.5, spread_bps=4.0):
+    """The market as it would be with made-up orders in it, and their fills.
+
+    Each takes 5 to 25% of the volume for 10 to 90 bars. It pushes the bars' own prices by the root of its share done,
+    and they stay there. Its mean push is coef × σ × (size / volume)^exponent.
+    """
+    rng, days, volume, parts = np.random.default_rng(seed), market.days, market.columns["volume"], []
+    prices = {name: market.columns[name].copy() for name in ("open", "high", "low", "close") if name in market.columns}
+    usable = (days["trailing_volume"] > 0) & ((volume > 0).mean(axis=1) > 0.7)
+    for row in rng.choice(np.flatnonzero(usable), count, replace=False):
+        length, side, rate = rng.integers(10, 90), rng.choice([-1, 1]), rng.uniform(0.05, 0.25)
+        bars = np.flatnonzero(volume[row])[rng.integers(0, (volume[row] > 0).sum() - length) :][:length]
+        shares = rate * volume[row, bars]
+        push = np.sqrt(np.cumsum(np.bincount(bars, shares, market.n_bars)))
+        push *= side * coef * days["volatility"][row] * rate**exponent / np.average(push[bars], weights=shares)
+        for name, matrix in prices.items():
+            matrix[row] *= 1 + (np.append(0, push[:-1]) if name == "open" else push)
+        columns = {"datetime": market.stamps(row)[bars] + np.timedelta64(30, "s"), "side": side, "quantity": shares}
+        columns["price"] = prices["close"][row, bars] * (1 + side * spread_bps / 2e4)
+        parts.append(pd.DataFrame({"instrument": market.instruments[days["instrument"][row]], **columns}))
+    return replace(market, columns=dict(market.columns) | prices, reopen=None), pd.concat(parts, ignore_index=True)
+
+
+def range_holds(market, split, days, policy="on_schedule", **rules):
+    """Plan each drawn order of a split from the days before it, and play it on its own day."""
+    played = gym_exec.evaluate([policy], bars=market, split=split, **rules).orders
+    history = pd.Series(market.days["instrument"]).groupby(market.days["instrument"]).cumcount().to_numpy()
+    rows = market.find_rows(played["instrument"], played["date"].to_numpy("datetime64[D]").astype(int))
+    played = played[history[rows] >= 2].reset_index()
+    planned = gym_exec.plan(played[["instrument", "date", "side", "amount"]], market, policy, days=days, **rules).orders
+    cost = played["cost_bps"]
+    return {
+        "orders": len(cost),
+        "within": cost.between(planned["cost_low_bps"], planned["cost_high_bps"]).mean(),
+        "above": (cost > planned["cost_high_bps"]).mean(),
+        "planned_bps": planned["cost_bps"].mean(),
+        "played_bps": cost.mean(),
+        "width_bps": (planned["cost_high_bps"] - planned["cost_low_bps"]).mean(),
+    }
