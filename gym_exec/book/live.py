@@ -1,6 +1,7 @@
 """Work a real order with a policy that was trained on ExecBook-v0: the book and fills go in, instructions come out."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -14,23 +15,31 @@ from gym_exec.book.envs.venue import blank_slots, kernel_orders, read_only_feed
 from gym_exec.book.kernel.agent import decide, hold, observe, resting_size, step_end
 from gym_exec.book.kernel.episodes import advance, open_episode, send_cancels
 from gym_exec.book.kernel.exchange import drop_closed, replay
-from gym_exec.book.kernel.records import ACTION_WIDTH, DECISION, NOTHING, ORDERS_TO_ARRIVE, ROUNDING, Records, Slot
+from gym_exec.book.kernel.records import (
+    ACTION_WIDTH,
+    CANCELS_TO_ARRIVE,
+    DECISION,
+    NOTHING,
+    ORDERS_TO_ARRIVE,
+    ROUNDING,
+    Records,
+    Slot,
+)
 from gym_exec.book.live_feed import LiveFeed, moment
 from gym_exec.book.problem import action_space
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.evaluation.contract import TrainedWith
+from gym_exec.evaluation.policy_settings import live_settings
 from gym_exec.evaluation.predictor import Predictor
 from gym_exec.market.book.book import Book
-from gym_exec.market.book.load import load_book
+from gym_exec.market.book.load import in_units, load_book
 from gym_exec.market.book.options import ExchangeClock
 from gym_exec.market.book.orders import ORDER, expected_volume, order_window
 from gym_exec.market.readers import parse_order
 from gym_exec.order_env.episodes import checked_actions
-from gym_exec.order_env.settings import Role
 from gym_exec.snapshots.runtime import Snapshot, load_snapshot
 
 _JOURNAL_ENTRIES = 512  # more than one event of the episode can write
-_KEPT_OF_THE_MARKET = ("calendar", "hours")
 
 
 class Instruction(NamedTuple):
@@ -74,19 +83,29 @@ class LivePlacement:
         **settings: Any,
     ) -> None:
         policy = snapshot if isinstance(snapshot, Snapshot) else load_snapshot(snapshot)
-        self._settings = _settings(policy, settings)
+        trained = TrainedWith.of(policy)
+        self._settings = BookSettings.from_kwargs(**live_settings(BookSettings, trained, settings))
+        trained.require_interface("the snapshot", self._settings)
+        for wrapper in trained.other_wrappers:
+            warnings.warn(
+                f"The policy was trained through {wrapper}, which is not repeated live. That is safe only if it left "
+                "observations and actions alone.",
+                stacklevel=2,
+            )
         options = self._settings.options
         past = None if past_days is None else load_book(past_days, options)
         self._zone = (past.timezone if past else None) or ExchangeClock(options).exchange_zone or options.hints.timezone
-        self._parent, self._lot, self._tick = _parent(self._settings, past, order, self._zone, expected_volume)
+        parsed = parse_order(order, options.hints, zone=self._zone)
+        self._parent, self._lot, self._tick = _parent(self._settings, past, parsed, expected_volume)
         self._shows_own = flag("book_shows_own_orders", book_shows_own_orders)
         self._predictor, self._space = Predictor("the snapshot", policy), action_space(self._settings.action)
         self._rules = self._settings.kernel_rules()[0]
         self._rules["is_live"], self._rules["queue"] = True, 0  # the queue model only decides simulated fills
         self._slots = blank_slots(1, n_entries=_JOURNAL_ENTRIES)
         self._slot = Slot(*(array[0] for array in self._slots[: len(Slot._fields)]))
-        self._book = LiveFeed(options.levels, min(self._lot, 1.0))
-        self._has_begun = False
+        depth = ((trained.settings or {}) | settings).get("levels", options.levels)  # it must see no more than it did
+        self._book = LiveFeed(parsed["instrument"], depth, min(self._lot, 1.0), self._zone)
+        self._has_begun, self._now = False, 0
         self._unfilled: dict[int, tuple[str, float]] = {}  # by child: its type, and the most that could still fill
 
     @property
@@ -98,13 +117,16 @@ class LivePlacement:
     @property
     def done(self) -> bool:
         """Whether there is nothing more to send. Fills of the last market order may still be reported."""
-        return self.remaining == 0 or bool(self._has_begun and self._slot.episode["awaits"] == NOTHING)
+        is_over = bool(self._has_begun and self._slot.episode["awaits"] == NOTHING)
+        return is_over or (self.remaining == 0 and not self._open_children())
 
     @property
     def next_time(self) -> pd.Timestamp | None:
         """When ``advance`` must next be called, in exchange time. None once done, and until there is a book."""
         if self.done or not (self._has_begun or self._book.is_open):
             return None
+        if self.remaining == 0:  # a late fill has finished the order, so what still rests must go at once
+            return pd.Timestamp(self._now, unit="us")
         return pd.Timestamp(int(self._slot.episode["due"] if self._has_begun else self._parent["start"][0]), unit="us")
 
     def update(self, event: Mapping[str, Any]) -> list[Instruction]:
@@ -112,7 +134,7 @@ class LivePlacement:
 
         A call that is refused changes nothing.
         """
-        quote = self._book.checked(event, self._zone)
+        quote = self._book.checked(event)
         sent = self._advance(int(quote["time"][0]) - 1)
         order, episode = self._slot.order, self._slot.episode
         if self._shows_own and episode["n_resting"]:
@@ -154,17 +176,34 @@ class LivePlacement:
     def _advance(self, now: int) -> list[Instruction]:
         if not self._has_begun and now >= self._parent["start"][0] and self._book.is_open:
             self._begin()
+        self._now = max(self._now, now)
+        if self.remaining == 0 and not self.done:
+            return self._cancel_all()
         sent: list[Instruction] = []
         slot, episode = self._slot, self._slot.episode
-        while self._has_begun and not self.done and episode["due"] <= now:
+        while self._has_begun and not self.done and (due := int(episode["due"])) <= now:
             if episode["awaits"] == DECISION:
                 self._decide(now)
-            advance(self._feed, self._rules, slot, now)
+            advance(self._feed, self._rules, slot, due)
+            if episode["awaits"] == CANCELS_TO_ARRIVE:  # they leave now, however late this call is
+                episode["due"] = now + self._rules["latency_us"]
             table = instructions(slot.journal[: episode["n_entries"]], slot.order)
             episode["n_entries"] = 0
             sent += [Instruction._make(row) for row in table.itertuples(index=False)]
         self._unfilled |= {one.child_id: (one.type, one.quantity) for one in sent if one.type != "cancel"}
         return sent
+
+    def _open_children(self) -> list[tuple[int, float]]:
+        """The id and the bid of each limit order that rests, or is on its way."""
+        episode = self._slot.episode
+        resting = [(child, episode["queue_bid"]) for child in self._slot.children["id"][: episode["n_resting"]]]
+        is_on_its_way = episode["awaits"] == ORDERS_TO_ARRIVE and episode["resting"] > 0
+        return resting + [(episode["n_sent"], episode["rest_bid"])] * bool(is_on_its_way)
+
+    def _cancel_all(self) -> list[Instruction]:
+        now, unit = pd.Timestamp(self._now, unit="us"), self._book.price_unit
+        children, self._slot.episode["awaits"] = self._open_children(), NOTHING
+        return [Instruction(now, int(child), "cancel", float(in_units(abs(bid), unit)), 0.0) for child, bid in children]
 
     def _begin(self) -> None:
         book = self._book
@@ -188,30 +227,14 @@ class LivePlacement:
         send_cancels(self._rules, slot)
 
 
-def _settings(policy: Snapshot, given: dict[str, Any]) -> BookSettings:
-    trained = TrainedWith.of(policy)
-    if trained.env_id != BookSettings.env_id or trained.settings is None:
-        raise ArgumentError(
-            f"{policy.path} does not say that it was trained on ExecBook-v0. Write snapshots while training, with "
-            "SnapshotCallback or write_snapshot, so that they carry the env's settings."
-        )
-    if trained.wrappers:
-        raise ArgumentError(f"The policy was trained through {trained.wrappers[0]}, which cannot be repeated live.")
-    kept = {*BookSettings.names(Role.INTERFACE, Role.COSTS), *_KEPT_OF_THE_MARKET} & trained.settings.keys()
-    settings = BookSettings.from_kwargs(**{name: trained.settings[name] for name in kept} | given)
-    trained.require_interface("the snapshot", settings)
-    return settings
-
-
 def _parent(
-    settings: BookSettings, past: Book | None, order: Mapping[str, Any], zone: str | None, volume: float | None
+    settings: BookSettings, past: Book | None, parsed: Mapping[str, Any], volume: float | None
 ) -> tuple[Records, float, float]:
     """The order, its lot, and its tick or 0."""
 
     def opens(date: int) -> int:
         raise ArgumentError("A live order needs a start, such as '10:30:00'.")
 
-    parsed = parse_order(order, settings.options.hints, zone=zone)
     instrument, written = parsed["instrument"], int(np.datetime64(parsed["date"], "D").astype(np.int64))
     day_begins = past.day_begins_us if past else ExchangeClock(settings.options, written).day_begins_us
     date, start, end = order_window(parsed, day_begins, settings.window_s, opens).tolist()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ _TAKER_CODES = {word: code for code, word in TAKERS.items()}
 def moment(name: str, given: Any, zone: str | None) -> int:
     """Microseconds on the exchange's clock."""
     try:
-        stamp = pd.NaT if isinstance(given, int | float) else pd.Timestamp(given)
+        stamp = pd.NaT if isinstance(given, Real) else pd.Timestamp(given)
     except (TypeError, ValueError):
         stamp = pd.NaT
     if not isinstance(stamp, pd.Timestamp):
@@ -35,7 +36,8 @@ def moment(name: str, given: Any, zone: str | None) -> int:
 
 
 class LiveFeed:
-    def __init__(self, max_depth: int, size_unit: float) -> None:
+    def __init__(self, instrument: str, max_depth: int, size_unit: float, zone: str | None) -> None:
+        self._instrument, self._zone = instrument, zone
         self._max_depth, self.size_unit, self.price_unit = max_depth, size_unit, 0.0
         self._cleaner: Cleaner | None = None
         self.events, self.levels, self.removals = np.zeros(1, EVENT), np.zeros((1, 2, 0), LEVEL), np.zeros(0, REMOVAL)
@@ -44,9 +46,11 @@ class LiveFeed:
     def is_open(self) -> bool:
         return bool(self.levels["size"].any())
 
-    def checked(self, event: Mapping[str, Any], zone: str | None) -> Records:
+    def checked(self, event: Mapping[str, Any]) -> Records:
         if not isinstance(event, Mapping | pd.Series):
             raise ArgumentError(f"An event is a dict or a row, in the layout of read_book, not {event!r:.80}.")
+        if (named := str(event.get("instrument", self._instrument))) != self._instrument:
+            raise ArgumentError(f"The event is of {named!r}, but the order is for {self._instrument!r}. Leave it out.")
         depth = self.levels.shape[2] or sum(f"bid_price_{level + 1}" in event for level in range(self._max_depth))
         names = level_names(max(depth, 1))
         if missing := [name for name in ("datetime", *names) if name not in event]:
@@ -59,7 +63,7 @@ class LiveFeed:
             )
 
         quote, latest = np.zeros(1, quote_record(depth)), int(self.events["time"][0])
-        time = moment("datetime", event["datetime"], zone)
+        time = moment("datetime", event["datetime"], self._zone)
         if time < latest - MAX_STEP_BACK_US:
             raise ArgumentError(f"Time runs backward: {event['datetime']} is {(latest - time) / 1e6:g} s too early.")
         quote["time"], quote["price"], quote["size"] = max(time, latest), number("price"), number("size")

@@ -2,7 +2,9 @@
 
 import subprocess
 import sys
+from unittest.mock import ANY
 
+import gymnasium as gym
 import pandas as pd
 import pytest
 from sb3_contrib import MaskablePPO
@@ -10,8 +12,8 @@ from stable_baselines3 import PPO
 
 import gym_exec
 from gym_exec.errors import ArgumentError, DataError
-from gym_exec.snapshots import write_snapshot
-from tests.book.support import env_on, order, random_orders
+from gym_exec.snapshots import make_snapshot, write_snapshot
+from tests.book.support import DEEPER, env_on, order, random_orders
 from tests.market.book.support import OPEN, quote
 
 RULES = {"step_s": 4, "band": 0.3, "lot_size": 1}
@@ -82,6 +84,48 @@ def test_a_late_call_does_not_send_the_missed_steps_orders(pegging):
     assert (live.done, live.remaining, live.next_time) == (True, 40, None)
 
 
+def moved_to_101(pegging, late_s):
+    """Its 40 shares at 100 are cancelled to follow the bid, in a call that comes so late."""
+    live = gym_exec.LivePlacement(pegging, None, order(100), expected_volume=1000, latency_ms=500)
+    live.update(quote(-1, BIDS, ASKS))
+    live.advance(at(0))
+    live.update(quote(1, {101: 5}, {102: 5}))
+    assert [one[1:] for one in live.advance(at(4 + late_s))] == [(1, "cancel", 100, 0)]
+    return live
+
+
+def test_new_orders_wait_for_cancels_that_left_late(pegging):
+    live = moved_to_101(pegging, late_s=1)
+    assert live.next_time == at(5.5)
+    live.fill(1, 40)
+    assert [one[1:] for one in live.advance(at(5.5))] == [(2, "limit", 101, 10)]
+
+
+@pytest.mark.parametrize("second", [28.5, 30], ids=["on its way", "resting"])
+def test_an_order_that_a_late_fill_finishes_leaves_nothing_in_the_book(pegging, second):
+    live = moved_to_101(pegging, late_s=24)
+    assert [one[1:] for one in live.advance(at(second))] == [(2, "market", ANY, 50), (3, "limit", 101, 50)]
+    for child, quantity in ((2, 50), (3, 10), (1, 40)):
+        live.fill(child, quantity)
+    assert (live.remaining, live.done, live.next_time) == (0, False, at(second))
+    assert [one[1:] for one in live.advance(live.next_time)] == [(3, "cancel", 101, 0)]
+    assert live.done
+
+
+class Unknown(gym.Wrapper):
+    pass
+
+
+def test_it_names_a_wrapper_of_unknown_effect_and_sees_as_many_levels_as_in_training():
+    env = gym.make("ExecBook-v0", book=random_orders(0), orders=[order(9)], levels=1, **RULES)
+    model = PPO("MlpPolicy", Unknown(env))
+    model.policy.action_net.bias.data[DEEPER] = 100
+    with pytest.warns(UserWarning, match="trained through Unknown"):
+        live = gym_exec.LivePlacement(make_snapshot(model), None, order(100), expected_volume=1000)
+    live.update(quote(-1, {100: 10, 95: 20}, ASKS))
+    assert [one.price for one in live.advance(at(0))] == [99]  # a tick behind, for want of a second level
+
+
 def test_its_own_order_in_the_feed_is_not_taken_for_the_market(pegging):
     for shows_own, prices in ((True, [100, 99]), (False, [100])):
         live = gym_exec.LivePlacement(pegging, None, order(100), expected_volume=1000, book_shows_own_orders=shows_own)
@@ -104,6 +148,7 @@ def test_bad_calls_are_refused_and_change_nothing(pegging):
         ({"datetime": at(-9)}, "runs backward"),
         ({"datetime": at(1).tz_localize("UTC")}, "exchange's is unknown"),
         ({"size": 3}, "no price"),
+        ({"instrument": "Y"}, "is of 'Y', but the order is for 'X'"),
     ]:
         with pytest.raises(ArgumentError, match=message):
             live.update(quote(1, BIDS, ASKS) | change)

@@ -20,6 +20,7 @@ from gym_exec.book.kernel.records import (
     Record,
     Slot,
 )
+from gym_exec.market.book.orders import TYPICAL_ORDER_SIZE
 
 OBSERVATION_NAMES = (
     *("time", "remaining", "lag", "room_ahead", "room_behind", "order_size", "lot"),
@@ -27,7 +28,6 @@ OBSERVATION_NAMES = (
     *("resting", "resting_place", "queue_share", "queue_length"),
     *("flow", "slow_flow", "move", "volatility", "activity", "recent_takes"),
 )
-_TYPICAL_ORDER_SIZE = 0.05
 _TYPICAL_SPREAD = 5e-4
 _MEMORY = 0.75  # the share of a smoothed figure that outlasts a step
 
@@ -111,7 +111,7 @@ def observe(feed: Feed, rules: Record, slot: Slot, out: NDArray[np.float32], mas
     out[2] = time - episode.filled * per_share
     out[3] = (most - episode.filled) * per_share
     out[4] = (episode.filled - least) * per_share
-    out[5] = _balance(order.amount, _TYPICAL_ORDER_SIZE * order.step_volume * order.n_steps)
+    out[5] = _balance(order.amount, TYPICAL_ORDER_SIZE * order.step_volume * order.n_steps)
     out[6] = min(order.lot * per_share, 1.0)
     out[7] = _balance(own_size, far_size)
     out[8] = _balance(own_depth, far_depth)

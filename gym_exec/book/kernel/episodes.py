@@ -1,13 +1,8 @@
 """An episode from start to end: decisions go out, reach the book after the latency, and are paid for."""
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir  # type: ignore[import-untyped]
-from numba import types
-from numba.extending import intrinsic
 
-from gym_exec._jit import kernel
+from gym_exec._jit import kernel, prefetch
 from gym_exec.book.kernel.agent import (
     decide,
     new_sizes,
@@ -51,7 +46,7 @@ from gym_exec.book.kernel.records import (
 
 FOREVER = 2**62
 _BLANK = np.zeros(1, EPISODE)
-_EVENTS_FETCHED_EARLY = 8
+_EVENTS_FETCHED_EARLY, _LEVELS_FETCHED_EARLY = 8, 80
 
 
 @kernel
@@ -75,10 +70,10 @@ def step_episodes(feed: Feed, rules: Records, slots: Slots, actions: Floats, fir
     for index in range(first, stop):
         if index + 1 < stop:  # each episode is somewhere else in the book, so waiting for memory is most of the work
             upcoming = episodes[index + 1].event
-            _prefetch(feed.events, upcoming, _EVENTS_FETCHED_EARLY)
-            _prefetch(feed.levels, upcoming, _EVENTS_FETCHED_EARLY)
-            _prefetch(children, index + 1, 0)
-            _prefetch(taken, index + 1, 0)
+            prefetch(feed.events, upcoming, upcoming + _EVENTS_FETCHED_EARLY)
+            prefetch(feed.levels[upcoming], 0, _LEVELS_FETCHED_EARLY)
+            prefetch(children[index + 1], 0, 1)
+            prefetch(taken[index + 1], 0, 1)
         slot = Slot(orders[index], episodes[index], children[index], taken[index], journals[index])
         slots.rewards[index] = 0.0
         if slot.episode.awaits == NOTHING:
@@ -94,25 +89,6 @@ def step_episodes(feed: Feed, rules: Records, slots: Slots, actions: Floats, fir
         slots.rewards[index] = (before - slot.episode.cost) * _bps(slot)
         observe(feed, rules[0], slot, slots.observations[index], slots.masks[index])
         _tell(slot, slots.infos[index])
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _prefetch_address(typing_context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(function, [builder.inttoptr(arguments[0], pointer), flag(0), flag(3), flag(1)])
-
-    return types.void(types.intp), generate
-
-
-@kernel
-def _prefetch(array: Records, first: int, count: int) -> None:
-    """Ask the processor to load these rows, or the start of the first. An address beyond the array does no harm."""
-    address = np.intp(array.ctypes.data) + first * array.strides[0]
-    for offset in range(0, min(count * array.strides[0], 768) + 1, 64):
-        _prefetch_address(address + offset)
 
 
 @kernel

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gym_exec.market.readers.parsing.dates import DAY_US
 from gym_exec.market.readers.tables.book_records import Records
 
-MINUTES = 1440
+MINUTES, MINUTE_US = 1440, 60_000_000
 # A longer silence, or a longer time without a usable book, is a gap: no order is worked across it.
 GAP_US = 300_000_000
 

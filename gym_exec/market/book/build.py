@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from gym_exec.errors import DataError
-from gym_exec.market.book.book import DAY, FILLS_FOLLOW, MINUTES, REMOVAL, STRETCH, Book, array_forms
+from gym_exec.market.book.book import DAY, FILLS_FOLLOW, MINUTE_US, MINUTES, REMOVAL, STRETCH, Book, array_forms
 from gym_exec.market.book.clean import MAX_PRICE, Cleaner, Grid, find_stretches, finest_price_unit
 from gym_exec.market.book.feeds import Day, Feeds
 from gym_exec.market.book.options import BookOptions, ExchangeClock
@@ -22,7 +22,6 @@ from gym_exec.market.readers.tables import book_records as kinds
 from gym_exec.market.readers.tables.book_records import OFF_BOOK, PRICE, SIZE, Part, Records
 from gym_exec.market.readers.tables.books import BookSource
 
-_MINUTE_US = 60_000_000
 _ROUND_LOT_SHARE = 0.8  # of the sizes at the touch; the rest are put down to odd lots
 
 
@@ -150,7 +149,7 @@ class _Writer:
                 self._sink.append("removals", _removals(removed, units))
             self._n_events += len(events)
             trades = events[(events["size"] > 0) & (events["taker"] != OFF_BOOK)]
-            volumes += np.bincount((trades["time"] - begins) // _MINUTE_US, trades["size"] * units.size, MINUTES)
+            volumes += np.bincount((trades["time"] - begins) // MINUTE_US, trades["size"] * units.size, MINUTES)
             find_stretches(events, levels, stretches)
             roundness.update(_roundness(levels, units.size))
         self._sink.append("volumes", volumes.astype("<f4"))

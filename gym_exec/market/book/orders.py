@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gym_exec.errors import DataError, suggest
-from gym_exec.market.book.book import GAP_US, MINUTES, Book
+from gym_exec.market.book.book import GAP_US, MINUTE_US, MINUTES, Book
 from gym_exec.market.hours import Schedule, clock_text, date_text
 from gym_exec.market.orders import SPLITS, scramble, select_dated, split_by_date
 from gym_exec.market.readers.parsing.dates import DAY_US, SECOND_US
@@ -32,7 +32,6 @@ DEFAULT_WINDOW_S = 600
 TYPICAL_ORDER_SIZE = 0.05
 _HISTORY_DAYS = 20
 _RECENT_MINUTES = 30
-_MINUTE_US = 60 * SECOND_US
 _WINDOWS_THAT_OVERLAP = 4
 _LEAST_LOTS = 4
 _LARGEST_DRAWN_SHARE = 0.5
@@ -50,7 +49,7 @@ def expected_volume(book: Book, instrument: str, date: int, starts: Ints, ends: 
     days = book.days
     own = np.arange(*np.searchsorted(days["instrument"], np.add(book.instruments.index(instrument), [0, 1])))
     begins = date * DAY_US + book.day_begins_us
-    first, last, minutes = (starts - begins) / _MINUTE_US, (ends - begins) / _MINUTE_US, np.arange(MINUTES + 1)
+    first, last, minutes = (starts - begins) / MINUTE_US, (ends - begins) / MINUTE_US, np.arange(MINUTES + 1)
     earlier = book.volumes[own[days["date"][own] < date][-_HISTORY_DAYS:]]
     so_far = np.append(0, earlier.sum(axis=0, dtype=float).cumsum()) / max(earlier.any(axis=1).sum(), 1)
     expected: Floats = np.interp(last, minutes, so_far) - np.interp(first, minutes, so_far)
