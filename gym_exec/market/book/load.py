@@ -59,8 +59,16 @@ def load_book(book: Any, options: BookOptions) -> Book:
     key = options, tuple((path, state.st_size, state.st_mtime_ns) for path, state in states)
     if not source.files or (loaded := _in_use.get(key)) is None:
         loaded = _in_use[key] = build_book(source, options, MemorySink())
-        source.report.warn_of_bad_rows(source.name)
+        _warn_of_omissions(source)
     return loaded
+
+
+def _warn_of_omissions(source: BookSource) -> None:
+    """``data check`` prints every note. Other callers would not learn that some of their input went unused."""
+    source.report.warn_of_bad_rows(source.name)
+    for note in source.report.notes:
+        if "left out" in note or "passed over because" in note:
+            warnings.warn(f"{source.name}: {note}", stacklevel=3)
 
 
 def read_book(path: Any, **hints: Any) -> pd.DataFrame:
@@ -90,10 +98,7 @@ def read_book(path: Any, **hints: Any) -> pd.DataFrame:
     source = BookSource(path, options.hints, options.levels)
     feeds, days, _ = gather(source, options)
     pieces = [(day.instrument, chunk.quotes) for day in days for chunk in feeds.chunks(day)]
-    source.report.warn_of_bad_rows(source.name)
-    for note in source.report.notes:
-        if "left out" in note or "passed over because" in note:
-            warnings.warn(f"{source.name}: {note}", stacklevel=2)
+    _warn_of_omissions(source)
     return _table(pieces)
 
 

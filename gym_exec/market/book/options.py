@@ -9,6 +9,7 @@ import pandas as pd
 
 from gym_exec._arguments import refuse_unknown, whole_number
 from gym_exec.errors import ArgumentError
+from gym_exec.market.book.book import MINUTE_US
 from gym_exec.market.build.calendars import calendar_schedule, exchange_zone
 from gym_exec.market.hours import Schedule, parse_hours
 from gym_exec.market.readers.hints import ReadHints
@@ -33,6 +34,8 @@ class BookOptions:
             raise ArgumentError(f"calendar={self.calendar!r} must be an exchange code, such as 'XNYS'.")
         if self.hours is not None:
             parse_hours(self.hours)
+        if self.hints.bar_seconds is not None:
+            raise ArgumentError("bar_seconds makes trades into bars, and has no use in an order book. Leave it out.")
 
     @classmethod
     def names(cls) -> set[str]:
@@ -67,7 +70,7 @@ class ExchangeClock:
         if schedule is None or schedule.sessions[0][0] >= 0:
             return 0
         opens, closes = schedule.sessions[0][0] * SECOND_US, schedule.sessions[-1][1] * SECOND_US
-        return opens - (DAY_US - (closes - opens)) // 120_000_000 * 60_000_000  # halfway through the break
+        return opens - (DAY_US - (closes - opens)) // (2 * MINUTE_US) * MINUTE_US  # halfway through the break
 
     def place(self, stamps: Stamps, written_zone: str | None) -> tuple[Ints, Ints]:
         zone = self.exchange_zone or written_zone

@@ -97,6 +97,15 @@ def test_a_store_holds_what_memory_does_however_the_rows_are_cut(tmp_path, monke
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(stored)).levels, whole.levels)
 
 
+def test_an_env_too_is_told_what_went_unused(tmp_path):
+    pd.DataFrame(steady(range(0, 60, 10))).to_csv(tmp_path / "book.csv", index=False)
+    (tmp_path / "trades.csv").write_text("instrument,datetime,price,size\nX,2024-03-05 10:00:01,10.1,100\n")
+    with pytest.warns(UserWarning, match="Days left out because they have trades but no quotes: 1"):
+        built(tmp_path)
+    with pytest.raises(ArgumentError, match="bar_seconds makes trades into bars"):
+        built(tmp_path, bar_seconds=60)
+
+
 def test_version_1_opens():
     book = built(STORE_V1)
     assert (book.instruments, book.timezone, book.is_by_order) == (("X",), "Asia/Tokyo", True)

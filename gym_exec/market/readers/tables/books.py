@@ -75,6 +75,8 @@ def holds_a_book(paths: str | list[str], **hints: Any) -> bool:
     """Whether the first tables look like an order book, and not like bars. Unreadable ones are left to the bars."""
     if isinstance(paths, str) and os.path.exists(os.path.expanduser(f"{paths}/{STORE_MANIFEST}")):  # noqa: PTH110, PTH111
         return True
+    if hints.get("bar_seconds") is not None:  # it asks for ticks to be made into bars
+        return False
     try:
         usable = {field.name for field in dataclasses.fields(ReadHints)} & hints.keys()
         source = BookSource(paths, ReadHints(**{name: hints[name] for name in usable}), 1)
