@@ -5,11 +5,18 @@ import warnings
 import gymnasium as gym
 import numpy as np
 import pandas as pd
+from typer.testing import CliRunner
 
-import gym_exec  # noqa: F401
+from gym_exec.cli import app
 from tests.market.book.support import OPEN, messages
 
 REST, DEEPER, INSIDE, WITHDRAW, A_LITTLE, A_LOT, ON_SCHEDULE = range(7)
+
+
+def command(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.output
 
 
 def order(amount, side="buy", *, start=0, seconds=40):

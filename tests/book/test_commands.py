@@ -5,18 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
 
 import gym_exec
-from gym_exec.cli import app
 from gym_exec.experiments.config.defaults import resolved
 from gym_exec.experiments.config.schema import parse_config
-
-
-def run(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.output
+from tests.book.support import command
 
 
 def test_a_single_day_is_checked_stored_and_trained_on(tmp_path):
@@ -25,14 +18,14 @@ def test_a_single_day_is_checked_stored_and_trained_on(tmp_path):
     (orders := tmp_path / "orders.csv").write_text(
         "instrument,date,side,amount,start\nBOOK_B,2024-01-02,buy,500,10:00:30\n"
     )
-    checked = run("data", "check", file, "--orders", orders)
+    checked = command("data", "check", file, "--orders", orders)
     for words in ("4,320, with 5 level(s)", "09:30-11:30", "nothing can be held out", "1 orders fit"):
         assert words in checked
-    run("data", "build", file, "--out", tmp_path / "store", "--no-progress")
-    assert run("data", "check", tmp_path / "store") in checked
+    command("data", "build", file, "--out", tmp_path / "store", "--no-progress")
+    assert command("data", "check", tmp_path / "store") in checked
 
     arguments = ["--book", tmp_path / "store", "--steps", 2000, "--set", "env.window_s=120", "--out", tmp_path / "run"]
-    assert "nothing was held out" in run("train", "--env", "ExecBook-v0", *arguments)
+    assert "nothing was held out" in command("train", "--env", "ExecBook-v0", *arguments)
     columns = set(pd.read_csv(tmp_path / "run/orders.csv"))
     assert {"filled", "remaining", "ffr", "avg_price", "shortfall_bps", "passive", "cost_bps", "start"} <= columns
     report = (tmp_path / "run/report.html").read_text(encoding="utf-8")
