@@ -19,7 +19,6 @@ from gym_exec.book.envs.settings import BookSettings
 from gym_exec.book.envs.venue import Venue
 from gym_exec.book.kernel.agent import OBSERVATION_NAMES
 from gym_exec.book.kernel.records import ACTION_NAMES, ACTION_WIDTH, INFO_KEYS, QUEUES
-from gym_exec.errors import suggest
 from gym_exec.evaluation.baselines import BEST_RULE, play
 from gym_exec.market.book.load import load_book
 from gym_exec.market.book.orders import draw_orders, place_orders, select_split, time_text
@@ -70,17 +69,16 @@ class ExecBookProblem(Problem):
         self.settings = replace(settings, book=None, orders=None)  # the tables are no longer needed, and may be large
         self.venue = Venue(book, self.settings)
         self.observation_space, self.action_space = observation_space(), action_space(settings.action)
-        self._warnings = list(self._unused_names())
-        self._counts: Counter[str] = Counter()
+        self._warnings = list(settings.unmatched_keys(book.instruments))
+        self._left_out, counts = Counter[str](), Counter[str]()
         if self._orders_are_given:
             table, drops = read_orders(settings.orders, options.hints, zone=book.timezone), options.hints.on_bad_rows
-            self._orders = place_orders(book, table, settings.window_s, self._counts, drops=drops == "drop")
-            self._warnings += [f"{count:,} {what}." for what, count in (+self._counts).items()]
-            self._counts.clear()
+            self._orders = place_orders(book, table, settings.window_s, counts, drops=drops == "drop")
+            self._warnings += [f"{count:,} {what}." for what, count in (+counts).items()]
         else:
             hours = replace(options, calendar=options.calendar or book.calendar, hours=options.hours or book.hours)
             schedule = hours.schedule(book.days["date"].tolist())
-            self._orders, self._counts = draw_orders(
+            self._orders, self._left_out = draw_orders(
                 book, schedule, settings.window_s, settings.order_size, self.venue.lots
             )
             self._warnings += [schedule.warning] if schedule and schedule.warning else []
@@ -88,13 +86,6 @@ class ExecBookProblem(Problem):
             self._warnings.append(
                 "The book has no trades, so a resting order fills only if the other side comes to it."
             )
-
-    def _unused_names(self) -> Iterator[str]:
-        for name in ("lot_size", "tick_size"):
-            given = getattr(self.settings, name)
-            for instrument in set(given if isinstance(given, Mapping) else ()) - {"*", *self.book.instruments}:
-                advice = suggest(instrument, self.book.instruments[:20])
-                yield f"{name} names {instrument!r}, which is not in the book. {advice}"
 
     def select(self, split: Any, *, drawn: str = "train") -> Orders:
         split = default_split(split, orders_are_given=self._orders_are_given, drawn=drawn)
@@ -211,7 +202,7 @@ class ExecBookProblem(Problem):
         )
         if len(np.unique(self.dates(self._orders))) == 1:
             yield "There is only one day, so nothing was held out: training, tuning and this test all use it."
-        yield from (f"{count:,} {what}." for what, count in (+self._counts).items())
+        yield from (f"{count:,} {what}." for what, count in (+self._left_out).items())
 
     @classmethod
     def remarks(cls, settings: Any, summary: pd.DataFrame, policy: str) -> Iterator[str]:

@@ -108,7 +108,7 @@ def test_a_bad_argument_is_refused(arguments, message):
 
 
 def test_what_cannot_be_used_is_named_in_a_warning():
-    with pytest.warns(UserWarning, match="lot_size names 'BOOK_C'"):
+    with pytest.warns(UserWarning, match="lot_size has the key 'BOOK_C'"):
         gym.make("ExecBook-v0", lot_size={"BOOK_C": 10})
     with pytest.warns(UserWarning, match="has no trades"):
         gym.make("ExecBook-v0", book=pd.DataFrame([quote(0, {1: 1}, {2: 1})]), orders=[order(1)])

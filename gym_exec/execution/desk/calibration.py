@@ -20,10 +20,10 @@ from gym_exec.execution.envs.scenario import Scenario, market_of
 from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.kernel.records import CURVE, PRICE, VOLUME, Floats, Records
 from gym_exec.execution.measures import count_overlapping
+from gym_exec.order_env.interface import in_chunks
 from gym_exec.order_env.settings import Role
 
 _FEWEST_DATES = 3
-_ORDERS_AT_ONCE = 1024
 _USEFUL_MARGIN = 0.5  # of the coefficient
 _COLLINEAR = 1e-3
 
@@ -91,7 +91,7 @@ def calibrate(source: Any, fill_hints: Mapping[str, Any], **env_kwargs: Any) -> 
     unit = Scenario(market, settings).varied(impact_coef=1.0, fee_bps=0.0)
     orders = unit.parent_orders(placed)
     player = RecordedPlayer(orders, table)
-    parts = [_terms(unit, orders[at : at + _ORDERS_AT_ONCE], player) for at in range(0, len(orders), _ORDERS_AT_ONCE)]
+    parts = [_terms(unit, orders[some], player) for some in in_chunks(orders)]
     by_order, by_bar = (pd.concat(tables) for tables in zip(*parts, strict=True))
     if (n_dates := by_order["date"].nunique()) < _FEWEST_DATES:
         raise DataError(f"The usable fills cover {n_dates} date(s), and an interval needs {_FEWEST_DATES}. Give more.")

@@ -8,8 +8,7 @@ import pandas as pd
 
 from gym_exec._arguments import above_zero, at_least_zero, finite_number
 from gym_exec.errors import ArgumentError
-from gym_exec.execution.desk.open_day import OF_THE_BAR_ALONE
-from gym_exec.market.market import Market
+from gym_exec.market.market import OF_THE_BAR_ALONE, Market
 from gym_exec.order_env.settings import Check
 
 

@@ -20,7 +20,7 @@ from gym_exec.execution.desk.feed import Feed, number
 from gym_exec.execution.desk.open_day import OpenDay
 from gym_exec.execution.desk.progress import Progress, planned_shares, progress_of
 from gym_exec.execution.desk.saved_state import Json, damaged, read_state, write_state
-from gym_exec.execution.desk.stamps import Place, Stamps
+from gym_exec.execution.desk.stamps import FeedStamps, Place
 from gym_exec.execution.desk.working_order import WorkingOrder
 from gym_exec.execution.envs.scenario import Scenario, market_of
 from gym_exec.execution.envs.settings import Settings
@@ -81,7 +81,7 @@ class LiveExecution:
         parsed = parse_order(order, self._hints, zone=past.timezone)
         self._day = _open_day(past, parsed, rules, trained)
         today = self._day.market
-        self._feed, self._stamps = Feed(today, as_list(rules.features)), Stamps(today, self._hints.timezone)
+        self._feed, self._stamps = Feed(today, as_list(rules.features)), FeedStamps(today, self._hints.timezone)
         self._wants_all_columns = any(map(is_function, as_list(rules.observations)))
         placed = self._placed(parsed)
         self._work = WorkingOrder(Scenario(today, rules), self._day, Predictor("the snapshot", policy), placed)

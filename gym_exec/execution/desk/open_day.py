@@ -9,15 +9,12 @@ from numpy.typing import NDArray
 
 from gym_exec.errors import DataError
 from gym_exec.execution.envs.parent_orders import auction_forecast
-from gym_exec.market.build.builder import split_ratios
-from gym_exec.market.build.calendars import day_bars
+from gym_exec.market.build.calendars import scheduled_bars
 from gym_exec.market.forecast import POOLED_DAYS, VolumeForecaster
-from gym_exec.market.history import describe_history, detect_splits, restate_last_close
-from gym_exec.market.market import DAY, Auction, Market, date_text
+from gym_exec.market.history import AnnouncedSplits, describe_history, detect_splits, restate_last_close
+from gym_exec.market.market import DAY, OF_THE_BAR_ALONE, Auction, Market, date_text
 from gym_exec.market.options import MarketOptions
-from gym_exec.market.readers import read_splits
 
-OF_THE_BAR_ALONE = ("open", "high", "low", "vwap", "bid", "ask")
 _LONGEST_BREAK_DAYS = 14
 
 
@@ -29,11 +26,9 @@ class OpenDay:
     """
 
     def __init__(self, past: Market, date: int, instruments: Sequence[str], options: MarketOptions) -> None:
-        self._past, self._date, self._options = past, date, options
+        self._past, self._date, self._options = past, date, options.continuing(past.built_with)
         self._is_earlier = past.days["date"] < date
-        has_table = options.stock_splits is not None and not options.detects_splits
-        splits = read_splits(options.stock_splits, options.hints) if has_table else None
-        self._splits = {} if splits is None else dict(list(splits.groupby("instrument")))
+        self._splits = AnnouncedSplits(self._options)
         self._day = self._empty_day()
         self._forecaster = self._fit_forecaster()
         codes = {name: code for code, name in enumerate(past.instruments)}
@@ -105,7 +100,7 @@ class OpenDay:
     def _empty_day(self) -> NDArray[np.void]:
         day = np.zeros(1, DAY)
         day["date"] = self._date
-        day["open_bar"], day["close_bar"] = day_bars(self._past, self._date, self._options)
+        day["open_bar"], day["close_bar"] = scheduled_bars(self._past, self._date, self._options)
         return day
 
     def _fit_forecaster(self) -> VolumeForecaster:
@@ -133,7 +128,7 @@ class OpenDay:
             column: np.pad(matrix[rows], ((0, 1), (0, 0)), constant_values=0 if column == "volume" else np.nan)
             for column, matrix in past.columns.items()
         }
-        announced = split_ratios(self._splits, name, days["date"])
+        announced = self._splits.ratios(name, days["date"])
         columns["close"][-1] = days["prior_close"][-1] = columns["close"][-2, -1] / announced[-1]
         if "vwap" in columns:
             columns["vwap"][-1] = columns["close"][-1]

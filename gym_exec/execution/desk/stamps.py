@@ -24,7 +24,7 @@ class Place(NamedTuple):
     is_last: bool = True  # whether no other row of that bar, or of the closing auction, is still to come
 
 
-class Stamps:
+class FeedStamps:
     """A feed should stamp its bars as the past days were. One that stamps them with ``next_bar`` is understood too."""
 
     def __init__(self, today: Market, written_zone: str | None) -> None:

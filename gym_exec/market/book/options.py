@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from gym_exec._arguments import refuse_unknown, whole_number
 from gym_exec.errors import ArgumentError
@@ -74,11 +73,7 @@ class ExchangeClock:
 
     def place(self, stamps: Stamps, written_zone: str | None) -> tuple[Ints, Ints]:
         zone = self.exchange_zone or written_zone
-        if stamps.zone is None and written_zone not in (None, zone):
-            naive = pd.DatetimeIndex(np.where(stamps.bad, 0, stamps.us).view("M8[us]"))
-            aware = naive.tz_localize(written_zone, ambiguous=np.zeros(len(naive), bool), nonexistent="shift_forward")
-            stamps = Stamps(aware.tz_convert(None).to_numpy().view(np.int64), stamps.bad, "UTC")
-        times = np.where(stamps.bad, 0, stamps.wall_us(zone))
+        times = np.where(stamps.bad, 0, stamps.exchange_us(written_zone, self.exchange_zone))
         if stamps.bad.all():
             return times, times
         self.zones.add(zone or (stamps.zone if stamps.offset_s is None else None))

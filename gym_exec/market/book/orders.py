@@ -195,7 +195,7 @@ def _placed(book: Book, order: dict[str, Any], window_s: float, counts: Counter[
 
     def stretches_of(date: int) -> Records:
         if instrument not in book.instruments:
-            advice = suggest(instrument, book.instruments[:1000])
+            advice = suggest(instrument, book.instruments)
             raise DataError(f"{where}: there is no book for instrument {instrument!r}. {advice:.300}")
         row = book.rows.get((instrument, date), -1)
         found: Records = book.stretches[slice(*np.searchsorted(book.stretches["day"], [row, row + 1]))]
