@@ -7,8 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, VecNormalize, VecTransposeImage
 
-from gym_exec._envs import env_attribute
-from gym_exec._envs import env_layers as env_layers
+from gym_exec._envs import env_attribute, env_layers
 from gym_exec.snapshots.codec import encode_spec
 from gym_exec.snapshots.errors import ExportError
 from gym_exec.snapshots.store import Json
