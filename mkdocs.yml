@@ -36,6 +36,7 @@ plugins:
             inherited_members: true
             merge_init_into_class: true
             separate_signature: true
+            show_attribute_values: false
             show_bases: false
             show_if_no_docstring: true
             show_root_full_path: false
@@ -51,6 +52,7 @@ nav:
       - docs/tutorials/bars.md
       - docs/tutorials/order-book.md
       - docs/tutorials/own-agent.md
+      - docs/glossary.md
   - Working orders:
       - docs/exec-order.md
       - docs/exec-book.md

@@ -42,6 +42,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(names[:_MOST_LISTED])}{more}."
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def _loosely(name: str) -> str:
     """Without case, punctuation and leading zeros."""
     return re.sub(r"[\W_]|(?<!\d)0+(?=\d)", "", name.casefold())

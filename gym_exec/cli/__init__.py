@@ -2,6 +2,7 @@
 
 import errno
 import io
+import re
 import sys
 import threading
 import warnings
@@ -12,6 +13,7 @@ from gym_exec.cli import data, desk, experiments, export, runs, sim, unreal
 from gym_exec.errors import GymExecError
 
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_READ_DATA = ("train", "evaluate", "sweep", "plan", "analyze", "calibrate", "data")  # these commands have --set
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(runs.train)
@@ -38,11 +40,11 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # users' names need not fit the terminal's encoding
     threading.excepthook = _quiet_about_the_disk
-    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {_with_flags(str(message))}\n"
     try:
         app()
     except GymExecError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {_with_flags(str(error))}", file=sys.stderr)
         sys.exit(2)
     except OSError as error:
         if error.errno not in _DISK_ERRORS:
@@ -53,6 +55,20 @@ def main() -> None:
             file=sys.stderr,
         )
         sys.exit(2)
+
+
+def _with_flags(message: str) -> str:
+    """Readers name their hints as Python takes them, such as ``dayfirst=True``. This adds the command line's way."""
+    named = dict.fromkeys(re.findall(r"(?<![\w.])([a-z_]+)=", message))
+    if not named or "--set" in message or not set(sys.argv[1:2]) & set(_READ_DATA):
+        return message
+    from gym_exec.market.book.options import BookOptions
+    from gym_exec.market.options import MarketOptions
+
+    hints = {*MarketOptions.names(), *BookOptions.names()}
+    new = [name for name in named if name in hints and not any(f"{name}=" in given for given in sys.argv)]
+    flags = [f"--set {name}=VALUE" for name in new]
+    return f"{message} On the command line: {' or '.join(flags)}." if flags else message
 
 
 def _quiet_about_the_disk(failure: threading.ExceptHookArgs) -> None:

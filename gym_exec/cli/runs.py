@@ -74,6 +74,8 @@ def train(
         values["algorithm"] = algo  # the old algorithm's arguments need not fit the new one
     if book and not env and "env" not in values:
         env = EXEC_BOOK
+    if preset and env == EXEC_BOOK:
+        raise ArgumentError(f"--preset {preset} is for bars, and {EXEC_BOOK} needs none. Leave it out.")
     flags = _given({"algorithm.name": algo, "steps": steps, "seed": seed, "style.demos": demos})
     changes = (defaults.preset(preset) if preset else {}) | _data_flags(bars, book, orders, calendar, env) | flags
     values = anchored(with_changes(values, changes | given), Path.cwd())

@@ -91,10 +91,12 @@ class Evaluation:
         policy, index = divmod(row, len(self._orders))
         return self._problem.fills_table(self._orders[index], list(self._played.values())[policy].fills[index])
 
-    def __repr__(self) -> str:
+    def _as_text(self) -> str:
         chosen = [f"{BEST_RULE} is {self.best_rule}."] if self.best_rule and not self.verdict else []
-        text = as_text(self.summary, type(self._problem), [*chosen, *self.verdict], self.notes)
-        return f"{data_sentence(self._problem.data_facts)}\n\n{text}"
+        return as_text(self.summary, type(self._problem), [*chosen, *self.verdict], self.notes)
+
+    def __repr__(self) -> str:
+        return f"{data_sentence(self._problem.data_facts)}\n\n{self._as_text()}"
 
 
 def public_columns(rows: pd.DataFrame) -> pd.DataFrame:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from gymnasium import spaces
 
+from gym_exec.errors import counted
 from gym_exec.execution import measures
 from gym_exec.execution.baselines import BASELINES
 from gym_exec.execution.desk.recorded import player_of_fills
@@ -139,11 +140,11 @@ class ExecOrderProblem(Scenario, Problem):
 
     @property
     def data_facts(self) -> dict[str, Any]:
-        market = self.market
+        market, source = self.market, self.market.description.get("source", "your bars")
+        first, last = date_text(market.dates[0]), date_text(market.dates[-1])
         return {
             "fingerprint": market.fingerprint,
-            "source": f"{market.description.get('source', 'your bars')}, with {len(market.instruments):,} instruments "
-            f"from {date_text(market.dates[0])} to {date_text(market.dates[-1])}",
+            "source": f"{source}, with {counted(len(market.instruments), 'instrument')} from {first} to {last}",
             "is_built_in": is_synthetic(self.settings.bars),
             "bar_seconds": int(market.bar_seconds),
         }
@@ -181,11 +182,14 @@ class ExecOrderProblem(Scenario, Problem):
         settings, placed = self.settings, self._placed
         yield from (f"{count:,} {what}." for what, count in self._skipped.items() if count)
         yield from settings.unmatched_keys(self.market.instruments)
-        is_one_step = (placed["end_bar"] - placed["first_bar"] <= settings.bars_per_step) & ~placed["on_close"]
-        if is_one_step.any():
+        lengths = (placed["end_bar"] - placed["first_bar"])[~placed["on_close"]]
+        if len(short := lengths[lengths <= settings.bars_per_step]):
+            which = f"{len(short):,} of {counted(len(placed), 'order')}"
             yield (
-                f"bars_per_step={settings.bars_per_step} leaves {is_one_step.sum():,} of {len(placed):,} orders one "
-                f"step, and so no schedule to choose. A day has {self.market.n_bars} bars. Lower bars_per_step."
+                f"bars_per_step={settings.bars_per_step} leaves {which} one step, and so no schedule to choose. A day "
+                f"has {self.market.n_bars} bars. Lower bars_per_step."
+                if short.max() > 1
+                else f"The window is a single bar for {which}, which leaves no schedule to choose."
             )
         has_auction = settings.auction == "separate" and self.market.auction is not None
         if settings.auction == "separate" and not has_auction:

@@ -41,8 +41,8 @@ def verdict_on(gains, stressed=1.0):
 
 def test_a_sound_gain_is_taken_apart():
     assert verdict_on([1, 2, 6])[1:] == [
-        "Of its gain of +3.000 bps on that rule, +2.250 is impact, +0.750 is the unfilled charge.",
-        "The gain is +2.000 on the median order; +1.500 without C, the most influential instrument; +1.000 ±0.000 "
+        "Of that saving of 3.000 bps, 2.250 is impact, 0.750 is the unfilled charge.",
+        "The saving is 2.000 on the median order; 1.500 without C, the most influential instrument; 1.000 ±0.000 "
         "under linear impact.",
     ]
     assert verdict_on([1, 2, 6])[0] == (  # the margin is 2.776 × 0.00158 / √5
@@ -53,13 +53,30 @@ def test_a_sound_gain_is_taken_apart():
 @pytest.mark.parametrize(
     ("gains", "stressed", "reason"),
     [
-        ([-2, 1, 9], 1, "without C, the most influential instrument."),
-        ([-1, -1, 9], 1, "on the median order and without C, the most influential instrument."),
-        ([1, 2, 6], -1, "under linear impact."),
+        ([-2, 1, 9], 1, "it reverses without C, the most influential instrument."),
+        ([-1, -1, 9], 1, "it reverses on the median order and without C, the most influential instrument."),
+        ([1, 2, 6], -1, "it reverses under linear impact."),
+        ([-1, -2, -6], 1, "it reverses under linear impact."),
+        ([0.5, 0.5, 8], 1, "less than a quarter of it is left without C, the most influential instrument."),
+        ([1, 2, 6], 0.7, "less than a quarter of it is left under linear impact."),
     ],
 )
-def test_a_gain_that_reverses_is_fragile(gains, stressed, reason):
-    assert verdict_on(gains, stressed)[0].endswith(f"but this is fragile: it reverses {reason}")
+def test_a_difference_that_reverses_or_dwindles_is_fragile(gains, stressed, reason):
+    assert verdict_on(gains, stressed)[0].endswith(f"but this is fragile: {reason}")
+
+
+def test_a_loss_is_called_an_extra_cost():
+    assert verdict_on([-1, -2, -6], -1)[:2] == [
+        "agent is dearer than best_rule (tracker) by 3.000 bps (95% interval 2.998 to 3.002).",
+        "Of that extra cost of 3.000 bps, 2.250 is impact, 0.750 is the unfilled charge.",
+    ]
+
+
+def test_noise_says_which_way_each_figure_goes():
+    assert verdict_on([0.001] * 3)[0] == (
+        "agent cannot be told from best_rule (tracker): it costs 0.001 bps less, which is noise (95% interval 0.003 "
+        "less to 0.001 more)."
+    )
 
 
 @pytest.mark.parametrize(("slicing", "more"), [("profile", []), ("participation", ["tracker"])])

@@ -112,7 +112,7 @@ def test_a_run_is_never_overwritten_or_resumed_as_something_else(trained):
         (["--set", "baselines=[rules:vwap]"], "named 'vwap' already"),
         (["--set", "baselines=[rules:agent]"], "named 'agent' already"),
         (["--set", "latency_ms=5"], "'latency_ms'. It belongs to ExecBook-v0"),
-        (["--book", "synthetic", "--preset", "desk"], "'bars_per_step'. It belongs to ExecOrder-v0"),
+        (["--book", "synthetic", "--preset", "desk"], "--preset desk is for bars"),
         (["--book", "synthetic", "--algo", "opd"], "opd needs ExecOrder-v0"),
         (["--set", "split=test"], "splits.test"),
         (["--set", "splits.valid=2030-01-01,2030-02-01"], "is empty"),
@@ -278,3 +278,21 @@ def test_a_full_disk_gets_one_message_and_the_status_says_so(trained, small_disk
         assert (finished.returncode, "Traceback" in finished.stderr) == (2, False), finished.stderr
         assert "No space left" in finished.stderr.splitlines()[-1]
     assert record(small_disk / "train")["status"] == "failed"
+
+
+def test_a_hint_is_also_named_as_the_command_line_takes_it(tmp_path):
+    (tmp_path / "orders.csv").write_text("instrument,date,side,amount\nSYN00,2/1/2024,buy,1000\n")
+    command = [GYM_EXEC, "train", "--orders", "orders.csv", "--out", "run"]
+    refused = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert refused.returncode == 2
+    assert refused.stderr.endswith(" On the command line: --set dayfirst=VALUE.\n")
+
+
+def test_a_run_says_which_dates_it_used_for_what(trained):
+    """The first of the 16 days has no history, so the others split into 9, 3 and 3."""
+    sentence = (
+        "The policy learned on 9 dates (2021-03-02 to 2021-03-12), was chosen on 3 dates (2021-03-15 to 2021-03-17) "
+        "and is judged on 3 dates (2021-03-18 to 2021-03-22)."
+    )
+    assert trained[1].splitlines()[1] == sentence
+    assert sentence in (trained[0] / "report.html").read_text(encoding="utf-8")

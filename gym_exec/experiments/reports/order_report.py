@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gym_exec.evaluation.baselines import BEST_RULE, describe, is_baseline
-from gym_exec.evaluation.comparison import Evaluation, data_sentence
+from gym_exec.evaluation.comparison import Evaluation
 from gym_exec.evaluation.statistics import CONFIDENCE
 from gym_exec.evaluation.summary import desk_table, differences_table, figures_table, references
 from gym_exec.experiments.config.schema import RunConfig
@@ -18,7 +18,7 @@ _SCHEDULE_POINTS = 79
 _FAR_FROM_THE_REST = ("twap", "pov", "almgren_chriss")
 
 
-def write_order_report(path: Path, config: RunConfig, result: Evaluation, history: History) -> None:
+def write_order_report(path: Path, config: RunConfig, about: str, result: Evaluation, history: History) -> None:
     kind = type(result._problem)
     sections = comparison_sections(result.summary, kind)
     if history.validation:
@@ -31,8 +31,7 @@ def write_order_report(path: Path, config: RunConfig, result: Evaluation, histor
         _examples(result),
         glossary(result.summary, kind),
     ]
-    data = data_sentence(result._problem.data_facts)
-    write_report(path, config.title, data, result.verdict, result.notes, sections, config.as_json())
+    write_report(path, config.title, about, result.verdict, result.notes, sections, config.as_json())
 
 
 def comparison_sections(summary: pd.DataFrame, kind: type[Problem]) -> list[Section]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gym_exec.errors import counted
 from gym_exec.evaluation.comparison import FEW_DATES, data_sentence, public_columns
 from gym_exec.evaluation.statistics import CONFIDENCE, paired_difference
 from gym_exec.evaluation.summary import references, summarise
@@ -138,7 +139,7 @@ def _join_orders(config: RunConfig, chosen: Chosen, folder: SweepFolder, notes: 
     write_csv(folder.path / "windows.csv", windows)
 
     sample = "NOT out of sample" if any(note.startswith("IN-SAMPLE") for note in notes) else "Out of sample"
-    scope = f"{sample}, over {_count(len(chosen), 'window')} and {_count(n_seeds, 'seed')}."
+    scope = f"{sample}, over {counted(len(chosen), 'window')} and {counted(n_seeds, 'seed')}."
     scope += " The agent's intervals cover both dates and seeds." * (n_seeds > 1)
     by_window = _windows_section(windows, kind.objective, references(summary))
     assert by_window.table is not None
@@ -180,11 +181,7 @@ def _join_episodes(chosen: Chosen, folder: SweepFolder) -> _Joined:
     returns = np.sort([test["return"] for test in tests])
     mean, low, high = paired_difference(returns, np.arange(returns.shape[1]))
     interval = "" if np.isnan(low) else f" ({CONFIDENCE:.0%} interval {low:.3f} to {high:.3f})"
-    scope = f"{_count(len(seeds), 'seed')} of {_count(returns.shape[1], 'test episode')}"
+    scope = f"{counted(len(seeds), 'seed')} of {counted(returns.shape[1], 'test episode')}"
     verdict = f"Mean return over {scope}, with {seeds[0].setting}: {mean:.3f}{interval}."
     by_seed = {f"seed {trial.config.seed}": f"{row.mean():.3f}" for trial, row in zip(seeds, returns, strict=True)}
     return _Joined([verdict], [Section("Seeds", "On test episodes.", pd.DataFrame({"mean return": by_seed}))], verdict)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

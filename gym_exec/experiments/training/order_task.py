@@ -6,9 +6,9 @@ from typing import Any
 
 from stable_baselines3.common.vec_env import VecEnv
 
-from gym_exec.errors import ArgumentError, DataError
+from gym_exec.errors import ArgumentError, DataError, counted
 from gym_exec.evaluation.baselines import Baselines, describe, is_baseline, mean_objective, sampled
-from gym_exec.evaluation.comparison import Evaluation, player_of
+from gym_exec.evaluation.comparison import Evaluation, data_sentence, player_of
 from gym_exec.evaluation.contract import TrainedWith
 from gym_exec.evaluation.policies import PolicyPlayer
 from gym_exec.experiments.config.schema import Json, RunConfig, problem_of
@@ -89,11 +89,23 @@ class OrderTask:
             notes.append("These are not the orders that the run was started with.")
         against = [name for name, other in self._others.items() if not isinstance(other, str)]
         result = Evaluation(problem, self._test, {"agent": agent, **self._others}, baselines, against, notes)
+        dates = _dates_sentence({**history.facts, "tested_on": problem.date_texts(self._test)})
+        about = f"{data_sentence(problem.data_facts)}\n{dates}"
         write_csv(folder / "orders.csv", result.orders)
         write_csv(folder / "summary.csv", result.summary.reset_index())
         if with_report:
-            write_order_report(folder / "report.html", self._config, result, history)
-        return Outcome(repr(result), result._rows, folder / "report.html", tuple(result.notes))
+            write_order_report(folder / "report.html", self._config, about, result, history)
+        return Outcome(f"{about}\n\n{result._as_text()}", result._rows, folder / "report.html", tuple(result.notes))
 
     def close(self) -> None:
         pass
+
+
+def _dates_sentence(facts: Json) -> str:
+    uses = {"trained_on": "learned on", "validated_on": "was chosen on", "tested_on": "is judged on"}
+    spans = [
+        f"{use} {counted(len(dates), 'date')} ({dates[0]} to {dates[-1]})"
+        for key, use in uses.items()
+        if (dates := facts.get(key))
+    ]
+    return f"The policy {', '.join(spans[:-1])}{' and ' * (len(spans) > 1)}{spans[-1]}."
