@@ -96,9 +96,8 @@ class Game:
     def _why_stopped(self, phase: Phase) -> SimulatorError:
         """One signal stands for a press of Stop and for every failure. Only what the game was doing tells which."""
         if phase is Phase.PLAYING and not self.is_raised(Slot.EXPERIENCE):
-            unproven = self._was_sent_networks and not self.has_loaded
-            cause = "it may have failed to load its first new networks: see its log" if unproven else "see its log"
-            return GameStopped(f"{self.name} stopped training. If nobody stopped it, {cause}.")
+            cause = "it may have failed to load its new networks: " if self._was_sent_networks else ""
+            return GameStopped(f"{self.name} stopped training. If nobody stopped it, {cause}see its log.")
         if phase is Phase.RESUMING:
             causes = "it could not load a network, or someone pressed Stop just then"
         else:

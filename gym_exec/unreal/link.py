@@ -27,8 +27,7 @@ _POLL_S = 0.001
 _PING_S = 0.05
 _REWRITE_S = 5.0
 _FAREWELL_S = 1.0
-# How late a game may be to say that it could not load: the first time, and once it has shown that it can.
-_FIRST_LOAD_S, _LATER_LOAD_S = 2.0, 0.5
+_FIRST_LOAD_S = 2.0  # how late a game may be to say that it could not load its first new networks
 
 
 @dataclass(frozen=True)
@@ -154,7 +153,7 @@ class GameLink:
     def send(self, networks: Networks) -> None:
         """Save all four networks and give them to every game. Only their numbers may differ from the game's own.
 
-        It returns when the next batch is ready, or after half a second without a failure (two, the first time).
+        The first time, it returns when the next batch is ready, or after two seconds without a failure.
 
         Raises:
             DataError: The game could not load them. Nothing was sent, so others may be.
@@ -169,7 +168,7 @@ class GameLink:
                 for number, data in enumerate(files.values()):
                     game.offer_network(number, data)
                     self._await_lowered(game, Slot.NETWORK, f"load the {ROLES[number]}")
-                game.phase, game.is_current = Phase.RESUMING, True
+                game.phase, game.is_current = Phase.PLAYING if game.has_loaded else Phase.RESUMING, True
             self._files = files
             self._await_resumption()
 
@@ -297,8 +296,9 @@ class GameLink:
         """A game lowers the signal even if a load fails, and raises stop later, as it does when someone presses Stop.
 
         Only the time tells the two apart. Waiting costs nothing, as the next batch is what the learner needs next.
+        A game that has loaded networks once is not watched: later ones have the same sizes and hashes, and a Stop that
+        was pressed during the update would arrive just now.
         """
-        limit_s = _LATER_LOAD_S if all(game.has_loaded for game in self._games) else _FIRST_LOAD_S
 
         def all_have_played() -> bool:
             for game in self._games:
@@ -306,7 +306,7 @@ class GameLink:
                     game.phase = Phase.PLAYING
             return all(game.phase is Phase.PLAYING for game in self._games)
 
-        self._wait(all_have_played, time.monotonic() + limit_s)
+        self._wait(all_have_played, time.monotonic() + _FIRST_LOAD_S)
         for game in self._games:
             game.phase = Phase.PLAYING
 

@@ -192,10 +192,20 @@ def test_the_game_is_not_trusted(arena, switch, error, message):
         play_to_the_end(*arena.start(switch), watch=True)
 
 
-@pytest.mark.parametrize(("batch", "late_ms"), [(1, 0), (1, 800), (2, 100)])
-def test_a_last_network_that_fails_to_load_is_no_normal_stop_however_the_signal_lags(arena, batch, late_ms):
-    with pytest.raises(SimulatorFailed, match="someone pressed Stop" if late_ms > 500 else "stopped while loading"):
-        play_to_the_end(*arena.start("--fail-load=3", f"--batch={batch}", f"--late-ms={late_ms}"), watch=True)
+@pytest.mark.parametrize("late_ms", [0, 800])
+def test_a_last_network_that_fails_to_load_is_no_normal_stop_however_the_signal_lags(arena, late_ms):
+    with pytest.raises(SimulatorFailed, match="someone pressed Stop" if late_ms else "stopped while loading"):
+        play_to_the_end(*arena.start("--fail-load=3", "--batch=1", f"--late-ms={late_ms}"), watch=True)
+
+
+def test_a_stop_just_after_later_networks_ends_training_and_names_both_causes(arena):
+    """This is also when a Stop arrives that was pressed during the update."""
+    link, _ = arena.connected("--fail-load=3", "--batch=2", "--late-ms=400")
+    for _ in range(2):
+        link.receive()
+        link.send(link.networks)
+    with pytest.raises(GameStopped, match="If nobody stopped it, it may have failed to load its new networks"):
+        link.receive()
 
 
 @pytest.mark.parametrize("dialect", ["5.5", "5.8"])
