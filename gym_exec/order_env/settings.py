@@ -129,7 +129,7 @@ class OrderSettings:
             given = getattr(self, name)
             known = {*instruments, OTHER_INSTRUMENTS} if isinstance(given, Mapping) else set()
             if known and (unknown := [key for key in given if key not in known]):
-                advice = f"{suggest(unknown[0], instruments[:50] if len(known) > 2000 else instruments):.300}"
+                advice = suggest(unknown[0], instruments)
                 more = f" Nor do {len(unknown) - 1} more of its keys." if len(unknown) > 1 else ""
                 yield f"{name} has the key {unknown[0]!r}, which matches no instrument and is not used. {advice}{more}"
 

@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import VecFrameStack
 
 import gym_exec
 from gym_exec.snapshots import make_snapshot
+from gym_exec.wrappers import AutoRestart, CrashInjection
 from tests.execution.support import RULE_SETS, make, play, rough, ruled
 
 ARGUMENTS = rough() | {"sampling": "sequential"}
@@ -184,3 +185,19 @@ def test_a_record_of_training_from_a_newer_release_is_refused(tmp_path):
     model.observation_space.training_facts["version"] += 1
     with pytest.raises(gym_exec.GymExecError, match="newer gym-exec"):
         first_cost(model)
+
+
+def test_a_baseline_follows_its_env_through_a_restart():
+    def first_actions(env):
+        policy, actions = gym_exec.baseline("almgren_chriss:3", env), []
+        for _ in range(3):
+            observation, done = env.reset(seed=0)[0], False
+            actions.append(policy(observation)[0])
+            while not done:
+                observation, _, terminated, truncated, _ = env.step(policy(observation))
+                done = terminated or truncated
+        return actions
+
+    crashing = AutoRestart(CrashInjection(gym.make("ExecOrder-v0"), after_steps=20))
+    assert first_actions(crashing) == first_actions(gym.make("ExecOrder-v0"))
+    assert crashing.restarts == 1

@@ -12,6 +12,7 @@ from gym_exec.execution.kernel.impact import IMPACTS, ImpactModel
 from gym_exec.execution.kernel.records import ACTIONS, SLICINGS
 from gym_exec.execution.kernel.rewards import REWARDS
 from gym_exec.market.options import MarketOptions
+from gym_exec.market.orders import DRAWN_SIZES
 from gym_exec.order_env import EXEC_ORDER
 from gym_exec.order_env.settings import (
     OrderSettings,
@@ -47,7 +48,7 @@ class Settings(OrderSettings):
     reading_paths = ("stock_splits",)
 
     bars: Any = setting(None, DATA, is_path=True)
-    order_size: Any = setting((0.01, 0.08), DATA, size_range)
+    order_size: Any = setting(DRAWN_SIZES, DATA, size_range)
 
     bars_per_step: int = setting(30, INTERFACE, _step_length)
     action: str = setting("pace", INTERFACE, choice(*ACTIONS))

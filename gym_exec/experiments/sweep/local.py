@@ -1,11 +1,11 @@
 """Trials on this machine."""
 
-import os
 import queue
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
+from gym_exec._process import usable_cores
 from gym_exec.experiments.sweep.plan import Trial
 from gym_exec.experiments.sweep.worker import Result, Worker
 
@@ -14,8 +14,7 @@ def run_locally(
     trials: Sequence[Trial], timeout_s: float, n_workers: int | None, scratch: Path
 ) -> Generator[tuple[Trial, Result]]:
     """Yields each trial as it ends. Closing the generator kills those that are running."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    n_workers = n_workers or max(cores // max(trial.config.threads for trial in trials), 1)
+    n_workers = n_workers or max(usable_cores() // max(trial.config.threads for trial in trials), 1)
     workers = [Worker(scratch) for _ in range(min(n_workers, len(trials)))]
     idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
     for worker in workers:
