@@ -19,6 +19,7 @@ from gym_exec.book.envs.settings import BookSettings
 from gym_exec.book.envs.venue import Venue
 from gym_exec.book.kernel.agent import OBSERVATION_NAMES
 from gym_exec.book.kernel.records import ACTION_NAMES, ACTION_WIDTH, INFO_KEYS, QUEUES
+from gym_exec.errors import counted
 from gym_exec.evaluation.baselines import BEST_RULE, play
 from gym_exec.market.book.load import load_book
 from gym_exec.market.book.orders import draw_orders, place_orders, select_split, time_text
@@ -74,7 +75,7 @@ class ExecBookProblem(Problem):
         if self._orders_are_given:
             table, drops = read_orders(settings.orders, options.hints, zone=book.timezone), options.hints.on_bad_rows
             self._orders = place_orders(book, table, settings.window_s, counts, drops=drops == "drop")
-            self._warnings += [f"{count:,} {what}." for what, count in (+counts).items()]
+            self._warnings += [f"{what}: {count:,}." for what, count in (+counts).items()]
         else:
             hours = replace(options, calendar=options.calendar or book.calendar, hours=options.hours or book.hours)
             schedule = hours.schedule(book.days["date"].tolist())
@@ -148,7 +149,7 @@ class ExecBookProblem(Problem):
         fingerprint = zlib.crc32(b"".join([repr(book.instruments).encode(), book.days.tobytes(), sample.tobytes()]))
         return {
             "fingerprint": f"{fingerprint:08x}",
-            "source": f"{book.description['source']}, with {len(book.instruments):,} instruments from "
+            "source": f"{book.description['source']}, with {counted(len(book.instruments), 'instrument')} from "
             f"{date_text(book.days['date'].min())} to {date_text(book.days['date'].max())}",
             "is_built_in": self._is_built_in,
         }
@@ -202,7 +203,7 @@ class ExecBookProblem(Problem):
         )
         if len(np.unique(self.dates(self._orders))) == 1:
             yield "There is only one day, so nothing was held out: training, tuning and this test all use it."
-        yield from (f"{count:,} {what}." for what, count in (+self._left_out).items())
+        yield from (f"{what}: {count:,}." for what, count in (+self._left_out).items())
 
     @classmethod
     def remarks(cls, settings: Any, summary: pd.DataFrame, policy: str) -> Iterator[str]:
@@ -210,6 +211,9 @@ class ExecBookProblem(Problem):
             own, rule = (summary.loc[name].to_dict() for name in (policy, BEST_RULE))
             yield (
                 f"{policy} filled {own['passive']:.0%} at rest, and {BEST_RULE} {rule['passive']:.0%}. Half a minute "
-                f"after those fills the mid stood {own['markout_bps']:+.2f} and {rule['markout_bps']:+.2f} bps in "
-                "their favour."
+                f"after those fills the mid stood {_markout(own, policy)}, and {_markout(rule, BEST_RULE)}."
             )
+
+
+def _markout(figures: Mapping[Any, float], name: str) -> str:
+    return f"{abs(figures['markout_bps']):.2f} bps {'against' if figures['markout_bps'] < 0 else 'in favour of'} {name}"

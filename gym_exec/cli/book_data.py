@@ -43,6 +43,6 @@ def _show(book: Book, orders: str | None, options: BookOptions) -> None:
     if orders is not None:
         table, counts = read_orders(orders, options.hints, zone=book.timezone), Counter[str]()
         placed = place_orders(book, table, DEFAULT_WINDOW_S, counts, drops=options.hints.on_bad_rows == "drop")
-        print(
-            f"\n{len(placed):,} orders fit the book.", *(f"- {n:,} {what}." for what, n in (+counts).items()), sep="\n"
-        )
+        print(f"\nOrders that fit the book: {len(placed):,}.")
+        for what, count in (+counts).items():
+            print(f"- {what}: {count:,}.")

@@ -19,7 +19,7 @@ def test_a_single_day_is_checked_stored_and_trained_on(tmp_path):
         "instrument,date,side,amount,start\nBOOK_B,2024-01-02,buy,500,10:00:30\n"
     )
     checked = command("data", "check", file, "--orders", orders)
-    for words in ("4,320, with 5 level(s)", "09:30-11:30", "nothing can be held out", "1 orders fit"):
+    for words in ("4,320, with 5 levels", "09:30-11:30", "nothing can be held out", "fit the book: 1."):
         assert words in checked
     command("data", "build", file, "--out", tmp_path / "store", "--no-progress")
     assert command("data", "check", tmp_path / "store") in checked

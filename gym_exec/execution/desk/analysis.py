@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gym_exec.errors import counted
 from gym_exec.evaluation.baselines import Baselines, describe
 from gym_exec.evaluation.comparison import Evaluation, data_sentence
 from gym_exec.evaluation.statistics import CONFIDENCE, paired_difference
@@ -96,8 +97,8 @@ class Analysis:
         if not np.isnan(whole[SLIPPAGES[0]]):
             figures = ", ".join(f"{cell(whole, column)} against {words}" for column, words in BENCHMARKS.items())
             yield (
-                f"Measured: over {whole['orders']:,} orders on {dates} dates, the desk's mean slippage in bps was "
-                f"{figures}. Positive is a cost."
+                f"Measured: over {counted(whole['orders'], 'order')} on {counted(dates, 'date')}, the desk's mean "
+                f"slippage in bps was {figures}. Positive is a cost."
             )
 
     def _modelled_verdict(self) -> Iterator[str]:

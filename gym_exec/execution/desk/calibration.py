@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.signal import lfilter
 from scipy.special import stdtrit
 
-from gym_exec.errors import ArgumentError, DataError
+from gym_exec.errors import ArgumentError, DataError, counted
 from gym_exec.evaluation.policy_settings import warn_of_unused
 from gym_exec.evaluation.statistics import CONFIDENCE
 from gym_exec.execution.desk.desk_fills import orders_and_fills
@@ -94,7 +94,9 @@ def calibrate(source: Any, fill_hints: Mapping[str, Any], **env_kwargs: Any) -> 
     parts = [_terms(unit, orders[some], player) for some in in_chunks(orders)]
     by_order, by_bar = (pd.concat(tables) for tables in zip(*parts, strict=True))
     if (n_dates := by_order["date"].nunique()) < _FEWEST_DATES:
-        raise DataError(f"The usable fills cover {n_dates} date(s), and an interval needs {_FEWEST_DATES}. Give more.")
+        raise DataError(
+            f"The usable fills cover {counted(n_dates, 'date')}, and an interval needs {_FEWEST_DATES}. Give more."
+        )
 
     spread = _fit_spread(by_bar)
     is_known = orders["half_spread"].any() or unit.bars.bid.size  # then it is among the known costs
@@ -186,7 +188,7 @@ def _estimate(value: float, margin: float) -> Estimate:
 
 def _notes(unit: Scenario, orders: Records, n_without_volume: int, has_spread: bool) -> Iterator[str]:
     if n_without_volume:
-        yield f"{n_without_volume:,} orders in windows without volume were left out."
+        yield f"Orders left out because nothing traded in their windows: {n_without_volume:,}."
     if count := count_overlapping(orders):
         yield f"{count:,} orders overlap another in the same instrument, and bear its impact as well as their own."
     if not has_spread:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gym_exec.errors import DataError
+from gym_exec.errors import DataError, counted
 from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.kernel.records import Floats, Records
 from gym_exec.market.desk_trades import load_fills
@@ -45,7 +45,7 @@ class DeskFills:
         examples = "; ".join(f"{fill.where} ({fill.instrument}, {fill.datetime})" for fill in named.itertuples())
         if (count := int(chosen.sum())) == 1:
             what = what.replace(" were ", " was ")
-        note = f"{count:,} fill{'s' * (count > 1)} {what}{', such as' if count > 3 else ':'} {examples}."
+        note = f"{counted(count, 'fill')} {what}{', such as' if count > 3 else ':'} {examples}."
         return replace(self, notes=(*self.notes, note))
 
     def without(self, chosen: Flags, what: str) -> "DeskFills":
@@ -146,7 +146,7 @@ def _rebuild_orders(fills: DeskFills, market: Market) -> tuple[Records, DeskFill
     if (has_no_id := orders["order_id"] == "").any():
         notes.append("Fills without an order_id count as one order for each instrument, day and side.")
     if count := found["order_id"][~has_no_id & found["order_id"].duplicated()].nunique():
-        notes.append(f"{count:,} order ids span several days, instruments or sides. Each part counts as an order.")
+        notes.append(f"Order ids of several days, instruments or sides: {count:,}. Each part counts as an order.")
     table = fills.table.assign(order=groups.ngroup())
     return orders, replace(fills, table=table, notes=(*fills.notes, *notes))
 

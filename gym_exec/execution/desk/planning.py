@@ -16,7 +16,7 @@ from gym_exec.execution.desk.open_day import OpenDay
 from gym_exec.execution.envs.batch import between, price_fills
 from gym_exec.execution.envs.scenario import market_of
 from gym_exec.execution.envs.settings import Settings
-from gym_exec.execution.kernel.records import Floats, Records
+from gym_exec.execution.kernel.records import ROUNDING, Floats, Records
 from gym_exec.execution.problem import ExecOrderProblem
 from gym_exec.market.cross_section import scaled_returns
 from gym_exec.market.market import Market, clock_text, date_text
@@ -154,9 +154,14 @@ class Plan:
     def _notes(self, coming: list[_Coming], replays: Records) -> Iterator[str]:
         market = self._problem.market
         if (count := sum(len(order.rows) < _DAYS_FOR_A_RANGE for order in coming)) > 0:
+            yield f"Orders whose range is rough, for want of {_DAYS_FOR_A_RANGE} days to be replayed on: {count:,}."
+        if (total := self.schedule["quantity"].sum()) < (amount := self.orders["amount"].sum()) * (1 - ROUNDING):
             yield (
-                f"{count:,} orders have fewer than {_DAYS_FOR_A_RANGE} days to be replayed on, so their range is rough."
+                f"The schedule has {total:,.{0 if total >= 100 else 4}f} of {amount:,.10g} shares, which is what the "
+                'median day filled. The share shown as "filled" is the mean of all days.'
             )
+        if not replays["lot"].all():
+            yield "Without a lot_size, the schedule has fractions of a share. --set lot_size=1 gives whole shares."
         if any(order.day["date"] <= market.dates[-1] for order in coming):
             yield "The bars go on to an order's date. Each order is planned from the days before its own."
         if any(order.day["close_bar"] < np.median(market.days["close_bar"][order.rows]) for order in coming):
@@ -270,11 +275,12 @@ def _why_unfinished(market: Market, row: "pd.Series[Any]", replays: Records, win
     volume = market.columns["volume"][replays["row"]]
     traded = (volume * between(replays["first_bar"], replays["end_bar"], volume)).sum(axis=1)
     needed, cap = np.median(replays["amount"] / traded.clip(1e-9)), replays["cap"][0]
-    cause = f"It needs {min(needed, 99):.0%} of the window's usual volume, under a cap of {cap:.0%} of each bar"
+    cause = "Bars without trades stop it"
+    if np.isfinite(cap):
+        cause = f"It needs {min(needed, 99):.0%} of the window's usual volume, and may take at most {cap:.0%} of a bar"
+        cause += ", which leaves too little slack for quiet bars and days" * bool(needed < cap + 0.005)
     if "limit_price" in row:
-        cause = f"{cause + ', and its' if np.isfinite(cap) else 'Its'} limit price may stop it"
-    elif not np.isfinite(cap):
-        cause = "Bars without trades stop it"
+        cause = f"{cause}. Its limit price may stop it too" if np.isfinite(cap) else "Its limit price may stop it"
     later = windows[(windows["finish_chance"] >= _LIKELY) & (windows["is_planned"].cumsum() > 0)]
     advice = f"Ending at {later['end'].iloc[0]} would do" if len(later) else "Make it smaller, or loosen its terms"
     return (

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gym_exec.errors import DataError
+from gym_exec.errors import DataError, counted
 from gym_exec.execution.desk.desk_fills import match_orders, place_fills
 from gym_exec.execution.envs.batch import between, price_fills
 from gym_exec.execution.envs.scenario import Scenario
@@ -52,9 +52,9 @@ class RecordedPlayer:
     def notes(self, orders: Records) -> Iterator[str]:
         filled = self._filled[self._places(orders)]
         if count := (filled == 0).sum():
-            yield f"{count:,} of {len(orders):,} orders have no fills, and are charged as unfilled."
+            yield f"Orders without fills, which are charged as unfilled: {count:,} of {len(orders):,}."
         if count := (filled > orders["amount"] * (1 + _SAME_AMOUNT)).sum():
-            yield f"{count:,} orders filled more than their amount. The model scales their fills down to it."
+            yield f"{counted(count, 'order')} filled more than the amount. The model scales the fills down to it."
 
 
 def _out_of_empty_bars(shares: Floats, orders: Records, scenario: Scenario) -> Floats:

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from gym_exec.errors import counted
 from gym_exec.evaluation.baselines import BEST_RULE, describe, is_baseline
 from gym_exec.evaluation.comparison import Evaluation
 from gym_exec.evaluation.statistics import CONFIDENCE
@@ -35,11 +36,11 @@ def write_order_report(path: Path, config: RunConfig, about: str, result: Evalua
 
 
 def comparison_sections(summary: pd.DataFrame, kind: type[Problem]) -> list[Section]:
-    n_orders, n_dates = summary["orders"].iloc[0], summary["dates"].iloc[0]
-    means = f"Means over {n_orders:,} orders on {n_dates} dates, in bps of the order's value. {kind.caption}"
+    orders, dates = counted(summary["orders"].iloc[0], "order"), counted(summary["dates"].iloc[0], "date")
+    means = f"Means over {orders} on {dates}, in bps of the order's value. {kind.caption}"
     paired = (
-        f"In the objective, order by order, in bps, with {CONFIDENCE:.0%} intervals clustered by date ({n_dates} "
-        "dates). An interval that holds 0 is noise."
+        f"In the objective, order by order, in bps, with {CONFIDENCE:.0%} intervals clustered by date ({dates}). "
+        "An interval that holds 0 is noise."
     )
     desk = (
         "In bps, and positive is a cost. Each mean has the mean weighted by the orders' value in brackets. Slippage "

@@ -187,11 +187,12 @@ def _roundness(levels: Records, unit: float) -> dict[float, int]:
 
 def _describe(source: BookSource, zone: str | None) -> dict[str, str]:
     columns = source.report.columns.items()
-    renamed = [f"{ours} = {theirs}" for ours, theirs in columns if not ours[-1].isdigit() or ours.endswith("_1")]
+    shown = [(ours, theirs) for ours, theirs in columns if not ours[-1].isdigit() or ours.endswith("_1")]
+    names = [ours if ours == theirs else f"{ours} = {theirs}" for ours, theirs in shown]
     return {
         "source": source.name,
         "tables": "; ".join(source.kinds),
-        **({"columns": ", ".join(renamed)} if renamed else {}),
+        **({"columns": ", ".join(names)} if names else {}),
         "time zone": zone or "not named; the stamps' own clock is taken as the exchange's",
     }
 

@@ -91,9 +91,7 @@ def draw_orders(
     chosen = is_small if is_small.any() else is_known
     if not chosen.any():
         raise _nothing_to_draw(book, window_s, has_windows=len(orders) > 0, has_hours=schedule is not None)
-    skipped[f"window(s) were left out, since too little was expected to trade in them for {_LEAST_LOTS} lots"] = int(
-        (~chosen).sum()
-    )
+    skipped[f"Windows left out, since too little was expected to trade for {_LEAST_LOTS} lots"] = int((~chosen).sum())
     orders = orders[chosen]
     orders = np.repeat(orders[np.argsort(book.days["date"][orders["day"]], kind="stable")], 2)
     orders["side"], orders["order_id"] = np.resize([1.0, -1.0], len(orders)), ""
@@ -154,7 +152,7 @@ def place_orders(
         except DataError:
             if not drops:
                 raise
-            counts["orders were dropped because they do not fit the book"] += 1
+            counts["Orders dropped because they do not fit the book"] += 1
     if not rows:
         raise DataError("No order fits the book. Leave out on_bad_rows='drop' to see why.")
     orders = np.array(rows, ORDER)
@@ -222,7 +220,7 @@ def _placed(book: Book, order: dict[str, Any], window_s: float, counts: Counter[
             f"{date_text(date)} it runs {known:.300}, in exchange time."
         )
     row, first_book = stretches[["day", "start"]][fits.argmax()].item()
-    counts["orders wait up to a minute for the first book of their session"] += first_book > start
+    counts["Orders that wait up to a minute for the first book of their session"] += first_book > start
     start = max(start, first_book)
     expected = expected_volume(book, instrument, date, np.array([start]), np.array([end]))[0]
     expected = expected or order["amount"] / TYPICAL_ORDER_SIZE

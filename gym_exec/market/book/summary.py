@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gym_exec.errors import counted
 from gym_exec.market.book.book import Book
 from gym_exec.market.hours import clock_text, date_text
 from gym_exec.market.readers.parsing.dates import DAY_US, SECOND_US
@@ -19,7 +20,7 @@ def describe_book(book: Book) -> str:
         **book.description,
         "instruments": f"{len(book.instruments):,}",
         "dates": f"{len(dates):,}, from {date_text(dates[0])} to {date_text(dates[-1])}",
-        "events": f"{len(book.events):,}, with {book.levels.shape[2]} level(s) a side",
+        "events": f"{len(book.events):,}, with {counted(book.levels.shape[2], 'level')} a side",
         "exact queue": "possible" if book.is_by_order else "not possible: it needs order-by-order data",
     }
     lines = [f"{name:<12} {text}" for name, text in facts.items()]

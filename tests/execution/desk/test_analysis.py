@@ -61,7 +61,7 @@ def test_a_blotter_brings_the_true_arrival_the_unfilled_part_and_its_own_columns
     assert row[SLIPPAGES].tolist() == pytest.approx(bps(101.25, [99, 102.7, 104]))
     assert (row.name, row["ffr"], row["trader"], other["ffr"]) == ("a", 0.5, "x", 0)
     assert row["unfilled_bps"] == pytest.approx(0.5 * 200 * 104 / 99)
-    assert "1 of 2 orders have no fills" in " ".join(result.notes)
+    assert "charged as unfilled: 1 of 2" in " ".join(result.notes)
     assert ("1 fill of no given order was left out" in " ".join(result.notes)) == bool(ids)
 
 

@@ -37,10 +37,13 @@ def test_on_even_days_cost_and_risk_have_a_closed_form():
 
 
 def test_an_order_that_the_cap_stops_gets_a_warning():
-    with pytest.warns(UserWarning, match=r"unlikely to finish.*needs 40% .* cap of 25%.*Ending at 09:38 would do"):
+    with pytest.warns(
+        UserWarning, match=r"unlikely to finish.*needs 40% .* at most 25% of a bar. Ending at 09:38 would do"
+    ):
         result = gym_exec.plan(ORDER | {"amount": 16_000, "end": "09:34"}, FLAT, "twap", **HOURS)
     assert result.schedule["quantity"].sum() == pytest.approx(10_000)
     assert result.orders["ffr"].item() == pytest.approx(0.625)
+    assert "The schedule has 10,000 of 16,000 shares" in repr(result)
 
 
 def test_later_days_and_an_earlier_split_change_nothing():
