@@ -19,7 +19,7 @@ import psutil
 import pyarrow.parquet
 from generated_bars import BARS_A_DAY, bar_tables
 
-WORKERS, PATIENCE_S = 8, 900
+WORKERS, PATIENCE_S = 8, 300
 # The process reads its own peak, since the one that wait4 gives starts from its parent's.
 BUILD = """
 import atexit, pathlib, sys
@@ -48,7 +48,7 @@ def build(folder, n_instruments, n_days, by_day):
 def worker(env, everyone, results):
     """Take the env as a vector env's worker does, read every bar, and report memory while all the others hold it."""
     before = psutil.Process().memory_full_info().uss
-    for matrix in env.unwrapped._batch.problem.market.columns.values():
+    for matrix in env.unwrapped._episodes.problem.market.columns.values():
         matrix.max()
     everyone.wait(PATIENCE_S)
     maps = [entry for entry in psutil.Process().memory_maps() if entry.path.endswith(".bin")]

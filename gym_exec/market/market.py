@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gym_exec.errors import DataError, suggest
+from gym_exec.errors import DataError, counted, suggest
 from gym_exec.market.hours import Hours, Schedule, clock_text, date_text
 
 __all__ = ["DAY", "OF_THE_BAR_ALONE", "Auction", "BarPlace", "Market", "clock_text", "date_text"]
@@ -86,7 +86,7 @@ class Market:
         return self
 
     def __repr__(self) -> str:
-        return f"<Market: {len(self.instruments)} instruments, {len(self.days)} instrument-days>"
+        return f"<Market: {counted(len(self.instruments), 'instrument')}, {counted(len(self.days), 'instrument-day')}>"
 
     @property
     def n_bars(self) -> int:

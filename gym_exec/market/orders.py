@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gym_exec._arguments import one_of
-from gym_exec.errors import ArgumentError, DataError
+from gym_exec.errors import ArgumentError, DataError, counted
 from gym_exec.market.forecast import Floats
 from gym_exec.market.hours import DAY_SECONDS, Ints
 from gym_exec.market.market import Market, clock_text, date_text
@@ -208,7 +208,8 @@ def select_dated(orders: Orders, dates: NDArray[np.int64], split: Any) -> Orders
         chosen = orders[(dates >= first) & (dates <= last)]
     if not len(chosen):
         raise DataError(
-            f"split={split!r} is empty: there are {len(orders):,} orders on {len(np.unique(dates))} dates, from "
+            f"split={split!r} is empty: the data has {counted(len(orders), 'order')} on "
+            f"{counted(len(np.unique(dates)), 'date')}, from "
             f"{date_text(dates.min())} to {date_text(dates.max())}. Give more days of data, or choose another split."
         )
     return chosen

@@ -16,6 +16,7 @@ from gym_exec.market.features import as_list, load_feature_folder
 from gym_exec.market.load import load_market
 from gym_exec.market.options import MarketOptions
 from gym_exec.market.orders import DRAWN_SIZES, Orders, default_split, load_orders, select_split
+from gym_exec.market.readers.report import tally_notes
 
 _EPOCH = datetime.date(1970, 1, 1)
 
@@ -100,8 +101,8 @@ class DailySampler:
     def _load(self, source: Any) -> Orders:
         skipped: Counter[str] = Counter()
         orders = load_orders(self._market, source, DRAWN_SIZES, self._hints, skipped)
-        for what, count in (+skipped).items():
-            warnings.warn(f"{count:,} {what}.", stacklevel=3)
+        for note in tally_notes(skipped):
+            warnings.warn(f"{note}.", stacklevel=3)
         return orders
 
     def _select(self, orders: Orders, split: Any) -> Orders:

@@ -15,6 +15,7 @@ from gym_exec.market.market import Market, date_text
 from gym_exec.market.options import MarketOptions
 from gym_exec.market.orders import DRAWN_SIZES, SPLITS, draw_orders, load_orders, order_table
 from gym_exec.market.readers import BarSource, ReadHints
+from gym_exec.market.readers.report import tally_notes
 from gym_exec.market.store import build_store, is_store
 from gym_exec.market.synthetic import as_rows, is_synthetic, synthetic_market
 
@@ -74,7 +75,7 @@ def describe_orders(market: Market, source: Any, hints: ReadHints) -> str:
     shares = orders["amount"] / market.days["trailing_volume"][orders["row"]]
     if len(known := shares[np.isfinite(shares)]):
         facts["sizes"] = f"{known.min():.2%} to {known.max():.2%} of trailing daily volume"
-    return _page(facts, [f"{count:,} {what}" for what, count in (+skipped).items()])
+    return _page(facts, tally_notes(skipped))
 
 
 def _page(facts: Mapping[str, str], notes: Iterable[str]) -> str:

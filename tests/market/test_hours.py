@@ -88,14 +88,14 @@ def test_a_stray_date_is_named_or_dropped_and_allocates_nothing(tmp_path):
     bars.to_csv(tmp_path / "bars.csv", index=False)
     with pytest.raises(DataError, match=r"bars.csv, line 9: the date 1970-01-01"):
         load(tmp_path / "bars.csv")
-    with pytest.warns(UserWarning, match="1 rows dropped for a date"):
+    with pytest.warns(UserWarning, match="1 row dropped for a date"):
         assert dates_of(load(tmp_path / "bars.csv", on_bad_rows="drop")) == WEEK
 
 
 def test_bad_rows_that_are_dropped_are_counted_once():
     bars = make_bars()
     bars = pd.concat([bars, bars[:1].assign(close=5.0), bars[1:2].assign(volume=-1.0)])
-    with pytest.warns(UserWarning, match="1 rows dropped: volume is negative; 2 rows dropped: conflicts"):
+    with pytest.warns(UserWarning, match="1 row dropped: volume is negative; 2 rows dropped: conflicts"):
         assert load(bars, on_bad_rows="drop").days["volume"][0] == 389_000
 
 

@@ -144,14 +144,14 @@ def test_a_suspension_does_not_dilute_the_trailing_volume():
     bars.loc[on(bars, WEEK[2]), "volume"] = 0
     market = load(bars[~on(bars, WEEK[3])])
     assert market.days["trailing_volume"][1:].tolist() == [390_000] * 3
-    assert "1 instrument-days without any volume; no orders are drawn on them" in market.notes
+    assert "1 instrument-day without any volume, on which no orders are drawn" in market.notes
 
 
 @pytest.mark.parametrize(("price", "blocked", "free"), [(110.11, "buy", "sell"), (90.09, "sell", "buy")])
 def test_a_day_locked_at_its_limit_fills_one_side_only(price, blocked, free):
     bars = make_bars()
     bars.loc[on(bars, WEEK[4]), "close"] = price
-    assert any("1 instrument-days that look locked" in note for note in load(bars).notes)
+    assert any("1 instrument-day seemingly locked" in note for note in load(bars).notes)
     shares = [play(bars, {"date": WEEK[4], "side": side}, price_limit=0.1)[1]["ffr"] for side in (blocked, free)]
     assert shares == [0, 1]
     assert play(bars, {"date": WEEK[4], "side": blocked})[1]["ffr"] == 1

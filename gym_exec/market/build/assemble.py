@@ -7,9 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_exec.errors import counted
 from gym_exec.market.forecast import Floats, VolumeForecaster
 from gym_exec.market.history import changes_of_unit, describe_history, detect_splits, restate_last_close
 from gym_exec.market.market import date_text
+from gym_exec.market.readers.report import tally_notes
 
 _SPLITS_NAMED = 20
 
@@ -79,11 +81,11 @@ class Assembler:
                 for row in np.flatnonzero(is_split)
             ]
             counts.update(_count_oddities(days, close, volume, forecast))
-        self.notes += [f"{count:,} {what}" for what, count in counts.items() if count]
+        self.notes += tally_notes(counts)
         if splits:
             self.notes.append(
-                f"{len(splits)} price jumps taken for unadjusted splits (stock_splits= takes a table, or None): "
-                + ", ".join(splits[:_SPLITS_NAMED])
+                f"{counted(len(splits), 'price jump')} taken for unadjusted splits "
+                "(stock_splits= takes a table, or None): " + ", ".join(splits[:_SPLITS_NAMED])
             )
         return np.concatenate(self._days)
 
@@ -93,6 +95,6 @@ def _count_oddities(days: NDArray[np.void], close: Floats, volume: Floats, forec
     is_flat &= ((close == close[:, -1:]) | (volume == 0)).all(axis=1)
     return {
         "empty bars, given the last price and no volume": int(((volume == 0) & (forecast > 0)).sum()),
-        "instrument-days without any volume; no orders are drawn on them": int((days["volume"] == 0).sum()),
-        "instrument-days that look locked at a price limit; price_limit= blocks fills on them": int(is_flat.sum()),
+        "instrument-days without any volume, on which no orders are drawn": int((days["volume"] == 0).sum()),
+        "instrument-days seemingly locked at a price limit; price_limit= blocks fills on them": int(is_flat.sum()),
     }

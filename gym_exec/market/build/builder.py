@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from gym_exec.errors import DataError
+from gym_exec.errors import DataError, counted
 from gym_exec.market import readers
 from gym_exec.market.build.assemble import Assembler, ColumnSink
 from gym_exec.market.build.calendars import calendar_schedule, exchange_zone
@@ -34,6 +33,7 @@ from gym_exec.market.options import MarketOptions
 from gym_exec.market.readers.hints import RESERVED_NAMES
 from gym_exec.market.readers.parsing.dates import SECOND_US
 from gym_exec.market.readers.parsing.stamps import Stamps
+from gym_exec.market.readers.report import tally_notes
 from gym_exec.market.readers.tables.units import undo_running_total
 
 Groups = Callable[[str], Iterable[pd.DataFrame]]  # takes the name of the pass, for a progress bar
@@ -68,7 +68,7 @@ class MarketBuilder:
         self._look_at(groups("finding the hours"))
         report = self._source.report
         # Later passes meet the same rows again.
-        reader_notes = [f"{count:,} rows dropped: {reason}" for reason, count in report.dropped.items()]
+        reader_notes = [f"{counted(count, 'row')} dropped: {reason}" for reason, count in report.dropped.items()]
         reader_notes, reader_warnings = [*report.notes, *reader_notes], report.warnings
         dates = self._plausible_dates()
         hours = self._fit_hours(dates, groups)
@@ -80,11 +80,13 @@ class MarketBuilder:
         auction = self._fill_grid(instruments, hours, splits, quality, assembler)
         self._check_placement(hours)
         days = assembler.finish()
-        notes = [*reader_notes, *(f"{count:,} {what}" for what, count in self._tally.items() if count)]
+        notes = [*reader_notes, *tally_notes(self._tally)]
         if report.bad or self._tally[_STRAYS]:
             self._warnings.append(f"{self._name}: " + "; ".join(note for note in notes if "dropped" in note))
         if unknown := sorted(splits.by_instrument.keys() - assembler.instruments):
-            notes.append(f"{len(unknown):,} instruments in stock_splits have no bars: {', '.join(unknown[:5])}")
+            notes.append(
+                f"stock_splits names {counted(len(unknown), 'instrument')} without bars: {', '.join(unknown[:5])}"
+            )
         return Market(
             tuple(assembler.instruments),
             hours.bar_starts,
@@ -290,13 +292,3 @@ def _parts(rows: pd.DataFrame) -> list[slice]:
     codes = rows["instrument"].cat.codes.to_numpy()
     edges = [0, *(np.flatnonzero(codes[1:] != codes[:-1]) + 1).tolist(), len(rows)]
     return [slice(first, stop) for first, stop in pairwise(edges) if stop > first]
-
-
-def split_ratios(splits: dict[Any, pd.DataFrame], instrument: str, dates: NDArray[np.int64]) -> Floats:
-    """New shares per old one on each day; a split on a day without bars counts on the next day that has some."""
-    ratios = np.ones(len(dates) + 1)
-    if instrument in splits:
-        table = splits[instrument]
-        days = table["date"].to_numpy().astype("datetime64[D]").astype(np.int64)
-        np.multiply.at(ratios, np.searchsorted(dates, days), table["ratio"].to_numpy())
-    return ratios[:-1]

@@ -118,6 +118,3 @@ def scheduled_bars(market: Market, date: int, options: MarketOptions) -> tuple[i
     if open_bar >= close_bar:
         raise DataError(f"{options.calendar} is shut on {date_text(date)}. Correct the order's date.")
     return int(open_bar), int(close_bar)
-
-
-day_bars = scheduled_bars

@@ -1,10 +1,18 @@
 """What a read understood, changed and left out."""
 
 import dataclasses
+import re
 import warnings
 from collections import Counter
 
 _CASES_NAMED = 3
+
+
+def tally_notes(tally: Counter[str]) -> list[str]:
+    """Each count above 0 before its phrase, whose first plural loses its s after a 1: "1 row dropped"."""
+    return [
+        f"{count:,} " + (what if count > 1 else re.sub(r"s\b", "", what, count=1)) for what, count in (+tally).items()
+    ]
 
 
 @dataclasses.dataclass
