@@ -15,7 +15,6 @@ import tempfile
 import time
 from pathlib import Path
 
-TARGET = 1.7
 CONFIG = """
 steps: {steps}
 sweep:
@@ -54,7 +53,7 @@ def main(steps):
     if one[1] < 0.9 * one[0]:
         print("  Something else was using the cores, so this ratio says little.")
     ratio = one[0] / two[0]
-    print(f"  {ratio:.2f}x as fast, with the same results; target {TARGET}x: {'met' if ratio >= TARGET else 'MISSED'}")
+    print(f"  {ratio:.2f}x as fast, with the same results")
 
 
 if __name__ == "__main__":

@@ -20,7 +20,8 @@ from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.kernel.agent_view import OBSERVATION_BOUND, OBSERVATION_NAMES
 from gym_exec.execution.kernel.records import INFO_KEYS
 from gym_exec.execution.kernel.rewards import REWARDS
-from gym_exec.market.market import Market, clock_text, date_text
+from gym_exec.market.hours import clock_text, date_text
+from gym_exec.market.market import Market
 from gym_exec.market.orders import blank_orders, default_split, load_orders, order_table, place_orders, select_split
 from gym_exec.market.readers import parse_order
 from gym_exec.market.synthetic import is_synthetic

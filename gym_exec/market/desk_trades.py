@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from gym_exec.errors import DataError
-from gym_exec.market.market import Market, clock_text
+from gym_exec.market.hours import clock_text
+from gym_exec.market.market import Market
 from gym_exec.market.options import MarketOptions
 from gym_exec.market.readers import Keep, ReadHints, read_fills
 from gym_exec.market.readers.parsing.dates import SECOND_US

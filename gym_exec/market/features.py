@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.market import readers
-from gym_exec.market.market import Market, date_text
+from gym_exec.market.hours import date_text
+from gym_exec.market.market import Market
 from gym_exec.market.options import MarketOptions
 from gym_exec.market.readers.hints import RESERVED_NAMES, IfPresent
 

@@ -12,9 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gym_exec.errors import DataError, counted, suggest
-from gym_exec.market.hours import Hours, Schedule, clock_text, date_text
-
-__all__ = ["DAY", "OF_THE_BAR_ALONE", "Auction", "BarPlace", "Market", "clock_text", "date_text"]
+from gym_exec.market.hours import Hours, Schedule, date_text
 
 DAY = np.dtype(
     [

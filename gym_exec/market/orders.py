@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from gym_exec._arguments import one_of
 from gym_exec.errors import ArgumentError, DataError, counted
 from gym_exec.market.forecast import Floats
-from gym_exec.market.hours import DAY_SECONDS, Ints
-from gym_exec.market.market import Market, clock_text, date_text
+from gym_exec.market.hours import DAY_SECONDS, Ints, clock_text, date_text
+from gym_exec.market.market import Market
 from gym_exec.market.readers import ReadHints, read_orders
 from gym_exec.market.readers.tables.order_terms import NO_TERMS
 

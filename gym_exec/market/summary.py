@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from gym_exec.errors import DataError
+from gym_exec.market.hours import date_text
 from gym_exec.market.load import build_in_memory, open_market
-from gym_exec.market.market import Market, date_text
+from gym_exec.market.market import Market
 from gym_exec.market.options import MarketOptions
 from gym_exec.market.orders import DRAWN_SIZES, SPLITS, draw_orders, load_orders, order_table
 from gym_exec.market.readers import BarSource, ReadHints

@@ -12,7 +12,8 @@ from gym_exec.errors import DataError, counted
 from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.kernel.records import Floats, Records
 from gym_exec.market.desk_trades import load_fills
-from gym_exec.market.market import Market, date_text
+from gym_exec.market.hours import date_text
+from gym_exec.market.market import Market
 from gym_exec.market.options import MarketOptions
 from gym_exec.market.orders import blank_orders, place_orders, split_by_date
 from gym_exec.market.readers import Keep, read_orders

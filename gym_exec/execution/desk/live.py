@@ -26,7 +26,8 @@ from gym_exec.execution.envs.scenario import Scenario, market_of
 from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.kernel.records import ROUNDING, Records
 from gym_exec.market.features import is_folder
-from gym_exec.market.market import Market, clock_text, date_text
+from gym_exec.market.hours import clock_text, date_text
+from gym_exec.market.market import Market
 from gym_exec.market.orders import place_orders
 from gym_exec.market.readers import parse_order
 from gym_exec.order_env.settings import as_list

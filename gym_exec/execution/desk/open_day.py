@@ -12,7 +12,8 @@ from gym_exec.execution.envs.parent_orders import auction_forecast
 from gym_exec.market.build.calendars import scheduled_bars
 from gym_exec.market.forecast import POOLED_DAYS, VolumeForecaster
 from gym_exec.market.history import AnnouncedSplits, describe_history, detect_splits, restate_last_close
-from gym_exec.market.market import DAY, OF_THE_BAR_ALONE, Auction, Market, date_text
+from gym_exec.market.hours import date_text
+from gym_exec.market.market import DAY, OF_THE_BAR_ALONE, Auction, Market
 from gym_exec.market.options import MarketOptions
 
 _LONGEST_BREAK_DAYS = 14

@@ -19,7 +19,8 @@ from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.kernel.records import ROUNDING, Floats, Records
 from gym_exec.execution.problem import ExecOrderProblem
 from gym_exec.market.cross_section import scaled_returns
-from gym_exec.market.market import Market, clock_text, date_text
+from gym_exec.market.hours import clock_text, date_text
+from gym_exec.market.market import Market
 from gym_exec.market.orders import draw_orders, order_table, place_orders, split_by_date
 from gym_exec.market.readers import read_orders
 from gym_exec.order_env.interface import Indices, Player

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gym_exec.execution.kernel.records import Floats
-from gym_exec.market.market import Market, clock_text
+from gym_exec.market.hours import clock_text
+from gym_exec.market.market import Market
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

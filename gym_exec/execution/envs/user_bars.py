@@ -8,7 +8,8 @@ import pandas as pd
 
 from gym_exec.errors import ArgumentError
 from gym_exec.execution.kernel.records import Floats, Records
-from gym_exec.market.market import Market, date_text
+from gym_exec.market.hours import date_text
+from gym_exec.market.market import Market
 from gym_exec.order_env.user_functions import UserFunction
 
 _PRICES = ("open", "high", "low", "vwap")

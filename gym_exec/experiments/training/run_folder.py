@@ -11,13 +11,14 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+import gym_exec
 from gym_exec._atomic import write_atomically
 from gym_exec.errors import ArgumentError, DataError, UsageError
 from gym_exec.experiments.config.files import as_yaml, read_values
 from gym_exec.experiments.config.schema import Json, RunConfig, parse_config
 
 FORMAT, VERSION = "gym_exec run", 1
-_LIBRARIES = ("gym-exec", "gymnasium", "stable-baselines3", "sb3-contrib", "torch", "numpy", "numba", "pandas")
+_LIBRARIES = ("gymnasium", "stable-baselines3", "sb3-contrib", "torch", "numpy", "numba", "pandas")
 _LOCK, _RESERVE = ".lock", ".reserve"
 
 
@@ -75,7 +76,8 @@ class RunFolder:
 
     def start(self, config: RunConfig, facts: Json) -> None:
         self.write_config(config)
-        versions = {"python": platform.python_version()} | {name: metadata.version(name) for name in _LIBRARIES}
+        versions = {"python": platform.python_version(), "gym-exec": gym_exec.__version__}
+        versions |= {name: metadata.version(name) for name in _LIBRARIES}
         record = {"format": FORMAT, "version": VERSION, "status": "training", "command": sys.argv, "versions": versions}
         self._write_record(record | facts | {"validation": []})
 

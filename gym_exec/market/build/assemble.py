@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gym_exec.errors import counted
 from gym_exec.market.forecast import Floats, VolumeForecaster
 from gym_exec.market.history import changes_of_unit, describe_history, detect_splits, restate_last_close
-from gym_exec.market.market import date_text
+from gym_exec.market.hours import date_text
 from gym_exec.market.readers.report import tally_notes
 
 _SPLITS_NAMED = 20

@@ -27,8 +27,8 @@ from gym_exec.market.build.zones import (
 )
 from gym_exec.market.forecast import Floats
 from gym_exec.market.history import AnnouncedSplits
-from gym_exec.market.hours import DAY_SECONDS, Hours, Ints, Schedule, parse_hours
-from gym_exec.market.market import Auction, Market, date_text
+from gym_exec.market.hours import DAY_SECONDS, Hours, Ints, Schedule, date_text, parse_hours
+from gym_exec.market.market import Auction, Market
 from gym_exec.market.options import MarketOptions
 from gym_exec.market.readers.hints import RESERVED_NAMES
 from gym_exec.market.readers.parsing.dates import SECOND_US
