@@ -109,7 +109,7 @@ def as_text(summary: pd.DataFrame, kind: type[Problem], sentences: Sequence[str]
     blocks = [
         f"Means over {counted(n_orders, 'order')} on {dates}, in bps. Positive is a cost{but_for_pa}.\n{kind.caption}",
         figures_table(summary, kind).to_string(index_names=False),
-        "Means, with those weighted by value in brackets, and the spread between orders.",
+        "Means, with those weighted by value in brackets, and standard deviations between orders.",
         desk_table(summary).to_string(index_names=False),
     ]
     if references(summary):

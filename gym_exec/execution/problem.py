@@ -187,8 +187,8 @@ class ExecOrderProblem(Scenario, Problem):
         if len(short := lengths[lengths <= settings.bars_per_step]):
             which = f"{len(short):,} of {counted(len(placed), 'order')}"
             yield (
-                f"bars_per_step={settings.bars_per_step} leaves {which} one step, and so no schedule to choose. A day "
-                f"has {self.market.n_bars} bars. Lower bars_per_step."
+                f"bars_per_step={settings.bars_per_step} leaves {which} with one step, and so no schedule to choose. "
+                f"A day has {self.market.n_bars} bars. Lower bars_per_step."
                 if short.max() > 1
                 else f"The window is a single bar for {which}, which leaves no schedule to choose."
             )

@@ -131,7 +131,7 @@ def test_an_order_that_starts_after_the_cut_off_misses_the_auction():
     [
         ({"auction": "separate"}, "no closing auction apart"),
         ({"fee_bps": {"AA": 1, "*": 2}}, "'AA', which matches no instrument.*Did you mean 'A'"),
-        ({"bars_per_step": 24}, "leaves 22 of 22 orders one step"),
+        ({"bars_per_step": 24}, "leaves 22 of 22 orders with one step"),
     ],
 )
 def test_settings_that_cannot_act_are_named(arguments, message):

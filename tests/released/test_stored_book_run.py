@@ -12,7 +12,7 @@ from gym_exec.errors import ArgumentError
 from tests.book.support import command, order
 from tests.market.book.support import quote
 
-RUN = Path(__file__).parents[1] / "released/0.2.0/book"
+RUN = Path(__file__).with_name("0.2.0") / "book"
 
 
 def test_it_scores_every_order_as_it_did(tmp_path):
