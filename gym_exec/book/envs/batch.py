@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_exec._jit import FixedTypes
 from gym_exec.book.envs.venue import Venue, blank_slots
 from gym_exec.book.kernel.episodes import begin_episodes, step_episodes
 from gym_exec.book.kernel.records import NOTHING, Records
@@ -36,6 +37,7 @@ class BookBatch(EpisodeBatch):
         self._rules = venue.settings.kernel_rules()
         self._rules["is_discrete"] = self.is_discrete = is_discrete
         self._threads = SlotThreads(threads, size)
+        self._begin_episodes, self._step_episodes = FixedTypes(begin_episodes), FixedTypes(step_episodes)
         self.slots = blank_slots(size, n_entries=n_entries, depth=venue.feed.levels.shape[2])
         self.observations, self.rewards, self.infos = self.slots.observations, self.slots.rewards, self.slots.infos
         # By slot and bank: the list that the episode's order came from, and its place there.
@@ -64,12 +66,14 @@ class BookBatch(EpisodeBatch):
         self._begin(slots, self._own, picks)
 
     def _begin(self, indices: Indices, orders: _OrderList, picks: Indices) -> None:
-        begin_episodes(self._venue.feed, self._rules, self.slots, orders.records, picks, indices)
+        picks, indices = np.array(picks, np.int64), np.array(indices, np.int64)
+        self._begin_episodes(self._venue.feed, self._rules, self.slots, orders.records, picks, indices)
         banks = self.slots.banks[indices]
         self._lists[indices, banks], self._picks[indices, banks] = orders, picks
 
     def step(self, actions: Floats) -> None:
-        self._threads.run(step_episodes, self._venue.feed, self._rules, self.slots, actions.reshape(self.size, -1))
+        actions = np.array(actions, np.float64, order="C").reshape(self.size, -1)
+        self._threads.run(self._step_episodes, self._venue.feed, self._rules, self.slots, actions)
 
     def close(self) -> None:
         self._threads.close()
