@@ -24,6 +24,7 @@ from gym_exec.market.hours import clock_text, date_text
 from gym_exec.market.market import Market
 from gym_exec.market.orders import blank_orders, default_split, load_orders, order_table, place_orders, select_split
 from gym_exec.market.readers import parse_order
+from gym_exec.market.readers.report import tally_notes
 from gym_exec.market.synthetic import is_synthetic
 from gym_exec.order_env.interface import Floats, Indices, Orders, Played, Player, Problem
 from gym_exec.order_env.user_functions import is_function
@@ -181,7 +182,7 @@ class ExecOrderProblem(Scenario, Problem):
 
     def warnings(self) -> Iterator[str]:
         settings, placed = self.settings, self._placed
-        yield from (f"{count:,} {what}." for what, count in self._skipped.items() if count)
+        yield from (f"{note}." for note in tally_notes(self._skipped))
         yield from settings.unmatched_keys(self.market.instruments)
         lengths = (placed["end_bar"] - placed["first_bar"])[~placed["on_close"]]
         if len(short := lengths[lengths <= settings.bars_per_step]):

@@ -17,6 +17,7 @@ from gym_exec.market.market import Market
 from gym_exec.market.options import MarketOptions
 from gym_exec.market.orders import blank_orders, place_orders, split_by_date
 from gym_exec.market.readers import Keep, read_orders
+from gym_exec.market.readers.report import tally_notes
 from gym_exec.order_env.interface import Flags, Indices
 
 _OWN_COLUMNS = ("instrument", "datetime", "side", "quantity", "price", "order_id", "where", "date", "clock", "row")
@@ -78,7 +79,7 @@ def orders_and_fills(
     is_unnamed = orders["order_id"][ids.index] == ""
     orders["order_id"][ids.index[is_unnamed]] = ids.to_numpy(object)[is_unnamed]
     labels = fills.labels.assign(**{name: table[name].to_numpy()[owners] for name in wanted})
-    notes = [f"{count:,} {what}." for what, count in (+skipped).items()]
+    notes = [f"{note}." for note in tally_notes(skipped)]
     return orders, replace(fills, labels=labels, notes=(*fills.notes, *notes))
 
 
