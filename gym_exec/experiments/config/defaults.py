@@ -109,8 +109,11 @@ def resolved(config: RunConfig, begun: RunConfig | None = None) -> RunConfig:
     A run that goes on takes them from the config that it was ``begun`` with, since defaults may have changed since.
     """
     name = registry.canonical("algorithm", config.algorithm.name)
-    family, choose = _family(name), _for_orders if config.executes_orders else _for_other_envs
-    defaults = choose(config, family) if begun is None else _Defaults.of(begun)
+    family = _family(name)
+    if begun is not None:
+        defaults = _Defaults(begun.steps, begun.n_envs, begun.algorithm.arguments, begun.normalize)
+    else:
+        defaults = _for_orders(config, family) if config.executes_orders else _for_other_envs(family)
     changes = _needed_by(family, config) if config.executes_orders else {}
     changes |= {
         "algorithm": _merged({"name": name} | defaults.arguments, config.algorithm.arguments),
@@ -127,10 +130,6 @@ class _Defaults(NamedTuple):
     arguments: Json
     normalize: bool | None
 
-    @classmethod
-    def of(cls, config: RunConfig) -> "_Defaults":
-        return cls(config.steps, config.n_envs, config.algorithm.arguments, config.normalize)
-
 
 def _for_orders(config: RunConfig, family: str) -> _Defaults:
     tuned = _FOR_BARS | (_FOR_BOOKS if plain_id(config.env.name) == EXEC_BOOK else {})
@@ -143,7 +142,7 @@ def _for_orders(config: RunConfig, family: str) -> _Defaults:
     return _Defaults(steps, n_envs, arguments, normalize=bool(config.env.arguments.get("features")))
 
 
-def _for_other_envs(config: RunConfig, family: str) -> _Defaults:
+def _for_other_envs(family: str) -> _Defaults:
     if family in _OFF_POLICY_NAMES:
         return _Defaults(50_000, 1, {}, normalize=False)
     return _Defaults(100_000, 8, {"n_steps": 128, "batch_size": 256} if family.endswith("ppo") else {}, normalize=True)

@@ -54,9 +54,10 @@ def train(
         run.require_free()
     if config.experiment is not None:
         load_experiment(config.experiment)
-    config = resolved(config, run.config() if resuming and run.exists else None)
-    if resuming and run.exists:
-        _require_same(run, config)
+    begun = run.config() if resuming and run.exists else None
+    config = resolved(config, begun)
+    if begun is not None:
+        _require_same(run, begun, config)
     with _torch_threads(config.threads), closing(make_task(config)) as task, ExitStack() as stack:
         if "oracle" in _observations(config):
             raise ArgumentError("'oracle' shows the future, so only a teacher may see it. --algo opd trains one.")
@@ -211,8 +212,8 @@ def _explaining_divergence(model: BaseAlgorithm, run: RunFolder) -> Iterator[Non
         ) from error
 
 
-def _require_same(run: RunFolder, config: RunConfig) -> None:
-    saved, given = run.config().as_json(), config.as_json()
+def _require_same(run: RunFolder, begun: RunConfig, config: RunConfig) -> None:
+    saved, given = begun.as_json(), config.as_json()
     changed = [key for key in saved if saved[key] != given[key] and key not in FREE_ON_RESUMING]
     if changed:
         raise ArgumentError(
