@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from gym_exec.snapshots.runtime import load_snapshot
     from gym_exec.vec.factory import make_sb3_env
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "DailySampler",
     "GymExecError",
@@ -59,8 +59,8 @@ __getattr__ = lazy_exports(
 sys.meta_path += [MovedModules(), MissingLibraries()]
 gymnasium.register(
     "ExecOrder-v0",
-    entry_point="gym_exec.execution.env:ExecOrderEnv",
-    vector_entry_point="gym_exec.execution.env:ExecOrderVectorEnv",
+    entry_point="gym_exec.execution:ExecOrderEnv",
+    vector_entry_point="gym_exec.execution:ExecOrderVectorEnv",
 )
 gymnasium.register(
     "ExecBook-v0",

@@ -10,14 +10,14 @@ __all__ = ["hyperparams"]
 hyperparams: dict[str, dict[str, Any]] = {
     "ExecOrder-v0": {
         "policy": "MlpPolicy",
-        "n_timesteps": 1_500_000,
+        "n_timesteps": 1_000_000,
         "n_envs": 16,
         "n_steps": 416,
         "batch_size": 1664,
         "n_epochs": 4,
         "gamma": 1.0,
-        "gae_lambda": 1.0,
+        "gae_lambda": 0.3,
         "learning_rate": "lin_1e-3",
-        "policy_kwargs": {"log_std_init": -2.0},
+        "policy_kwargs": {"log_std_init": -1.5},
     }
 }

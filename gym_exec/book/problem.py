@@ -206,7 +206,7 @@ class ExecBookProblem(Problem):
         yield from (f"{what}: {count:,}." for what, count in (+self._left_out).items())
 
     @classmethod
-    def remarks(cls, settings: Any, summary: pd.DataFrame, policy: str) -> Iterator[str]:
+    def remarks(cls, summary: pd.DataFrame, policy: str) -> Iterator[str]:
         if BEST_RULE in summary.index:
             own, rule = (summary.loc[name].to_dict() for name in (policy, BEST_RULE))
             yield (

@@ -18,7 +18,7 @@ from stable_baselines3.common.callbacks import BaseCallback, CallbackList, Event
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeImage
 from stable_baselines3.her import HerReplayBuffer
 
-from gym_exec._envs import env_layers
+from gym_exec._envs import env_attribute, env_layers
 from gym_exec.errors import ArgumentError
 from gym_exec.snapshots.convert import load_normalizer
 from gym_exec.snapshots.errors import NotFoundError, SnapshotError, SnapshotWarning
@@ -108,7 +108,8 @@ def resume(
     Args:
         folder: The folder of a ``SnapshotCallback`` with ``checkpoint=True``, or one checkpoint in it.
         env: A fresh env, wrapped as before. A ``VecNormalize`` gets its statistics back; if it was the outermost
-            wrapper and is left out, it is put back.
+            wrapper and is left out, it is put back. For a checkpoint of release 0.1 or 0.2, ExecOrder-v0 gets that
+            release's defaults.
         callback: The callbacks that will go to ``learn``. Those that are ``Checkpointed`` get their state back.
         best: Take the checkpoint with the highest score, of those that were kept.
         device: Where the model goes.
@@ -134,6 +135,10 @@ def resume(
         raise SnapshotError(f"The checkpoint {path} needs code that cannot be found: {error}.") from error
     except (ValueError, AssertionError) as error:  # how Stable-Baselines3 reports other spaces
         raise ArgumentError(f"The checkpoint {path} does not fit this env. {error}") from error
+    if env_attribute(env, "training_facts") is not None:
+        from gym_exec.callbacks.earlier_defaults import keep_earlier_defaults  # loads pandas, as an order env has
+
+        keep_earlier_defaults(model, env)
     if _REPLAY in manifest["files"]:
         _restore_replay_state(model.replay_buffer, _unpickle(path / _REPLAY))  # type: ignore[attr-defined]
     if model.seed is not None:

@@ -13,7 +13,7 @@ Fills = Annotated[str, typer.Argument(help="A table of fills: instrument, dateti
 BarsOfFills = Annotated[str, typer.Option(help="Bars of the fills' days, and of some days before.")]
 Blotter = Annotated[str | None, typer.Option(help="The parent orders.", show_default="rebuilt from the fills")]
 Out = Annotated[Path, typer.Option(help="A new folder for the tables and the report.")]
-Preset = Annotated[str | None, typer.Option(help="desk: follow the volume inside each bar, with a separate auction.")]
+Preset = Annotated[str | None, typer.Option(help="desk: decide every bar.")]
 Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="An env argument, or a hint such as fills.timezone."),
@@ -70,11 +70,11 @@ def calibrate(
     fills: Fills,
     bars: BarsOfFills,
     calendar: Calendar = None,
-    impact: Annotated[str, typer.Option(help="sqrt, linear, power or transient.")] = "sqrt",
+    impact: Annotated[str, typer.Option(help="propagator, sqrt, linear, power or transient.")] = "propagator",
     settings: Settings = None,
     orders: Blotter = None,
 ) -> None:
-    """Fit the impact coefficient and the spread to your own orders, with intervals."""
+    """Fit the impact coefficients and the spread to your own orders, with intervals."""
     from gym_exec.execution.desk import calibration
 
     arguments = _arguments(settings, None, bars=bars, calendar=calendar, impact=impact, orders=orders)

@@ -60,11 +60,13 @@ def sweep(
     from gym_exec.experiments.config.files import parse_settings
     from gym_exec.experiments.sweep.config import read_sweep
     from gym_exec.experiments.sweep.driver import run_sweep
+    from gym_exec.experiments.sweep.folder import SweepFolder
 
     config = config.expanduser()
     out = Path("runs", config.stem) if out is None else out.expanduser()
+    described = read_sweep(config, parse_settings(settings or ()), SweepFolder(out).config_version())
     try:
-        result = run_sweep(read_sweep(config, parse_settings(settings or ())), out, workers=workers, ray=ray)
+        result = run_sweep(described, out, workers=workers, ray=ray)
     except KeyboardInterrupt:
         print(f"Interrupted. The finished trials are in {out}, and the same command goes on from there.")
         raise typer.Exit(INTERRUPTED) from None

@@ -69,7 +69,9 @@ def train(
                 f"There is no run to resume in {out}. Correct --out, or leave --resume out to start one."
             )
         print(f"There is no run to resume in {out}, so a new one starts.", file=sys.stderr)
-    values = read_values(config) if config else run.config().as_json() if resume and run.exists else {}
+    values = read_values(config) if config else {}
+    if resume and run.exists:  # the run keeps the defaults of its config's version
+        values = {"version": run.config().version} | values if config else run.config().as_json()
     if algo and not resume and "algorithm" in values:
         values["algorithm"] = algo  # the old algorithm's arguments need not fit the new one
     if book and not env and "env" not in values:
@@ -77,9 +79,12 @@ def train(
     if preset and env == EXEC_BOOK:
         raise ArgumentError(f"--preset {preset} is for bars, and {EXEC_BOOK} needs none. Leave it out.")
     flags = _given({"algorithm.name": algo, "steps": steps, "seed": seed, "style.demos": demos})
-    changes = (defaults.preset(preset) if preset else {}) | _data_flags(bars, book, orders, calendar, env) | flags
-    values = anchored(with_changes(values, changes | given), Path.cwd())
-    trained = training.train(parse_config(values, str(config or "The settings")), run.path, resuming=resume)
+    changes, where = _data_flags(bars, book, orders, calendar, env) | flags | given, str(config or "The settings")
+    if preset:
+        algorithm = parse_config(with_changes(values, changes), where).algorithm.name
+        changes = defaults.preset(preset, algorithm) | changes
+    values = anchored(with_changes(values, changes), Path.cwd())
+    trained = training.train(parse_config(values, where), run.path, resuming=resume)
     if trained.interrupted:
         print(f"Interrupted. To go on: gym-exec train --resume --out {shlex.quote(str(out))}\n")
     if trained.outcome is not None:

@@ -11,14 +11,15 @@ import pandas as pd
 from gym_exec._envs import env_layers
 from gym_exec.errors import ArgumentError, suggest
 from gym_exec.evaluation.baselines import BEST_RULE, Baselines, describe, is_baseline, play
+from gym_exec.evaluation.brief import ANSWER_SENTENCES, brief
 from gym_exec.evaluation.contract import TrainedWith, require_spaces
 from gym_exec.evaluation.policies import PolicyPlayer, Wrapper, blank_normalizers
 from gym_exec.evaluation.predictor import as_it_acts
 from gym_exec.evaluation.summary import summarise
-from gym_exec.evaluation.verdict import STRESS_PREFIX, as_text, verdicts
+from gym_exec.evaluation.verdict import STRESS_PREFIX, verdicts
 from gym_exec.order_env import EXEC_ORDER, problem_type
 from gym_exec.order_env.interface import Orders, Played, Player, Problem
-from gym_exec.order_env.settings import as_list
+from gym_exec.order_env.settings import as_list, earlier_defaults_note
 from gym_exec.order_env.user_functions import import_function, is_import_path, short_name
 from gym_exec.snapshots.runtime import load_snapshot
 
@@ -26,7 +27,7 @@ FEW_DATES = 10
 
 
 class Evaluation:
-    """What ``evaluate`` returns. Printing it gives the comparison as tables and in words.
+    """What ``evaluate`` returns. Printing it gives the verdict and the costs, on one screen.
 
     Attributes:
         orders: A row for each policy and order: ``policy``, the order itself, the ``info`` keys and further measures.
@@ -74,13 +75,11 @@ class Evaluation:
         self._rows = pd.concat(tables, ignore_index=True)
         self.orders = public_columns(self._rows)
         self.summary = summarise(self._rows, kind, against)
-        self.verdict: list[str] = []
-        for name in judged:
-            beside_baselines = self.summary.drop([other for other in own if other != name])
-            self.verdict += [
-                *verdicts(self._rows, self.summary, kind, name),
-                *kind.remarks(problem.settings, beside_baselines, name),
-            ]
+        by_policy = [
+            [*verdicts(self._rows, self.summary, kind, name), *kind.remarks(self.summary, name)] for name in judged
+        ]
+        self.verdict: list[str] = [sentence for sentences in by_policy for sentence in sentences]
+        self._answer = self.verdict[:ANSWER_SENTENCES] if len(judged) == 1 else [own[0] for own in by_policy]
         fitted = [name for name, player in players.items() if isinstance(player, str) and baselines.is_fitted(player)]
         self.notes = [*notes, *problem.notes(orders), *_notes(problem, orders, baselines, fitted), *problem.warnings()]
 
@@ -91,12 +90,12 @@ class Evaluation:
         policy, index = divmod(row, len(self._orders))
         return self._problem.fills_table(self._orders[index], list(self._played.values())[policy].fills[index])
 
-    def _as_text(self) -> str:
-        chosen = [f"{BEST_RULE} is {self.best_rule}."] if self.best_rule and not self.verdict else []
-        return as_text(self.summary, type(self._problem), [*chosen, *self.verdict], self.notes)
+    def _as_text(self, about: Sequence[str], rest_is_in: str) -> str:
+        answer = self._answer or ([f"{BEST_RULE} is {self.best_rule}."] if self.best_rule else [])
+        return brief(self.summary, type(self._problem), answer, about, self.notes, rest_is_in=rest_is_in)
 
     def __repr__(self) -> str:
-        return f"{data_sentence(self._problem.data_facts)}\n\n{self._as_text()}"
+        return self._as_text([data_sentence(self._problem.data_facts)], ".summary and .notes")
 
 
 def public_columns(rows: pd.DataFrame) -> pd.DataFrame:
@@ -127,15 +126,18 @@ def evaluate(
         against: Names of further policies that all are compared with. Each gets its ``vs_NAME_*`` columns.
         wrappers: The Gymnasium wrappers that the policies were trained through, innermost first. Each is a class or a
             function that takes an env and returns one. Baselines and references play without them.
-        **env_kwargs: The env's arguments. ``split`` is ``"test"`` unless ``orders`` is given.
+        **env_kwargs: The env's arguments. ``split`` is ``"test"`` unless ``orders`` is given. With a policy of release
+            0.1 or 0.2, those that are left out have that release's defaults.
     """
-    problem = problem_type(env).from_kwargs(**env_kwargs)
+    kind = problem_type(env)
+    named = _by_name(kind, policies)
+    references = [_add_reference(kind, named, other) for other in as_list(against)]
+    named = {name: _opened(kind, policy) for name, policy in named.items()}
+    earlier, notes = _earlier_defaults(kind, named, env_kwargs)
+    problem = kind.from_kwargs(**earlier | env_kwargs)
     orders = problem.select(problem.settings.split, drawn="test")
-    named = _by_name(type(problem), policies)
-    references = [_add_reference(type(problem), named, other) for other in as_list(against)]
     players: dict[str, Player | str] = {}
-    notes: list[str] = []
-    for name, policy in sorted(named.items(), key=lambda item: is_baseline(type(problem), item[1])):
+    for name, policy in sorted(named.items(), key=lambda item: is_baseline(kind, item[1])):
         through = () if name in references else as_list(wrappers)
         players[name] = player_of(problem, orders, name, policy, through, notes)
     return Evaluation(problem, orders, players, Baselines.of(problem, orders), references, notes)
@@ -156,8 +158,7 @@ def player_of(
         return str(policy)
     if hasattr(policy, "baseline_name"):  # it is bound to another env, so it is played here as what it stands for
         return str(policy.baseline_name)
-    if isinstance(policy, str | os.PathLike):
-        policy = _opened(type(problem), policy)
+    policy = _opened(type(problem), policy)
     if isinstance(policy, pd.DataFrame | Path):
         return problem.player_of_fills(policy)
     trained = TrainedWith.of(policy).with_run(run or {})
@@ -213,8 +214,21 @@ def _add_reference(kind: type[Problem], named: dict[str, Any], other: Any) -> st
     return name
 
 
-def _opened(kind: type[Problem], given: str | os.PathLike[str]) -> Any:
-    """A snapshot, a function, or the path of a table of fills."""
+def _earlier_defaults(
+    kind: type[Problem], named: Mapping[str, Any], given: Mapping[str, Any]
+) -> tuple[dict[str, Any], list[str]]:
+    """Those that a policy of an earlier release knew, for the arguments that were not given; and a note on it."""
+    for name, policy in named.items():
+        defaults = TrainedWith.of(policy).defaults(kind.settings_type)
+        if left_out := {key: value for key, value in defaults.items() if key not in given}:
+            return left_out, [earlier_defaults_note(name, left_out)]
+    return {}, []
+
+
+def _opened(kind: type[Problem], given: Any) -> Any:
+    """What a path or a name stands for: a snapshot, a function, or the path of a table of fills."""
+    if is_baseline(kind, given) or not isinstance(given, str | os.PathLike):
+        return given
     path = Path(given).expanduser()
     if path.is_file() and path.suffix not in (".zip", ".onnx", ".safetensors") and path.name != "snapshot.json":
         return path

@@ -12,14 +12,15 @@ import gymnasium as gym
 
 from gym_exec._envs import env_attribute
 from gym_exec.errors import ArgumentError, DataError, GymExecError
-from gym_exec.order_env import is_order_env, plain_id
-from gym_exec.order_env.episodes import FACTS_VERSION
+from gym_exec.order_env import is_order_env, plain_id, problem_type
+from gym_exec.order_env.episodes import EARLIER_FACTS_VERSION, FACTS_VERSION
 from gym_exec.order_env.interface import Problem
 from gym_exec.order_env.settings import OrderSettings, Role, as_list, plain
 from gym_exec.order_env.user_functions import is_function
 from gym_exec.snapshots.codec import wrapper_changes
 
 Json = dict[str, Any]
+_FIRST_BOUNDS = [10.0] * 12  # of the columns that every observation of the first release began with
 
 # Wrappers that are no RewardWrapper, and yet leave observations and actions alone.
 _HARMLESS = frozenset(
@@ -53,17 +54,24 @@ class TrainedWith:
     validated_on: Sequence[str] = ()
     wrappers: tuple[str, ...] = ()  # those that change observations or actions
     other_wrappers: tuple[str, ...] = ()  # those that may
+    has_earlier_defaults: bool = False  # its env had the settings' ``earlier_defaults``
 
     @classmethod
     def of(cls, policy: Any) -> "TrainedWith":
         """From a snapshot's records, a model's env, or the spaces that a saved model kept."""
         metadata = getattr(policy, "metadata", None) if hasattr(policy, "env_spec") else None
         if metadata is not None:
-            return cls._from(policy.env_spec, metadata.get("training_facts")).with_run(metadata)
+            found = cls._from(policy.env_spec, metadata.get("training_facts")).with_run(metadata)
+            is_exported = found.env_id is None and "stable_baselines3" in policy.versions
+            return replace(found, has_earlier_defaults=True) if is_exported and _has_first_bounds(policy) else found
         spaces = [getattr(policy, name, None) for name in ("observation_space", "action_space")]
         stamps = [getattr(space, "training_facts", None) for space in spaces]
-        spec, facts = _of_its_env(policy, has_stamp=any(stamps))
-        found = cls._from(spec, facts or stamps[0] or stamps[1])
+        if not any(stamps) and _was_loaded(policy) and _has_first_bounds(policy):
+            return cls(has_earlier_defaults=True)  # the first release put nothing on the spaces
+        spec, facts = _of_its_env(policy)
+        if facts is None or (any(stamps) and _was_loaded(policy)):
+            facts = stamps[0] or stamps[1]
+        found = cls._from(spec, facts)
         if spec is None and any(stamps) and not all(stamps) and policy.get_env() is None:  # a wrapper replaced a space
             return replace(found, wrappers=(f"a wrapper of its {'actions' if stamps[0] else 'observations'}",))
         return found
@@ -87,7 +95,14 @@ class TrainedWith:
             unknown = tuple(name for name in found.unknown if name not in settings)
             known = {"data": facts["data"], "trained_on": facts["trained_on"]}
             found = replace(found, env_id=facts["env"], settings=settings, unknown=unknown, **known)
+        if found.env_id is not None and not (isinstance(facts, Mapping) and facts["version"] > EARLIER_FACTS_VERSION):
+            earlier = problem_type(found.env_id).settings_type.earlier_defaults
+            found = replace(found, settings={**earlier, **(found.settings or {})}, has_earlier_defaults=True)
         return found
+
+    def defaults(self, kind: type[OrderSettings]) -> dict[str, Any]:
+        """Those that it knew and that differ from today's."""
+        return dict(kind.earlier_defaults) if self.has_earlier_defaults else {}
 
     def with_run(self, record: Mapping[str, Any]) -> "TrainedWith":
         """With what a run recorded. The first release kept ``bar_seconds`` there, and no ``data``."""
@@ -172,16 +187,27 @@ def require_spaces(name: str, policy: Any, observed: gym.Space[Any], acted: gym.
         raise ArgumentError(f"{name!r} acts in {own_acted}, not {acted}. Pass the action= that it was trained with.")
 
 
-def _of_its_env(policy: Any, *, has_stamp: bool) -> tuple[Json | None, Any]:
-    """The spec and the facts of a model's env. An env that it was merely loaded with says less than its own spaces."""
+def _was_loaded(policy: Any) -> bool:
+    """Whether it is a trained model that has not learned in its present env, if it has one."""
+    if not hasattr(policy, "get_env") or not policy.num_timesteps:
+        return False
+    return policy.get_env() is None or policy._last_obs is None
+
+
+def _has_first_bounds(policy: Any) -> bool:
+    space = policy.observation_space
+    return isinstance(space, gym.spaces.Box) and space.high[: len(_FIRST_BOUNDS)].tolist() == _FIRST_BOUNDS
+
+
+def _of_its_env(policy: Any) -> tuple[Json | None, Any]:
+    """The spec and the facts of a model's env."""
     env = policy.get_env() if hasattr(policy, "get_env") else None
     if env is None:
         return None, None
     from gym_exec.snapshots.describe_env import describe_spec  # loads torch, as the model has
 
-    has_learned_there = not policy.num_timesteps or policy._last_obs is not None
     with suppress(OSError, EOFError, GymExecError):  # its workers may have been closed
-        return describe_spec(env), env_attribute(env, "training_facts") if has_learned_there or not has_stamp else None
+        return describe_spec(env), env_attribute(env, "training_facts")
     return None, None
 
 

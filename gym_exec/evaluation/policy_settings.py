@@ -7,7 +7,6 @@ from typing import Any
 from gym_exec.errors import ArgumentError
 from gym_exec.evaluation.contract import TrainedWith
 from gym_exec.order_env.settings import OrderSettings, Role
-from gym_exec.order_env.user_functions import is_function
 
 
 def brought_along(kind: type[OrderSettings], trained: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -16,10 +15,7 @@ def brought_along(kind: type[OrderSettings], trained: Mapping[str, Any], given: 
     own = {name: trained[name] for name in names if name in trained}
     if trained.get("stock_splits", "") is None:
         own["stock_splits"] = None
-    impact = given.get("impact", own.get("impact"))
-    if impact != "power" and not is_function(impact):  # the other models have exponents of their own
-        own.pop("impact_exponent", None)
-    return own | dict(given)
+    return kind.overridden(own, given)
 
 
 def snapshot_settings(
@@ -33,7 +29,9 @@ def snapshot_settings(
                 f"The policy was trained with {name}={own[name]!r}. A snapshot never imports code, so pass the same."
             )
         del own[name]
-    return brought_along(kind, own, given)
+        if name == "impact":  # the nearest model, so that the policy goes on seeing no standing impact
+            own[name] = "power"
+    return trained.defaults(kind) | brought_along(kind, own, given)
 
 
 def live_settings(kind: type[OrderSettings], trained: TrainedWith, given: Mapping[str, Any]) -> dict[str, Any]:

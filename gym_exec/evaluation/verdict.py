@@ -1,14 +1,13 @@
 """The comparison in words. It leads with the best rule, and says when a difference does not stand up."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from gym_exec.errors import counted
 from gym_exec.evaluation.baselines import BEST_RULE
 from gym_exec.evaluation.statistics import CONFIDENCE, Floats, paired_difference
-from gym_exec.evaluation.summary import by_seed, desk_table, differences_table, figures_table, references
+from gym_exec.evaluation.summary import by_seed, references
 from gym_exec.order_env.interface import Problem
 
 STRESS_PREFIX = "under "  # of the columns that hold the objective under other assumptions
@@ -101,21 +100,3 @@ class Gap:
             yield f"Of that {self._name} of {self._mean:.3f} bps, {listed}."
         checks = (f"{gap:.3f}{self._margins.get(how, '')} {how}" for how, gap in self._checks.items())
         yield f"The {self._name} is {'; '.join(checks)}."
-
-
-def as_text(summary: pd.DataFrame, kind: type[Problem], sentences: Sequence[str], notes: Sequence[str]) -> str:
-    n_orders, dates = summary["orders"].iloc[0], counted(summary["dates"].iloc[0], "date")
-    but_for_pa = ", except for PA" if "pa_bps" in summary else ""
-    blocks = [
-        f"Means over {counted(n_orders, 'order')} on {dates}, in bps. Positive is a cost{but_for_pa}.\n{kind.caption}",
-        figures_table(summary, kind).to_string(index_names=False),
-        "Means, with those weighted by value in brackets, and standard deviations between orders.",
-        desk_table(summary).to_string(index_names=False),
-    ]
-    if references(summary):
-        blocks += [
-            f"Paired differences in the objective, with {CONFIDENCE:.0%} intervals clustered by {dates}.",
-            differences_table(summary).to_string(index_names=False),
-        ]
-    blocks += ["\n".join(sentences), "\n".join(f"Note: {note}" for note in notes)]
-    return "\n\n".join(filter(None, blocks))

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from scipy.signal import lfilter
 
 from gym_exec.execution.envs.batch import BarBatch, price_fills
 from gym_exec.execution.envs.scenario import Scenario
-from gym_exec.execution.kernel.records import PRICE, SPREAD, VOLUME, Floats, Records, Tables
+from gym_exec.execution.kernel.records import Floats, Records, Tables
 from gym_exec.market.market import Market
 from gym_exec.order_env.interface import Played, in_chunks
 
@@ -22,10 +23,30 @@ def _whole_day_tables(scenario: Scenario, orders: Records) -> Iterator[tuple[sli
 
 def _benchmarks(market: Market, tables: Tables) -> Floats:
     """A row for each of ``SLIPPAGES``."""
-    rows, volumes = tables.orders["row"], tables.terms[:, VOLUME]
-    volume, value = volumes.sum(axis=1), (volumes * tables.terms[:, PRICE]).sum(axis=1)
+    rows, volumes = tables.orders["row"], tables.terms["volume"]
+    volume, value = volumes.sum(axis=1), (volumes * tables.terms["price"]).sum(axis=1)
     vwap = np.divide(value, volume, where=volume > 0, out=np.full(len(rows), np.nan))
     return np.array([tables.orders["arrival"], vwap, market.columns["close"][rows, market.days["close_bar"][rows] - 1]])
+
+
+def own_moves(rules: np.void, orders: Records, fills: Floats) -> tuple[Floats, Floats]:
+    """How far its own fills have moved the price against an order: on average in each bar, and as each bar ends."""
+    before = lfilter([0, rules["decay"]], [1, -rules["decay"]], fills)
+    after, exponent = before + fills, rules["exponent"]
+    is_seen = fills > 1e-9 * after  # the mean over a smaller fill would be lost in rounding
+    rise = (after ** (1 + exponent) - before ** (1 + exponent)) / (1 + exponent)
+    mean = np.divide(rise, fills, where=is_seen, out=before**exponent)
+    fading, permanent, done = orders["fading_move"][:, None], orders["permanent_move"][:, None], fills.cumsum(axis=1)
+    return fading * mean + permanent * (done - fills / 2), fading * after**exponent + permanent * done
+
+
+def _benchmark_shifts(scenario: Scenario, tables: Tables, fills: Floats) -> Floats:
+    """The bars were traded without the order. With it, their VWAP and the close would have moved too."""
+    orders, volumes = tables.orders, tables.terms["volume"]
+    during, at_end = own_moves(scenario.kernel_rules[0], orders, fills)
+    of_vwap = (volumes * during).sum(axis=1) / volumes.sum(axis=1).clip(1e-300)
+    closing = scenario.market.days["close_bar"][orders["row"]] - (orders["auction_volume"] == 0)
+    return np.asarray(orders["side"] * [np.zeros(len(orders)), of_vwap, at_end[np.arange(len(orders)), closing]])
 
 
 def benchmark_prices(scenario: Scenario, orders: Records) -> dict[str, Floats]:
@@ -45,7 +66,10 @@ def desk_measures(scenario: Scenario, orders: Records, played: Played) -> dict[s
     prices, (spread, traded) = np.zeros((len(SLIPPAGES), len(orders))), np.zeros((2, len(orders)))
     for some, tables in _whole_day_tables(scenario, orders):
         prices[:, some] = _benchmarks(scenario.market, tables)
-        spread[some], traded[some] = ((played.fills[some] * tables.terms[:, t]).sum(axis=1) for t in (SPREAD, PRICE))
+        fills = played.fills[some]
+        if scenario.settings.impact == "propagator":
+            prices[:, some] += _benchmark_shifts(scenario, tables, fills)
+        spread[some], traded[some] = ((fills * tables.terms[term]).sum(axis=1) for term in ("spread", "price"))
     benchmarks, figures, value = dict(zip(SLIPPAGES, prices, strict=True)), played.figures, orders["amount"] * prices[0]
     spread_bps, fee_bps = 1e4 * spread / value, 1e4 * traded * orders["fee"] / value
     return {
@@ -54,7 +78,7 @@ def desk_measures(scenario: Scenario, orders: Records, played: Played) -> dict[s
         "fee_bps": fee_bps,
         **slippages(benchmarks, orders["side"], np.where(figures["filled"] > 0, figures["avg_price"], np.nan)),
         "value": value,
-        "size": orders["amount"] / orders["trailing_volume"],
+        "size": orders["amount"] / orders["cost_volume"],
     }
 
 

@@ -14,12 +14,15 @@ from gym_exec.execution.baselines import BASELINES
 from gym_exec.execution.desk.recorded import player_of_fills
 from gym_exec.execution.envs.actions import action_space
 from gym_exec.execution.envs.batch import BarBatch
+from gym_exec.execution.envs.parent_orders import in_whole_shares
 from gym_exec.execution.envs.render import draw_episode
 from gym_exec.execution.envs.scenario import Scenario, market_of
 from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.kernel.agent_view import OBSERVATION_BOUND, OBSERVATION_NAMES
+from gym_exec.execution.kernel.impact import IMPACTS
 from gym_exec.execution.kernel.records import INFO_KEYS
 from gym_exec.execution.kernel.rewards import REWARDS
+from gym_exec.market.history import DEFAULT_VOLATILITY
 from gym_exec.market.hours import clock_text, date_text
 from gym_exec.market.market import Market
 from gym_exec.market.orders import blank_orders, default_split, load_orders, order_table, place_orders, select_split
@@ -74,6 +77,8 @@ class ExecOrderProblem(Scenario, Problem):
         if placed is None:
             hints = settings.market_options.hints
             placed = load_orders(market, settings.orders, settings.order_size, hints, self._skipped)
+            if settings.orders is None:
+                placed["amount"] = in_whole_shares(market, placed, settings)
         self._placed = placed
         super().__init__(market, settings, self._placed["row"][0])
         bounds = [OBSERVATION_BOUND] * len(OBSERVATION_NAMES) + [
@@ -168,14 +173,31 @@ class ExecOrderProblem(Scenario, Problem):
 
     def stress_tests(self, orders: Orders, player: Player, played: Played) -> dict[str, Floats]:
         """The same fills, priced otherwise."""
-        settings = self.settings
-        other = "linear" if settings.impact_model.exponent != 1 else "sqrt"
-        coef = Settings.impact_coef if is_function(settings.impact_coef) else settings.impact_coef
+        settings, model, figures = self.settings, self.settings.impact_model, played.figures
+        if settings.unfilled_coef is None:
+            lighter = figures["objective_bps"] - 0.75 * figures["unfilled_bps"]
+        else:
+            lighter = measures.objectives_of(self.varied(unfilled_coef=settings.unfilled_coef / 4), orders, played)
+        other = "sqrt" if model.fading or model.exponent == 1 else "linear"
+        # A coefficient carries over only to a model whose own is of the same size.
+        carries_over = not is_function(settings.impact_coef) and model.default_coef == IMPACTS[other].default_coef
         changes: dict[str, dict[str, Any]] = {
-            "a quarter of unfilled_coef": {"unfilled_coef": settings.unfilled_coef / 4},
-            f"{other} impact": {"impact": other, "impact_coef": coef, "impact_exponent": None},
+            f"{other} impact": {
+                "impact": other,
+                "impact_coef": settings.impact_coef if carries_over else None,
+                "temporary_coef": Settings.temporary_coef,
+                "impact_exponent": None,
+            }
         }
-        return {name: measures.objectives_of(self.varied(**change), orders, played) for name, change in changes.items()}
+        if model.fading:
+            shorter = settings.half_life_bars(self.market.bar_seconds) / 4
+            changes["a quarter of the half-life"] = {"impact_half_life_bars": shorter}
+        priced = {
+            name: measures.objectives_of(self.varied(**change), orders, played) for name, change in changes.items()
+        }
+        return {
+            "a quarter of unfilled_coef" if settings.unfilled_coef else "a quarter of the unfilled charge": lighter
+        } | priced
 
     def player_of_fills(self, source: Any) -> Player:
         return player_of_fills(self, source, self.select("all"), self.select(self.settings.split, drawn="test"))
@@ -193,7 +215,7 @@ class ExecOrderProblem(Scenario, Problem):
                 if short.max() > 1
                 else f"The window is a single bar for {which}, which leaves no schedule to choose."
             )
-        has_auction = settings.auction == "separate" and self.market.auction is not None
+        has_auction = settings.auction != "merged" and self.market.auction is not None
         if settings.auction == "separate" and not has_auction:
             yield "auction='separate', but these bars show no closing auction apart. All of the last bar is continuous."
         if placed["on_close"].any() and not has_auction:
@@ -202,13 +224,12 @@ class ExecOrderProblem(Scenario, Problem):
     def notes(self, orders: Orders) -> Iterator[str]:
         settings = self.settings
         yield from self.market.warnings
-        unset = [name for name in ("spread_bps", "fee_bps", "lot_size") if not getattr(settings, name)]
-        if self.bars.bid.size and "spread_bps" in unset:
-            unset.remove("spread_bps")
-        if unset:
-            yield f"Not set, so left out of the costs: {', '.join(unset)}. Bars do not reveal them."
-        if settings.impact != "none" and settings.impact_coef == Settings.impact_coef and not settings.impact_function:
-            yield f"Impact is an assumption ({settings.impact}, coefficient 0.5); gym-exec calibrate fits it."
+        has_never_moved = orders["cost_volatility"] == DEFAULT_VOLATILITY
+        if (count := int(has_never_moved.sum())) and "volatility" not in self.market.known:
+            yield (
+                f"The price has never moved for {counted(count, 'order')}, on its day or before. Impact is in "
+                f"proportion to volatility, which is taken to be {DEFAULT_VOLATILITY:.0%} a day there."
+            )
         if not is_function(settings.reward) and REWARDS[settings.reward].pays_for_prices and not settings.drift_weight:
             yield (
                 f"reward={settings.reward!r} pays for prices, but the objective, which judges policies, leaves them "
@@ -218,13 +239,4 @@ class ExecOrderProblem(Scenario, Problem):
             yield (
                 f"{count:,} orders overlap another in the same instrument. Each is priced as if it were alone, so "
                 "together they would cost more and could pass the cap."
-            )
-
-    @classmethod
-    def remarks(cls, settings: Any, summary: pd.DataFrame, policy: str) -> Iterator[str]:
-        if settings.slicing != "participation" and "tracker" in summary.index:
-            tracker, own = (summary["cost_bps"][name] for name in ("tracker", policy))
-            yield (
-                f"Here shares are fixed before the bar, which no broker does. tracker follows the volume inside it, "
-                f"and costs {tracker:.2f} bps against {policy}'s {own:.2f}. --preset desk learns under that rule."
             )

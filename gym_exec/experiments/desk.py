@@ -126,7 +126,7 @@ def _opened(policy: Any, wrappers: Sequence[Wrapper], given: dict[str, Any]) -> 
             raise ArgumentError(f"{policy} was trained on {config.env.name}, and this needs a run of {EXEC_ORDER}.")
         if config.experiment is not None:
             load_experiment(config.experiment)
-        own = config.env.arguments
+        own = config.env_arguments
         if isinstance(given["bars"], str | os.PathLike) and _is_same_path(given["bars"], own.get("bars")):
             given = {name: own[name] for name in Settings.reading_options if name in own} | given
         given = brought_along(Settings, own, given)
@@ -136,8 +136,7 @@ def _opened(policy: Any, wrappers: Sequence[Wrapper], given: dict[str, Any]) -> 
             policy = load_snapshot(path)
         if (trained := TrainedWith.of(policy)).env_id not in (None, EXEC_ORDER):
             raise ArgumentError(f"The policy was trained on {trained.env_id}, and this needs one of {EXEC_ORDER}.")
-        if trained.env_id is not None:
-            given = snapshot_settings(Settings, trained, given, Role.INTERFACE, Role.COSTS)
+        given = snapshot_settings(Settings, trained, given, Role.INTERFACE, Role.COSTS)
 
     def make_player(problem: ExecOrderProblem, orders: Records, notes: list[str]) -> Player | str:
         return player_of(problem, orders, AGENT, policy, wrappers, notes, record)

@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_exec.market.forecast import OWN_DAYS, Floats, trailing_sum
+from gym_exec.market.market import Market
 from gym_exec.market.options import MarketOptions
 from gym_exec.market.readers import read_splits
 
-DEFAULT_VOLATILITY = 0.02
+DEFAULT_VOLATILITY = 0.02  # until the price has been seen to move
 _RETURN_SECONDS = 900  # shorter returns mostly measure the bounce between bid and ask
 _SPLIT_RATIOS = np.array([2, 3, 4, 5, 6, 7, 8, 10, 15, 20, 25, 30, 40, 50, 100])
 _UNIT_RATIOS = np.array([10, 100, 1000, 10_000])  # pence and pounds, or a vendor's scale
@@ -93,6 +94,26 @@ def describe_history(
     ratios = np.divide(volume, forecast * days["volume"][:, None], where=traded, out=np.ones_like(volume))
     mean_log = np.log(ratios).sum(axis=1) / np.maximum(traded.sum(axis=1), 1)
     days["typical_bar_ratio"] = np.exp(_trailing_mean(mean_log, days["volume"] > 0, 0.0))
+
+
+def figures_for_costs(market: Market, rows: NDArray[np.int64]) -> tuple[Floats, Floats]:
+    """The daily volatility and volume: the trailing ones, and where earlier days say nothing, the day's own.
+
+    They may therefore enter a cost, and never an observation. The volume is NaN if the day had no trades either.
+    """
+    days = market.days[rows]
+    day_share = (days["close_bar"] - days["open_bar"]) / market.n_bars
+    own_volume = np.where(days["volume"] > 0, days["volume"] / day_share, np.nan)
+    volume = np.where(days["trailing_volume"] > 0, days["trailing_volume"], own_volume)
+    if "volatility" in market.known:
+        return market.known["volatility"][rows], volume
+    volatility = days["volatility"].copy()
+    if len(blind := np.flatnonzero(volatility == DEFAULT_VOLATILITY)):
+        market.verify(rows[blind])
+        close, traded = (market.columns[name][rows[blind]] for name in ("close", "volume"))
+        variance = _realised_variance(close, traded, market.bar_seconds) / day_share[blind]
+        volatility[blind] = np.where(variance > 0, np.sqrt(variance), DEFAULT_VOLATILITY)
+    return volatility, volume
 
 
 def _trailing_mean(values: Floats, counts: NDArray[np.bool_], default: float) -> Floats:

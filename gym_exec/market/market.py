@@ -70,6 +70,8 @@ class Market:
     warnings: tuple[str, ...] = ()  # sentences on what may make results wrong
     check_rows: Callable[[NDArray[np.int64]], None] | None = None  # see ``verify``
     built_with: Mapping[str, Any] = field(default_factory=dict)  # a store's options, which need not be given again
+    # By row, what needs no estimate from these bars: the "spread", the "volatility", or whether shares are "whole".
+    known: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for array in (self.days, *self.columns.values(), *(self.auction or ())):
@@ -122,6 +124,20 @@ class Market:
     @cached_property
     def dates(self) -> NDArray[np.int64]:
         return np.unique(self.days["date"])
+
+    @cached_property
+    def has_whole_shares(self) -> NDArray[np.bool_]:
+        """By row: whether the instrument's first bars and all its earlier days' totals are whole numbers."""
+        if "whole" in self.known:
+            return self.known["whole"]
+        whole = np.ones(len(self.days), bool)
+        for rows in np.split(np.arange(len(self.days)), np.flatnonzero(np.diff(self.days["instrument"])) + 1):
+            totals = self.days["volume"][rows]
+            first_traded = rows[[(totals > 0).argmax()]]
+            self.verify(first_traded)
+            starts_whole = (self.columns["volume"][first_traded] % 1 == 0).all()
+            whole[rows] = np.logical_and.accumulate(np.append(starts_whole, totals[:-1] % 1 == 0))
+        return whole
 
     @cached_property
     def _codes(self) -> dict[str, int]:

@@ -23,7 +23,7 @@ from gym_exec.market.synthetic import as_rows, is_synthetic, synthetic_market
 _NAMES_SHOWN = 8
 _IN_MEMORY_BYTES = 200 << 20
 _DEMO_INSTRUMENTS, _DEMO_DAYS = 3, 21
-_DEMO_BARS_PER_FILL, _DEMO_HALF_SPREAD, _DEMO_IMPACT = 2, 1e-4, 0.5
+_DEMO_BARS_PER_FILL, _DEMO_HALF_SPREAD, _DEMO_IMPACT = 2, 1e-4, 0.1
 _DEMO_HOLIDAY = pd.Timestamp("2024-01-15")
 
 

@@ -25,6 +25,7 @@ _HALF_HOUR_VOLATILITY = [1.99, 1.31, 1.08, 0.96, 0.87, 0.76, 0.71, 0.68, 0.70, 0
 _COARSE_BARS = 13  # few enough for a learner to decide on every one, as the closed forms do
 _EDGE_MINUTE_VOLUME = 2.2  # per cent of the day, in the first minute and in the last
 _AUCTION_SHARE = 0.6  # of the last minute's volume
+_SPREAD_AT_A_MILLION = 4e-4  # of a stock that trades a million shares a day; busier ones have less
 
 Days = dict[str, Floats]
 
@@ -54,11 +55,15 @@ def synthetic_market(name: str) -> Market:
     if make_days is _realistic_days:
         close, volume = matrices["close"][:, -1].copy(), np.floor(_AUCTION_SHARE * matrices["volume"][:, -1])
         auction = Auction(volume, np.where(volume > 0, close, np.nan), close, close)
-    else:
-        days["volatility"] = PLAIN_VOLATILITY  # a closed form needs the true figure, not an estimate of it
+        usual_volumes = days["volume"].reshape(n_instruments, n_days).mean(axis=1).repeat(n_days)
+        known = {"spread": _SPREAD_AT_A_MILLION * (1e6 / usual_volumes) ** 0.25}
+    else:  # a closed form needs the true volatility, no spread, and shares that can be divided
+        days["volatility"] = PLAIN_VOLATILITY
+        known = {"volatility": days["volatility"], "spread": np.zeros(len(days)), "whole": np.zeros(len(days), bool)}
     market = Market(tuple(assembler.instruments), 34200 + bar_seconds * np.arange(n_bars), bar_seconds, days, matrices)
     description = {"source": f"the built-in market {name!r}"}
-    return replace(market, description=description, reopen=partial(synthetic_market, name), auction=auction)
+    reopen = partial(synthetic_market, name)
+    return replace(market, description=description, reopen=reopen, auction=auction, known=known)
 
 
 def as_rows(market: Market, n_instruments: int, n_days: int) -> pd.DataFrame:

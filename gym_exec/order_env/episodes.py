@@ -4,7 +4,7 @@ import copy
 import math
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,8 @@ from gym_exec.order_env.interface import Flags, Floats, Indices, Orders, Problem
 from gym_exec.order_env.settings import Role
 from gym_exec.order_env.user_functions import UserFunction, is_function
 
-FACTS_VERSION = 1
+FACTS_VERSION = 2
+EARLIER_FACTS_VERSION = 1  # of an env whose unset arguments are its settings' ``earlier_defaults``
 
 
 class Episodes:
@@ -37,6 +38,12 @@ class Episodes:
         self.facts = training_facts(problem, orders)
         self.observation_space = stamped(problem.observation_space, self.facts)
         self.action_space = stamped(problem.action_space, self.facts)
+
+    @classmethod
+    def with_earlier_defaults(cls, kind: type[Problem], given: Mapping[str, Any], size: int, threads: int = 1) -> Self:
+        episodes = cls(kind.from_kwargs(**{**kind.settings_type.earlier_defaults, **given}), size, threads=threads)
+        episodes.facts["version"] = EARLIER_FACTS_VERSION
+        return episodes
 
     def reset(self, slots: Indices, rng: np.random.Generator, options: Mapping[str, Any] | None = None) -> None:
         for name in (options or {}).keys() - {"order"}:

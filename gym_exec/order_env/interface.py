@@ -236,7 +236,7 @@ class Problem(ABC):
         return ()
 
     @classmethod
-    def remarks(cls, settings: Any, summary: pd.DataFrame, policy: str) -> Iterable[str]:
+    def remarks(cls, summary: pd.DataFrame, policy: str) -> Iterable[str]:
         """Sentences that belong to the verdict on a policy. A sweep asks for them without the data at hand."""
         return ()
 

@@ -79,6 +79,8 @@ class OrderSettings:
     env_id: ClassVar[str]
     reading_options: ClassVar[frozenset[str]] = frozenset()  # further arguments, which say how to read the data
     reading_paths: ClassVar[tuple[str, ...]] = ()  # those of them that may be a path
+    # The defaults of releases 0.1 and 0.2 that have changed since. What those stored leaves its defaults out.
+    earlier_defaults: ClassVar[Mapping[str, Any]] = {}
 
     orders: Any = setting(None, Role.DATA, is_path=True)
     split: Any = setting(None, Role.TRAINING)
@@ -123,6 +125,11 @@ class OrderSettings:
         open_to_code = (name for name, facts in cls._facts() if facts["takes_function"])
         return [name for name in open_to_code if any(map(is_import_path, as_list(arguments.get(name))))]
 
+    @classmethod
+    def overridden(cls, own: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+        """A policy's own arguments, under those that were given."""
+        return {**own, **given}
+
     def unmatched_keys(self, instruments: Sequence[str]) -> Iterator[str]:
         """A sentence for each setting by instrument that names one which the data lacks."""
         for name in self.names(Role.COSTS):
@@ -138,6 +145,14 @@ class OrderSettings:
 
     def as_kwargs(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.names()} | dict(self.reading)
+
+
+def earlier_defaults_note(what: str, defaults: Mapping[str, Any]) -> str:
+    return f"{what} is from before the env's defaults changed, so the earlier ones hold: {as_arguments(defaults)}."
+
+
+def as_arguments(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in values.items())
 
 
 def plain(value: Any) -> Any:

@@ -23,6 +23,7 @@ class OrderEnv(gym.Env[Observation, Any]):
     """A subclass names its problem, and documents the env."""
 
     _problem_type: ClassVar[type[Problem]]
+    _has_earlier_defaults: ClassVar[bool] = False
     metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
     observation_names: tuple[str, ...]
     """The name of each column of the observation."""
@@ -32,8 +33,14 @@ class OrderEnv(gym.Env[Observation, Any]):
     """The data, dates and settings of this env. A snapshot keeps them, so that evaluation can check them."""
 
     def __init__(self, *, render_mode: str | None = None, **arguments: Any) -> None:
-        self.render_mode = check_render_mode(render_mode)
-        self._attach(Episodes(self._problem_type.from_kwargs(**arguments), 1), 0)
+        self.render_mode, self._arguments = check_render_mode(render_mode), arguments
+        if self._has_earlier_defaults:
+            self._take_earlier_defaults()
+        else:
+            self._attach(Episodes(self._problem_type.from_kwargs(**arguments), 1), 0)
+
+    def _take_earlier_defaults(self) -> None:
+        self._attach(Episodes.with_earlier_defaults(self._problem_type, self._arguments, 1), 0)
 
     def _attach(self, episodes: Episodes, slot: int) -> None:
         self._episodes, self._batch, self._slot = episodes, episodes.batch, slot
@@ -106,5 +113,5 @@ def single_envs(episodes: Episodes, arguments: Mapping[str, Any], render_mode: s
     envs: list[OrderEnv] = [kind.__new__(kind) for _ in range(episodes.batch.size)]
     for slot, env in enumerate(envs):
         env._attach(episodes, slot)
-        env.spec, env.render_mode = spec, check_render_mode(render_mode)
+        env.spec, env.render_mode, env._arguments = spec, check_render_mode(render_mode), spec.kwargs
     return envs

@@ -79,6 +79,10 @@ class Exporter:
 
     def __init__(self, model: BaseAlgorithm, env: VecEnv | None, *, onnx: bool, metadata: Json) -> None:
         self._model, self._env, self._onnx = model, env, onnx
+        # An env that a trained model was merely loaded with says less of its training than its own spaces do.
+        own_facts = getattr(model.action_space, "training_facts", None)
+        if own_facts is not None and model.num_timesteps and model._last_obs is None:
+            metadata = checked_metadata({"training_facts": own_facts}) | metadata
         self._fields = describe_origin(env, model.action_space, metadata, model, model.policy)
         if any(base.__name__ == "BaseJaxPolicy" for base in type(model.policy).__mro__):
             raise ExportError("SBX's policies run on JAX. Pass the weights to gym_exec.snapshots.write_mlp_snapshot.")

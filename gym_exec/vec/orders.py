@@ -25,16 +25,27 @@ class OrderVecEnv(VecEnv):
     def __init__(
         self, env_id: str, n_envs: int, *, threads: int = 1, render_mode: str | None = None, **arguments: Any
     ) -> None:
-        self._episodes = episodes = Episodes(problem_type(env_id).from_kwargs(**arguments), n_envs, threads=threads)
-        self._batch, self._keys = episodes.batch, episodes.problem.info_keys
-        # Each slot has a single env to answer for it, so attributes and methods are those that DummyVecEnv would find.
-        self._singles = single_envs(episodes, arguments, render_mode)
+        self._arguments, self._threads = arguments, threads
+        episodes = Episodes(problem_type(env_id).from_kwargs(**arguments), n_envs, threads=threads)
+        self._attach(episodes, render_mode)
         self._rng = np.random.default_rng()
         self._actions = np.zeros(n_envs)
         self._returns, self._lengths, self._started = np.zeros(n_envs), np.zeros(n_envs, int), time.time()
         self._was_reset = False
         self.observation_names = episodes.problem.observation_names
         super().__init__(n_envs, episodes.observation_space, episodes.action_space)
+
+    def _attach(self, episodes: Episodes, render_mode: str | None) -> None:
+        self._episodes, self._batch, self._keys = episodes, episodes.batch, episodes.problem.info_keys
+        # Each slot has a single env to answer for it, so attributes and methods are those that DummyVecEnv would find.
+        self._singles = single_envs(episodes, self._arguments, render_mode)
+
+    def _take_earlier_defaults(self) -> None:
+        self.close()
+        kind = type(self._episodes.problem)
+        episodes = Episodes.with_earlier_defaults(kind, self._arguments, self.num_envs, self._threads)
+        self._attach(episodes, self.render_mode)
+        self._was_reset = False
 
     def reset(self) -> Observation:
         if self._seeds[0] is not None:

@@ -8,6 +8,7 @@ from gym_exec.execution.baselines.rule import Controls, Rule, before_steps, mean
 from gym_exec.execution.envs.batch import BarBatch, between
 from gym_exec.execution.envs.scenario import Scenario
 from gym_exec.execution.envs.signals import fading_mean, sum_ahead
+from gym_exec.execution.kernel.agent_view import OBSERVATION_NAMES
 from gym_exec.execution.kernel.records import PARTICIPATION, Floats, Records
 from gym_exec.market.cross_section import volume_residuals
 
@@ -16,6 +17,9 @@ _GAINS = (0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5)
 _LEVEL_HALF_LIFE_BARS = 90
 _LEVEL_PRIOR = 0.03  # of a day's volume, seen and expected alike, so that the first bars do not decide the level
 _AUCTION_TERM = 3.0  # it acts in one step alone, so this gives its number as much pull as the others have
+_OPENING_TERM, _OPENING_BARS = 3.0, 10
+_TERMS = ("constant", "quietness", "lateness", "auction", "opening", "size", "last_surprise")
+_LARGEST_WEIGHT = 3.0
 
 
 class AdaptiveVwap(Rule):
@@ -61,45 +65,65 @@ class AdaptiveVwap(Rule):
 class Tracker(Rule):
     """Participates inside the bar at the rate k × what is open / (the forecast volume left × level^w).
 
-    The level is the volume seen over the volume expected, with both sums fading. The training orders choose k and w. A
-    third number lets k grow as the forecast runs out; it is used if the validation orders gain by it. Where there
-    is a separate auction, a fourth scales what is committed to it.
+    The level is the volume seen over the volume expected, with both sums fading. The training orders choose k and w.
+    Further terms in the rate's logarithm are used if the validation orders gain by them. One lets k grow as the
+    forecast runs out. Under the propagator, three more follow the start of the order, its size and the last step's
+    volume. Where there is a separate auction, one scales what is committed to it.
     """
 
     rule_changes = {"slicing": PARTICIPATION}  # noqa: RUF012
 
     def __init__(self, parameters: Floats) -> None:
+        """A weight for each of ``_TERMS``."""
         self.parameters = parameters
 
     @classmethod
     def fit(cls, scenario: Scenario, training: Records, validation: Records) -> "Tracker":
-        auction = [(-3.0, 3.0)] * bool((training["cutoff_bar"] >= 0).any())
-        start = cls(np.array([0.1, 0.9, 0.0, 0.0][: 3 + len(auction)]))
+        start = cls(np.pad([0.1, 0.9], (0, len(_TERMS) - 2)))
         batch = start.begin(scenario, training)
         terms, pace = start._terms(batch), batch.tables.steps["pace"].copy()
 
-        def objective(parameters: Floats) -> tuple[float, Floats]:
-            shares = pace * np.exp(terms @ parameters)
-            value, by_share, _ = mean_objective_and_slopes(batch, Controls(shares, np.zeros_like(shares)))
-            return value, np.tensordot(by_share * shares, terms, 2)
+        def fitted(names: list[str], rule: Tracker, calls: int) -> Tracker:
+            used = sorted(map(_TERMS.index, names))
+            own_terms, parameters = terms[..., used], rule.parameters.copy()
 
-        plain = cls(minimise(objective, start.parameters, [(-3, 3), (-3, 3), (0, 0), *auction], 12))
-        hurrying = cls(minimise(objective, plain.parameters, [(-3.0, 3.0)] * 3 + auction, 12))
-        return min((plain, hurrying), key=lambda rule: rule(scenario, validation).figures["objective_bps"].mean())
+            def objective(weights: Floats) -> tuple[float, Floats]:
+                shares = pace * np.exp(own_terms @ weights)
+                value, by_share, _ = mean_objective_and_slopes(batch, Controls(shares, np.zeros_like(shares)))
+                return value, np.tensordot(by_share * shares, own_terms, 2)
+
+            bounds = [(-_LARGEST_WEIGHT, _LARGEST_WEIGHT)] * len(used)
+            parameters[used] = minimise(objective, parameters[used], bounds, calls)
+            return cls(parameters)
+
+        names = ["constant", "quietness", *["auction"] * bool((training["cutoff_bar"] >= 0).any())]
+        rules = [fitted(names, start, 12)]
+        rules.append(fitted([*names, "lateness"], rules[-1], 12))
+        if scenario.settings.impact == "propagator":
+            rules.append(fitted([*names, "lateness", "opening", "size", "last_surprise"], rules[-1], 25))
+        return min(rules, key=lambda rule: rule(scenario, validation).figures["objective_bps"].mean())
 
     def controls(self, batch: BarBatch) -> Controls:
         shares = batch.tables.steps["pace"] * np.exp(self._terms(batch) @ self.parameters)
         return Controls(shares, np.zeros_like(shares))
 
     def _terms(self, batch: BarBatch) -> Floats:
-        orders, bars = batch.orders, batch.scenario.bars
+        """By order, step and term."""
+        orders, bars, steps = batch.orders, batch.scenario.bars, batch.tables.steps
         fading, day_volume = [1, -(0.5 ** (1 / _LEVEL_HALF_LIFE_BARS))], orders["day_volume"][:, None]
         seen, expected = (
-            before_steps(lfilter([1], fading, shares), batch.tables.steps) + _LEVEL_PRIOR
+            before_steps(lfilter([1], fading, shares), steps) + _LEVEL_PRIOR
             for shares in (bars.volume[orders["row"]] / day_volume, bars.forecast[orders["row"]].astype(float))
         )
-        lateness = -np.log(batch.tables.steps["forecast_left"] + 0.01) / 3
-        commits = _AUCTION_TERM * (batch.tables.steps["auction_share"] > 0)
-        return np.stack(
-            [np.ones_like(seen), np.log(expected / seen), lateness, commits][: len(self.parameters)], axis=-1
-        )
+        has_history = orders["has_history"][:, None]  # without it there is no volume to expect
+        since_start = np.maximum(steps["start"] - orders["first_bar"][:, None], 0)
+        terms = {
+            "constant": np.ones_like(seen),
+            "quietness": np.log(expected / seen) * has_history,
+            "lateness": -np.log(steps["forecast_left"] + 0.01) / 3,
+            "auction": _AUCTION_TERM * (steps["auction_share"] > 0),
+            "opening": _OPENING_TERM * np.exp(-since_start / _OPENING_BARS),
+            "size": batch.tables.views[..., OBSERVATION_NAMES.index("order_size")],
+            "last_surprise": batch.tables.views[..., OBSERVATION_NAMES.index("surprise_last")] * has_history,
+        }
+        return np.stack([terms[name] for name in _TERMS], axis=-1)

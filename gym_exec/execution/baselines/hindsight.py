@@ -5,7 +5,7 @@ import numpy as np
 from gym_exec.execution.baselines.interior_point import Program, solve
 from gym_exec.execution.envs.batch import BarBatch, price_fills
 from gym_exec.execution.envs.scenario import Scenario
-from gym_exec.execution.kernel.records import CURVE, LINEAR, RISK, ROOM, Floats, Records
+from gym_exec.execution.kernel.records import Floats, Records
 from gym_exec.order_env.interface import Played
 
 _TOLERANCE = 1e-8  # of the order
@@ -38,7 +38,7 @@ def hindsight(scenario: Scenario, orders: Records) -> Played:
 def _steepest_slope(program: Program) -> Floats:
     """A price per share that outweighs every other."""
     own = np.abs(program.linear) + 3 * program.curve * program.room ** (program.power - 1) + program.quadratic
-    return np.asarray(4 * (own.max(axis=1) + program.transient + program.risk.sum(axis=1)) + 1)
+    return np.asarray(4 * (own.max(axis=1) + program.fading * 2 + program.risk.sum(axis=1)) + 1)
 
 
 def _program(batch: BarBatch) -> Program:
@@ -46,20 +46,27 @@ def _program(batch: BarBatch) -> Program:
     orders, rules, slots = batch.tables.orders, batch.rules[0], np.arange(batch.size)
     amount, power = orders["amount"][:, None], 1 + rules["exponent"]
     room, linear, curve, risk = (
-        np.pad(batch.tables.terms[:, term], ((0, 0), (0, 1))) for term in (ROOM, LINEAR, CURVE, RISK)
+        np.pad(batch.tables.terms[term], ((0, 0), (0, 1))) for term in ("room", "linear", "curve", "risk")
     )
+    room[:, -1], curve[:, -1] = np.inf, orders["unfilled_curve"]
     room, curve, risk = np.minimum(room / amount, 2.0), curve * amount ** rules["exponent"], risk * amount
     joins_auction = orders["cutoff_bar"] >= 0
     room[slots, orders["end_bar"]] *= joins_auction
     room[slots, orders["end_bar"] - 1] *= ~(joins_auction & (orders["on_close"] > 0))
-    # Permanent impact costs lasting × filled² / 2 on any schedule, so it depends on the unfilled share alone.
-    quadratic, transient = np.zeros_like(room), orders["fading_move"] * orders["amount"]
-    room[:, -1], quadratic[:, -1] = 2.0, orders["lasting_move"] * orders["amount"]
+    fading = orders["fading_move"] * orders["amount"] ** rules["exponent"]
+    decay = np.where(np.arange(room.shape[1] - 1) < orders["end_bar"][:, None], rules["decay"], 1.0)
+    # Permanent impact costs its move × filled² / 2 on any schedule. Where the model prices what is left, that counts as
+    # filled, and the cost is the same whatever is done.
+    quadratic = np.zeros_like(room)
+    quadratic[:, -1] = orders["permanent_move"] * orders["amount"] * rules["has_flat_charge"]
     move = orders["side"] * (orders["last_price"] - orders["arrival"])
     linear[:, -1] = orders["unfilled_charge"] + rules["drift_weight"] * move - quadratic[:, -1]
 
     even = room[:, :-1] / room[:, :-1].sum(axis=1, keepdims=True).clip(1.0)
     typical = (np.abs(linear[:, :-1]) * even + curve[:, :-1] * even**power + risk[:, :-1] / 3).sum(axis=1)
-    scale = np.maximum(typical + transient + quadratic[:, -1], 1e-3 * np.abs(linear[:, -1]) + 1e-12)[:, None]
+    of_unfilled = np.abs(linear[:, -1]) + curve[:, -1]
+    scale = np.maximum(typical + fading + quadratic[:, -1], 1e-3 * of_unfilled + 1e-12)[:, None]
     linear, curve, quadratic, risk = (terms / scale for terms in (linear, curve, quadratic, risk))
-    return Program(room, linear, curve, quadratic, risk, transient / scale[:, 0], power, rules["decay"])
+    return Program(
+        room, linear, curve, quadratic, risk, fading / scale[:, 0], decay, power, not rules["has_flat_charge"]
+    )

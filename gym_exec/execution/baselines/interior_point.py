@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gym_exec._jit import compiled
+from gym_exec._jit import compiled, kernel
+from gym_exec.execution.kernel.impact import power
 from gym_exec.execution.kernel.records import Floats
 
 _MAX_ITERATIONS = 150
@@ -15,10 +16,10 @@ _FROZEN = 1e40  # the curvature of a bar that cannot fill
 class Program(NamedTuple):
     """Minimise, over shares x of the order with 0 ≤ x ≤ room and Σx = 1,
 
-    Σ linear·x + curve·x^power + quadratic·x²/2 + transient·x·(standing + x/2) + risk·(1 − x so far)²,
+    Σ linear·x + curve·x^power + quadratic·x²/2 + risk·(1 − x so far)² + fading·((s + x)^power − s^power) / power,
 
-    where standing is the earlier x, decayed. Each array has a row for each order and a column for each bar. One more
-    column stands for what is left unfilled, and has room for the whole order and no transient impact.
+    where s is the standing share: the earlier x, decayed. Each array has a row for each order and a column for each
+    bar. One more column stands for what is left unfilled, and has room for the whole order.
     """
 
     room: Floats
@@ -26,9 +27,10 @@ class Program(NamedTuple):
     curve: Floats
     quadratic: Floats
     risk: Floats
-    transient: Floats  # one for each order
+    fading: Floats  # one for each order
+    decay: Floats  # after each bar
     power: float
-    decay: float
+    unfilled_moves_price: bool
 
     def rows(self, chosen: np.ndarray) -> "Program":
         return Program(*(part[chosen] if isinstance(part, np.ndarray) else part for part in self))  # type: ignore[arg-type]
@@ -61,7 +63,7 @@ def solve(program: Program) -> Floats:
         slope = program.linear + bent + program.quadratic * x - barrier / low + barrier / high
         curvature = (program.power - 1) * bent / low + program.quadratic + low_dual / low + high_dual / high
         curvature[~is_free] = _FROZEN
-        move = _newton_moves(x, slope, curvature, program.risk, program.transient, program.decay) * is_free
+        move = _newton_moves(x, slope, curvature, program) * is_free
         low_change, high_change = (
             (barrier - low_dual * move) / low - low_dual,
             (barrier + high_dual * move) / high - high_dual,
@@ -74,38 +76,44 @@ def solve(program: Program) -> Floats:
 
 
 @compiled
-def _newton_moves(x: Floats, slope: Floats, curvature: Floats, risk: Floats, transient: Floats, decay: float) -> Floats:
+def _newton_moves(x: Floats, slope: Floats, curvature: Floats, program: Program) -> Floats:
     """Newton's step, in time linear in the bars.
 
     ``slope`` and ``curvature`` hold the terms that belong to one bar. The others reach it through two states: the
     share still open (o) and the standing share (s). A Riccati recursion carries back the cost to go, a quadratic in
     the changes of those two. The last column takes whatever is still open, which keeps Σx at 1.
+
+    The fading terms telescope. What remains of each is convex in its bar's peak, s + x: the part that then decays.
     """
     moves = np.zeros(x.shape)
     n_bars = x.shape[1] - 1
     standing, still_open, constant, by_open, by_standing = np.zeros((5, n_bars + 1))
     for row in range(len(x)):
-        memory = transient[row]
+        decays = program.decay[row]
         for bar in range(n_bars):
-            standing[bar + 1] = (standing[bar] + x[row, bar]) * decay
+            standing[bar + 1] = (standing[bar] + x[row, bar]) * decays[bar]
         still_open[n_bars] = x[row, n_bars]
         for bar in range(n_bars - 1, -1, -1):
             still_open[bar] = still_open[bar + 1] + x[row, bar]
 
-        o, s, oo, os, ss = slope[row, n_bars], 0.0, curvature[row, n_bars], 0.0, 0.0
+        joins = 1.0 if program.unfilled_moves_price else 0.0
+        s, ss = _peak_terms(program.fading[row], standing[n_bars] + joins * x[row, n_bars], program.power)
+        o, oo, os = slope[row, n_bars] + joins * s, curvature[row, n_bars] + joins * ss, joins * ss
         for bar in range(n_bars - 1, -1, -1):
-            o, oo = o + 2 * risk[row, bar] * still_open[bar + 1], oo + 2 * risk[row, bar]
-            s, os, ss = s * decay, os * decay, ss * decay**2
-            own = slope[row, bar] + memory * (standing[bar] + x[row, bar])
-            own_curvature = curvature[row, bar] + memory
+            decay, risk = decays[bar], program.risk[row, bar]
+            faded = program.fading[row] * (1 - decay * power(decay, program.power - 1))
+            peak_slope, peak_curvature = _peak_terms(faded, standing[bar] + x[row, bar], program.power)
+            o, oo = o + 2 * risk * still_open[bar + 1], oo + 2 * risk
+            s, os, ss = s * decay + peak_slope, os * decay, ss * decay**2 + peak_curvature
+            own, own_curvature = slope[row, bar], curvature[row, bar]
             u, uu = own - o + s, own_curvature + oo - 2 * os + ss
-            constant[bar], by_open[bar], by_standing[bar] = -u / uu, (oo - os) / uu, (os - ss - memory) / uu
+            constant[bar], by_open[bar], by_standing[bar] = -u / uu, (oo - os) / uu, (os - ss) / uu
             # As sums of products: oo - (oo - os)² / uu would cancel to nothing when oo is huge.
             a, b, kept = by_open[bar], by_standing[bar], (own_curvature - os + ss) / uu
-            o, s = own * a + o * kept + s * a, memory * x[row, bar] + s + u * b
+            o, s = own * a + o * kept + s * a, s + u * b
             oo, os, ss = (
                 (own_curvature + ss) * a * a + oo * kept * kept + 2 * os * kept * a,
-                os * kept + (ss + memory) * a,
+                os * kept + ss * a,
                 ss - uu * b * b,
             )
 
@@ -113,6 +121,15 @@ def _newton_moves(x: Floats, slope: Floats, curvature: Floats, risk: Floats, tra
         for bar in range(n_bars):
             moves[row, bar] = constant[bar] + by_open[bar] * open_change + by_standing[bar] * standing_change
             open_change -= moves[row, bar]
-            standing_change = (standing_change + moves[row, bar]) * decay
+            standing_change = (standing_change + moves[row, bar]) * decays[bar]
         moves[row, n_bars] = open_change
     return moves
+
+
+@kernel
+def _peak_terms(weight: float, peak: float, exponent: float) -> tuple[float, float]:
+    """The first two derivatives of weight × peak^exponent / exponent."""
+    if weight == 0 or peak <= 0:
+        return 0.0, 0.0
+    move = weight * power(peak, exponent - 1)
+    return move, (exponent - 1) * move / peak

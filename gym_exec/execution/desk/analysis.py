@@ -80,10 +80,7 @@ class Analysis:
     def _unfair(self, orders: Records) -> Iterator[str]:
         """How the desk was freer than the policies that it is compared with."""
         if self._problem.settings.slicing != "participation":
-            yield (
-                "The other policies, but for tracker, fix their shares before each bar, while real fills can follow "
-                "the volume inside it. That flatters the desk. --preset desk lets them all follow it."
-            )
+            yield "The other policies, but for tracker, fix their shares before each bar. Real fills can follow it."
         fills, market = self._modelled._played[DESK].fills[:, :-1], self._problem.market
         room = np.minimum(orders["cap"], 1e9)[:, None] * market.columns["volume"][orders["row"]]
         if (share := (np.maximum(fills - room, 0).sum(axis=1) / orders["amount"]).mean()) > 0.01:

@@ -1,4 +1,4 @@
-"""Fit the impact coefficient to a desk's own orders, and the spread to their fills."""
+"""Fit impact to a desk's own orders, and the spread to their fills."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.signal import lfilter
 from scipy.special import stdtrit
 
 from gym_exec.errors import ArgumentError, DataError, counted
@@ -18,14 +17,15 @@ from gym_exec.execution.desk.recorded import RecordedPlayer
 from gym_exec.execution.envs.batch import BarBatch, price_fills
 from gym_exec.execution.envs.scenario import Scenario, market_of
 from gym_exec.execution.envs.settings import Settings
-from gym_exec.execution.kernel.records import CURVE, PRICE, VOLUME, Floats, Records
-from gym_exec.execution.measures import count_overlapping
+from gym_exec.execution.kernel.records import Floats, Records
+from gym_exec.execution.measures import count_overlapping, own_moves
 from gym_exec.order_env.interface import in_chunks
 from gym_exec.order_env.settings import Role
 
 _FEWEST_DATES = 3
 _USEFUL_MARGIN = 0.5  # of the coefficient
 _COLLINEAR = 1e-3
+_HALF_OF_A_BP = 0.5e-4
 
 
 class Estimate(NamedTuple):
@@ -41,6 +41,7 @@ class Calibration:
     impact: str
     impact_coef: Estimate
     spread_bps: Estimate | None  # None if it cannot be told from impact
+    temporary_coef: Estimate | None  # None unless it is the propagator's, and can be told from the spread
     n_orders: int
     n_dates: int
     orders_needed: int  # for the interval to be within half of the coefficient
@@ -48,7 +49,8 @@ class Calibration:
 
     def __str__(self) -> str:
         lines = [f"Fitted impact={self.impact} to the shortfall of {self.n_orders:,} orders on {self.n_dates} dates."]
-        found = {name: getattr(self, name) for name in ("impact_coef", "spread_bps") if getattr(self, name)}
+        names = ("impact_coef", "temporary_coef", "spread_bps")
+        found = {name: getattr(self, name) for name in names if getattr(self, name)}
         for name, (value, low, high) in found.items():
             noise = "" if low > 0 else " It cannot be told from 0."
             lines.append(f"{name}: {value:.3f} ({CONFIDENCE:.0%} interval {low:.3f} to {high:.3f}).{noise}")
@@ -70,13 +72,15 @@ class Calibration:
 def calibrate(source: Any, fill_hints: Mapping[str, Any], **env_kwargs: Any) -> Calibration:
     """Regress each order's shortfall on what the env would charge it for taking an even share of its window's volume.
 
-    Under square-root impact that is σ × √(size / volume). Arrival comes before the order, so the shortfall holds all
-    of its impact, which a fill's own bar does not. The spread is fitted from the fills against their own bars.
+    Arrival comes before the order, so the shortfall holds all of its impact, which a fill's own bar does not. The
+    spread and the propagator's temporary part are fitted first, from the fills against their own bars.
     """
     settings = Settings.from_kwargs(**env_kwargs)
     model = settings.impact_model
-    if settings.impact_function or not (model.temporary or model.transient):
-        raise ArgumentError("This impact has no one coefficient to fit. Choose sqrt, linear, power or transient.")
+    if settings.impact_function or not (model.temporary or model.fading):
+        raise ArgumentError(
+            "This impact has no one coefficient to fit. Choose propagator, sqrt, linear, power or transient."
+        )
     warn_of_unused(env_kwargs, ["impact_coef", "order_size", *Settings.names(Role.TRAINING)], "a calibration")
     market = market_of(settings)
     placed, fills = orders_and_fills(source, market, settings, fill_hints)
@@ -88,30 +92,45 @@ def calibrate(source: Any, fill_hints: Mapping[str, Any], **env_kwargs: Any) -> 
     placed, table = placed[used], fills.table.assign(order=owners)
     placed["amount"] = np.bincount(owners, table["quantity"])
 
-    unit = Scenario(market, settings).varied(impact_coef=1.0, fee_bps=0.0)
+    has_two_parts = model.temporary == "temporary_coef"
+    given = Scenario(market, settings).varied(impact_coef=0.0, fee_bps=0.0)
+    unit = given.varied(impact_coef=1.0, **({"temporary_coef": 1.0} if has_two_parts else {}))
     orders = unit.parent_orders(placed)
     player = RecordedPlayer(orders, table)
-    parts = [_terms(unit, orders[some], player) for some in in_chunks(orders)]
+    parts = [_terms(given, unit, orders[some], player) for some in in_chunks(orders)]
     by_order, by_bar = (pd.concat(tables) for tables in zip(*parts, strict=True))
     if (n_dates := by_order["date"].nunique()) < _FEWEST_DATES:
         raise DataError(
             f"The usable fills cover {counted(n_dates, 'date')}, and an interval needs {_FEWEST_DATES}. Give more."
         )
 
-    spread = _fit_spread(by_bar)
-    is_known = orders["half_spread"].any() or unit.bars.bid.size  # then it is among the known costs
-    half_spread, its_margin = (0.0, 0.0) if spread is None or is_known else (max(spread[0], 0) / 2e4, spread[1] / 2e4)
+    by_bar_fit = _fit_bars(by_bar, has_two_parts)
+    spread, temporary = (by_bar_fit[0], by_bar_fit[1] if has_two_parts else None) if by_bar_fit else (None, None)
     weights = 1 / by_order["noise"].to_numpy()
-    impact = by_order["impact"].to_numpy() * weights
-    (coef,), (margin,) = _regress(impact[:, None], (by_order["paid"].to_numpy() - half_spread) * weights, by_order)
-    margin = math.hypot(margin, its_margin * (impact @ weights) / (impact @ impact))
+    impact, paid = by_order["impact"].to_numpy() * weights, by_order["paid"].to_numpy() * weights
+    # The other costs come off the shortfall: as they were given, or else as fitted, with their margins.
+    is_given = {
+        "spread": (orders["half_spread"] > 0).any() or bool(unit.bars.bid.size),
+        "temporary": "temporary_coef" in env_kwargs,
+    }
+    margins = []
+    for name, fit in (("spread", spread), ("temporary", temporary)):
+        if fit is None or is_given[name]:
+            paid -= by_order[f"given_{name}"].to_numpy() * weights
+        else:
+            per_unit = by_order[f"unit_{name}"].to_numpy() * weights
+            paid -= max(fit[0], 0) * per_unit
+            margins.append(fit[1] * (impact @ per_unit) / (impact @ impact))
+    (coef,), (margin,) = _regress(impact[:, None], paid, by_order)
+    margin = math.hypot(margin, *margins)
     # One that does not show may be as large as the margin, and is taken to be no larger than the default.
-    size = coef if coef > margin else min(margin, Settings.impact_coef)
+    size = coef if coef > margin else min(margin, model.default_coef)
     needed = len(by_order) * (margin / (_USEFUL_MARGIN * size or 1)) ** 2
     return Calibration(
         settings.impact,
         _estimate(coef, margin),
         spread and _estimate(*spread),
+        temporary and _estimate(*temporary),
         len(by_order),
         n_dates,
         math.ceil(float(f"{needed:.2g}")),
@@ -119,54 +138,75 @@ def calibrate(source: Any, fill_hints: Mapping[str, Any], **env_kwargs: Any) -> 
     )
 
 
-def _terms(unit: Scenario, orders: Records, player: RecordedPlayer) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """For each order and for each bar that filled, as shares of the price, with the impact at a coefficient of 1."""
-    n_bars, rules = unit.market.n_bars, unit.kernel_rules[0]
+def _terms(
+    given: Scenario, unit: Scenario, orders: Records, player: RecordedPlayer
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """For each order and for each bar that filled, as shares of the price.
+
+    ``unit`` has coefficients of 1. ``given`` has the costs as they were set, but for those that ``impact_coef`` scales.
+    """
+    n_bars, rules, amount = unit.market.n_bars, unit.kernel_rules[0], orders["amount"]
     shares, value = player.by_bar(orders, n_bars)
     tables = BarBatch.of_each(unit, orders, bars_per_step=n_bars).tables
-    volume, price, amount = tables.terms[:, VOLUME], tables.terms[:, PRICE], orders["amount"]
+    volume, price, arrival = tables.terms["volume"], tables.terms["price"], tables.orders["arrival"]
     even = volume * (amount / volume.sum(axis=1).clip(1e-300))[:, None]
-    free = unit.varied(impact_coef=0.0)
-    whole, known = (
-        price_fills(scenario, scenario.parent_orders(orders), even).figures["cost_bps"] / 1e4
-        for scenario in (unit, free)
-    )
+
+    def cost_of_even(scenario: Scenario) -> Floats:
+        return price_fills(scenario, scenario.parent_orders(orders), even).figures["cost_bps"] / 1e4
+
+    def per_order(markup: Floats, fills: Floats) -> Floats:
+        return np.asarray((markup * fills).sum(axis=1) / (amount * arrival))
+
+    known = cost_of_even(given)
+    impact = cost_of_even(given.varied(impact_coef=1.0)) - known
+    temporary = tables.terms["curve"] * shares ** rules["exponent"]
+    given_curves = BarBatch.of_each(given, given.parent_orders(orders), bars_per_step=n_bars).tables.terms["curve"]
+    given_spread = per_order(tables.terms["spread"], even)
+    permanent = known - given_spread - per_order(given_curves * even ** rules["exponent"], even)
     # An order bears the price's moves on what is open, and within the bar of each fill.
     inside = np.arange(n_bars + 1) >= orders["first_bar"][:, None]
     exposure = ((1 - shares.cumsum(axis=1) / amount[:, None]) ** 2 * inside).sum(axis=1) + 1
     by_order = pd.DataFrame(
         {
             "date": orders["date_index"],
-            "paid": orders["side"] * (value.sum(axis=1) / amount / tables.orders["arrival"] - 1) - known,
-            "impact": whole - known,
+            "paid": orders["side"] * (value.sum(axis=1) / amount / arrival - 1) - permanent,
+            "impact": impact,
+            "given_spread": given_spread,
+            "unit_spread": _HALF_OF_A_BP,
+            "given_temporary": per_order(given_curves * shares ** rules["exponent"], shares),
+            "unit_temporary": per_order(temporary, shares),
             "noise": orders["volatility"] * np.sqrt(exposure / n_bars),
         }
     )
-    standing = lfilter([0, rules["decay"]], [1, -rules["decay"]], shares)
-    markup = tables.terms[:, CURVE] * shares ** rules["exponent"]
-    markup += tables.orders["fading_move"][:, None] * (standing + shares / 2)
+    moved = own_moves(rules, tables.orders, shares)[0]
     cells = slots, _ = np.nonzero((shares > 0) & (volume > 0))
     by_bar = pd.DataFrame(
         {
             "date": orders["date_index"][slots],
             "paid": orders["side"][slots] * (value[cells] / shares[cells] / price[cells] - 1),
-            "impact": markup[cells] / price[cells],
-            "impact_of_order": (whole - known)[slots],
+            "temporary": temporary[cells] / price[cells],
+            "moved": moved[cells] / price[cells],
+            "impact_of_order": impact[slots],
             "noise": orders["volatility"][slots],
         }
     )
     return by_order.iloc[np.flatnonzero(volume.any(axis=1))], by_bar
 
 
-def _fit_spread(by_bar: pd.DataFrame) -> tuple[float, float] | None:
-    """The part of what fills paid over their bar's price that grows neither with their size nor with their order's."""
+def _fit_bars(by_bar: pd.DataFrame, needs_temporary: bool) -> list[tuple[float, float]] | None:
+    """What fills paid over their bar's price, as a spread in bps and then the factors of impact, with their margins.
+
+    The bars may or may not hold the order's own move already, so that gets factors of its own.
+    """
     weights = 1 / by_bar["noise"].to_numpy()
-    terms = np.column_stack([np.full(len(by_bar), 0.5e-4), by_bar["impact"], by_bar["impact_of_order"]])
+    names = [name for name in ("temporary", "moved") if by_bar[name].any()]
+    if by_bar["date"].nunique() < _FEWEST_DATES or (needs_temporary and "temporary" not in names):
+        return None
+    terms = np.column_stack([np.full(len(by_bar), _HALF_OF_A_BP), by_bar[[*names, "impact_of_order"]]])
     terms *= weights[:, None]
-    for some in (terms, terms[:, :2]) if by_bar["date"].nunique() >= _FEWEST_DATES else ():
+    for some in (terms, terms[:, :-1]):
         if np.linalg.matrix_rank(some / np.linalg.norm(some, axis=0).clip(1e-300), tol=_COLLINEAR) == some.shape[1]:
-            estimates, margins = _regress(some, by_bar["paid"].to_numpy() * weights, by_bar)
-            return estimates[0], margins[0]
+            return list(zip(*_regress(some, by_bar["paid"].to_numpy() * weights, by_bar), strict=True))
     return None
 
 
@@ -192,7 +232,10 @@ def _notes(unit: Scenario, orders: Records, n_without_volume: int, has_spread: b
     if count := count_overlapping(orders):
         yield f"{count:,} orders overlap another in the same instrument, and bear its impact as well as their own."
     if not has_spread:
-        yield "The fills' shares of their bars vary too little to tell the spread from impact. Set spread_bps yourself."
+        yield "The fills' shares of their bars vary too little to tell the spread from impact, so it was not fitted."
     elif "vwap" not in unit.market.columns:
         yield "The bars have no vwap, so the spread is fitted against closes, which is noisier."
+    if unit.settings.impact_model.fading:
+        bars = unit.settings.half_life_bars(unit.market.bar_seconds)
+        yield f"The fit holds for a half-life of {bars:g} bars, which is not fitted."
     yield "Shortfall also holds any move that the orders foresaw or chased, which this fit takes for impact."

@@ -15,6 +15,7 @@ from gym_exec.market.history import AnnouncedSplits, describe_history, detect_sp
 from gym_exec.market.hours import date_text
 from gym_exec.market.market import DAY, OF_THE_BAR_ALONE, Auction, Market
 from gym_exec.market.options import MarketOptions
+from gym_exec.market.spreads import Spreads
 
 _LONGEST_BREAK_DAYS = 14
 
@@ -42,6 +43,9 @@ class OpenDay:
         self.auction_share = 0.0  # of the first instrument's last bar, as earlier days have it
         if past.auction is not None:
             self.auction_share = float(auction_forecast(past, np.array([codes[instruments[0]]]), rows[0][-1:] + 1)[0])
+        last_rows = np.array([own[-1] for own in rows])
+        is_whole = past.has_whole_shares[last_rows] & (past.days["volume"][last_rows] % 1 == 0)
+        known = {"spread": Spreads(past).after(last_rows), "whole": is_whole}
         self.market = Market(  # of views, since a market makes its arrays read-only
             tuple(instruments),
             past.bar_starts,
@@ -51,6 +55,7 @@ class OpenDay:
             timezone=past.timezone,
             fitted_hours=past.hours,
             auction=None if past.auction is None else Auction(*self._auction),
+            known={name: values.repeat(2) for name, values in known.items()},
         )
 
     def warnings(self) -> Iterator[str]:

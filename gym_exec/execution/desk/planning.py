@@ -123,10 +123,11 @@ class Plan:
         ends = np.unique(np.append(ends, order.day["close_bar"]).clip(max=order.day["close_bar"]))
         replays = np.concatenate([self._replays(order, end) for end in ends])
         fills = play(player, problem, replays).fills
-        # Costs are in proportion to the volatility, and that of the coming day is known.
-        scale = order.day["volatility"] / replays["volatility"]
-        for name in ("volatility", "temporary", "transient", "permanent"):
+        # Impact is in proportion to the volatility. That of the coming day is known, and so is its spread.
+        scale = order.day["volatility"] / replays["cost_volatility"]
+        for name in ("cost_volatility", "temporary", "fading", "permanent"):
             replays[name] *= scale
+        replays["half_spread"][np.isnan(replays["half_spread"])] = order.today.known["spread"][placed["row"]] / 2
         figures = price_fills(problem, replays, fills).figures
         shares = fills / replays["amount"][:, None]
         by_day = figures | {"variance": _variances(problem.market, order, replays, shares)}
@@ -161,8 +162,6 @@ class Plan:
                 f"The schedule has {total:,.{0 if total >= 100 else 4}f} of {amount:,.10g} shares, which is what the "
                 'median day filled. The share shown as "filled" is the mean of all days.'
             )
-        if not replays["lot"].all():
-            yield "Without a lot_size, the schedule has fractions of a share. --set lot_size=1 gives whole shares."
         if any(order.day["date"] <= market.dates[-1] for order in coming):
             yield "The bars go on to an order's date. Each order is planned from the days before its own."
         if any(order.day["close_bar"] < np.median(market.days["close_bar"][order.rows]) for order in coming):

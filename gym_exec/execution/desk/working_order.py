@@ -15,9 +15,10 @@ from gym_exec.execution.envs.actions import action_space
 from gym_exec.execution.envs.batch import BarBatch
 from gym_exec.execution.envs.observations import Group
 from gym_exec.execution.envs.scenario import Scenario
+from gym_exec.execution.envs.settings import AUTO
 from gym_exec.execution.kernel.agent_view import observe, step_quantity
 from gym_exec.execution.kernel.fills import child_quantity, still_unsent, within_room
-from gym_exec.execution.kernel.records import ROUNDING, SLICE, Records
+from gym_exec.execution.kernel.records import ROUNDING, Records
 from gym_exec.order_env.episodes import checked_actions
 
 
@@ -36,6 +37,9 @@ class WorkingOrder:
     def __init__(self, scenario: Scenario, day: OpenDay, predictor: Predictor, placed: Records) -> None:
         self.scenario, self._day, self._predictor, self.placed = scenario, day, predictor, placed
         self.auction_share = day.auction_share
+        # Today's auction has not happened, so the earlier days settle "auto".
+        is_open = scenario.settings.auction == AUTO and self._is_separate
+        self._priced_by = scenario.varied(auction="separate") if is_open else scenario
         self._groups = [group for group in scenario.groups if isinstance(group, Group)]
         self.order = self.parent_orders()[0]
         self.bar = int(self.order["open_bar"])  # the next to close; at end_bar only the auction is left
@@ -50,13 +54,14 @@ class WorkingOrder:
 
     def parent_orders(self) -> Records:
         """The order alone, with what is known of its day by now."""
-        orders = self.scenario.parent_orders(self.placed)
+        orders = self._priced_by.parent_orders(self.placed)
         orders["auction_forecast"] = self.auction_share * (self._is_separate and self.has_auction)
         return orders
 
     @property
     def _is_separate(self) -> bool:
-        return self.scenario.settings.auction == "separate"
+        auction = self.scenario.settings.auction
+        return auction == "separate" or (auction == AUTO and self.auction_share > 0)
 
     @property
     def has_auction(self) -> bool:
@@ -221,6 +226,6 @@ class WorkingOrder:
         if commits and self.bar <= order["cutoff_bar"] and not self.is_paused:
             wanted = quantity * step["auction_share"]
             self._committed = self._limited(child_quantity(wanted, self.remaining, order["lot"], False))
-        self._rate, self._slices = quantity * step["rate_per_share"], batch.tables.terms[0, SLICE]
+        self._rate, self._slices = quantity * step["rate_per_share"], batch.tables.terms["slice"][0]
         self._unsent = max(quantity - since - (self._committed if commits else 0.0), 0.0)
         self._rounded_off = start.rounded_off

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from gym_exec.execution.envs.settings import Settings
-from gym_exec.execution.kernel.agent_view import PACE_MULTIPLES, QUARTER_SHARES
+from gym_exec.execution.kernel.agent_view import PACE_MULTIPLES, QUARTER_SHARES, TILT_SLOPE
 from gym_exec.execution.kernel.records import ROUNDING, Floats, Records
 
 CHOICES = {"discrete": np.array(PACE_MULTIPLES), "quarters": np.array(QUARTER_SHARES)}
@@ -17,7 +17,7 @@ CHOICES = {"discrete": np.array(PACE_MULTIPLES), "quarters": np.array(QUARTER_SH
 def action_space(action: str) -> spaces.Space[Any]:
     if action in CHOICES:
         return spaces.Discrete(len(CHOICES[action]))
-    return spaces.Box(-1.0 if action == "pace" else 0.0, 1.0, (1,), np.float32)
+    return spaces.Box(0.0 if action == "fraction" else -1.0, 1.0, (1,), np.float32)
 
 
 def action_masks(settings: Settings, steps: Records, share_left: Floats) -> NDArray[np.bool_]:
@@ -54,6 +54,8 @@ def nearest_actions(
         return np.asarray(np.where(masks(), np.abs(sent - quantities[:, None]), np.inf).argmin(axis=1))
     if settings.action == "fraction":
         return np.minimum(quantities / amounts, 1.0)
+    if settings.action == "tilt":
+        return np.asarray(np.clip(np.log(np.maximum(shares / pace, 1e-300)) / TILT_SLOPE, -1, 1))
     if follows_volume:
         root = np.sqrt(np.minimum(shares / pace, 1e12))
         return np.asarray((root - 1) / (root + 1))

@@ -11,30 +11,22 @@ from gym_exec.execution.envs.actions import action_masks
 from gym_exec.execution.envs.observations import FolderGroup, Group
 from gym_exec.execution.envs.scenario import Scenario
 from gym_exec.execution.kernel.agent_view import OBSERVATION_NAMES
-from gym_exec.execution.kernel.episodes import (
-    begin_episodes,
-    settle_fills,
-    step_episodes,
-    write_deferred_fills,
-    write_tables,
-)
+from gym_exec.execution.kernel.episodes import begin_episodes, settle_fills, step_episodes, write_tables
 from gym_exec.execution.kernel.records import (
     EPISODE,
     INFO_KEYS,
-    N_TERMS,
-    PACE,
+    OUTLOOK,
     PARENT_ORDER,
     PARTICIPATION,
-    SEGMENT,
     STEP,
-    STRETCH,
+    TERMS,
+    ByBar,
     Floats,
     Records,
     Slots,
     Tables,
 )
 from gym_exec.execution.kernel.rewards import ADVANTAGE, NO_REWARD
-from gym_exec.execution.kernel.stretches import stretch_bars
 from gym_exec.order_env.interface import EpisodeBatch, Flags, Indices, Played, SlotThreads
 
 # Orders come again and again, so their tables are kept, up to this much memory. Those beyond it are written anew.
@@ -78,7 +70,8 @@ class BarBatch(EpisodeBatch):
         n_bars = scenario.market.n_bars
         each = sum(array.nbytes for array in _empty_tables(1, n_bars, self.rules, view_width))
         n_kept = min(len(orders), min(size * KEPT_BYTES_PER_ENV, MOST_KEPT_BYTES) // each)
-        n_kept *= n_kept * _FEWEST_WORTH_KEEPING >= len(orders)
+        if n_kept * _FEWEST_WORTH_KEEPING < len(orders):
+            n_kept = 0
         self.tables = _empty_tables(size + n_kept, n_bars, self.rules, view_width)
         self._is_written = np.zeros(n_kept, bool)
         self._begin_episodes, self._write_tables = FixedTypes(begin_episodes), FixedTypes(write_tables)
@@ -86,8 +79,8 @@ class BarBatch(EpisodeBatch):
             episodes=np.zeros(size, EPISODE),
             spare=np.zeros((size, 2), EPISODE),
             scratch=np.zeros((size, n_bars + 1)),
+            path=np.zeros(self.tables.steps.shape[1], EPISODE),
             fills=np.zeros((size, 2, n_bars + 1)),
-            deferred=np.zeros((size, 2, self.tables.steps.shape[1])),
             done=np.ones(size, bool),
             observations=np.zeros((size, width), np.float32),
             rewards=np.zeros(size),
@@ -165,11 +158,12 @@ class BarBatch(EpisodeBatch):
                 starts = np.minimum(starts, part["end_bar"][:, None])
                 for columns, values in [(columns, group.by_step(part, starts)) for group, columns in self._groups]:
                     self.tables.views[rows[some], :, columns] = values
-            slicing = np.array(
-                scenario.bars.forecast[part["row"]] if weights is None else weights[some], float, order="C"
-            )
-            self.tables.orders.view(_ORDER_BYTES)[rows[some]] = part.view(_ORDER_BYTES)
-            self._write_tables(scenario.bars, self.rules, self.tables, np.array(rows[some], np.int64), slicing, factors)
+            slicing = scenario.bars.forecast[part["row"]] if weights is None else weights[some]
+            by_bar = ByBar(np.array(slicing, float, order="C"), factors, scenario.is_locked(part))
+            places = np.array(rows[some], np.int64)
+            self.tables.orders.view(_ORDER_BYTES)[places] = part.view(_ORDER_BYTES)
+            self.tables.orders["half_spread"][places] = scenario.half_spreads(part)
+            self._write_tables(scenario.bars, self.rules, self.tables, self.slots, places, by_bar)
 
     def _begin(self, slots: Indices, rows: Indices) -> None:
         self._begin_episodes(self.rules, self.tables, self.slots, *(np.array(each, np.int64) for each in (slots, rows)))
@@ -200,23 +194,14 @@ class BarBatch(EpisodeBatch):
         order = self._previous_orders[slot] if previous else self.tables.orders[state["table"]]
         if order["amount"] == 0:
             raise UsageError("There is no such episode yet. Call reset() first.")
-        # Another order may have taken the previous one's table.
-        tables = BarBatch.of_each(self.scenario, np.array([order]), action=PACE).tables if previous else self.tables
-        fills = self._fills(tables, [0 if previous else state["table"]], [slot], [state["bank"] ^ bool(previous)])[0]
+        fills = self.slots.fills[slot, state["bank"] ^ bool(previous)]
         bar = state["previous_bar" if previous else "bar"]
         return order.copy(), np.where(np.arange(len(fills)) < bar + (bar == order["end_bar"]), fills, np.nan)
-
-    def _fills(self, tables: Tables, rows: Any, slots: Any, banks: Any) -> Floats:
-        fills: Floats = self.slots.fills[slots, banks]
-        write_deferred_fills(self.rules, tables, np.array(rows), self.slots.deferred[slots, banks], fills)
-        return fills
 
     def final_fills(self) -> Floats:
         """By bar of the day. The auction's fill follows the order's last bar."""
         orders, bars = self.running_orders, self.slots.episodes["bar"]
-        fills = self._fills(
-            self.tables, self.slots.episodes["table"], np.arange(self.size), self.slots.episodes["bank"]
-        )
+        fills = self.slots.fills[np.arange(self.size), self.slots.episodes["bank"]]
         return np.where(between(orders["first_bar"], bars + (bars == orders["end_bar"]), fills), fills, 0.0)
 
     def played(self) -> Played:
@@ -245,7 +230,6 @@ def _empty_tables(count: int, n_bars: int, rules: Records, view_width: int) -> T
         steps=np.zeros((count, n_steps), STEP),
         views=np.zeros((count, n_steps, view_width), np.float32),
         marks=np.zeros((count, n_steps)),
-        terms=np.zeros((count, N_TERMS, n_bars + 1)),
-        stretches=np.zeros((count, -(-n_bars // stretch_bars(length))), STRETCH),
-        segments=np.zeros((count, n_bars if length > 1 or rules["reward"][0] == ADVANTAGE else 0), SEGMENT),
+        terms=np.zeros((count, n_bars + 1), TERMS),
+        outlooks=np.zeros((count, n_steps if rules["reward"][0] == ADVANTAGE else 0), OUTLOOK),
     )

@@ -7,41 +7,46 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_exec.errors import ArgumentError
-from gym_exec.execution.envs.settings import Settings
+from gym_exec.execution.envs.settings import AUTO, Settings
 from gym_exec.execution.kernel.agent_view import TYPICAL_ORDER_SIZE
 from gym_exec.execution.kernel.records import ACTIONS, PARENT_ORDER, RULES, SLICINGS, Floats, Records
 from gym_exec.execution.kernel.rewards import NO_REWARD, REWARDS
+from gym_exec.market.history import figures_for_costs
+from gym_exec.market.limits import LIMIT_ROUNDING
 from gym_exec.market.market import Market
 from gym_exec.order_env.settings import OTHER_INSTRUMENTS
 from gym_exec.order_env.user_functions import is_function
 
-_LIMIT_ROUNDING = 0.98  # exchanges round a limit price to their tick, sometimes inward
 _SMALLEST_COST_BPS = 0.1
 _REWARDS_PER_COST = 30  # a good policy's step rewards are then near 1, where PPO's defaults work
+_OWN_COEF_IN_SCALE = 0.5  # stands for the coefficients that a user's function gives
 _DRIFT_IN_SCALE = 0.1
 _AUCTION_HISTORY_DAYS = 20
 _LARGEST_AUCTION_FORECAST = 0.99  # the last minute of continuous trading keeps some weight
 
 
-def make_rules(settings: Settings, bar_seconds: int) -> Records:
-    if settings.slicing == "participation" and settings.reaction_s > bar_seconds:
+def make_rules(settings: Settings, market: Market) -> Records:
+    bar_seconds = market.bar_seconds
+    if settings.slicing == "participation" and settings.reaction_s > max(bar_seconds, Settings.reaction_s):
         raise ArgumentError(f"reaction_s={settings.reaction_s:g} is longer than a bar of {bar_seconds} s. Lower it.")
     rules, model = np.zeros(1, RULES), settings.impact_model
     rules["bars_per_step"] = settings.bars_per_step
     rules["action"], rules["slicing"] = ACTIONS.index(settings.action), SLICINGS.index(settings.slicing)
     rules["reward"] = NO_REWARD if is_function(settings.reward) else REWARDS[settings.reward].code
     rules["exponent"] = model.exponent
-    rules["decay"] = 0.5 ** (1 / settings.impact_half_life_bars) if model.transient else 0.0
+    rules["decay"] = 0.5 ** (1 / settings.half_life_bars(bar_seconds)) if model.fading else 0.0
     rules["reaction"] = min(settings.reaction_s / bar_seconds, 1.0)
     rules["auction_cap"] = settings.auction_cap or np.inf
-    for name in ("unfilled_coef", "drift_weight", "risk_aversion"):
-        rules[name] = getattr(settings, name)
+    rules["has_flat_charge"], rules["unfilled_coef"] = settings.unfilled_coef is not None, settings.unfilled_coef or 0
+    rules["minutes_a_day"] = market.n_bars * bar_seconds / 60
+    rules["drift_weight"], rules["risk_aversion"] = settings.drift_weight, settings.risk_aversion
     return rules
 
 
 def make_parent_orders(market: Market, placed: Records, settings: Settings) -> Records:
     """``placed`` are orders on the market's grid, or parent orders that were made with other settings."""
-    days, model = market.days[placed["row"]], settings.impact_model
+    rows, model = placed["row"], settings.impact_model
+    days = market.days[rows]
 
     def by_order(name: str) -> Floats:
         return _by_instrument(market, days["instrument"], name, getattr(settings, name))
@@ -52,24 +57,42 @@ def make_parent_orders(market: Market, placed: Records, settings: Settings) -> R
     for name in ("open_bar", "prior_close", "volatility", "typical_bar_ratio"):
         orders[name] = days[name]
     orders["date_index"] = np.searchsorted(market.dates, days["date"])
-    has_history = days["trailing_volume"] > 0
+    orders["has_history"] = has_history = days["trailing_volume"] > 0
     orders["trailing_volume"] = np.where(has_history, days["trailing_volume"], placed["amount"] / TYPICAL_ORDER_SIZE)
     orders["day_volume"] = orders["trailing_volume"] * (days["close_bar"] - days["open_bar"]) / market.n_bars
     orders["cap"] = np.fmin(settings.participation_cap or np.inf, placed["max_participation"])
-    impact = days["volatility"] * (1.0 if settings.impact_function else by_order("impact_coef"))
-    orders["temporary"], orders["transient"] = impact * model.temporary, impact * model.transient
-    orders["permanent"] = by_order("permanent_coef") * days["volatility"]
+    lots = by_order("lot_size")
+    orders["lot"] = np.where(np.isnan(lots), market.has_whole_shares[rows], lots) if np.isnan(lots).any() else lots
+
+    volatility, volume = figures_for_costs(market, rows)
+    orders["cost_volatility"] = volatility
+    orders["cost_volume"] = np.where(np.isnan(volume), orders["trailing_volume"], volume)
+    if model.temporary:
+        orders["temporary"] = volatility * (1.0 if settings.impact_function else by_order(model.temporary))
+    if model.fading:
+        orders["fading"] = volatility * by_order(model.fading)
+    orders["permanent"] = volatility * by_order("permanent_coef")
     orders["half_spread"], orders["fee"] = by_order("spread_bps") / 2e4, by_order("fee_bps") / 1e4
-    orders["lot"] = by_order("lot_size")
-    limit = by_order("price_limit") * _LIMIT_ROUNDING
+
+    limit = by_order("price_limit") * (1 - LIMIT_ROUNDING)
     is_limited = (limit > 0) & ~np.isnan(days["prior_close"])
     orders["lock"] = np.where(is_limited, days["prior_close"] * (placed["side"] + limit), np.inf)
+    orders["finds_locks"] = np.isnan(limit)
     is_scaled = settings.reward_scale == "order" and not is_function(settings.reward)
-    orders["reward_scale"] = _cost_scale_bps(orders, settings, market.n_bars) if is_scaled else 1.0
+    orders["reward_scale"] = _cost_scale_bps(orders, settings, market) if is_scaled else 1.0
     orders["cutoff_bar"] = -1
-    if settings.auction == "separate" and market.auction is not None:
+    if settings.auction != "merged" and market.auction is not None:
         _add_auction(orders, market, settings.auction_cutoff_s)
+        if settings.auction == AUTO:
+            _merge_missing_auctions(orders)
     return orders
+
+
+def in_whole_shares(market: Market, drawn: Records, settings: Settings) -> Floats:
+    """The amounts of drawn orders, rounded where ``lot_size="auto"`` finds that shares are whole."""
+    lots = _by_instrument(market, market.days["instrument"][drawn["row"]], "lot_size", settings.lot_size)
+    is_rounded = np.isnan(lots) & market.has_whole_shares[drawn["row"]]
+    return np.where(is_rounded, np.maximum(np.round(drawn["amount"]), 1), drawn["amount"])
 
 
 def _add_auction(orders: Records, market: Market, cutoff_s: float) -> None:
@@ -86,6 +109,14 @@ def _add_auction(orders: Records, market: Market, cutoff_s: float) -> None:
     orders["auction_forecast"] = auction_forecast(market, market.days["instrument"][rows], rows) * reaches_it
 
 
+def _merge_missing_auctions(orders: Records) -> None:
+    """Whether a day shows an auction is known only at its close. So an order plans for one if earlier days did."""
+    is_missing = orders["auction_volume"] == 0
+    is_merged = is_missing & ((orders["auction_forecast"] == 0) | (orders["on_close"] > 0))
+    orders["cutoff_bar"][is_merged], orders["auction_forecast"][is_merged] = -1, 0.0
+    orders["lacks_auction"] = is_missing & ~is_merged
+
+
 def auction_forecast(market: Market, instruments: NDArray[np.int64], rows: NDArray[np.int64]) -> Floats:
     """The auction's mean share of the last bar, over each instrument's days before a row."""
     assert market.auction is not None
@@ -99,9 +130,13 @@ def auction_forecast(market: Market, instruments: NDArray[np.int64], rows: NDArr
 
 
 def _by_instrument(market: Market, instruments: NDArray[np.int64], name: str, given: Any) -> Floats:
-    """A setting's value for each instrument index; None becomes 0."""
+    """A setting's value for each instrument index; None becomes 0, and "auto" NaN."""
+
+    def as_number(value: Any) -> float:
+        return np.nan if value == AUTO else float(value or 0.0)
+
     if not isinstance(given, Mapping):
-        return np.full(len(instruments), given or 0.0)
+        return np.full(len(instruments), as_number(given))
     codes, inverse = np.unique(instruments, return_inverse=True)
     values = []
     for instrument in (market.instruments[code] for code in codes):
@@ -109,19 +144,21 @@ def _by_instrument(market: Market, instruments: NDArray[np.int64], name: str, gi
             raise ArgumentError(
                 f"{name} has no value for {instrument!r}. Add one, or add '{OTHER_INSTRUMENTS}' for all the others."
             )
-        values.append(given.get(instrument, given.get(OTHER_INSTRUMENTS)) or 0.0)
+        values.append(as_number(given.get(instrument, given.get(OTHER_INSTRUMENTS))))
     return np.array(values)[inverse]
 
 
-def _cost_scale_bps(orders: Records, settings: Settings, n_bars: int) -> Floats:
+def _cost_scale_bps(orders: Records, settings: Settings, market: Market) -> Floats:
     """In proportion to the objective of trading evenly through average bars, so that all orders weigh alike."""
-    length, size = orders["end_bar"] - orders["first_bar"], orders["amount"] / orders["trailing_volume"]
-    temporary = orders["temporary"] * (Settings.impact_coef if settings.impact_function else 1.0)
-    per_share = temporary * (size * n_bars / length) ** settings.impact_model.exponent
-    per_share += orders["transient"] * size * np.minimum(settings.impact_half_life_bars / np.log(2) / length, 0.5)
-    per_share += orders["permanent"] * size / 2 + orders["half_spread"] + np.abs(orders["fee"])
+    length, size = orders["end_bar"] - orders["first_bar"], orders["amount"] / orders["cost_volume"]
+    exponent, n_bars = settings.impact_model.exponent, market.n_bars
+    temporary = orders["temporary"] * (_OWN_COEF_IN_SCALE if settings.impact_function else 1.0)
+    per_share = temporary * (size * n_bars / length) ** exponent
+    standing = size * np.minimum(settings.half_life_bars(market.bar_seconds) / np.log(2) / length, 0.5)
+    per_share += orders["fading"] * standing**exponent + orders["permanent"] * size / 2
+    per_share += np.nan_to_num(orders["half_spread"]) + np.abs(orders["fee"])
     drift_weight = 1.0 if REWARDS[settings.reward].pays_for_prices else settings.drift_weight
-    per_share += _DRIFT_IN_SCALE * drift_weight * orders["volatility"]
-    risk = settings.risk_aversion * (1e4 * orders["volatility"]) ** 2 * length / n_bars / 3
+    per_share += _DRIFT_IN_SCALE * drift_weight * orders["cost_volatility"]
+    risk = settings.risk_aversion * (1e4 * orders["cost_volatility"]) ** 2 * length / n_bars / 3
     scale: Floats = np.maximum(1e4 * per_share + risk, _SMALLEST_COST_BPS) / _REWARDS_PER_COST
     return scale

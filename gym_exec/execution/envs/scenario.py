@@ -16,23 +16,25 @@ from gym_exec.execution.kernel.agent_view import OBSERVATION_NAMES
 from gym_exec.execution.kernel.records import Bars, Floats, Records
 from gym_exec.market.cross_section import volatility_shape
 from gym_exec.market.features import keeping_signals
+from gym_exec.market.limits import locked_sides
 from gym_exec.market.load import load_market
 from gym_exec.market.market import Market
+from gym_exec.market.spreads import Spreads
 from gym_exec.order_env.user_functions import UserFunction
 
 
 class Scenario:
     def __init__(self, market: Market, settings: Settings, sample_row: int = 0) -> None:
         """A user's functions are tried on the day in ``sample_row``."""
-        self.market = market
+        self.market, self.spreads = market, Spreads(market)
         self.order_ids: dict[str, int] = {"": 0}  # text cannot go into the kernel's records, so they hold these indices
         self.groups = observation_groups(market, settings, sample_row)
         self.observation_names = (*OBSERVATION_NAMES, *(name for group in self.groups for name in group.names))
         self._use(settings)
 
     def _use(self, settings: Settings) -> None:
-        self.settings, self.kernel_rules = settings, make_rules(settings, self.market.bar_seconds)
-        given = settings.impact_function or settings.impact_model.by_bar
+        self.settings, self.kernel_rules = settings, make_rules(settings, self.market)
+        given = settings.impact_function
         self._impact_function = given and UserFunction("impact", given)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -59,6 +61,20 @@ class Scenario:
         elif any(placed["order_id"]):
             orders["id_index"] = [self.order_ids.setdefault(name, len(self.order_ids)) for name in placed["order_id"]]
         return orders
+
+    def half_spreads(self, orders: Records) -> Floats:
+        """As shares of the price, for the bars that have no quote."""
+        halves: Floats = orders["half_spread"].copy()
+        if (is_open := np.isnan(halves)).any():
+            halves[is_open] = self.spreads.of(orders["row"][is_open]) / 2
+        return halves
+
+    def is_locked(self, orders: Records) -> NDArray[np.bool_]:
+        """By order and bar: whether the bars show a daily limit that stops the order's side."""
+        if not orders["finds_locks"].any():
+            return np.zeros((len(orders), self.market.n_bars), bool)
+        sides = locked_sides(self.market.days, self.market.columns, orders["row"])
+        return np.asarray(sides == np.where(orders["finds_locks"], orders["side"], np.nan)[:, None])
 
     def impact_factors(self, orders: Records) -> Floats:
         """By order and bar; without columns where all bars have one coefficient."""

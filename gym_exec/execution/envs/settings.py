@@ -2,8 +2,10 @@
 
 # ruff: noqa: RUF009  # setting() makes a dataclass field
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 from gym_exec._arguments import above_zero, at_least_zero, finite_number, flag, large_count, share
@@ -15,6 +17,7 @@ from gym_exec.market.options import MarketOptions
 from gym_exec.market.orders import DRAWN_SIZES
 from gym_exec.order_env import EXEC_ORDER
 from gym_exec.order_env.settings import (
+    Check,
     OrderSettings,
     Role,
     by_instrument,
@@ -27,6 +30,12 @@ from gym_exec.order_env.settings import (
 from gym_exec.order_env.user_functions import is_function
 
 DATA, INTERFACE, COSTS, TRAINING = Role.DATA, Role.INTERFACE, Role.COSTS, Role.TRAINING
+AUTO = "auto"  # the data decides, or the other arguments
+_HALF_LIFE_S = 3600
+
+
+def _or_auto(check: Check) -> Check:
+    return lambda name, value: value if isinstance(value, str) and value == AUTO else check(name, value)
 
 
 def _step_length(name: str, given: Any) -> int:
@@ -46,32 +55,48 @@ class Settings(OrderSettings):
     env_id = EXEC_ORDER
     reading_options = frozenset(MarketOptions.names())
     reading_paths = ("stock_splits",)
+    earlier_defaults = MappingProxyType(
+        {
+            "impact": "sqrt",
+            "impact_coef": 0.5,
+            "impact_half_life_bars": 30,
+            "slicing": "profile",
+            "auction": "merged",
+            "action": "pace",
+            "bars_per_step": 30,
+            "spread_bps": 0,
+            "lot_size": None,
+            "price_limit": None,
+            "unfilled_coef": 1.0,
+        }
+    )
 
     bars: Any = setting(None, DATA, is_path=True)
     order_size: Any = setting(DRAWN_SIZES, DATA, size_range)
 
-    bars_per_step: int = setting(30, INTERFACE, _step_length)
-    action: str = setting("pace", INTERFACE, choice(*ACTIONS))
+    bars_per_step: int = setting(5, INTERFACE, _step_length)
+    action: str = setting("tilt", INTERFACE, choice(*ACTIONS))
     observations: Any = setting(None, INTERFACE, takes_function=True)
     features: Any = setting(None, INTERFACE, is_path=True)
-    slicing: str = setting("profile", INTERFACE, choice(*SLICINGS))
+    slicing: str = setting(AUTO, INTERFACE, choice(*SLICINGS, AUTO))
 
     reaction_s: float = setting(5.0, COSTS, at_least_zero)
     participation_cap: float | None = setting(0.25, COSTS, or_none(share))
-    auction: str = setting("merged", COSTS, choice("merged", "separate"))
+    auction: str = setting(AUTO, COSTS, choice(AUTO, "merged", "separate"))
     auction_cutoff_s: float = setting(600.0, COSTS, at_least_zero)
     auction_cap: float | None = setting(0.25, COSTS, or_none(share))
-    impact: Any = setting("sqrt", COSTS, or_function(choice(*IMPACTS)), takes_function=True)
-    impact_coef: Any = setting(0.5, COSTS, or_function(by_instrument(at_least_zero)), takes_function=True)
+    impact: Any = setting("propagator", COSTS, or_function(choice(*IMPACTS)), takes_function=True)
+    impact_coef: Any = setting(None, COSTS, or_none(or_function(by_instrument(at_least_zero))), takes_function=True)
+    temporary_coef: Any = setting(0.1, COSTS, or_function(by_instrument(at_least_zero)), takes_function=True)
     impact_exponent: float | None = setting(None, COSTS, or_none(_exponent))
-    impact_half_life_bars: float = setting(30.0, COSTS, above_zero)
+    impact_half_life_bars: float | None = setting(None, COSTS, or_none(above_zero))
     permanent_coef: Any = setting(0.0, COSTS, by_instrument(at_least_zero))
     time_of_day_volatility: bool = setting(False, COSTS, flag)
-    spread_bps: Any = setting(0.0, COSTS, by_instrument(at_least_zero))
+    spread_bps: Any = setting(AUTO, COSTS, by_instrument(_or_auto(at_least_zero)))
     fee_bps: Any = setting(0.0, COSTS, by_instrument(finite_number))  # a rebate is negative
-    lot_size: Any = setting(None, COSTS, by_instrument(or_none(above_zero)))
-    price_limit: Any = setting(None, COSTS, by_instrument(or_none(share)))
-    unfilled_coef: float = setting(1.0, COSTS, at_least_zero)
+    lot_size: Any = setting(AUTO, COSTS, by_instrument(_or_auto(or_none(above_zero))))
+    price_limit: Any = setting(AUTO, COSTS, by_instrument(_or_auto(or_none(share))))
+    unfilled_coef: float | None = setting(None, COSTS, or_none(at_least_zero))
     drift_weight: float = setting(0.0, COSTS, at_least_zero)
     risk_aversion: float = setting(0.0, COSTS, at_least_zero)
 
@@ -80,17 +105,44 @@ class Settings(OrderSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        model = IMPACTS["power" if is_function(self.impact) else self.impact]
-        if self.impact_exponent is not None and model.exponent not in (None, self.impact_exponent):
-            raise ArgumentError(f"impact={self.impact!r} has an exponent of its own. Use impact='power' to set one.")
-        if is_function(self.impact) and self.impact_coef != Settings.impact_coef:
-            raise ArgumentError("A function as impact gives each bar's coefficient itself. Leave impact_coef out.")
-        if is_function(self.impact_coef) and not model.temporary:
-            raise ArgumentError(f"impact={self.impact!r} has no coefficient for each bar. Give impact_coef a number.")
+        if self.slicing == AUTO:
+            names_shares = self.action in ("fraction", "quarters")
+            object.__setattr__(self, "slicing", "profile" if names_shares else "participation")
+        if self.impact_coef is None:
+            object.__setattr__(self, "impact_coef", _model_of(self.impact).default_coef)
+        self._check_impact()
         for name in ("auction_cutoff_s", "auction_cap"):
             if self.auction == "merged" and getattr(self, name) != getattr(Settings, name):
                 raise ArgumentError(f"{name} applies to a separate auction. Add auction='separate'.")
         self.market_options  # noqa: B018
+
+    def _check_impact(self) -> None:
+        model = _model_of(self.impact)
+        if self.impact_exponent is not None and model.exponent not in (None, self.impact_exponent):
+            raise ArgumentError(f"impact={self.impact!r} has an exponent of its own. Use impact='power' to set one.")
+        if is_function(self.impact) and self.impact_coef != model.default_coef:
+            raise ArgumentError("A function as impact gives each bar's coefficient itself. Leave impact_coef out.")
+        if is_function(self.impact_coef) and model.temporary != "impact_coef":
+            raise ArgumentError(
+                f"impact_coef has no value for each bar under impact={self.impact!r}. Give it a number, or give the "
+                "function with impact='sqrt', or as the propagator's temporary_coef."
+            )
+        if model.temporary != "temporary_coef" and self.temporary_coef != Settings.temporary_coef:
+            raise ArgumentError(
+                "temporary_coef applies to impact='propagator'. The other models have impact_coef alone."
+            )
+
+    @classmethod
+    def overridden(cls, own: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+        """What was there only for the impact model that ``given`` replaces is dropped."""
+        kept, impact = dict(own), own.get("impact", cls.impact)
+        if (other := given.get("impact", impact)) != impact:
+            kept.pop("temporary_coef", None)
+            if other != "power" and not is_function(other):
+                kept.pop("impact_exponent", None)
+            if kept.get("impact_coef") == _model_of(impact).default_coef or is_function(other):
+                kept.pop("impact_coef", None)
+        return kept | dict(given)
 
     @cached_property
     def market_options(self) -> MarketOptions:
@@ -98,11 +150,19 @@ class Settings(OrderSettings):
 
     @property
     def impact_model(self) -> ImpactModel:
-        """With its exponent settled. A user's own coefficients make the power model."""
-        model = IMPACTS["power" if is_function(self.impact) else self.impact]
+        """With its exponent settled."""
+        model = _model_of(self.impact)
         return model._replace(exponent=model.exponent or self.impact_exponent or 0.5)
 
     @property
     def impact_function(self) -> Any:
-        """The user's function that gives each bar's coefficient, if there is one."""
-        return next(filter(is_function, (self.impact, self.impact_coef)), None)
+        """The user's function that gives each bar's coefficient of temporary impact, if there is one."""
+        return next(filter(is_function, (self.impact, self.impact_coef, self.temporary_coef)), None)
+
+    def half_life_bars(self, bar_seconds: int) -> float:
+        return self.impact_half_life_bars or _HALF_LIFE_S / bar_seconds
+
+
+def _model_of(impact: Any) -> ImpactModel:
+    """A user's own coefficients make the power model."""
+    return IMPACTS["power" if is_function(impact) else impact]

@@ -12,6 +12,7 @@ from gym_exec.execution.kernel.records import (
     PACE,
     PARTICIPATION,
     QUARTERS,
+    TILT,
     Bars,
     Floats,
     Record,
@@ -25,6 +26,7 @@ OBSERVATION_NAMES = (
 )
 OBSERVATION_BOUND = 10.0
 TYPICAL_ORDER_SIZE = 0.05
+TILT_SLOPE = math.log(4)  # the action a asks for 4^a times the forecast's rate
 PACE_MULTIPLES = (0.0, 0.5, 0.8, 1.0, 1.25, 2.0, np.inf)
 QUARTER_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 _SMOOTHING_BARS = 30.0
@@ -136,8 +138,11 @@ def unsent(rules: Record, episode: Record) -> float:
 
 @kernel
 def pace_share(rules: Record, step: Record, action: float) -> tuple[float, float]:
-    """The share of what is left that a "pace" action asks for, and its derivative by the action."""
+    """The share of what is left that a "tilt" or "pace" action asks for, and its derivative by the action."""
     action = min(max(action, -1.0), 1.0)
+    if rules.action == TILT:
+        share = step.pace * math.exp(TILT_SLOPE * action)
+        return share, TILT_SLOPE * share
     if rules.slicing == PARTICIPATION:
         share = step.pace * min(((1 + action) / (1 - action)) ** 2, _FLAT_OUT)
         return share, 4 * share / max(1 - action**2, 1e-12)
@@ -151,7 +156,7 @@ def pace_share(rules: Record, step: Record, action: float) -> tuple[float, float
 def step_quantity(rules: Record, order: Record, step: Record, episode: Record, action: float) -> float:
     """The shares that an action asks of a step. Under participation they are those of the forecast volume."""
     left = unsent(rules, episode)
-    if rules.action == PACE:
+    if rules.action in (TILT, PACE):
         quantity = left * pace_share(rules, step, action)[0]
     elif rules.action == DISCRETE:
         quantity = left * step.pace * min(PACE_MULTIPLES[int(action)], _FLAT_OUT)

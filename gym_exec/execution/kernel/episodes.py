@@ -13,58 +13,40 @@ from gym_exec.execution.kernel.agent_view import (
     write_views,
 )
 from gym_exec.execution.kernel.fills import (
-    add_fills,
-    auction_fill,
-    fill_plainly,
+    close_episode,
     objective_so_far,
     open_episode,
     pay_for_fills,
     settle,
     work_step,
 )
-from gym_exec.execution.kernel.liquidity import write_slices, write_terms
-from gym_exec.execution.kernel.projection import projected_objective
-from gym_exec.execution.kernel.records import (
-    CURVE,
-    EVEN,
-    PRICE,
-    ROOM,
-    SLICE,
-    SPREAD,
-    Bars,
-    Floats,
-    Record,
-    Records,
-    Slots,
-    Tables,
-)
-from gym_exec.execution.kernel.rewards import ADVANTAGE, PRICE_ADVANTAGE, drift, step_reward
-from gym_exec.execution.kernel.stretches import is_plain, stretch_bars, through_segments, write_stretches
+from gym_exec.execution.kernel.liquidity import follow_own_volume, write_slices, write_terms
+from gym_exec.execution.kernel.outlook import outlook_objective, walked_objective, write_outlooks
+from gym_exec.execution.kernel.records import Bars, ByBar, Floats, Record, Records, Slots, Tables
+from gym_exec.execution.kernel.rewards import ADVANTAGE, drift, step_reward
 
 Indices = NDArray[np.int64]
-_MOST_FETCHED = 48
+_MOST_BARS_FETCHED = 16
 
 
 @kernel
-def write_tables(
-    bars: Bars, all_rules: Records, tables: Tables, rows: Indices, weights: Floats, factors: Floats
-) -> None:
-    """For the orders in these rows. ``weights`` slice a step, and ``factors`` scale impact; both are by bar."""
+def write_tables(bars: Bars, all_rules: Records, tables: Tables, slots: Slots, rows: Indices, by_bar: ByBar) -> None:
+    """For the orders in these rows."""
     rules: Record = all_rules[0]
     for index in range(len(rows)):
         row = rows[index]
         order: Record = tables.orders[row]
         steps, terms = tables.steps[row], tables.terms[row]
-        order.arrival, order.forecast_objective = arrival_price(bars, order), np.nan
+        order.arrival = arrival_price(bars, order)
         write_steps(bars, rules, order, steps)
         write_views(bars, rules, order, steps, tables.views[row], tables.marks[row])
-        write_terms(bars, rules, order, factors[index], terms)
+        write_terms(bars, rules, order, by_bar.impact_factors[index], by_bar.is_locked[index], terms)
         for number in range(count_steps(rules, order)):
-            start, stop = steps[number]["start"], steps[number]["stop"]
-            last_factor = 1 - order.auction_forecast if stop == order.end_bar else 1.0
-            write_slices(weights[index, start:stop], last_factor, rules.slicing == EVEN, terms[SLICE][start:stop])
-        if rules.reward == ADVANTAGE or _has_shortcuts(rules, order):
-            write_stretches(rules, order, tables, row)
+            write_slices(rules, order, steps[number], by_bar.weights[index], terms)
+            if not order.has_history:
+                follow_own_volume(steps[number], terms)
+        if rules.reward == ADVANTAGE:
+            write_outlooks(rules, order, steps, terms, tables.outlooks[row], slots.path, slots.scratch[0])
 
 
 @kernel
@@ -98,25 +80,18 @@ def step_episodes(all_rules: Records, tables: Tables, slots: Slots, actions: Flo
         step: Record = steps[episode.step]
         slots.spare[first, 0] = episode
         quantity = step_quantity(rules, order, step, episode, actions[slot])
-        if _has_shortcuts(rules, order) and 0 < quantity <= tables.stretches[row, episode.step]["limit"]:
-            stretch: Record = tables.stretches[row, episode.step]
-            waiting, value, markup = through_segments(tables.segments[row], stretch, quantity, rules.exponent)
-            add_fills(order, episode, quantity - waiting, value, markup)
-            slots.deferred[slot, episode.bank, episode.step] = quantity
-        else:
-            work_step(rules, order, terms, step, episode, quantity, fills)
-            slots.deferred[slot, episode.bank, episode.step] = 0.0
+        work_step(rules, order, terms, step, episode, quantity, fills)
         episode.step, episode.bar = episode.step + 1, step.stop
         if step.stop == order.end_bar or episode.left + episode.committed == 0:
-            fills[order.end_bar] = auction_fill(order, terms, episode)
-            settle(rules, order, terms, episode, fills)
+            close_episode(rules, order, terms, episode, fills)
         if rules.reward == ADVANTAGE:
-            # The first step of an order that is new to its table has the start to project as well.
-            for which in range(0 if np.isnan(before["projected"]) else 1, 2):
-                slots.spare[first, 1] = episode if which else before
-                episode.projected = projected_objective(rules, order, tables, trial, scratch)
-                if which == 0:
-                    order.forecast_objective = before["projected"] = episode.projected
+            if episode.done:
+                episode.projected = objective_so_far(rules, episode)
+            elif rules.has_flat_charge:
+                slots.spare[first, 1] = episode
+                episode.projected = walked_objective(rules, order, steps, terms, trial, scratch)
+            else:
+                episode.projected = outlook_objective(rules, order, terms, tables.outlooks[row, episode.step], episode)
         reward = step_reward(rules, order, before, episode, tables.marks[row], fills)
         slots.rewards[slot] = reward / order.reward_scale
         _report(rules, tables, slots, slot)
@@ -124,40 +99,16 @@ def step_episodes(all_rules: Records, tables: Tables, slots: Slots, actions: Flo
 
 @kernel
 def _fetch_ahead(rules: Record, tables: Tables, slots: Slots, slot: int) -> None:
-    """A large batch's tables do not fit the cache, so ask now for what the next two slots will read."""
+    """A large batch's tables do not fit the cache, so ask now for what a later slot will read."""
     later: Record = slots.episodes[slot + 2]
     row = later.table
     prefetch(tables.orders, row, row + 1)
     prefetch(tables.steps[row], later.step, later.step + 2)
     prefetch(tables.views[row, min(later.step + 1, tables.views.shape[1] - 1)], 0, tables.views.shape[2])
     prefetch(tables.marks[row], later.step, later.step + 2)
-    prefetch(tables.stretches[row], 0, tables.stretches.shape[1])
-    coming: Record = slots.episodes[slot + 1]
-    row = coming.table
-    if not _has_shortcuts(rules, tables.orders[row]):
-        for term in (PRICE, ROOM, SPREAD, CURVE, SLICE):
-            prefetch(tables.terms[row, term], coming.bar, coming.bar + min(rules.bars_per_step, _MOST_FETCHED))
-    stretches = tables.stretches[row]
-    index = min(coming.step * rules.bars_per_step // stretch_bars(rules.bars_per_step), len(stretches) - 1)
-    first, end = stretches[index]["first_segment"], stretches[-1 if rules.reward == ADVANTAGE else index]["end_segment"]
-    prefetch(tables.segments[row], first, min(end, first + _MOST_FETCHED))
-
-
-@kernel
-def _has_shortcuts(rules: Record, order: Record) -> bool:
-    """Whether a step is a stretch, and nothing needs its fills before someone asks for them."""
-    return rules.bars_per_step > 1 and rules.reward != PRICE_ADVANTAGE and is_plain(rules, order)
-
-
-@kernel
-def write_deferred_fills(all_rules: Records, tables: Tables, rows: Indices, deferred: Floats, fills: Floats) -> None:
-    """The last two have a row for each of the tables in ``rows``."""
-    for index in range(len(rows)):
-        terms = tables.terms[rows[index]]
-        for number in range(count_steps(all_rules[0], tables.orders[rows[index]])):
-            step: Record = tables.steps[rows[index], number]
-            if deferred[index, number] > 0:
-                fill_plainly(deferred[index, number], terms[SLICE], terms[ROOM], step.start, step.stop, fills[index])
+    prefetch(tables.outlooks[row], later.step + 1, min(later.step + 2, tables.outlooks.shape[1]))
+    prefetch(tables.terms[row], later.bar, later.bar + min(rules.bars_per_step, _MOST_BARS_FETCHED))
+    prefetch(slots.fills[slot + 2, later.bank], later.bar, later.bar + min(rules.bars_per_step, _MOST_BARS_FETCHED))
 
 
 @kernel

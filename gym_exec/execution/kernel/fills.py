@@ -3,22 +3,8 @@
 import numpy as np
 
 from gym_exec._jit import kernel
-from gym_exec.execution.kernel.impact import power
-from gym_exec.execution.kernel.records import (
-    CURVE,
-    EVEN,
-    PARTICIPATION,
-    PRICE,
-    PROFILE,
-    RISK,
-    ROOM,
-    ROUNDING,
-    SLICE,
-    SPREAD,
-    VOLUME,
-    Floats,
-    Record,
-)
+from gym_exec.execution.kernel.impact import fading_cost, power
+from gym_exec.execution.kernel.records import EVEN, PARTICIPATION, ROUNDING, Floats, Record, Records
 
 
 @kernel
@@ -52,103 +38,100 @@ def commit_to_auction(order: Record, step: Record, episode: Record, quantity: fl
 
 
 @kernel
+def takes_back_commitment(order: Record, step: Record) -> bool:
+    return order.lacks_auction and step.stop == order.end_bar  # type: ignore[no-any-return]
+
+
+@kernel
 def work_step(
-    rules: Record, order: Record, terms: Floats, step: Record, episode: Record, quantity: float, fills: Floats
+    rules: Record, order: Record, terms: Records, step: Record, episode: Record, quantity: float, fills: Floats
 ) -> None:
     """Work a quantity through a step: write its bars of ``fills``, and bring the episode up to date."""
     rate = quantity * step.rate_per_share
     if step.auction_share > 0:
         quantity = commit_to_auction(order, step, episode, quantity)
-    if rules.slicing == PROFILE and order.lot == 0:
-        fill_plainly(quantity, terms[SLICE], terms[ROOM], step.start, step.stop, fills)
-    else:
-        _fill_bars(rules, order, terms, step, episode, quantity, rate, fills)
+    if takes_back_commitment(order, step):
+        episode.left, episode.committed = episode.left + episode.committed, 0.0
+
+    left, rounded_off, late, lot = episode.left, episode.rounded_off, episode.late, order.lot
+    final = np.uint64(order.end_bar - 1)
+    for index in range(np.uint64(step.start), np.uint64(step.stop)):  # unsigned, which spares the test for a negative
+        bar: Record = terms[index]
+        if rules.slicing == PARTICIPATION:
+            wanted = min(rate * bar.volume, bar.room)
+            planned, late = (1 - rules.reaction) * wanted + late, rules.reaction * wanted
+        else:
+            planned = quantity * bar.slice
+        asked = child_quantity(planned + rounded_off, left, lot, index == final)
+        filled = within_room(asked, bar.room, lot)
+        if lot > 0:
+            rounded_off = min(planned + rounded_off - asked, lot)
+        quantity = still_unsent(quantity, planned, asked, filled, lot, rules.slicing == EVEN)
+        fills[index], left = filled, left - filled
+    episode.rounded_off, episode.late = rounded_off, late
     pay_for_fills(rules, order, terms, episode, fills, step.start, step.stop)
 
 
 @kernel
-def _fill_bars(
-    rules: Record,
-    order: Record,
-    terms: Floats,
-    step: Record,
-    episode: Record,
-    quantity: float,
-    rate: float,
-    fills: Floats,
-) -> None:
-    follows_volume, is_even = rules.slicing == PARTICIPATION, rules.slicing == EVEN
-    left, rounded_off, late, lot = episode.left, episode.rounded_off, episode.late, order.lot
-    final = np.uint64(order.end_bar - 1)
-    for bar in range(np.uint64(step.start), np.uint64(step.stop)):
-        if follows_volume:
-            wanted = min(rate * terms[VOLUME, bar], terms[ROOM, bar])
-            planned, late = (1 - rules.reaction) * wanted + late, rules.reaction * wanted
-        else:
-            planned = quantity * terms[SLICE, bar]
-        asked = child_quantity(planned + rounded_off, left, lot, bar == final)
-        filled = within_room(asked, terms[ROOM, bar], lot)
-        if lot > 0:
-            rounded_off = min(planned + rounded_off - asked, lot)
-        quantity = still_unsent(quantity, planned, asked, filled, lot, is_even)
-        fills[bar], left = filled, left - filled
-    episode.rounded_off, episode.late = rounded_off, late
-
-
-@kernel
-def fill_plainly(waiting: float, shares: Floats, rooms: Floats, start: int, stop: int, fills: Floats) -> float:
-    """Fast path for slices by the forecast without lots; gives the same fills as the loop above. Returns what waits."""
-    for bar in range(np.uint64(start), np.uint64(stop)):
-        fills[bar] = min(waiting * shares[bar], rooms[bar])
-        waiting = max(waiting * (1 - shares[bar]), waiting - rooms[bar])  # need not wait for the fill
-    return waiting
-
-
-@kernel
 def pay_for_fills(
-    rules: Record, order: Record, terms: Floats, episode: Record, fills: Floats, start: int, stop: int
+    rules: Record, order: Record, terms: Records, episode: Record, fills: Floats, start: int, stop: int
 ) -> None:
     """Take the fills of some bars off what is left, and add what they cost."""
-    has_memory = order.fading_move > 0 or order.lasting_move > 0 or rules.risk_aversion > 0 or rules.decay > 0
-    shares = value = markup = 0.0
-    for bar in range(np.uint64(start), np.uint64(stop)):
-        fill = fills[bar]
-        each = terms[SPREAD, bar] + terms[CURVE, bar] * power(fill, rules.exponent)
-        if has_memory:
-            still_open = episode.left + episode.committed - shares
-            each += order.fading_move * (episode.standing + fill / 2)
-            each += order.lasting_move * (order.amount - still_open + fill / 2)
-            episode.standing = (episode.standing + fill) * rules.decay
-            episode.risk += (still_open - fill) ** 2 * terms[RISK, bar]
-        shares, value, markup = shares + fill, value + fill * terms[PRICE, bar], markup + fill * each
-    add_fills(order, episode, shares, value, markup)
-
-
-@kernel
-def add_fills(order: Record, episode: Record, shares: float, value: float, markup: float) -> None:
-    """``value`` is at the bars' prices, and ``markup`` is the spread and impact on top."""
+    still_open, standing, risk = episode.left + episode.committed, episode.standing, episode.risk
+    shares = value = markup = 0.0  # the value is at the bars' prices, and the markup is spread and impact on top
+    for index in range(np.uint64(start), np.uint64(stop)):
+        bar: Record = terms[index]
+        fill = fills[index]
+        markup += fill * (bar.spread + bar.curve * power(fill, rules.exponent))
+        if rules.decay > 0 or order.fading_move > 0:
+            markup += fading_cost(rules, order, standing, fill)
+            standing = (standing + fill) * rules.decay
+        markup += fill * order.permanent_move * (order.amount - still_open + fill / 2)
+        still_open -= fill
+        risk += still_open**2 * bar.risk
+        shares += fill
+        value += fill * bar.price
     left = episode.left - shares
     episode.left = left if left > ROUNDING * order.amount else 0.0
+    episode.standing, episode.risk = standing, risk
     episode.paid += value + order.side * markup
     episode.cost += markup + order.fee * value
     episode.move += order.side * (value - shares * order.arrival)
 
 
 @kernel
-def auction_fill(order: Record, terms: Floats, episode: Record) -> float:
-    return within_room(episode.committed, terms[ROOM, order.end_bar], order.lot)
+def auction_fill(order: Record, terms: Records, episode: Record) -> float:
+    return within_room(episode.committed, terms[order.end_bar]["room"], order.lot)
 
 
 @kernel
-def settle(rules: Record, order: Record, terms: Floats, episode: Record, fills: Floats) -> None:
+def unfilled_cost(rules: Record, order: Record, standing: float, shares: float) -> float:
+    """Of the shares that are open at the deadline. ``liquidity.py`` sets the charge and the curve."""
+    cost: float = shares * order.unfilled_charge
+    if not rules.has_flat_charge:
+        cost += shares * order.unfilled_curve * power(shares, rules.exponent)
+        cost += fading_cost(rules, order, standing, shares)
+        cost += shares * order.permanent_move * (order.amount - shares / 2)
+    return cost
+
+
+@kernel
+def settle(rules: Record, order: Record, terms: Records, episode: Record, fills: Floats) -> None:
     """At the deadline: pay for the auction's fill, and charge what is still open."""
     episode.left, episode.committed = episode.left + episode.committed, 0.0
+    standing = episode.standing + fills[order.end_bar]
     if fills[order.end_bar] > 0:
         pay_for_fills(rules, order, terms, episode, fills, order.end_bar, order.end_bar + 1)
-    episode.unfilled = episode.left * order.unfilled_charge
+    episode.unfilled = unfilled_cost(rules, order, standing, episode.left)
     episode.cost += episode.unfilled
     episode.move += episode.left * order.side * (order.last_price - order.arrival)
     episode.done = True
+
+
+@kernel
+def close_episode(rules: Record, order: Record, terms: Records, episode: Record, fills: Floats) -> None:
+    fills[order.end_bar] = auction_fill(order, terms, episode)
+    settle(rules, order, terms, episode, fills)
 
 
 @kernel

@@ -9,23 +9,16 @@ from numpy.typing import NDArray
 
 from gym_exec._jit import compiled, kernel
 from gym_exec.execution.kernel.agent_view import count_steps, feasible, pace_share
-from gym_exec.execution.kernel.fills import auction_fill, objective_so_far, open_episode, settle, work_step
-from gym_exec.execution.kernel.impact import power
-from gym_exec.execution.kernel.liquidity import unfilled_objective
-from gym_exec.execution.kernel.records import (
-    CURVE,
-    EVEN,
-    LINEAR,
-    PARTICIPATION,
-    RISK,
-    ROOM,
-    SLICE,
-    VOLUME,
-    Floats,
-    Record,
-    Records,
-    Tables,
+from gym_exec.execution.kernel.fills import (
+    auction_fill,
+    close_episode,
+    objective_so_far,
+    open_episode,
+    takes_back_commitment,
+    work_step,
 )
+from gym_exec.execution.kernel.impact import power, standing_move
+from gym_exec.execution.kernel.records import EVEN, PARTICIPATION, Floats, Record, Records, Tables
 
 # What one more share in each of these fields of the episode adds to the objective from here on.
 MARGINAL = np.dtype([("left", "f8"), ("committed", "f8"), ("late", "f8"), ("standing", "f8")])
@@ -33,30 +26,47 @@ _ALL_BUT = 1 - 1e-12  # a fill this near to what was left took all of it
 
 
 @kernel
-def _marginal_fill(
-    rules: Record, order: Record, terms: Floats, bar: int, fill: float, standing: float, done: float
-) -> float:
+def _marginal_fill(rules: Record, order: Record, bar: Record, fill: float, standing: float, done: float) -> float:
     """What one more share adds to a bar's own objective, given the shares ``standing`` and ``done`` before it."""
-    curved = (1 + rules.exponent) * terms[CURVE, bar] * power(fill, rules.exponent)
-    return terms[LINEAR, bar] + curved + order.fading_move * (standing + fill) + order.lasting_move * (done + fill)  # type: ignore[no-any-return]
+    temporary = (1 + rules.exponent) * bar.curve * power(fill, rules.exponent)
+    moved = standing_move(rules, order, standing + fill) + order.permanent_move * (done + fill)
+    return bar.linear + temporary + moved  # type: ignore[no-any-return]
 
 
 @kernel
-def _marginals_at_deadline(rules: Record, order: Record, terms: Floats, episode: Record, marginal: Record) -> None:
-    fill, done = auction_fill(order, terms, episode), order.amount - episode.left - episode.committed
-    marginal.left = marginal.committed = unfilled_objective(rules, order)
-    if fill < terms[ROOM, order.end_bar]:
-        marginal.committed = _marginal_fill(rules, order, terms, order.end_bar, fill, episode.standing, done)
-    marginal.left -= order.lasting_move * fill
-    marginal.committed -= order.lasting_move * fill
-    marginal.standing, marginal.late = order.fading_move * fill, 0.0
+def _marginal_standing(rules: Record, order: Record, fill: float, standing: float) -> float:
+    """What one more standing share adds to the cost of a fill."""
+    return standing_move(rules, order, standing + fill) - standing_move(rules, order, standing)
+
+
+@kernel
+def _marginals_at_deadline(rules: Record, order: Record, terms: Records, episode: Record, marginal: Record) -> None:
+    auction: Record = terms[order.end_bar]
+    fill, still_open = auction_fill(order, terms, episode), episode.left + episode.committed
+    unfilled, standing = max(still_open - fill, 0.0), episode.standing + fill
+    by_unfilled = order.unfilled_charge + rules.drift_weight * order.side * (order.last_price - order.arrival)
+    by_standing = 0.0
+    if not rules.has_flat_charge:
+        by_unfilled += (1 + rules.exponent) * order.unfilled_curve * power(unfilled, rules.exponent)
+        by_unfilled += standing_move(rules, order, standing + unfilled)
+        by_unfilled += order.permanent_move * (order.amount - unfilled)
+        by_standing = _marginal_standing(rules, order, unfilled, standing)
+
+    marginal.left = marginal.committed = by_unfilled
+    if fill < auction.room:
+        by_fill = _marginal_fill(rules, order, auction, fill, episode.standing, order.amount - still_open)
+        marginal.committed = by_fill + by_standing
+    marginal.left -= order.permanent_move * fill
+    marginal.committed -= order.permanent_move * fill
+    marginal.standing = _marginal_standing(rules, order, fill, episode.standing) + by_standing
+    marginal.late = 0.0
 
 
 @kernel
 def _step_backward(
     rules: Record,
     order: Record,
-    terms: Floats,
+    terms: Records,
     step: Record,
     before: Record,
     quantity: float,
@@ -70,32 +80,37 @@ def _step_backward(
     fills, lefts, standings = scratch[0], scratch[1], scratch[2]
     sent = min(quantity * step.auction_share, before.left)
     committed, left, standing = before.committed + sent, before.left - sent, before.standing
+    if takes_back_commitment(order, step):
+        left, committed = left + committed, 0.0
     for bar in range(step.start, step.stop):
         lefts[bar], standings[bar] = left, standing
         left, standing = left - fills[bar], (standing + fills[bar]) * rules.decay
 
     rate, by_unsent, by_rate = quantity * step.rate_per_share, 0.0, 0.0
     for bar in range(step.stop - 1, step.start - 1, -1):
+        own: Record = terms[bar]
         fill, still_open = fills[bar], lefts[bar] + committed
-        by_risk = 2 * terms[RISK, bar] * (still_open - fill)
-        by_fill = _marginal_fill(rules, order, terms, bar, fill, standings[bar], order.amount - still_open)
+        by_risk = 2 * own.risk * (still_open - fill)
+        by_fill = _marginal_fill(rules, order, own, fill, standings[bar], order.amount - still_open)
         by_fill += marginal.standing * rules.decay - marginal.left - by_risk - (rules.slicing != EVEN) * by_unsent
-        marginal.standing = marginal.standing * rules.decay + order.fading_move * fill
-        marginal.left += by_risk - order.lasting_move * fill
-        marginal.committed += by_risk - order.lasting_move * fill
+        marginal.standing = marginal.standing * rules.decay + _marginal_standing(rules, order, fill, standings[bar])
+        marginal.left += by_risk - order.permanent_move * fill
+        marginal.committed += by_risk - order.permanent_move * fill
         by_planned = 0.0
-        if fill < terms[ROOM, bar]:
+        if fill < own.room:
             if bar == order.end_bar - 1 or fill >= lefts[bar] * _ALL_BUT:
                 marginal.left += by_fill
             else:
                 by_planned = by_fill
         if rules.slicing == PARTICIPATION:
-            if rate * terms[VOLUME, bar] < terms[ROOM, bar]:
-                by_rate += ((1 - rules.reaction) * by_planned + rules.reaction * marginal.late) * terms[VOLUME, bar]
+            if rate * own.volume < own.room:
+                by_rate += ((1 - rules.reaction) * by_planned + rules.reaction * marginal.late) * own.volume
             marginal.late = by_planned
         else:
-            by_unsent += (by_planned - (rules.slicing == EVEN) * by_unsent) * terms[SLICE, bar]
+            by_unsent += (by_planned - (rules.slicing == EVEN) * by_unsent) * own.slice
 
+    if takes_back_commitment(order, step):
+        marginal.committed = marginal.left
     by_quantity: float = by_unsent + by_rate * step.rate_per_share
     if step.auction_share > 0:
         by_sent = marginal.committed - marginal.left - by_unsent
@@ -122,7 +137,7 @@ def trace_episodes(
     """
     rules: Record = all_rules[0]
     objectives, by_share, by_offset = np.zeros(len(shares)), np.zeros(shares.shape), np.zeros(shares.shape)
-    scratch, quantities = np.zeros((3, tables.terms.shape[2])), np.zeros(shares.shape[1])
+    scratch, quantities = np.zeros((3, tables.terms.shape[1])), np.zeros(shares.shape[1])
     ended = states[0, :1].copy()
     for row in range(len(shares)):
         order: Record = tables.orders[row]
@@ -135,8 +150,7 @@ def trace_episodes(
             quantities[k] = feasible(rules, order, steps[k], left, shares[row, k] * left - offsets[row, k])
             work_step(rules, order, terms, steps[k], state[k + 1], quantities[k], scratch[0])
         ended[0] = state[count]
-        scratch[0, order.end_bar] = auction_fill(order, terms, ended[0])
-        settle(rules, order, terms, ended[0], scratch[0])
+        close_episode(rules, order, terms, ended[0], scratch[0])
         to_bps = 1e4 / (order.amount * order.arrival)
         objectives[row] = objective_so_far(rules, ended[0]) * to_bps
 
@@ -160,7 +174,7 @@ def _is_forced(rules: Record, order: Record, step: Record) -> bool:
 
 @compiled
 def pace_shares(all_rules: Records, tables: Tables, actions: Floats) -> Floats:
-    """The ``shares`` that "pace" actions stand for, by table and step."""
+    """The ``shares`` that "tilt" or "pace" actions stand for, by table and step."""
     shares = np.zeros(actions.shape)
     for row in range(len(actions)):
         for k in range(count_steps(all_rules[0], tables.orders[row])):
@@ -178,13 +192,13 @@ def action_slopes(
     numbers: NDArray[np.int64],
     actions: Floats,
 ) -> Floats:
-    """The derivative of the objective, in bps, by other "pace" actions in some steps of traced episodes.
+    """The derivative of the objective, in bps, by other actions in some steps of traced episodes.
 
     At the traced action it is exact. Elsewhere the step is worked anew, and the marginal cost of the shares that it
     leaves grows with their number as impact does. That lets a learner take many steps on one batch of episodes.
     """
     rules: Record = all_rules[0]
-    slopes, scratch = np.zeros(len(rows)), np.zeros((3, tables.terms.shape[2]))
+    slopes, scratch = np.zeros(len(rows)), np.zeros((3, tables.terms.shape[1]))
     afters, spare = states[0, :1].copy(), marginals[0, :1].copy()
     after: Record = afters[0]
     marginal: Record = spare[0]

@@ -9,8 +9,8 @@ Floats = NDArray[np.float64]
 Records = NDArray[np.void]
 Record = Any  # one element of a structured array; compiled code reads its fields as attributes
 
-PACE, DISCRETE, FRACTION, QUARTERS, SHARES = range(5)  # the last is for baselines, which name a quantity outright
-ACTIONS = ("pace", "discrete", "fraction", "quarters")
+TILT, PACE, DISCRETE, FRACTION, QUARTERS, SHARES = range(6)  # the last is for baselines, which name a quantity outright
+ACTIONS = ("tilt", "pace", "discrete", "fraction", "quarters")
 PROFILE, EVEN, PARTICIPATION = range(3)
 SLICINGS = ("profile", "even", "participation")
 
@@ -28,11 +28,13 @@ RULES = np.dtype(
         ("action", "i8"),
         ("slicing", "i8"),
         ("reward", "i8"),
-        ("exponent", "f8"),  # of the share of a bar's volume, in temporary impact
-        ("decay", "f8"),  # the share of a transient move that outlasts one bar
+        ("exponent", "f8"),  # of a quantity, in temporary impact and in the fading move
+        ("decay", "f8"),  # the share of the standing shares that outlasts one bar
         ("reaction", "f8"),  # under participation, the share of a bar's fill that comes a bar late
         ("auction_cap", "f8"),
+        ("has_flat_charge", "i8"),  # on unfilled shares; otherwise the impact model prices them
         ("unfilled_coef", "f8"),
+        ("minutes_a_day", "f8"),
         ("drift_weight", "f8"),
         ("risk_aversion", "f8"),
     ]
@@ -49,6 +51,8 @@ PARENT_ORDER = np.dtype(
         ("id_index", "i8"),  # into the scenario's order ids
         ("on_close", "i8"),  # whether it is for the closing auction alone
         ("cutoff_bar", "i8"),  # the last at whose start it can join a separate auction; -1 if it cannot
+        ("has_history", "i8"),
+        ("finds_locks", "i8"),  # whether the bars themselves say where a daily limit stops fills
         ("side", "f8"),  # +1 buys, -1 sells
         ("amount", "f8"),
         ("limit_price", "f8"),  # NaN if none
@@ -61,14 +65,17 @@ PARENT_ORDER = np.dtype(
         ("trailing_volume", "f8"),
         ("day_volume", "f8"),  # the expected volume: the trailing one, and less on a short day
         ("typical_bar_ratio", "f8"),
-        ("temporary", "f8"),  # this and the next two: an impact coefficient times the volatility
-        ("transient", "f8"),
-        ("permanent", "f8"),
-        ("half_spread", "f8"),  # this and the fee: shares of the price
-        ("fee", "f8"),
-        ("reward_scale", "f8"),  # bps
         ("auction_forecast", "f8"),  # the share of the last bar that earlier days' auctions held
-        # The rest is not known before the open, and must not reach the agent.
+        # The rest need not be known before the open, and must not reach the agent.
+        ("cost_volatility", "f8"),  # this and the next: the trailing figure, or without history the day's own
+        ("cost_volume", "f8"),
+        ("temporary", "f8"),  # this and the next two: an impact coefficient times the volatility
+        ("fading", "f8"),
+        ("permanent", "f8"),
+        ("half_spread", "f8"),  # a share of the price; NaN where it is to be estimated
+        ("fee", "f8"),  # a share of the price
+        ("reward_scale", "f8"),  # bps
+        ("lacks_auction", "i8"),  # the day's data shows none, so what was committed goes back to the last step
         ("auction_volume", "f8"),  # 0 unless the auction is separate and the window reaches it
         ("auction_price", "f8"),
         ("continuous_price", "f8"),  # the last bar's, without the auction
@@ -76,14 +83,15 @@ PARENT_ORDER = np.dtype(
         ("arrival", "f8"),
         ("mean_price", "f8"),  # of the window's bars
         ("last_price", "f8"),
-        ("fading_move", "f8"),  # how far one share moves the price for a while
-        ("lasting_move", "f8"),  # and for good
-        ("unfilled_charge", "f8"),  # on each share that is open at the deadline
+        ("fading_move", "f8"),  # q standing shares move the price by this × q^exponent
+        ("permanent_move", "f8"),  # how far one share moves it for good
+        ("unfilled_charge", "f8"),  # q shares that are open at the deadline each pay this,
+        ("unfilled_curve", "f8"),  # and this × q^exponent
         ("forecast_objective", "f8"),  # of following the forecast from the start
     ]
 )
 
-# One decision's bars. All of it is known before the open.
+# One decision's bars. What the agent is shown of it is known before the open.
 STEP = np.dtype(
     [
         ("start", "i8"),
@@ -96,18 +104,31 @@ STEP = np.dtype(
     ]
 )
 
-# A run of bars over which the forecast is followed, in short: a few segments stand for all its bars.
-STRETCH = np.dtype(
+# What one bar can fill, and what that costs. The closing auction follows the order's last bar.
+TERMS = np.dtype(
     [
-        ("share", "f8"),  # of what is left, the quantity that it asks for
-        ("limit", "f8"),  # the largest quantity for which its segments give what its bars would
-        ("first_segment", "i4"),
-        ("end_segment", "i4"),
+        ("price", "f8"),
+        ("volume", "f8"),
+        ("room", "f8"),  # the most that the bar can fill
+        ("spread", "f8"),  # half of it, in money for each share
+        ("curve", "f8"),  # q shares each pay this × q^exponent in temporary impact
+        ("risk", "f8"),  # the risk term of the shares open after the bar, over their number squared
+        ("linear", "f8"),  # the part of the objective that is the same for every share: spread, fee and drift
+        ("slice", "f8"),  # the bar's share of what its step has not yet sent
     ]
 )
-# One bar whose cap may bind, or a run of bars in which none does. It fills its share of what its stretch has not yet
-# sent, up to its room, and each of q shares pays spread + curve × q^exponent over its price.
-SEGMENT = np.dtype([("share", "f8"), ("room", "f8"), ("price", "f8"), ("spread", "f8"), ("curve", "f8")])
+
+# What the action 0 would cost from one step on. ``outlook.py`` explains it.
+N_NODES = 4
+OUTLOOK = np.dtype(
+    [
+        ("usual_left", "f8"),  # the nodes are multiples of this
+        ("standing_weight", "f8"),  # the share of the shares standing now that a later fill meets, on average
+        ("open_weight", "f8"),  # and the share of those that are open now
+        ("offset", "f8"),  # makes it exact on the path of the action 0
+        ("per_share", "f8", N_NODES),
+    ]
+)
 
 # An episode's progress.
 EPISODE = np.dtype(
@@ -133,18 +154,6 @@ EPISODE = np.dtype(
     align=True,
 )
 
-# The rows of an order's terms. Each has a column for every bar of the day, and the auction has the column end_bar.
-PRICE = 0
-VOLUME = 1
-ROOM = 2  # the most that the bar can fill
-SPREAD = 3  # half of it, in money for each share
-CURVE = 4  # q shares pay CURVE × q^exponent each in temporary impact
-RISK = 5  # the risk term of the shares open after the bar, over their number squared
-LINEAR = 6  # the part of the objective that is the same for every share: spread, fee and drift
-SLICE = 7  # the bar's share of what its step has not yet sent
-FOLLOW = 8  # the bar's share of what its stretch has not yet sent
-N_TERMS = 9
-
 
 class Bars(NamedTuple):
     """A row for each instrument and day. An array that the data or the settings do not supply is empty."""
@@ -159,6 +168,14 @@ class Bars(NamedTuple):
     volatility_shape: Floats  # a row for each date instead
 
 
+class ByBar(NamedTuple):
+    """What Python works out for the orders whose tables are being written, with a row for each."""
+
+    weights: Floats  # they slice a step
+    impact_factors: Floats  # on temporary impact; without columns where all bars have one coefficient
+    is_locked: NDArray[np.bool_]  # at a daily limit, against the order
+
+
 class Tables(NamedTuple):
     """What no action can change, worked out once for an order. Each array has a row for each table."""
 
@@ -166,9 +183,8 @@ class Tables(NamedTuple):
     steps: Records
     views: NDArray[np.float32]  # by step and column: the observation, but for what the fills decide
     marks: Floats  # by step: the latest close
-    terms: Floats  # by term and bar
-    stretches: Records
-    segments: Records
+    terms: Records  # by bar of the day
+    outlooks: Records  # by step; empty unless the reward needs them
 
 
 class Slots(NamedTuple):
@@ -177,8 +193,8 @@ class Slots(NamedTuple):
     episodes: Records
     spare: Records  # two episodes to try things on; a thread uses those of its first slot
     scratch: Floats  # and fills to go with them
+    path: Records  # an episode for each step, to write outlooks with
     fills: Floats  # by slot, bank and bar; those of bars that have not closed mean nothing
-    deferred: Floats  # by slot, bank and step: its quantity if it took the shortcut, which writes no fills; else 0
     done: NDArray[np.bool_]
     observations: NDArray[np.float32]
     rewards: Floats

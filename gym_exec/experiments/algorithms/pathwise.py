@@ -49,8 +49,8 @@ class _Rollout:
 class Pathwise(OnPolicyAlgorithm):
     """Plays orders without noise, goes back through each for what every action cost, and descends that slope.
 
-    Later bars do not react to fills, so the cost of every other action is known. It needs ExecOrder-v0 with
-    ``action="pace"``, and minimises the objective that the env's reward stands for. Lots are left out of the gradients.
+    Later bars do not react to fills, so the cost of every other action is known. It needs ExecOrder-v0 with the action
+    ``"tilt"`` or ``"pace"``, and minimises the objective that the env's reward stands for. Gradients leave lots out.
 
     Args:
         policy: ``"MlpPolicy"``, or an ``ActorCriticPolicy`` class.
@@ -223,8 +223,8 @@ def _differentiable_problem(env: VecEnv) -> ExecOrderProblem:
 
 def _obstacles(problem: ExecOrderProblem, wrappers: list[dict[str, Any]], env: VecEnv) -> Iterator[str]:
     settings = problem.settings
-    if settings.action != "pace":
-        yield f"action={settings.action!r} is not a smooth change of the forecast's pace, as action='pace' is"
+    if settings.action not in ("tilt", "pace"):
+        yield f"action={settings.action!r} is not a smooth change of the forecast's pace, as action='tilt' is"
     if is_function(settings.reward):
         yield "a reward of your own has no known gradient"
     elif not REWARDS[settings.reward].is_an_objective:

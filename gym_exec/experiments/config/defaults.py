@@ -25,6 +25,13 @@ _FOR_LONG_EPISODES: Json = {
     "policy_kwargs": {"log_std_init": -3.0},
 }
 _MOST_STEPS_OF_A_SHORT_EPISODE = 40
+# The action "tilt" is narrower than "pace", so it takes more noise and larger updates.
+_FOR_TILT: Json = {
+    "gae_lambda": 0.3,
+    "learning_rate": {"from": 1e-3, "to": 0.0},
+    "policy_kwargs": {"log_std_init": -1.5},
+}
+_MOST_STEPS_FOR_TILT = 1_000_000
 _OFF_POLICY: Json = {"gamma": 0.8, "batch_size": 512, "buffer_size": 200_000, "train_freq": 1, "gradient_steps": 1}
 _SOFT: Json = _OFF_POLICY | {"learning_rate": {"from": 2e-3, "to": 0.0}, "ent_coef": 0.002, "learning_starts": 0}
 _DQN: Json = _OFF_POLICY | {
@@ -67,7 +74,15 @@ _DISCRETE_ONLY = ("maskable_ppo", "dqn", "qrdqn")
 _CONTINUOUS_ONLY = ("sac", "tqc", "td3")
 _OFF_POLICY_NAMES = ("sac", "tqc", "td3", "dqn", "qrdqn")
 
-_PLAIN: Json = {"env.order_size": 0.05, "env.participation_cap": None, "env.impact": "linear"}
+_SHARES_FIXED: Json = {"env.slicing": "profile", "env.action": "pace"}
+# A known answer is for even bars, in which any number of shares can be had at a linear cost.
+_PLAIN: Json = _SHARES_FIXED | {
+    "env.order_size": 0.05,
+    "env.participation_cap": None,
+    "env.price_limit": None,
+    "env.impact": "linear",
+    "env.impact_coef": 0.5,
+}
 _EVERY_BAR: Json = {"env.bars_per_step": 1, "env.observations": ["volume", "market", "clock", "volatility"]}
 PRESETS: dict[str, Json] = {
     "almgren_chriss": _PLAIN
@@ -80,27 +95,30 @@ PRESETS: dict[str, Json] = {
         "env.impact_half_life_bars": 8,
         "steps": 300_000,
     },
-    "null": _PLAIN | {"env.bars": "synthetic:null", "env.drift_weight": 1, "steps": 200_000},
+    "null": _PLAIN | {"env.bars": "synthetic:null", "env.bars_per_step": 30, "env.drift_weight": 1, "steps": 200_000},
     "signal": _PLAIN
     | {
         "env.bars": "synthetic:signal",
+        "env.bars_per_step": 30,
         "env.drift_weight": 1,
         "env.impact_coef": 5,
         "env.features": ["signal"],
         "steps": 200_000,
     },
-    "adaptive": _EVERY_BAR | {"steps": 3_000_000},
-    "desk": _EVERY_BAR
-    | {"env.slicing": "participation", "env.auction": "separate", "algorithm.name": "pathwise", "snapshots": 4},
+    "adaptive": _EVERY_BAR | _SHARES_FIXED | {"steps": 3_000_000},
+    "desk": _EVERY_BAR | {"env.slicing": "participation", "algorithm.name": "pathwise", "snapshots": 4},
 }
 
 
-def preset(name: str) -> Json:
+def preset(name: str, algorithm: str = "ppo") -> Json:
     if name not in PRESETS:
         raise ArgumentError(f"There is no preset {name!r}. {suggest(name, PRESETS)}")
+    chosen = dict(PRESETS[name])
     if name == "adaptive":  # it meets adaptive_vwap too, which the standard baselines leave out
-        return PRESETS[name] | {"baselines": [*problem_type(EXEC_ORDER).standard_baselines, "adaptive_vwap"]}
-    return PRESETS[name]
+        chosen["baselines"] = [*problem_type(EXEC_ORDER).standard_baselines, "adaptive_vwap"]
+    if algorithm.lower() in _DISCRETE_ONLY:
+        chosen.pop("env.action", None)
+    return chosen
 
 
 def resolved(config: RunConfig, begun: RunConfig | None = None) -> RunConfig:
@@ -134,8 +152,12 @@ class _Defaults(NamedTuple):
 def _for_orders(config: RunConfig, family: str) -> _Defaults:
     tuned = _FOR_BARS | (_FOR_BOOKS if plain_id(config.env.name) == EXEC_BOOK else {})
     steps, n_envs, arguments = tuned.get(family, (300_000, 64, {}))
-    if family in ("ppo", "opd", "recurrent_ppo") and tuned[family] is _FOR_BARS[family] and _has_long_episodes(config):
-        arguments = _merged(arguments, _FOR_LONG_EPISODES)
+    if family in ("ppo", "opd", "recurrent_ppo") and plain_id(config.env.name) == EXEC_ORDER:
+        problem = problem_of(config)
+        if problem.settings.action == "tilt":
+            steps, arguments = min(steps, _MOST_STEPS_FOR_TILT), _merged(arguments, _FOR_TILT)
+        elif problem.steps_per_episode(problem.select("all")) > _MOST_STEPS_OF_A_SHORT_EPISODE:
+            arguments = _merged(arguments, _FOR_LONG_EPISODES)
     if "n_steps" in arguments:  # the same rollout, however many envs share it
         arguments = arguments | {"n_steps": -(-arguments["n_steps"] * n_envs // (config.n_envs or n_envs))}
     # The built-in columns are scaled already, and users' own may not be.
@@ -160,11 +182,6 @@ def _needed_by(family: str, config: RunConfig) -> Json:
     if family == "opd" and "observations" not in env and config.model is None:
         return {"env.observations": ["recent_bars"], "model": "sequence"}
     return {}
-
-
-def _has_long_episodes(config: RunConfig) -> bool:
-    problem = problem_of(config)
-    return problem.steps_per_episode(problem.select("all")) > _MOST_STEPS_OF_A_SHORT_EPISODE
 
 
 def _family(name: str) -> str:

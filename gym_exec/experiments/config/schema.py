@@ -14,7 +14,8 @@ from gym_exec.order_env import EXEC_ORDER, is_order_env, problem_type
 if TYPE_CHECKING:
     from gym_exec.order_env.interface import Problem
 
-CONFIG_VERSION = 1
+CONFIG_VERSION = 2
+EARLIER_CONFIG_VERSION = 1  # its env has the defaults of releases 0.1 and 0.2
 
 Json = dict[str, Any]
 Count = Annotated[int, Field(ge=1), BeforeValidator(lambda value: _refuse_bool(value))]
@@ -112,6 +113,19 @@ class RunConfig(Strict):
         return is_order_env(self.env.name)
 
     @property
+    def earlier_defaults(self) -> Json:
+        """The env's arguments that the config leaves out, where its version had other defaults than today's."""
+        if self.version != EARLIER_CONFIG_VERSION or not self.executes_orders:
+            return {}
+        defaults = problem_type(self.env.name).settings_type.earlier_defaults
+        return {name: value for name, value in defaults.items() if name not in self.env.arguments}
+
+    @property
+    def env_arguments(self) -> Json:
+        """What to make the env with."""
+        return self.earlier_defaults | self.env.arguments
+
+    @property
     def title(self) -> str:
         return f"{self.algorithm.name} on {self.env.name}"
 
@@ -133,7 +147,7 @@ _last_problem: list["Problem"] = []  # keeps the data in memory, so that the nex
 
 def problem_of(config: RunConfig) -> "Problem":
     """The ``Problem`` of a config whose env works orders."""
-    _last_problem[:] = [problem_type(config.env.name).from_kwargs(**config.env.arguments)]
+    _last_problem[:] = [problem_type(config.env.name).from_kwargs(**config.env_arguments)]
     return _last_problem[0]
 
 

@@ -13,6 +13,7 @@ from pydantic import Field, field_validator
 from gym_exec.errors import ArgumentError
 from gym_exec.experiments.config.files import anchored, full_key, read_values
 from gym_exec.experiments.config.schema import (
+    CONFIG_VERSION,
     Count,
     Json,
     RunConfig,
@@ -78,10 +79,11 @@ class Sweep:
         return self.base.as_json() | {"sweep": self.table.model_dump(mode="json")}
 
 
-def read_sweep(path: Path, changes: Mapping[str, Any]) -> Sweep:
-    """``changes`` go by dotted key."""
+def read_sweep(path: Path, changes: Mapping[str, Any], version: int = CONFIG_VERSION) -> Sweep:
+    """``changes`` go by dotted key. ``version`` is that of a config which states none."""
     where, folder = str(path), path.absolute().parent
-    base = parse_config(anchored(with_changes(read_values(path), changes), Path.cwd()), where)
+    values = with_changes({"version": version} | read_values(path), changes)
+    base = parse_config(anchored(values, Path.cwd()), where)
     table: SweepTable = validated(_SweepFile, {"sweep": base.sweep or {}}, where).sweep
     if table.windows is not None and not base.executes_orders:
         raise ArgumentError(
@@ -168,7 +170,7 @@ def _require_comparable(base: RunConfig, config: RunConfig, where: str) -> None:
     for key in (key for key in (*own, *other) if own.get(key) != other.get(key)):
         if base.executes_orders and config.executes_orders:
             # A misspelt name is the likelier fault.
-            problem_type(config.env.name).settings_type.from_kwargs(**config.env.arguments)
+            problem_type(config.env.name).settings_type.from_kwargs(**config.env_arguments)
         raise ArgumentError(
             f"{where}: {key} changes what a policy is judged on, so a sweep would merely choose the easiest value. "
             f"Run a sweep for each value instead, with --set {key}=VALUE."

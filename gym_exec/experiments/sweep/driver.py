@@ -15,6 +15,7 @@ from gym_exec.experiments.sweep.inputs import Inputs
 from gym_exec.experiments.sweep.local import run_locally
 from gym_exec.experiments.sweep.plan import Trial, plan_trials
 from gym_exec.experiments.sweep.worker import Result
+from gym_exec.order_env.settings import earlier_defaults_note
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,15 @@ def run_sweep(sweep: Sweep, out: Path, *, workers: int | None = None, ray: str |
     folder.require_usable()
     inputs = Inputs(sweep, out)
     trials = plan_trials(sweep, inputs)
-    with folder.opened():
+    with folder.opened(sweep.base.version):
         kept = folder.names()
         waiting = [trial for trial in trials if trial.name not in kept]
         _say(
             f"{len(trials)} trials (windows {trials[-1].window}, settings {len(sweep.settings)}, seeds "
             f"{len(sweep.seeds)}), of which {len(trials) - len(waiting)} are finished."
         )
+        if sweep.base.earlier_defaults:
+            _say(f"{earlier_defaults_note('This sweep', sweep.base.earlier_defaults)} --set version=2 takes today's.")
         if others := kept - {trial.name for trial in trials}:
             _say(f"{len(others)} more in {folder.trials} are of another config, other data or other code. They stay.")
         errors: dict[str, str] = {}

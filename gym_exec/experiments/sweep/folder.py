@@ -12,6 +12,7 @@ import pandas as pd
 
 from gym_exec._atomic import PARTIAL_PREFIX, atomic_path, write_atomically
 from gym_exec.errors import ArgumentError, DataError
+from gym_exec.experiments.config.schema import CONFIG_VERSION, EARLIER_CONFIG_VERSION
 from gym_exec.experiments.training.run_folder import RunFolder
 
 FORMAT, TRIAL_FORMAT, VERSION = "gym_exec sweep", "gym_exec trial", 1
@@ -44,11 +45,19 @@ class SweepFolder:
         elif self.path.is_file() or any(not entry.name.startswith(".") for entry in self.path.glob("*")):
             raise ArgumentError(f"{self.path} exists and is neither empty nor a sweep. Choose another --out.")
 
+    def config_version(self) -> int:
+        """That of the config which it last ran. One that states none takes it, so finished trials stay finished."""
+        self.require_usable()
+        if not self._record.is_file():
+            return CONFIG_VERSION
+        return int(json.loads(self._record.read_bytes()).get("config_version", EARLIER_CONFIG_VERSION))
+
     @contextmanager
-    def opened(self) -> Iterator[None]:
+    def opened(self, config_version: int) -> Iterator[None]:
         with RunFolder(self.path).locked():
             try:
-                write_atomically(self._record, json.dumps({"format": FORMAT, "version": VERSION}))
+                record = {"format": FORMAT, "version": VERSION, "config_version": config_version}
+                write_atomically(self._record, json.dumps(record))
                 for leftover in (self.scratch, self.failures, *self.trials.glob(f"{PARTIAL_PREFIX}*")):
                     shutil.rmtree(leftover, ignore_errors=True)
                 self.trials.mkdir(exist_ok=True)

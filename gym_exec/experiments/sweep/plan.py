@@ -78,7 +78,7 @@ def _check_names(config: RunConfig) -> None:
 
 def _dates_with_orders(sweep: Sweep) -> list[str]:
     for setting in sweep.settings:
-        problem_type(setting.config.env.name).settings_type.from_kwargs(**setting.config.env.arguments)
+        problem_type(setting.config.env.name).settings_type.from_kwargs(**setting.config.env_arguments)
     problem = problem_of(sweep.settings[0].config)
     return problem.date_texts(problem.select("all"))
 

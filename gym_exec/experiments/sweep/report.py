@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from gym_exec.errors import counted
+from gym_exec.evaluation.brief import ANSWER_SENTENCES, brief
 from gym_exec.evaluation.comparison import FEW_DATES, data_sentence, public_columns
 from gym_exec.evaluation.statistics import CONFIDENCE, paired_difference
 from gym_exec.evaluation.summary import references, summarise
-from gym_exec.evaluation.verdict import as_text, verdicts
+from gym_exec.evaluation.verdict import verdicts
 from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.experiments.reports.order_report import comparison_sections, glossary
 from gym_exec.experiments.reports.page import Section, write_csv, write_report
@@ -64,7 +65,7 @@ def write_sweep_report(sweep: Sweep, trials: Sequence[Trial], errors: Mapping[st
         [*joined.sections, settings],
         sweep.as_json(),
     )
-    blocks = [data, f"{settings.caption}\n\n{settings.table.to_string(index_names=False)}", joined.text]
+    blocks = [joined.text, f"{settings.caption}\n\n{settings.table.to_string(index_names=False)}", data]
     return "\n\n".join(filter(None, [*blocks, "\n".join(f"Note: {note}" for note in notes)]))
 
 
@@ -143,12 +144,12 @@ def _join_orders(config: RunConfig, chosen: Chosen, folder: SweepFolder, notes: 
     scope += " The agent's intervals cover both dates and seeds." * (n_seeds > 1)
     by_window = _windows_section(windows, kind.objective, references(summary))
     assert by_window.table is not None
-    text = "\n\n".join([by_window.caption, by_window.table.to_string(index_names=False), scope])
     sentences = list(verdicts(orders.assign(seed=orders["replicate"]), summary, kind, "agent"))
-    settings = kind.settings_type.from_kwargs(**next(iter(chosen.values()))[0].config.env.arguments)
-    sentences += kind.remarks(settings, summary.drop(against, errors="ignore"), "agent")
+    sentences += kind.remarks(summary, "agent")
     sections = [*comparison_sections(summary, kind), by_window, glossary(summary, kind)]
-    return _Joined([*sentences, scope], sections, f"{text}\n{as_text(summary, kind, sentences, [])}")
+    answer = brief(summary, kind, sentences[:ANSWER_SENTENCES], [scope], [], rest_is_in="the report")
+    text = "\n\n".join([answer, by_window.caption, by_window.table.to_string(index_names=False)])
+    return _Joined([*sentences, scope], sections, text)
 
 
 def _in_common(tests: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:

@@ -30,7 +30,7 @@ class EnvRecipe:
         wrappers = [part for part in config.wrappers if training or part.is_for_evaluation]
         layers = [("wrapper", part.name, part.arguments) for part in wrappers]
         layers += [("preprocessor", part.name, part.arguments) for part in config.preprocessors]
-        return cls(config.experiment, config.env.name, config.env.arguments | more, tuple(layers))
+        return cls(config.experiment, config.env.name, config.env_arguments | more, tuple(layers))
 
     def check_names(self) -> None:
         """Here, a wrong name gets one message. In a worker it would look like a crash."""

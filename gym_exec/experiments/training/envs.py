@@ -18,7 +18,7 @@ def is_wrapped(config: RunConfig, *, training: bool) -> bool:
 
 def make_vec_env(config: RunConfig, n_envs: int, *, training: bool, **more: Any) -> VecEnv:
     """The package's own envs as one batch, unless wrappers need them singly. Others run in resilient workers."""
-    name, arguments = plain_id(config.env.name), config.env.arguments | more
+    name, arguments = plain_id(config.env.name), config.env_arguments | more
     if not is_wrapped(config, training=training) and config.resilience.get("ray") is None:
         if config.executes_orders:
             return make_sb3_env(name, n_envs, **arguments)

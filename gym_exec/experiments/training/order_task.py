@@ -17,6 +17,7 @@ from gym_exec.experiments.reports.page import History, Outcome, write_csv
 from gym_exec.experiments.training.env_recipe import EnvRecipe
 from gym_exec.experiments.training.envs import make_vec_env
 from gym_exec.order_env.interface import Orders, Player
+from gym_exec.order_env.settings import Role, earlier_defaults_note
 from gym_exec.order_env.user_functions import is_import_path, short_name
 
 
@@ -60,7 +61,8 @@ class OrderTask:
     def facts(self) -> Json:
         problem = self._problem
         dates = {"trained_on": problem.date_texts(self._train), "validated_on": problem.date_texts(self._valid)}
-        return dates | {"data": problem.data_facts, "orders": problem.orders_fingerprint()}
+        rules = problem.settings.as_json(Role.INTERFACE, Role.COSTS)
+        return dates | {"data": problem.data_facts, "orders": problem.orders_fingerprint(), "rules": rules}
 
     def training_env(self, **more: Any) -> VecEnv:
         return make_vec_env(
@@ -87,15 +89,17 @@ class OrderTask:
         has_other_orders = history.facts.get("orders") not in (None, problem.orders_fingerprint())
         if has_other_orders and not TrainedWith().with_run(history.facts).has_other_data(problem.data_facts):
             notes.append("These are not the orders that the run was started with.")
+        if self._config.earlier_defaults:
+            notes.append(earlier_defaults_note("A config of version 1", self._config.earlier_defaults))
         against = [name for name, other in self._others.items() if not isinstance(other, str)]
         result = Evaluation(problem, self._test, {"agent": agent, **self._others}, baselines, against, notes)
         dates = _dates_sentence({**history.facts, "tested_on": problem.date_texts(self._test)})
-        about = f"{data_sentence(problem.data_facts)}\n{dates}"
+        about = [data_sentence(problem.data_facts), dates]
         write_csv(folder / "orders.csv", result.orders)
         write_csv(folder / "summary.csv", result.summary.reset_index())
         if with_report:
-            write_order_report(folder / "report.html", self._config, about, result, history)
-        return Outcome(f"{about}\n\n{result._as_text()}", result._rows, folder / "report.html", tuple(result.notes))
+            write_order_report(folder / "report.html", self._config, "\n".join(about), result, history)
+        return Outcome(result._as_text(about, "the report"), result._rows, folder / "report.html", tuple(result.notes))
 
     def close(self) -> None:
         pass

@@ -32,8 +32,8 @@ from gym_exec.experiments.training.progress import Progress, Validator
 from gym_exec.experiments.training.run_folder import RunFolder
 from gym_exec.experiments.training.saved_policy import best_policy, history_of, load_model
 from gym_exec.experiments.training.task import Task, make_task
-from gym_exec.order_env import EXEC_ORDER, plain_id
-from gym_exec.order_env.settings import as_list
+from gym_exec.order_env import EXEC_ORDER, plain_id, problem_type
+from gym_exec.order_env.settings import as_list, plain
 from gym_exec.snapshots.errors import NotFoundError
 
 FREE_ON_RESUMING = ("steps", "snapshots", "threads", "baselines")
@@ -213,13 +213,23 @@ def _explaining_divergence(model: BaseAlgorithm, run: RunFolder) -> Iterator[Non
 
 
 def _require_same(run: RunFolder, begun: RunConfig, config: RunConfig) -> None:
-    saved, given = begun.as_json(), config.as_json()
-    changed = [key for key in saved if saved[key] != given[key] and key not in FREE_ON_RESUMING]
-    if changed:
+    saved, given = map(_in_effect, (begun, config))
+    changed = [key for key in saved | given if saved.get(key) != given.get(key) and key not in FREE_ON_RESUMING]
+    for key in changed:
         raise ArgumentError(
-            f"{run.path} was started with {changed[0]}: {saved[changed[0]]}, not {given[changed[0]]}. A resumed run "
-            f"can change only {', '.join(FREE_ON_RESUMING)}. Drop the change, or start a new run with another --out."
+            f"{run.path} was started with {key}: {saved.get(key)}, not {given.get(key)}. A resumed run can change "
+            f"only {', '.join(FREE_ON_RESUMING)}. Drop the change, or start a new run with another --out."
         )
+
+
+def _in_effect(config: RunConfig) -> Json:
+    """With an order env's defaults spelled out, since to name one changes nothing."""
+    values = config.as_json()
+    if config.executes_orders:
+        settings = problem_type(config.env.name).settings_type.from_kwargs(**config.env_arguments)
+        values["env"] = config.env.name
+        values |= {f"env.{name}": plain(value) for name, value in settings.as_kwargs().items()}
+    return values
 
 
 @contextmanager

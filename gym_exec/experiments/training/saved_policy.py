@@ -8,8 +8,9 @@ from typing import Any
 
 from gym_exec._atomic import atomic_path
 from gym_exec.errors import ArgumentError, DataError
+from gym_exec.evaluation.contract import TrainedWith
 from gym_exec.experiments.config.files import anchored
-from gym_exec.experiments.config.schema import RunConfig, parse_config
+from gym_exec.experiments.config.schema import CONFIG_VERSION, EARLIER_CONFIG_VERSION, RunConfig, parse_config
 from gym_exec.experiments.plugins import registry
 from gym_exec.experiments.plugins.loader import load_experiment
 from gym_exec.experiments.reports.page import History, Outcome
@@ -82,6 +83,8 @@ def evaluate_saved(path: Path, changes: Mapping[str, Any], out: Path | None) -> 
 
 def _config_of(snapshot: Snapshot, changes: Mapping[str, Any]) -> RunConfig:
     spec = snapshot.env_spec
+    version = EARLIER_CONFIG_VERSION if TrainedWith.of(snapshot).has_earlier_defaults else CONFIG_VERSION
+    known = {"version": version, "algorithm": snapshot.algorithm}
     if isinstance(saved := snapshot.metadata.get("config"), dict) and {"version", "algorithm", "env"} <= saved.keys():
         config = parse_config(saved, f"The config in {snapshot.path}")
     elif spec is not None:
@@ -89,9 +92,9 @@ def _config_of(snapshot: Snapshot, changes: Mapping[str, Any]) -> RunConfig:
             if f"env.{name}" not in changes and name not in _of_training(spec["id"]):
                 raise ArgumentError(f"The snapshot could not keep its env's {name}. Give --set {name}=VALUE.")
         arguments = {name: value for name, value in spec["kwargs"].items() if name not in ("split", "render_mode")}
-        config = parse_config({"env": arguments | {"name": spec["id"]}, "algorithm": snapshot.algorithm})
+        config = parse_config(known | {"env": arguments | {"name": spec["id"]}})
     elif "env.name" in changes:
-        config = parse_config({"algorithm": snapshot.algorithm})
+        config = parse_config(known)
     else:
         raise ArgumentError(f"{snapshot.path} does not say which env it is for. Name it with --env.")
     if config.executes_orders and is_function(config.env.arguments.get("reward")):  # evaluation has no use for it

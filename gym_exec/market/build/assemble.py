@@ -11,6 +11,7 @@ from gym_exec.errors import counted
 from gym_exec.market.forecast import Floats, VolumeForecaster
 from gym_exec.market.history import changes_of_unit, describe_history, detect_splits, restate_last_close
 from gym_exec.market.hours import date_text
+from gym_exec.market.limits import locked_sides
 from gym_exec.market.readers.report import tally_notes
 
 _SPLITS_NAMED = 20
@@ -51,6 +52,7 @@ class Assembler:
         self._forecaster = VolumeForecaster(n_bars)
         self._days: list[NDArray[np.void]] = []
         self._splits: list[tuple[Floats, Floats]] = []  # announced and detected
+        self._n_locked_days = 0
 
     def add(self, instrument: str, days: NDArray[np.void], columns: Mapping[str, Floats], splits: Floats) -> None:
         days["instrument"] = len(self.instruments)
@@ -61,6 +63,9 @@ class Assembler:
             detected = detect_splits(days, columns["close"], columns["volume"])
             restate_last_close(days, columns, detected)
         self._splits.append((splits, detected))
+        is_locked = locked_sides(days, columns, np.arange(len(days))) != 0
+        is_locked_all_day = (is_locked | (columns["volume"] == 0)).all(axis=1) & (days["volume"] > 0)
+        self._n_locked_days += int(is_locked_all_day.sum())
         self._forecaster.add(days, columns["volume"])
         for name, block in columns.items():
             self._sink.append(name, block)
@@ -80,7 +85,8 @@ class Assembler:
                 f"{self.instruments[index]} on {date_text(days['date'][row])} (×{detected[row]:.4g})"
                 for row in np.flatnonzero(is_split)
             ]
-            counts.update(_count_oddities(days, close, volume, forecast))
+            counts.update(_count_oddities(days, volume, forecast))
+        counts["instrument-days locked at a price limit, against which nothing fills"] = self._n_locked_days
         self.notes += tally_notes(counts)
         if splits:
             self.notes.append(
@@ -90,11 +96,8 @@ class Assembler:
         return np.concatenate(self._days)
 
 
-def _count_oddities(days: NDArray[np.void], close: Floats, volume: Floats, forecast: NDArray[Any]) -> dict[str, int]:
-    is_flat = (days["volume"] > 0) & (np.abs(close[:, -1] / days["prior_close"] - 1) > 0.04)
-    is_flat &= ((close == close[:, -1:]) | (volume == 0)).all(axis=1)
+def _count_oddities(days: NDArray[np.void], volume: Floats, forecast: NDArray[Any]) -> dict[str, int]:
     return {
         "empty bars, given the last price and no volume": int(((volume == 0) & (forecast > 0)).sum()),
         "instrument-days without any volume, on which no orders are drawn": int((days["volume"] == 0).sum()),
-        "instrument-days seemingly locked at a price limit; price_limit= blocks fills on them": int(is_flat.sum()),
     }

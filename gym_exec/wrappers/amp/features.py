@@ -42,7 +42,7 @@ class EnvView:
         facts, spec = self.attribute("training_facts"), self.attribute("spec")
         if spec is None or not isinstance(facts, Mapping) or "bars_per_step" not in facts.get("settings", ()):
             return None
-        return BarSteps(facts["env"], spec.kwargs, facts["settings"]["bars_per_step"])
+        return BarSteps(facts["env"], facts["settings"] | spec.kwargs, facts["settings"]["bars_per_step"])
 
 
 class Features:
