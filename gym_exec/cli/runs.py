@@ -82,7 +82,7 @@ def train(
     changes, where = _data_flags(bars, book, orders, calendar, env) | flags | given, str(config or "The settings")
     if preset:
         algorithm = parse_config(with_changes(values, changes), where).algorithm.name
-        changes = defaults.preset(preset, algorithm) | changes
+        changes = defaults.preset_for(preset, algorithm) | changes
     values = anchored(with_changes(values, changes), Path.cwd())
     trained = training.train(parse_config(values, where), run.path, resuming=resume)
     if trained.interrupted:

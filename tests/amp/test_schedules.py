@@ -11,6 +11,7 @@ from gym_exec.errors import ArgumentError, DataError
 from gym_exec.vec import VecAMPReward
 from gym_exec.wrappers import AMPReward, AMPWarning, VectorAMPReward, load_demos, record_demos
 from tests.amp.envs import SMALL, seen
+from tests.execution.support import EARLIER
 
 pytestmark = pytest.mark.filterwarnings("ignore:Left out")
 DAYS = pd.bdate_range("2021-03-01", periods=10)
@@ -32,7 +33,7 @@ def bars(opens="09:30:00"):
 
 
 def make(**arguments):
-    return gym.make("ExecOrder-v0", **{"bars": bars(), "bar_label": "start", **arguments})
+    return gym.make("ExecOrder-v0", **{**EARLIER, "bars": bars(), "bar_label": "start", **arguments})
 
 
 def remaining(demos):
@@ -75,7 +76,7 @@ def test_stamps_in_another_zone_are_converted_or_refused(desk):
     assert remaining(load_demos(table.assign(time=table["time"].dt.tz_localize("UTC")), env=env)) == expected
 
 
-@pytest.mark.parametrize("arguments", [{}, {"bars_per_step": 47, "observations": "clock"}])
+@pytest.mark.parametrize("arguments", [EARLIER, {"bars_per_step": 47, "observations": "clock", "auction": "merged"}])
 def test_a_policys_own_fills_give_the_windows_that_the_wrapper_sees(arguments):
     env = gym.make("ExecOrder-v0", **arguments)
     record_demos(env, lambda _: np.float32([0.1]), 1)
@@ -89,7 +90,7 @@ def test_a_policys_own_fills_give_the_windows_that_the_wrapper_sees(arguments):
 
 
 def test_the_batched_envs_take_fills_too(desk):
-    arguments = {"bars": bars(), "bar_label": "start"}
+    arguments = EARLIER | {"bars": bars(), "bar_label": "start"}
     for wrap, make_many in ((VecAMPReward, gym_exec.make_sb3_env), (VectorAMPReward, gym.make_vec)):
         env = wrap(make_many("ExecOrder-v0", 2, **arguments), desk, discriminator=SMALL)
         env.reset()
@@ -117,7 +118,7 @@ def test_a_baselines_schedule_has_the_envs_own_steps(arguments):
 
 
 def test_an_env_is_known_by_what_it_does_and_not_by_its_id(desk):
-    spec = dataclasses.replace(gym.spec("ExecOrder-v0"), id="OurDesk-v3", kwargs={"bars": bars(), "bar_label": "start"})
+    spec = dataclasses.replace(gym.spec("ExecOrder-v0"), id="OurDesk-v3", kwargs=make().spec.kwargs)
     assert remaining(load_demos(desk, env=gym.make(spec))) == remaining(load_demos(desk, env=make()))
     assert len(record_demos(gym.make(spec), "twap", 2)) == 2
 

@@ -22,7 +22,7 @@ def test_resting_beats_taking_and_the_tuned_rule_finds_the_signal(days):
     # A market order pays half of a one-tick spread, and a little more when it walks.
     twap = result.orders.query("policy == 'market_twap'")
     assert cost["market_twap"] == pytest.approx((1e4 * 0.025 / twap["arrival_price"]).mean(), rel=0.1)
-    text = repr(result)
+    text = " ".join([*result.verdict, *result.notes])
     for words in ("queue='proportional'", "queue='ahead'", "a latency of 100 ms", "at rest", "must be small"):
         assert words in text
     row = result.orders.index[result.orders["policy"] == "imbalance"][3]

@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecFrameStack
 import gym_exec
 from gym_exec.snapshots import make_snapshot
 from gym_exec.wrappers import AutoRestart, CrashInjection
-from tests.execution.support import RULE_SETS, make, play, rough, ruled
+from tests.execution.support import EARLIER, RULE_SETS, make, play, rough, ruled
 
 ARGUMENTS = rough() | {"sampling": "sequential"}
 RESCALE = partial(RescaleObservation, min_obs=np.float32(0), max_obs=np.float32(200))
@@ -122,7 +122,9 @@ def test_any_object_with_reset_and_act_is_an_agent():
 @pytest.mark.parametrize(
     "name", ["twap", "vwap", "pov", "almgren_chriss", "on_schedule", "best_fixed", "adaptive_vwap", "best_rule"]
 )
-@pytest.mark.parametrize("rules", [{}, {"action": "fraction"}, RULE_SETS["desk"]], ids=["pace", "fraction", "desk"])
+@pytest.mark.parametrize(
+    "rules", [EARLIER, EARLIER | {"action": "fraction"}, RULE_SETS["desk"]], ids=["pace", "fraction", "desk"]
+)
 def test_a_baseline_as_a_policy_does_what_it_does_in_evaluation(name, rules):
     arguments = ruled(rules) | {"bars_per_step": 1, "split": "test", "sampling": "sequential"}
     env = gym.make("ExecOrder-v0", **arguments)
@@ -144,7 +146,7 @@ def test_a_baseline_follows_a_batch_and_refuses_what_it_cannot_do():
         policy.predict(observations + 1)
     for name, message in (("hindsight", "whole day"), ("tracker", "slicing='participation'")):
         with pytest.raises(gym_exec.GymExecError, match=message):
-            gym_exec.baseline(name, make(**rough()))
+            gym_exec.baseline(name, make(**rough(), slicing="profile"))
 
 
 def test_other_wrappers_than_those_of_training_are_refused(tmp_path):
@@ -198,6 +200,6 @@ def test_a_baseline_follows_its_env_through_a_restart():
                 done = terminated or truncated
         return actions
 
-    crashing = AutoRestart(CrashInjection(gym.make("ExecOrder-v0"), after_steps=20))
+    crashing = AutoRestart(CrashInjection(gym.make("ExecOrder-v0"), after_steps=120))
     assert first_actions(crashing) == first_actions(gym.make("ExecOrder-v0"))
     assert crashing.restarts == 1

@@ -14,7 +14,7 @@ import gym_exec
 from gym_exec.evaluation.statistics import gain_loss_ratio, paired_difference
 from gym_exec.execution.kernel.records import INFO_KEYS
 from gym_exec.snapshots import write_snapshot
-from tests.execution.support import STANDARD, make, play, rough
+from tests.execution.support import EARLIER, STANDARD, make, play, rough
 
 
 def test_with_equal_clusters_the_interval_is_that_of_the_date_means():
@@ -62,12 +62,11 @@ def test_a_function_is_judged_as_the_env_judges_it_beside_every_baseline():
     assert "in-sample" in str(result)
 
 
-def test_noise_is_called_noise_and_unset_costs_are_named():
+def test_noise_is_called_noise():
     rng = np.random.default_rng(0)
-    text = str(gym_exec.evaluate([lambda _: rng.normal(0, 1e-4), "vwap"], **rough(days=40)))
+    text = str(gym_exec.evaluate([lambda _: rng.normal(0, 1e-4), "vwap"], **EARLIER | rough(days=40)))
     assert "agent cannot be told from vwap" in text
     assert "39 dates" in text
-    assert "spread_bps, fee_bps, lot_size" in text
 
 
 def test_a_model_its_normaliser_and_its_snapshot_give_the_same_figures(tmp_path):

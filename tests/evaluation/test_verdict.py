@@ -9,7 +9,7 @@ from gym_exec.evaluation.baselines import sampled
 from gym_exec.evaluation.summary import summarise
 from gym_exec.evaluation.verdict import verdicts
 from gym_exec.execution.problem import ExecOrderProblem
-from tests.execution.support import rough
+from tests.execution.support import EARLIER, rough
 
 RULES = ["twap", "vwap", "pov", "almgren_chriss", "on_schedule", "best_fixed", "adaptive_vwap"]
 
@@ -88,25 +88,42 @@ def test_the_best_rule_is_the_cheapest_on_validation_that_the_fill_rules_allow(s
     result = gym_exec.evaluate(lambda _: 0.1, **arguments | {"split": "test"})
     assert result.best_rule == on_validation[RULES + more].idxmin()
     assert f"best_rule ({result.best_rule})" in result.verdict[0]
-    assert ("--preset desk" in result.verdict[-1]) == (slicing == "profile")
 
 
-def test_the_gain_is_priced_again_as_another_evaluation_would():
-    arguments, policies = rough(3) | {"order_size": 0.15}, [lambda _: 0.1, "best_rule"]
+@pytest.mark.parametrize(
+    ("rules", "column", "change"),
+    [
+        (EARLIER, "a quarter of unfilled_coef", {"unfilled_coef": 0.25}),
+        (EARLIER, "linear impact", {"impact": "linear"}),
+        ({}, "sqrt impact", {"impact": "sqrt"}),
+        ({"impact": "transient"}, "sqrt impact", {"impact": "sqrt"}),
+        ({}, "a quarter of the half-life", {"impact_half_life_bars": 15}),
+    ],
+)
+def test_the_gain_is_priced_again_as_another_evaluation_would(rules, column, change):
+    arguments, policies = rules | rough(3) | {"order_size": 0.15}, [lambda _: 0.1, "best_rule"]
     rows = gym_exec.evaluate(policies, **arguments)._rows.query("policy == 'agent'")
-    for column, change in (
-        ("a quarter of unfilled_coef", {"unfilled_coef": 0.25}),
-        ("linear impact", {"impact": "linear"}),
-    ):
-        again = gym_exec.evaluate([policies[0], "vwap"], **arguments | change).orders.query("policy == 'agent'")
-        assert rows[f"under {column}"].tolist() == pytest.approx(again["objective_bps"].tolist())
+    again = gym_exec.evaluate([policies[0], "vwap"], **arguments | change).orders.query("policy == 'agent'")
+    assert rows[f"under {column}"].tolist() == pytest.approx(again["objective_bps"].tolist())
 
 
-def test_the_text_begins_with_its_data_and_says_when_no_rule_was_played():
+def test_the_text_says_first_when_no_rule_was_played_and_names_its_data():
     text = str(gym_exec.evaluate([lambda _: 0.0, "twap"]))
-    assert text.startswith("Data: the built-in market")
+    assert text.startswith("best_rule was not played")
+    assert "Data: the built-in market" in text
     assert "It is made up" in text
-    assert "best_rule was not played" in text
+
+
+@pytest.mark.parametrize("n_policies", [1, 3, 30])
+def test_the_text_fits_a_screen_and_begins_with_the_answer(n_policies):
+    policies = {f"tilt {number}": lambda _, number=number: number / 30 for number in range(n_policies)}
+    result = gym_exec.evaluate(policies, **rough(days=20) | {"fee_bps": {"Z": 1, "*": 0}})
+    lines = str(result).splitlines()
+    assert len(lines) <= 22
+    assert lines[0] == result.verdict[0]
+    assert f"best_rule ({result.best_rule})" in lines[0]
+    assert any(line.startswith("best_rule  ") for line in lines)
+    assert [line for line in lines if line.startswith("Note: ")] == [f"Note: {note}" for note in result.notes]
 
 
 def test_a_sample_of_many_orders_skips_no_instrument():

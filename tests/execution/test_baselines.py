@@ -8,21 +8,21 @@ import gym_exec
 from gym_exec.execution import almgren_chriss, obizhaeva_wang, signal_value_bps
 from gym_exec.execution.baselines.best_fixed import BestFixed, Schedule
 from gym_exec.execution.problem import ExecOrderProblem
-from tests.execution.support import RULE_SETS, make, one_day, play, rough
+from tests.execution.support import EARLIER, RULE_SETS, evaluate_earlier, make, one_day, play, rough
 
-PLAIN = {"order_size": 0.05, "participation_cap": None, "bars_per_step": 1}
+PLAIN = {"order_size": 0.05, "participation_cap": None, "bars_per_step": 1, "slicing": "profile"}
 KNOWN = {"n_bars": 13, "size": 0.05, "volatility": 0.02, "impact_coef": 0.5}
 OPTIMA = {
     "almgren_chriss": ({"impact": "linear", "risk_aversion": 0.002}, almgren_chriss(**KNOWN, risk_aversion=0.002)),
     "obizhaeva_wang": (
-        {"impact": "transient", "impact_half_life_bars": 8},
+        {"impact": "transient", "impact_coef": 0.5, "impact_half_life_bars": 8},
         obizhaeva_wang(**KNOWN | {"n_bars": 26}, impact_half_life_bars=8),
     ),
 }
 
 
 def fills_of(name, **arguments):
-    return gym_exec.evaluate(name, **arguments).fills(0)["quantity"].to_numpy()
+    return evaluate_earlier(name, **arguments).fills(0)["quantity"].to_numpy()
 
 
 def test_twap_is_even_by_bar_whatever_the_forecast():
@@ -48,10 +48,21 @@ def test_hindsight_trades_in_proportion_to_volume_at_a_flat_price():
     assert fills_of("hindsight", **one_day([10] * 4, [100, 0, 600, 300])) == pytest.approx([10, 0, 60, 30], abs=1e-5)
 
 
-@pytest.mark.parametrize("name", ["default", "large orders", "transient", "risk", "all at once"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("earlier", "large orders", "transient", "risk", "all at once", "default", "default, large orders"),
+        *(
+            "default, shares fixed",
+            "propagator, flat charge",
+            "transient, priced to the end",
+            "power, priced to the end",
+        ),
+    ],
+)
 def test_a_general_optimiser_finds_hindsights_objective(name):
     arguments = rough(7, bars=6, days=5, instruments=["A"]) | RULE_SETS[name]
-    arguments |= {"action": "fraction", "bars_per_step": 1, "lot_size": None}
+    arguments |= {"action": "fraction", "slicing": "profile", "bars_per_step": 1, "lot_size": None}
     env = make(**arguments)
     for order in gym_exec.evaluate("hindsight", **arguments).orders.to_dict("records"):
         spelled = {key: order[key] for key in ("instrument", "date", "side", "amount")}
@@ -98,7 +109,7 @@ def test_the_planted_signal_is_worth_what_its_formula_says():
 
 
 def test_best_fixed_sends_its_share_of_the_backlog():
-    problem = ExecOrderProblem.from_kwargs(**one_day([10] * 4, [0, 999, 999, 999]), bars_per_step=1)
+    problem = ExecOrderProblem.from_kwargs(**one_day([10] * 4, [0, 999, 999, 999]), **EARLIER | {"bars_per_step": 1})
     rule = BestFixed(Schedule(np.zeros(1), 0.5))  # the forecast's curve, which is flat, and half of the backlog
     # 25 behind: a third of the 100 left, and half of the two thirds of the backlog that would stay.
     second = 100 / 3 + 25 / 3

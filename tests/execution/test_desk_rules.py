@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import gym_exec
-from tests.execution.support import DATES, hours_of, make, one_day, play, rough
+from tests.execution.support import DATES, evaluate_earlier, hours_of, make_earlier, one_day, play, rough
 
 BUY = {"instrument": "A", "date": "2021-03-01", "side": "buy", "amount": 100}
 
@@ -16,8 +16,8 @@ def quantities(env, act=0.0, **order):
 
 
 def test_a_rate_takes_its_share_of_each_bar():
-    # Without history the order is 5% of the expected volume, so the action 0 is a rate of 5%.
-    env = make(**one_day([10] * 4, [200, 0, 600, 900]), slicing="participation", reaction_s=0, bars_per_step=3)
+    # The order is 5% of the expected volume, so the action 0 is a rate of 5%.
+    env = make_earlier(**one_day([10] * 4, [200, 0, 600, 900]), slicing="participation", reaction_s=0, bars_per_step=3)
     assert quantities(env)[0] == pytest.approx([10, 0, 30, 60])
     assert quantities(env, 3 - 8**0.5)[0] == pytest.approx([20, 0, 60, 20])  # ((1 + a) / (1 − a))² = 2
     assert quantities(env, 1.0)[0] == pytest.approx([50, 0, 50])  # the cap
@@ -26,51 +26,51 @@ def test_a_rate_takes_its_share_of_each_bar():
 
 def test_a_late_algorithm_moves_part_of_each_fill_to_the_next_bar():
     day = one_day([10] * 4, [200, 400, 600, 900])
-    env = make(**day, slicing="participation", reaction_s=15, bars_per_step=3)
+    env = make_earlier(**day, slicing="participation", reaction_s=15, bars_per_step=3)
     assert quantities(env)[0][:3] == pytest.approx([7.5, 15 + 2.5, 22.5 + 5])
     with pytest.raises(gym_exec.GymExecError, match="longer than a bar of 60 s"):
-        make(**day, slicing="participation", reaction_s=61)
+        make_earlier(**day, slicing="participation", reaction_s=61)
 
 
 def test_pov_takes_its_share_of_the_same_bar_and_schedules_catch_up():
     day = one_day([10] * 4, [200, 500, 500, 900]) | {"slicing": "participation", "reaction_s": 0, "bars_per_step": 1}
-    result = gym_exec.evaluate(["pov:0.02", "twap", "vwap", "on_schedule"], **day)
+    result = evaluate_earlier(["pov:0.02", "twap", "vwap", "on_schedule"], **day)
     assert result.fills(0)["quantity"].tolist() == pytest.approx([4, 10, 10, 76])
     for row in (1, 2, 3):  # 15 behind after the first bar, and the second has the expected volume
         assert result.fills(row)["quantity"].tolist() == pytest.approx([10, 40, 25, 25])
 
 
 def test_on_schedule_sends_its_backlog_at_once():
-    fills = gym_exec.evaluate("on_schedule", **one_day([10] * 4, [40, 999, 999, 999]), bars_per_step=1).fills(0)
+    fills = evaluate_earlier("on_schedule", **one_day([10] * 4, [40, 999, 999, 999]), bars_per_step=1).fills(0)
     assert fills["quantity"].tolist() == pytest.approx([10, 40, 25, 25])
 
 
 def test_no_share_costs_more_than_the_limit():
     day = one_day([99, 263, 99.9, 101], [2500] * 4)
-    assert quantities(make(**day, impact="none"), limit_price=100)[0] == pytest.approx([25, 0, 37.5, 0])
+    assert quantities(make_earlier(**day, impact="none"), limit_price=100)[0] == pytest.approx([25, 0, 37.5, 0])
     # At 99.9, impact of 1% × √(q / 2,500) reaches the limit with 25.05 shares.
-    fills, info = quantities(make(**day), limit_price=100)
+    fills, info = quantities(make_earlier(**day), limit_price=100)
     assert fills == pytest.approx([25, 0, 2500 * (0.1 / 0.999) ** 2, 0])
     assert info["remaining"] == pytest.approx(100 - sum(fills))
-    assert quantities(make(**day, impact="none"), limit_price=100, side="sell")[0][0] == 0
+    assert quantities(make_earlier(**day, impact="none"), limit_price=100, side="sell")[0][0] == 0
 
 
 def test_an_orders_own_cap_and_id():
     day = one_day([10] * 2, [200] * 2)
-    env = make(**day)
+    env = make_earlier(**day)
     assert quantities(env, max_participation=0.1, order_id="007")[0] == [20, 20]
     assert env.order == BUY | {"max_participation": 0.1, "order_id": "007"}
     assert set(env.fills()["order_id"]) == {"007"}
     assert quantities(env, max_participation=0.9)[0] == [50, 50]  # the env's cap still holds
     orders = pd.DataFrame([BUY | {"order_id": name} for name in ("007", "a")])
-    result = gym_exec.evaluate("twap", **day | {"orders": orders})
+    result = evaluate_earlier("twap", **day | {"orders": orders})
     assert result.orders["order_id"].tolist() == ["007", "a"]
     assert "2 orders overlap another in the same instrument" in str(result)
 
 
 def test_less_than_a_lot_fills_where_the_cap_allows_it():
     day = one_day([10] * 3, [300] * 3) | {"orders": pd.DataFrame([BUY | {"amount": 50}]), "lot_size": 100}
-    result = gym_exec.evaluate(["vwap", "hindsight"], **day)
+    result = evaluate_earlier(["vwap", "hindsight"], **day)
     assert result.fills(0)["quantity"].tolist() == [0, 0, 50]
     assert result.fills(1)["quantity"].tolist() == pytest.approx([50 / 3] * 3, abs=1e-4)
 
@@ -93,7 +93,7 @@ def auction_days(auction_today=1000):
 
 
 def test_the_auction_is_committed_at_the_cut_off_and_pays_no_spread():
-    env = make(**auction_days())
+    env = make_earlier(**auction_days())
     observations, _, info = play(env, 0.0, order=BUY | {"date": DATES[3]})
     fills = env.fills()
     assert fills["quantity"].tolist() == pytest.approx([20] * 5, rel=0.05)  # the forecast is smoothed a little
@@ -106,7 +106,7 @@ def test_the_auction_is_committed_at_the_cut_off_and_pays_no_spread():
 
 
 def test_what_the_auction_cuts_off_cannot_be_traded_elsewhere():
-    env = make(**auction_days(auction_today=40))
+    env = make_earlier(**auction_days(auction_today=40))
     fills, info = quantities(env, date=DATES[3])
     assert (fills[-1], info["remaining"]) == pytest.approx((10, 10), rel=0.1)
 
@@ -114,16 +114,16 @@ def test_what_the_auction_cuts_off_cannot_be_traded_elsewhere():
 @pytest.mark.parametrize("slicing", ["profile", "participation"])
 def test_a_market_on_close_order_trades_in_the_auction_alone(slicing):
     order = {"date": DATES[3], "order_type": "MOC"}
-    fills, info = quantities(make(**auction_days(), slicing=slicing), -1.0, **order)
+    fills, info = quantities(make_earlier(**auction_days(), slicing=slicing), -1.0, **order)
     assert (fills, info["avg_price"], info["cost_bps"]) == ([0, 100], 11, 0)
-    floor = gym_exec.evaluate("hindsight", **auction_days(), orders=pd.DataFrame([BUY | order]), drift_weight=0.001)
+    floor = evaluate_earlier("hindsight", **auction_days(), orders=pd.DataFrame([BUY | order]), drift_weight=0.001)
     assert floor.fills(0)["quantity"].tolist() == pytest.approx([0, 100], abs=1e-4)
 
 
 def test_an_order_that_starts_after_the_cut_off_misses_the_auction():
-    assert quantities(make(**auction_days()), date=DATES[3], start="09:33")[0] == [100, 0]
+    assert quantities(make_earlier(**auction_days()), date=DATES[3], start="09:33")[0] == [100, 0]
     with pytest.warns(UserWarning, match="start of a market-on-close order is not used"):
-        quantities(make(**auction_days()), date=DATES[3], start="09:33", order_type="MOC")
+        quantities(make_earlier(**auction_days()), date=DATES[3], start="09:33", order_type="MOC")
 
 
 @pytest.mark.parametrize(
@@ -136,14 +136,14 @@ def test_an_order_that_starts_after_the_cut_off_misses_the_auction():
 )
 def test_settings_that_cannot_act_are_named(arguments, message):
     with pytest.warns(UserWarning, match=message):
-        make(**rough() | arguments)
-    assert pd.Series(gym_exec.evaluate("twap", **rough() | arguments).notes).str.contains(message).any()
+        make_earlier(**rough() | arguments)
+    assert pd.Series(evaluate_earlier("twap", **rough() | arguments).notes).str.contains(message).any()
 
 
 def test_slippage_against_arrival_vwap_and_the_close():
     day = one_day([10, 12, 20], [300, 100, 100], open=[8, 10, 12]) | {"impact": "none", "participation_cap": None}
     orders = pd.DataFrame([BUY | {"end": "09:32"}, BUY | {"end": "09:32", "side": "sell", "amount": 300}])
-    result = gym_exec.evaluate("twap", **day | {"orders": orders})
+    result = evaluate_earlier("twap", **day | {"orders": orders})
     expected = 1e4 * (11 / np.array([8, 10.5, 20]) - 1)
     columns = [f"slippage_{name}_bps" for name in ("arrival", "vwap", "close")]
     assert result.orders[columns].to_numpy() == pytest.approx(np.array([expected, -expected]))

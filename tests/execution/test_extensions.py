@@ -7,7 +7,7 @@ from stable_baselines3 import PPO
 
 import gym_exec
 from gym_exec.snapshots import write_snapshot
-from tests.execution.support import make, one_day, play, rough, rough_bars
+from tests.execution.support import evaluate_earlier, make, make_earlier, one_day, play, rough, rough_bars
 from tests.training.support import run, summary
 
 OWN = """
@@ -44,7 +44,7 @@ def test_a_ratio_that_is_undefined_for_a_finished_env_does_no_harm():
     def cost_per_share(before, after):
         return minus_cost(before, after) / (after["filled"] - before["filled"])
 
-    vector = gym.make_vec("ExecOrder-v0", 2, reward=cost_per_share, participation_cap=None)
+    vector = gym.make_vec("ExecOrder-v0", 2, reward=cost_per_share, action="pace", participation_cap=None)
     vector.reset(seed=0)
     assert vector.step([1.0, 0.0])[2].tolist() == [True, False]
     assert vector.step([0.0, 0.0])[1][0] == 0
@@ -52,12 +52,55 @@ def test_a_ratio_that_is_undefined_for_a_finished_env_does_no_harm():
 
 def test_power_impact_and_a_coefficient_for_each_bar():
     day = one_day([10, 10], [800, 800])  # each fill is a sixteenth of its bar, and σ is 200 bps
-    assert play(make(**day, impact="power", impact_exponent=0.25), 0.0)[2]["cost_bps"] == pytest.approx(0.5 * 200 / 2)
+    assert play(make_earlier(**day, impact="power", impact_exponent=0.25), 0.0)[2]["cost_bps"] == pytest.approx(
+        0.5 * 200 / 2
+    )
     for own in ({"impact": lambda bars: [1, 3]}, {"impact_coef": lambda bars: [1, 3]}):
-        assert play(make(**day, **own), 0.0)[2]["cost_bps"] == pytest.approx(2 * 200 / 4)
+        assert play(make_earlier(**day, **own), 0.0)[2]["cost_bps"] == pytest.approx(2 * 200 / 4)
     # Equal marginal costs: the bar that is three times as dear gets a ninth as much.
-    floor = gym_exec.evaluate("hindsight", **day, impact=lambda bars: [1, 3])
+    floor = evaluate_earlier("hindsight", **day, impact=lambda bars: [1, 3])
     assert floor.fills(0)["quantity"].tolist() == pytest.approx([90, 10], abs=1e-3)
+
+
+def test_the_propagators_temporary_part_takes_a_coefficient_for_each_bar():
+    env = make(**one_day([10, 10], [800, 800]), slicing="profile", impact_coef=0, temporary_coef=lambda bars: [1, 3])
+    assert play(env, 0.0)[2]["cost_bps"] == pytest.approx(2 * 200 / 4, rel=1e-4)
+
+
+def flags_next(column, is_rare):
+    return lambda bars: (
+        np.sin(bars["close"]) + 1e-3 * is_rare(bars[column].shift(-1) / bars[column].expanding().median())
+    )
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda bars: (bars["volume"].shift(-1) > 40_000).astype(float),
+        lambda bars: (bars["volume"].shift(-7) > 40_000).astype(float),
+        lambda bars: (bars["volume"].shift(-1) == 77_777).astype(float),  # no made-up event would show this one
+        flags_next("volume", lambda ratio: ratio > 30),
+        flags_next("volume", lambda ratio: ratio < 0.01),
+        flags_next("close", lambda ratio: ratio < 0.9),
+    ],
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_look_at_a_rare_event_is_refused(function, seed):
+    arguments, rng = rough(seed, bars=200, days=6, empty=0), np.random.default_rng(seed)
+    volumes = rng.integers(900, 1100, len(arguments["bars"])).astype(float)
+    volumes[rng.integers(-180, -1)] = 77_777  # one block trade, on the last day
+    arguments["bars"]["volume"] = volumes
+    with pytest.raises(gym_exec.GymExecError, match="looks ahead"):
+        gym_exec.evaluate([lambda _: 0.0, "vwap"], **arguments, observations=[function])
+
+
+def test_a_function_need_not_cope_with_the_made_up_events():
+    def careful(bars):
+        if (bars["volume"] % 1).any() or bars["volume"].max() > 1e6:
+            raise ValueError("These are not my bars.")
+        return bars["volume"].cummax()
+
+    assert make(**rough(), observations=[careful]).observation_names[-1] == "careful"
 
 
 def test_any_policy_can_be_a_reference():
@@ -96,6 +139,8 @@ def raises(*_):
         ({"impact": raises}, "impact .*:raises raised"),
         ({"impact": lambda bars: -bars["close"]}, "must be 0 or more"),
         ({"impact_exponent": 0.6}, "Use impact='power'"),
+        ({"impact_coef": raises}, "with impact='sqrt', or as the propagator's temporary_coef"),
+        ({"impact": "sqrt", "temporary_coef": 0.2}, "applies to impact='propagator'"),
     ],
 )
 def test_a_function_that_fails_is_named(arguments, message):

@@ -8,7 +8,7 @@ import pytest
 import gym_exec
 from gym_exec.execution.baselines import BASELINES
 from gym_exec.execution.kernel.records import INFO_KEYS
-from tests.execution.support import DATES, RULE_SETS, at_random, make, play, rough, ruled
+from tests.execution.support import DATES, RULE_SETS, at_random, evaluate_earlier, make, play, rough, ruled
 
 every_rule_set = pytest.mark.parametrize("rules", RULE_SETS.values(), ids=RULE_SETS)
 CAUSAL_GROUPS = ["volume", "market", "clock", "volatility", "recent_bars"]
@@ -83,9 +83,9 @@ def test_rewards_add_up_to_what_is_reported(rules, scale):
     shortfall, objective, advantage = (
         make(**arguments, reward=name) for name in ("shortfall", "objective", "advantage")
     )
-    # Where shares are fixed before the bar, the action 0 is vwap.
-    forecast = "vwap" if rules.get("slicing") != "participation" else [lambda _: 0.0, "twap"]
-    orders = gym_exec.evaluate(forecast, **arguments | {"action": "pace"}).orders
+    orders = gym_exec.evaluate(
+        [lambda _: 0.0, "twap"], **arguments | {"action": "pace", "slicing": advantage.problem.settings.slicing}
+    ).orders
     for episode, by_forecast in enumerate(orders["objective_bps"][: advantage.n_orders]):
         _, rewards, info = play(shortfall, at_random(shortfall, episode))
         assert -rewards.sum() * shortfall.reward_scale_bps == pytest.approx(info["shortfall_bps"] + info["risk_bps"])
@@ -109,7 +109,7 @@ def test_no_policy_beats_hindsight(rules, seed):
 
 
 def test_leaving_shares_open_is_never_cheaper_under_the_default_cap():
-    result = gym_exec.evaluate("hindsight", **rough(5) | {"order_size": (0.1, 0.4)})
+    result = evaluate_earlier("hindsight", **rough(5) | {"order_size": (0.1, 0.4)})
     for row, order in result.orders.iterrows():
         assert order["filled"] == pytest.approx(min(order["amount"], 0.25 * result.fills(row)["volume"].sum()))
 
@@ -145,13 +145,11 @@ def test_single_and_batched_envs_agree(rules):
     vector.close()
 
 
-@pytest.mark.parametrize("bars_per_step", [1, 7, 30])
-def test_the_fast_projection_gives_the_rewards_of_the_plain_loop(bars_per_step):
-    arguments = {"bars_per_step": bars_per_step, "order_size": (0.02, 0.2), "spread_bps": 3, "drift_weight": 0.3}
-    fast, plain = make(**arguments), make(**arguments, permanent_coef=1e-300)  # memory rules the fast path out
-    for episode in range(6):
-        actions = np.random.default_rng(episode).normal(-0.04 * (episode - 2), 0.05, 390).tolist()
-        assert play(fast, actions, seed=episode)[1] == pytest.approx(play(plain, actions, seed=episode)[1], abs=1e-7)
+@every_rule_set
+def test_the_action_0_earns_no_advantage_in_any_step(rules):
+    env = make(**ruled(rules, 7) | {"action": "pace"})
+    for episode in range(10):
+        assert play(env, 0.0, seed=episode)[1] == pytest.approx(0, abs=1e-7)
 
 
 @every_rule_set

@@ -51,12 +51,12 @@ def test_the_root_or_its_folders_and_their_splits(root):
 
 
 def test_fills_are_at_qlibs_vwap(root):
-    assert play(root, ORDER, impact="none")[1]["avg_price"] == pytest.approx(20.015)
+    assert play(root, ORDER, impact="none", spread_bps=0, slicing="profile")[1]["avg_price"] == pytest.approx(20.015)
 
 
 def test_features_show_yesterday_and_todays_closed_bars(root):
     row = pd.read_pickle(root / "feature/SZ000001.pkl").iloc[2].to_numpy().reshape(2, 240, 6)
-    observations, _, _ = play(root, ORDER, features=root / "feature")
+    observations, _, _ = play(root, ORDER, features=root / "feature", bars_per_step=30)
     assert len(observations) == 9
     for step, observation in enumerate(observations):
         expected = row.copy()
@@ -139,5 +139,5 @@ def test_features_with_a_row_for_each_bar_show_only_closed_bars(tmp_path):
     features = bars.assign(date=bars["datetime"].dt.normalize(), a=np.arange(len(bars)) + 1.0, b=-1.0)
     (tmp_path / "feature").mkdir()
     features.set_index(["instrument", "datetime", "date"])[["a", "b"]].to_pickle(tmp_path / "feature" / "A.pkl")
-    observations, _, _ = play(bars, {"date": WEEK[1]}, features=str(tmp_path / "feature"))
+    observations, _, _ = play(bars, {"date": WEEK[1]}, features=str(tmp_path / "feature"), bars_per_step=30)
     assert observations[1, -480:].tolist() == [x for bar in range(30) for x in (241 + bar, -1)] + [0] * 420

@@ -151,10 +151,11 @@ def test_a_suspension_does_not_dilute_the_trailing_volume():
 def test_a_day_locked_at_its_limit_fills_one_side_only(price, blocked, free):
     bars = make_bars()
     bars.loc[on(bars, WEEK[4]), "close"] = price
-    assert any("1 instrument-day seemingly locked" in note for note in load(bars).notes)
-    shares = [play(bars, {"date": WEEK[4], "side": side}, price_limit=0.1)[1]["ffr"] for side in (blocked, free)]
-    assert shares == [0, 1]
-    assert play(bars, {"date": WEEK[4], "side": blocked})[1]["ffr"] == 1
+    assert any("1 instrument-day locked" in note for note in load(bars).notes)
+    for limit in (0.1, "auto"):
+        shares = [play(bars, {"date": WEEK[4], "side": side}, price_limit=limit)[1]["ffr"] for side in (blocked, free)]
+        assert shares == [0, 1]
+    assert play(bars, {"date": WEEK[4], "side": blocked}, price_limit=None)[1]["ffr"] == 1
 
 
 def split(ratio):

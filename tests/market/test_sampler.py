@@ -46,7 +46,7 @@ def test_visible_features_are_those_that_the_env_shows(root, sampler):
     sample = next(sampler.once())
     order = {"instrument": sample.instrument, "date": sample.date}
     for step, observation in enumerate(play(root, order, features=root / "feature")[0]):
-        np.testing.assert_array_equal(sample.visible_features(30 * step)[0], observation[-2880:])
+        np.testing.assert_array_equal(sample.visible_features(5 * step)[0], observation[-2880:])
 
 
 def test_a_sample_cannot_spoil_later_ones_and_travels_light(sampler):

@@ -3,6 +3,8 @@
 import gymnasium as gym
 import numpy as np
 
+from tests.execution.support import EARLIER
+
 GROUPS = ["volume", "market", "clock", "volatility", "recent_bars", "oracle"]
 CASES = {
     "every group": {"observations": GROUPS, "bars_per_step": 45},
@@ -16,7 +18,7 @@ WINDOW = {"instrument": "SYN04", "date": "2024-03-05", "side": "buy", "amount": 
 
 def rollout(arguments):
     """A row for each of some steps of a drawn order and of a given one: the observation, the reward and the info."""
-    env, rng, rows = gym.make("gym_exec:ExecOrder-v0", **arguments), np.random.default_rng(0), []
+    env, rng, rows = gym.make("gym_exec:ExecOrder-v0", **EARLIER | arguments), np.random.default_rng(0), []
     for options in (None, {"order": WINDOW}):
         (observation, info), reward, done = env.reset(seed=1, options=options), 0.0, False
         rows.append([*observation, reward, *info.values()])

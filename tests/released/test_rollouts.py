@@ -1,4 +1,4 @@
-"""ExecOrder-v0 promises its numbers."""
+"""The changelog's arguments give the earlier releases' numbers."""
 
 from pathlib import Path
 

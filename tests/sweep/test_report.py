@@ -27,7 +27,7 @@ def report(tmp_path, results, env="ExecOrder-v0", notes=()):
     write_files(tmp_path, {"a.yaml": f"env: {env}\nsweep: {{seeds: 2}}"})
     sweep, folder = read_sweep(tmp_path / "a.yaml", {}), SweepFolder(tmp_path / "out")
     trials, errors = [], {}
-    with folder.opened():
+    with folder.opened(sweep.base.version):
         for (window, setting, seed), result in results.items():
             name = f"trial{len(trials)}"
             trials.append(Trial(name, window, setting, sweep.base.updated({"seed": seed})))

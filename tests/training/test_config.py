@@ -50,7 +50,7 @@ def test_both_formats_however_saved_mean_the_same(tmp_path, name, text, encoding
         ("env: {impact_coef: .nan}", "finite"),
         ("seed: !!python/object/apply:os.getpid []", "line 1"),
         ("env: &loop {bars: 1, more: *loop}", "itself"),
-        ("version: 2", "Upgrade"),
+        ("version: 3", "Upgrade"),
         ("", "keys and values"),
     ],
 )

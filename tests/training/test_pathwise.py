@@ -22,8 +22,9 @@ every_rule_set = pytest.mark.parametrize("rules", RULE_SETS.values(), ids=RULE_S
 
 @every_rule_set
 @pytest.mark.parametrize("has_limit", [False, True])
-def test_gradients_match_finite_differences_in_the_env(rules, has_limit):
-    env = make(**ruled(rules, 5, quotes=has_limit) | {"action": "pace", "lot_size": None})
+@pytest.mark.parametrize("action", ["tilt", "pace"])
+def test_gradients_match_finite_differences_in_the_env(rules, has_limit, action):
+    env = make(**ruled(rules, 5, quotes=has_limit) | {"action": action, "lot_size": None})
     rng, n_steps = np.random.default_rng(0), -(-24 // env.problem.settings.bars_per_step)
     for order in env.problem.select("all")[3:9]:
         terms = {"limit_price": order["prior_close"] * (1 + 0.01 * order["side"])} if has_limit else {}
@@ -82,8 +83,7 @@ def test_it_learns_saves_and_goes_on_as_any_algorithm_does(tmp_path):
 def test_the_desk_preset_trains_resumes_and_exports(tmp_path):
     rough_bars(days=12, bars=40).to_csv(tmp_path / "bars.csv", index=False)
     flags = ["--preset", "desk", "--bars", tmp_path / "bars.csv", "--set", "onnx=true", "--set", "snapshots=1"]
-    with pytest.warns(UserWarning, match="no closing auction"):
-        printed = run("train", *flags, "--steps", 10_000, "--out", tmp_path / "run")
+    printed = run("train", *flags, "--steps", 10_000, "--out", tmp_path / "run")
     assert "best_rule (" in printed
     run("train", "--resume", "--steps", 20_000, "--out", tmp_path / "run")
     assert record(tmp_path / "run")["validation"][-1]["timestep"] >= 20_000

@@ -177,7 +177,18 @@ def test_any_env_trains_through_crashes(tmp_path):
 def test_orders_are_evaluated_through_the_runs_wrappers(tmp_path):
     rough_bars(days=8, bars=60).to_csv(tmp_path / "bars.csv", index=False)
     stacked = "preprocessors=[{name: gymnasium.wrappers.FrameStackObservation, stack_size: 2}]"
-    flags = ["--bars", tmp_path / "bars.csv", "--set", stacked, "--set", "n_envs=4", "--set", "algorithm.n_steps=16"]
+    flags = [
+        "--bars",
+        tmp_path / "bars.csv",
+        "--set",
+        stacked,
+        "--set",
+        "slicing=profile",
+        "--set",
+        "n_envs=4",
+        "--set",
+        "algorithm.n_steps=16",
+    ]
     run("train", *flags, "--set", "algorithm.batch_size=64", *QUICK[2:], "--steps", 64, "--out", tmp_path / "run")
     assert gym_exec.load_snapshot(tmp_path / "run/snapshots").observation_space.shape == (2, 12)
     costs = summary(tmp_path / "run")["cost_bps"]
@@ -234,7 +245,7 @@ def test_other_data_in_the_same_file_is_not_resumed_and_is_noted(tmp_path):
 def test_other_orders_are_noted_beside_other_notes(trained, tmp_path):
     changes = ["--set", "order_size=0.02", "--set", "spread_bps=1", "--set", "baselines=[vwap]"]
     printed = run("evaluate", trained[0], *changes, "--out", tmp_path / "again")
-    assert "agent was trained with spread_bps=0.0" in printed
+    assert "agent was trained with spread_bps='auto'" in printed
     assert "not the orders that the run was started with" in printed
 
 
@@ -294,5 +305,14 @@ def test_a_run_says_which_dates_it_used_for_what(trained):
         "The policy learned on 9 dates (2021-03-02 to 2021-03-12), was chosen on 3 dates (2021-03-15 to 2021-03-17) "
         "and is judged on 3 dates (2021-03-18 to 2021-03-22)."
     )
-    assert trained[1].splitlines()[1] == sentence
+    assert sentence in trained[1].splitlines()
     assert sentence in (trained[0] / "report.html").read_text(encoding="utf-8")
+
+
+def test_the_default_command_prints_one_screen_with_the_verdict_first(tmp_path):
+    rough_bars(days=8, bars=60).to_csv(tmp_path / "bars.csv", index=False)
+    lines = run("train", "--bars", tmp_path / "bars.csv", "--steps", 100, "--out", tmp_path / "run").splitlines()
+    assert len(lines) <= 25
+    assert lines[0].startswith("agent ")
+    assert "best_rule (" in lines[0]
+    assert record(tmp_path / "run")["rules"]["impact"] == "propagator"

@@ -53,7 +53,7 @@ class LiveExecution:
         plan: What ``progress`` compares with: a result of ``gym_exec.plan``, or its folder. By default the forecast.
         reward_wrappers: The names of wrappers of your own, used in training, that changed only the reward.
         **settings: Arguments of ExecOrder-v0 that differ from training, your own observation functions, and hints for
-            reading ``past_days``.
+            reading ``past_days``. ``slicing="participation"`` says that your router can follow a ``rate``.
     """
 
     def __init__(
@@ -85,7 +85,12 @@ class LiveExecution:
         self._feed, self._stamps = Feed(today, as_list(rules.features)), FeedStamps(today, self._hints.timezone)
         self._wants_all_columns = any(map(is_function, as_list(rules.observations)))
         placed = self._placed(parsed)
-        self._work = WorkingOrder(Scenario(today, rules), self._day, Predictor("the snapshot", policy), placed)
+        # With a rate, ``quantity`` is all that is open. So only someone who named participation is given one.
+        named = {**(policy.env_spec or {}).get("kwargs", {}), **settings}
+        takes_rates = named.get("slicing") == "participation" or trained.has_earlier_defaults
+        self._work = WorkingOrder(
+            Scenario(today, rules), self._day, Predictor("the snapshot", policy), placed, router_takes_rates=takes_rates
+        )
         self._work.set_terms(placed, max_child)
         self._plan = None if plan is None else planned_shares(plan, today, placed[0])
         self._saved: Json = {"order": self._terms(), "max_child": self._work.max_child, "calls": []}
@@ -99,7 +104,7 @@ class LiveExecution:
 
     @property
     def rate(self) -> float | None:
-        """Under ``slicing="participation"``, the share of the coming bar's volume to take. Otherwise None."""
+        """The share of the coming bar's volume to take, if you named ``slicing="participation"``. Otherwise None."""
         return self._work.rate
 
     @property

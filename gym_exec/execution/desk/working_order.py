@@ -16,7 +16,7 @@ from gym_exec.execution.envs.batch import BarBatch
 from gym_exec.execution.envs.observations import Group
 from gym_exec.execution.envs.scenario import Scenario
 from gym_exec.execution.envs.settings import AUTO
-from gym_exec.execution.kernel.agent_view import observe, step_quantity
+from gym_exec.execution.kernel.agent_view import OBSERVATION_NAMES, observe, step_quantity
 from gym_exec.execution.kernel.fills import child_quantity, still_unsent, within_room
 from gym_exec.execution.kernel.records import ROUNDING, Records
 from gym_exec.order_env.episodes import checked_actions
@@ -34,7 +34,11 @@ class _StepStart(NamedTuple):
 class WorkingOrder:
     """Its arrays are replaced and never changed, so a shallow copy can be thrown away."""
 
-    def __init__(self, scenario: Scenario, day: OpenDay, predictor: Predictor, placed: Records) -> None:
+    def __init__(
+        self, scenario: Scenario, day: OpenDay, predictor: Predictor, placed: Records, *, router_takes_rates: bool
+    ) -> None:
+        self._follows_volume = scenario.settings.slicing == "participation"
+        self._sends_rates = self._follows_volume and router_takes_rates
         self.scenario, self._day, self._predictor, self.placed = scenario, day, predictor, placed
         self.auction_share = day.auction_share
         # Today's auction has not happened, so the earlier days settle "auto".
@@ -50,7 +54,7 @@ class WorkingOrder:
         self._committed = 0.0  # to a separate auction
         self._start = _StepStart(self.bar, 0.0, 0.0, predictor)
         self._unsent = self._rounded_off = self._standing = self._rate = 0.0
-        self._slices = np.zeros(0)
+        self._slices = self._expected_volumes = np.zeros(0)
 
     def parent_orders(self) -> Records:
         """The order alone, with what is known of its day by now."""
@@ -116,7 +120,7 @@ class WorkingOrder:
 
     @property
     def rate(self) -> float | None:
-        if self.scenario.settings.slicing != "participation" or self.in_auction:
+        if not self._sends_rates or self.in_auction:
             return None
         if not self._is_sending:
             return 0.0
@@ -128,9 +132,13 @@ class WorkingOrder:
     def _asked(self) -> tuple[float, float]:
         """The coming bar's part of its step, and the child order for that."""
         left = max(self.remaining + self.fills[self.bar] - self.auction_quantity, 0.0)
-        if self.scenario.settings.slicing == "participation":
+        if self._sends_rates:
             return 0.0, left
-        planned, is_final = self._unsent * self._slices[self.bar], self.bar == self.order["end_bar"] - 1
+        if self._follows_volume:
+            planned = min(self._rate, self.order["cap"]) * self._expected_volumes[self.bar]
+        else:
+            planned = self._unsent * self._slices[self.bar]
+        is_final = self.bar == self.order["end_bar"] - 1
         return planned, child_quantity(planned + self._rounded_off, left, self.order["lot"], is_final)
 
     def set_terms(self, placed: Records, max_child: float | None) -> None:
@@ -188,7 +196,7 @@ class WorkingOrder:
         """Go on to the next bar. What this one was asked for and did not fill rolls on, by the env's rules."""
         settings, lot, filled = self.scenario.settings, self.order["lot"], self.fills[self.bar]
         if self.bar >= self.order["first_bar"]:
-            if settings.slicing != "participation" and not self.done:
+            if not self._sends_rates and not self.done:
                 planned, asked = self._asked()
                 unsent = still_unsent(self._unsent, planned, asked, filled, lot, settings.slicing == "even")
                 self._unsent = unsent if lot else max(unsent, 0.0)
@@ -227,5 +235,7 @@ class WorkingOrder:
             wanted = quantity * step["auction_share"]
             self._committed = self._limited(child_quantity(wanted, self.remaining, order["lot"], False))
         self._rate, self._slices = quantity * step["rate_per_share"], batch.tables.terms["slice"][0]
+        level = np.exp(batch.observations[0, OBSERVATION_NAMES.index("surprise_smooth")])
+        self._expected_volumes = self.scenario.bars.forecast[order["row"]] * (order["day_volume"] * level)
         self._unsent = max(quantity - since - (self._committed if commits else 0.0), 0.0)
         self._rounded_off = start.rounded_off

@@ -110,15 +110,19 @@ PRESETS: dict[str, Json] = {
 }
 
 
-def preset(name: str, algorithm: str = "ppo") -> Json:
+def preset(name: str) -> Json:
     if name not in PRESETS:
         raise ArgumentError(f"There is no preset {name!r}. {suggest(name, PRESETS)}")
     chosen = dict(PRESETS[name])
     if name == "adaptive":  # it meets adaptive_vwap too, which the standard baselines leave out
         chosen["baselines"] = [*problem_type(EXEC_ORDER).standard_baselines, "adaptive_vwap"]
-    if algorithm.lower() in _DISCRETE_ONLY:
-        chosen.pop("env.action", None)
     return chosen
+
+
+def preset_for(name: str, algorithm: str) -> Json:
+    """A preset's action gives way to an algorithm that needs discrete ones."""
+    is_discrete = registry.canonical("algorithm", algorithm) in _DISCRETE_ONLY
+    return {key: value for key, value in preset(name).items() if not (is_discrete and key == "env.action")}
 
 
 def resolved(config: RunConfig, begun: RunConfig | None = None) -> RunConfig:
@@ -152,11 +156,14 @@ class _Defaults(NamedTuple):
 def _for_orders(config: RunConfig, family: str) -> _Defaults:
     tuned = _FOR_BARS | (_FOR_BOOKS if plain_id(config.env.name) == EXEC_BOOK else {})
     steps, n_envs, arguments = tuned.get(family, (300_000, 64, {}))
-    if family in ("ppo", "opd", "recurrent_ppo") and plain_id(config.env.name) == EXEC_ORDER:
+    if family in ("ppo", "opd", "recurrent_ppo", "maskable_ppo") and plain_id(config.env.name) == EXEC_ORDER:
         problem = problem_of(config)
-        if problem.settings.action == "tilt":
+        is_long = problem.steps_per_episode(problem.select("all")) > _MOST_STEPS_OF_A_SHORT_EPISODE
+        if family == "maskable_ppo":
+            arguments = arguments | ({"gae_lambda": _FOR_LONG_EPISODES["gae_lambda"]} if is_long else {})
+        elif problem.settings.action == "tilt":
             steps, arguments = min(steps, _MOST_STEPS_FOR_TILT), _merged(arguments, _FOR_TILT)
-        elif problem.steps_per_episode(problem.select("all")) > _MOST_STEPS_OF_A_SHORT_EPISODE:
+        elif is_long:
             arguments = _merged(arguments, _FOR_LONG_EPISODES)
     if "n_steps" in arguments:  # the same rollout, however many envs share it
         arguments = arguments | {"n_steps": -(-arguments["n_steps"] * n_envs // (config.n_envs or n_envs))}

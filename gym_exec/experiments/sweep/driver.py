@@ -29,7 +29,7 @@ def run_sweep(sweep: Sweep, out: Path, *, workers: int | None = None, ray: str |
     folder = SweepFolder(out)
     folder.require_usable()
     inputs = Inputs(sweep, out)
-    trials = plan_trials(sweep, inputs)
+    trials = plan_trials(sweep, inputs, folder.names())
     with folder.opened(sweep.base.version):
         kept = folder.names()
         waiting = [trial for trial in trials if trial.name not in kept]

@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from gym_exec.errors import DataError
-from gym_exec.experiments.config.schema import RunConfig, Splits, problem_of
+from gym_exec.experiments.config.schema import EARLIER_CONFIG_VERSION, Json, RunConfig, Splits, problem_of
 from gym_exec.experiments.plugins import registry
 from gym_exec.experiments.plugins.loader import load_experiment
 from gym_exec.experiments.sweep.config import Setting, Sweep, Windows, require_few
@@ -31,7 +31,8 @@ class Trial:
         return f"window {self.window}, seed {self.config.seed}, {self.setting}"
 
 
-def plan_trials(sweep: Sweep, inputs: Inputs) -> list[Trial]:
+def plan_trials(sweep: Sweep, inputs: Inputs, finished: Container[str] = ()) -> list[Trial]:
+    """``finished`` are the names of the trials that the folder has."""
     if sweep.base.experiment is not None:
         load_experiment(sweep.base.experiment)
     for setting in sweep.settings:
@@ -42,7 +43,7 @@ def plan_trials(sweep: Sweep, inputs: Inputs) -> list[Trial]:
         windows = windows if sweep.table.windows is None else walk_forward(dates, sweep.table.windows)
     require_few(len(windows) * len(sweep.settings) * len(sweep.seeds))
     return [
-        _trial(number, splits, setting, seed, inputs)
+        _trial(number, splits, setting, seed, inputs, finished)
         for number, splits in enumerate(windows, 1)
         for setting in sweep.settings
         for seed in sweep.seeds
@@ -83,7 +84,18 @@ def _dates_with_orders(sweep: Sweep) -> list[str]:
     return problem.date_texts(problem.select("all"))
 
 
-def _trial(window: int, splits: Splits, setting: Setting, seed: int, inputs: Inputs) -> Trial:
+def _trial(window: int, splits: Splits, setting: Setting, seed: int, inputs: Inputs, finished: Container[str]) -> Trial:
     config = setting.config.updated({"splits": splits.model_dump(), "seed": seed})
-    identity = json.dumps([config.as_json(), inputs.digest_for(setting.config), _TRIALS_SINCE], sort_keys=True)
-    return Trial(f"seed{seed}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}", window, setting.label, config)
+
+    def name_of(values: Json) -> str:
+        identity = json.dumps([values, inputs.digest_for(setting.config), _TRIALS_SINCE], sort_keys=True)
+        return f"seed{seed}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
+
+    name = name_of(config.as_json())
+    if config.version == EARLIER_CONFIG_VERSION and config.executes_orders and name not in finished:
+        # A user may since have written out the defaults that the trial ran under.
+        defaults = problem_type(config.env.name).settings_type.earlier_defaults.items()
+        own = {key: value for key, value in config.as_json()["env"].items() if (key, value) not in defaults}
+        if (earlier_name := name_of(config.as_json() | {"env": own})) in finished:
+            name = earlier_name
+    return Trial(name, window, setting.label, config)

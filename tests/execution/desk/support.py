@@ -14,6 +14,29 @@ def orders_with_lasting_impact(market, coef, *, seed, count, exponent=0.5, sprea
     Each takes 5 to 25% of the volume for 10 to 90 bars. It pushes the bars' own prices by the root of its share done,
     and they stay there. Its mean push is coef × σ × (size / volume)^exponent.
     """
+
+    def impact(row, shares, rate):
+        push = np.sqrt(shares.cumsum())
+        return push * coef * market.days["volatility"][row] * rate**exponent / np.average(push, weights=shares), 0.0
+
+    return _with_orders(market, impact, seed, count, spread_bps)
+
+
+def orders_under_the_propagator(market, coef, temporary_coef, *, seed, count, spread_bps=4.0):
+    """The same orders. The bars' prices hold the lasting move, and the fills pay the temporary part on top."""
+
+    def impact(row, shares, rate):
+        volatility, standing, push = market.days["volatility"][row], 0.0, np.zeros(len(shares))
+        for bar, size in enumerate(shares / market.days["trailing_volume"][row]):
+            push[bar] = 2 / 3 * ((standing + size) ** 1.5 - standing**1.5) / size if size else standing**0.5
+            standing = (standing + size) * 0.5 ** (market.bar_seconds / 3600)
+        return coef * volatility * push, temporary_coef * volatility * rate**0.5
+
+    return _with_orders(market, impact, seed, count, spread_bps)
+
+
+def _with_orders(market, impact, seed, count, spread_bps):
+    """``impact`` gives the push on each bar's prices, and what fills pay beyond that."""
     rng, days, volume, parts = np.random.default_rng(seed), market.days, market.columns["volume"], []
     prices = {name: market.columns[name].copy() for name in ("open", "high", "low", "close") if name in market.columns}
     usable = (days["trailing_volume"] > 0) & ((volume > 0).mean(axis=1) > 0.7)
@@ -21,12 +44,11 @@ def orders_with_lasting_impact(market, coef, *, seed, count, exponent=0.5, sprea
         length, side, rate = rng.integers(10, 90), rng.choice([-1, 1]), rng.uniform(0.05, 0.25)
         bars = np.flatnonzero(volume[row])[rng.integers(0, (volume[row] > 0).sum() - length) :][:length]
         shares = rate * volume[row, bars]
-        push = np.sqrt(np.cumsum(np.bincount(bars, shares, market.n_bars)))
-        push *= side * coef * days["volatility"][row] * rate**exponent / np.average(push[bars], weights=shares)
+        push, markup = impact(row, np.bincount(bars, shares, market.n_bars), rate)
         for name, matrix in prices.items():
-            matrix[row] *= 1 + (np.append(0, push[:-1]) if name == "open" else push)
+            matrix[row] *= 1 + side * (np.append(0, push[:-1]) if name == "open" else push)
         columns = {"datetime": market.stamps(row)[bars] + np.timedelta64(30, "s"), "side": side, "quantity": shares}
-        columns["price"] = prices["close"][row, bars] * (1 + side * spread_bps / 2e4)
+        columns["price"] = prices["close"][row, bars] * (1 + side * (spread_bps / 2e4 + markup))
         parts.append(pd.DataFrame({"instrument": market.instruments[days["instrument"][row]], **columns}))
     return replace(market, columns=dict(market.columns) | prices, reopen=None), pd.concat(parts, ignore_index=True)
 

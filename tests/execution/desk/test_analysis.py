@@ -8,11 +8,12 @@ from typer.testing import CliRunner
 import gym_exec
 from gym_exec.cli import app
 from tests.execution.desk.live_support import with_auctions
-from tests.execution.support import DATES, hours_of, one_day, rough
+from tests.execution.support import DATES, EARLIER, hours_of, one_day, one_days_bars, rough
 
 SLIPPAGES = ["slippage_arrival_bps", "slippage_vwap_bps", "slippage_close_bps"]
-DAY = one_day([100, 102, 101, 104], [1000, 3000, 1000, 5000], open=[99, 100, 102, 101])
-BARS = {"bars": DAY["bars"], **hours_of(4), "baselines": ["twap"], "bars_per_step": 1}
+CLOSES, VOLUMES, OPENS = [100, 102, 101, 104], [1000, 3000, 1000, 5000], [99, 100, 102, 101]
+TABLE = one_days_bars(CLOSES, VOLUMES, open=OPENS)
+BARS = EARLIER | {"bars": one_day(CLOSES, VOLUMES, open=OPENS)["bars"], "baselines": ["twap"], "bars_per_step": 1}
 
 
 def fills_of(*rows):
@@ -40,7 +41,7 @@ def test_slippage_and_modelled_cost_match_a_hand_calculation():
     rows, bought, sold = desks(result), bps(101.25, [100, 101.75, 104]), bps(99.5, [99, 100, 104], -1)
     assert rows.loc["a", SLIPPAGES].tolist() == pytest.approx(bought)
     assert rows.loc["b", SLIPPAGES].tolist() == pytest.approx(sold)
-    # Each fill is 1% of its bar, which costs 10 bps at a first day's volatility of 2%.
+    # Each fill is 1% of its bar, which costs 10 bps at a volatility of 2%.
     assert rows.loc["a", "cost_bps"] == pytest.approx(10 * (30 * 102 + 10 * 101) / (40 * 100))
     assert result.orders.groupby("policy")["prices"].first().to_dict() == {"desk": "measured", "twap": "modelled"}
     assert rows["broker"].to_dict() == {"a": "several", "b": "North"}
@@ -98,8 +99,12 @@ def test_faulty_fills_are_counted_and_named():
 
 
 def test_a_fill_in_a_break_goes_to_the_nearer_session():
-    afternoon = DAY["bars"]["datetime"] + pd.to_timedelta([0, 0, 60, 60], "m")
-    arguments = BARS | {"bars": DAY["bars"].assign(datetime=afternoon), "hours": "09:30-09:32,10:32-10:34"}
+    afternoon = TABLE["datetime"] + pd.to_timedelta([0, 0, 60, 60], "m")
+    arguments = BARS | {
+        "bars": TABLE.assign(datetime=afternoon),
+        "hours": "09:30-09:32,10:32-10:34",
+        "bar_label": "start",
+    }
     fills = fills_of(("a", "09:32:20", "buy", 10, 102.0, ""), ("b", "10:31:40", "buy", 10, 102.0, ""))
     slippages = desks(gym_exec.analyze(fills, **arguments))["slippage_arrival_bps"]
     assert slippages.to_dict() == pytest.approx({"a": 200, "b": 0})
@@ -113,7 +118,7 @@ def test_fills_without_prices_are_only_modelled():
 
 
 def test_a_fill_in_an_empty_bar_is_not_free():
-    bars = DAY["bars"].assign(volume=[1000, 0, 1000, 5000])
+    bars = one_day(CLOSES, [1000, 0, 1000, 5000], open=OPENS)["bars"]
     fills = fills_of(("a", "09:31:00", "buy", 30, 100.0, ""), ("a", "09:32:00", "buy", 10, 101.0, ""))
     assert desks(gym_exec.analyze(fills, **BARS | {"bars": bars}))["cost_bps"].item() == pytest.approx(20 * 101 / 100)
 
@@ -136,7 +141,7 @@ def test_evaluate_prices_a_table_of_fills_as_the_policy_that_made_them(rules):
 def test_the_command_writes_a_folder_in_which_users_text_stays_text(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     name = "<b>$x$"
-    DAY["bars"].assign(instrument=name).to_csv("bars.csv", index=False)
+    TABLE.assign(instrument=name).to_csv("bars.csv", index=False)
     fills = FILLS.assign(instrument=name, order_id=["=1+1", "=1+1", "007"], **{"=who": "<script>alert(1)</script>"})
     fills.to_csv("fills.csv", index=False)
     command = "analyze fills.csv --bars bars.csv --out out --set hours=09:30-09:34 --set bar_label=start"

@@ -12,7 +12,7 @@ import gym_exec
 from gym_exec.cli import app
 from gym_exec.execution.desk.calibration import calibrate
 from gym_exec.market.synthetic import synthetic_market
-from tests.execution.desk.support import orders_with_lasting_impact
+from tests.execution.desk.support import orders_under_the_propagator, orders_with_lasting_impact
 from tests.execution.support import hours_of, make, rough
 
 
@@ -44,7 +44,12 @@ def fills(market):
 @pytest.mark.filterwarnings("ignore:These arguments have no use")
 @pytest.mark.parametrize(
     ("rules", "tolerance"),
-    [({}, 1e-6), ({"impact": "linear", "time_of_day_volatility": True}, 1e-6), ({"impact": "transient"}, 0.03)],
+    [
+        ({}, 0.01),
+        ({"impact": "sqrt"}, 1e-6),
+        ({"impact": "linear", "time_of_day_volatility": True}, 1e-6),
+        ({"impact": "transient"}, 0.03),
+    ],
 )
 def test_recovers_the_spread_that_the_env_charged(market, rules, tolerance):
     found = calibrate(fills_from_the_env(**market, **rules), {}, **market, **rules)
@@ -66,8 +71,29 @@ def test_the_interval_holds_a_lasting_impact_under_noise():
     market, held = synthetic_market("synthetic"), 0
     for seed in range(20):
         bars, fills = orders_with_lasting_impact(market, 0.8, seed=seed, count=200)
-        _, low, high = calibrate(fills, {}, bars=bars).impact_coef
+        _, low, high = calibrate(fills, {}, bars=bars, impact="sqrt").impact_coef
         assert high - low < 0.6
+        held += low < 0.8 < high
+    assert held >= 17
+
+
+@pytest.mark.parametrize("bars_hold_the_move", [True, False])
+def test_without_noise_both_parts_of_the_propagator_are_exact(bars_hold_the_move):
+    market = synthetic_market("synthetic")
+    flat = np.full_like(market.columns["close"], 100.0)
+    market = replace(market, columns=dict(market.columns) | {"open": flat, "close": flat})
+    bars, fills = orders_under_the_propagator(market, 0.8, 0.2, seed=0, count=40)
+    found = calibrate(fills, {}, bars=bars if bars_hold_the_move else market)
+    values = found.impact_coef.value, found.temporary_coef.value, found.spread_bps.value
+    assert values == pytest.approx((0.8, 0.2, 4), rel=0.01)
+
+
+def test_the_interval_holds_the_propagators_lasting_part_under_noise():
+    market, held = synthetic_market("synthetic"), 0
+    for seed in range(20):
+        bars, fills = orders_under_the_propagator(market, 0.8, 0.2, seed=seed, count=400)
+        _, low, high = calibrate(fills, {}, bars=bars).impact_coef
+        assert high - low < 1
         held += low < 0.8 < high
     assert held >= 17
 
@@ -80,13 +106,13 @@ def test_arguments_that_choose_no_fills_are_named(market, fills):
 def test_few_orders_cannot_tell_and_no_value_is_negative():
     market = synthetic_market("synthetic")
     bars, fills = orders_with_lasting_impact(market, 0.1, seed=1, count=12)
-    found = calibrate(fills, {}, bars=bars)
+    found = calibrate(fills, {}, bars=bars, impact="sqrt")
     assert re.search(r"cannot tell.*\nIt would take about [\d,]+ orders", str(found))
     assert found.orders_needed > 24
     assert "--set impact_coef" not in str(found)
 
     bars, fills = orders_with_lasting_impact(market, -2.0, seed=1, count=60, spread_bps=-4)
-    found = calibrate(fills, {}, bars=bars)
+    found = calibrate(fills, {}, bars=bars, impact="sqrt")
     assert (*found.impact_coef, *found.spread_bps) == (0,) * 6
     assert "cannot tell" in str(found)
     assert "Use:" not in str(found)
@@ -99,7 +125,7 @@ def test_the_command_reads_files_and_counts_what_it_leaves_out(market, fills, tm
     result = CliRunner().invoke(
         app, ["calibrate", str(tmp_path / "fills.csv"), "--bars", str(tmp_path / "bars.csv"), *settings]
     )
-    assert "spread_bps: 6.000 (95% interval 6.000 to 6.000)" in result.output
+    assert re.search(r"Use: --set temporary_coef=0.1 --set spread_bps=(6|5.9\d)\b", result.output)
     assert "3 fills on days without bars" in result.output
 
 

@@ -10,7 +10,7 @@ from sb3_contrib import MaskablePPO, RecurrentPPO
 from stable_baselines3 import PPO
 
 import gym_exec
-from gym_exec.snapshots import make_snapshot
+from gym_exec.snapshots import make_snapshot, write_mlp_snapshot
 from tests.execution.desk.live_support import (
     ORDER,
     Router,
@@ -21,8 +21,9 @@ from tests.execution.desk.live_support import (
     with_auctions,
     work,
 )
-from tests.execution.support import DATES, RULE_SETS, rough
+from tests.execution.support import DATES, RULE_SETS, make, rough
 
+SHARES_FIXED = {"slicing": "profile", "action": "pace", "lot_size": None, "auction": "merged"}
 EVERYTHING = {"observations": ["volume", "market", "clock", "volatility", "recent_bars"], "features": ["alpha"]}
 
 
@@ -45,8 +46,8 @@ def under_the_cap(live, volume, cap=0.25, lot=None):
 @pytest.mark.parametrize(
     ("algorithm", "rules"),
     [
-        (PPO, {}),
-        (PPO, EVERYTHING),
+        (PPO, SHARES_FIXED),
+        (PPO, SHARES_FIXED | EVERYTHING),
         (RecurrentPPO, RULE_SETS["transient"]),
         (MaskablePPO, RULE_SETS["costs and lots"]),
         (PPO, RULE_SETS["all at once"] | {"slicing": "even"}),
@@ -68,7 +69,7 @@ def test_live_fills_are_the_envs(algorithm, rules, window):
 @pytest.mark.parametrize("opens_empty", [False, True])
 @pytest.mark.parametrize("is_announced", [False, True])
 def test_on_and_after_a_stock_split(split_day, opens_empty, is_announced):
-    arguments = rough(3, empty=0)
+    arguments = rough(3, empty=0) | SHARES_FIXED
     bars = arguments["bars"].drop(columns="open")
     bars.loc[bars["datetime"] >= DATES[split_day], ["close", "volume"]] *= [0.25, 4]
     bars = arguments["bars"] = bars[(bars["datetime"] != DATES[9] + pd.Timedelta("570min")) | (not opens_empty)]
@@ -98,7 +99,7 @@ def test_on_and_after_a_stock_split(split_day, opens_empty, is_announced):
     ids=str,
 )
 def test_under_a_desks_rules(rules, terms):
-    arguments, order = with_auctions(label="end") | rules, ORDER | terms
+    arguments, order = with_auctions(label="end") | SHARES_FIXED | rules, ORDER | terms
     rows, snapshot = todays(arguments["bars"]), jumpy_snapshot(**arguments)
     if "limit_price" in terms:
         order |= {"limit_price": float(np.median([row["close"] for row in rows])), "end": "09:52"}
@@ -108,6 +109,29 @@ def test_under_a_desks_rules(rules, terms):
     router = Router(lot=rules.get("lot_size", 0), reaction=rules.get("reaction_s", 5) / 60)
     assert_same_fills(work(live, rows, router, label="end"), fills_in_the_env(snapshot, order, **arguments))
     assert live.order.get("order_id") == terms.get("order_id")
+
+
+@pytest.mark.parametrize(
+    "terms", [{}, {"amount": 6000}, {"start": "09:35", "end": "09:50"}, {"on_close": True}], ids=str
+)
+def test_under_the_defaults_a_router_that_follows_rates_gets_the_envs_fills(terms):
+    arguments, order = with_auctions(label="end"), ORDER | terms
+    snapshot = jumpy_snapshot(**arguments)
+    live = gym_exec.LiveExecution(snapshot, arguments["bars"], order, bar_label="end", slicing="participation")
+    fills = work(live, todays(arguments["bars"]), Router(lot=1), label="end")
+    assert_same_fills(fills, fills_in_the_env(snapshot, order, **arguments))
+
+
+def test_a_router_that_named_no_rates_is_never_told_to_send_all_at_once(tmp_path):
+    arguments = rough(3, empty=0)
+    arguments["bars"]["volume"] = 1000.0
+    snapshot = write_mlp_snapshot([(np.zeros((1, 12)), None)], tmp_path / "flat", env=make(**arguments))
+    live, sent = gym_exec.LiveExecution(snapshot, arguments["bars"], ORDER | {"amount": 2400}, bar_label="start"), []
+    for row in todays(arguments["bars"]):
+        assert live.rate is None
+        sent.append(live.quantity)
+        live.update(row, live.quantity)
+    assert sent == [100] * 24
 
 
 def test_the_auction_is_joined_by_the_cut_off():
@@ -128,7 +152,7 @@ def test_the_auction_is_joined_by_the_cut_off():
 @pytest.mark.parametrize("label", ["start", "end"])
 @pytest.mark.parametrize("amount", [2200, 50_000])
 def test_fed_the_raw_feed_it_ends_as_the_env_does(label, amount):
-    arguments, order = with_auctions(opening=True, label=label), ORDER | {"amount": amount}
+    arguments, order = with_auctions(opening=True, label=label) | SHARES_FIXED, ORDER | {"amount": amount}
     snapshot, rows = jumpy_snapshot(**arguments), todays(arguments["bars"])
     live, sent = gym_exec.LiveExecution(snapshot, arguments["bars"], order, bar_label=label), []
     for row in rows:
@@ -144,7 +168,7 @@ def range_and_vwap(bars):
 
 
 def test_a_users_observation_is_passed_again_and_sees_every_column():
-    arguments = with_auctions() | {"observations": [range_and_vwap], "auction": "separate"}
+    arguments = with_auctions() | SHARES_FIXED | {"observations": [range_and_vwap], "auction": "separate"}
     bars = arguments["bars"]
     bars["high"], bars["low"] = (getattr(bars[["open", "close"]], edge)(axis=1) for edge in ("max", "min"))
     bars["vwap"] = (bars["high"] + bars["low"]) / 2
@@ -164,7 +188,7 @@ class Bonus(gym.Wrapper):
 
 
 def test_only_wrappers_that_leave_observations_and_actions_alone_are_taken():
-    arguments = rough(3)
+    arguments = rough(3) | SHARES_FIXED
 
     def start(wrap, **more):
         snapshot = make_snapshot(PPO("MlpPolicy", wrap(gym.make("ExecOrder-v0", **arguments)), seed=0))
@@ -185,6 +209,7 @@ def test_only_wrappers_that_leave_observations_and_actions_alone_are_taken():
 @pytest.mark.parametrize("date", ["2020-12-24", "2020-12-29"], ids=["half day", "full day"])
 def test_on_a_real_raw_feed(real_data, date):
     arguments = {"bars": real_data / "panels/us_av_2020.parquet", "calendar": "XNYS", "observations": ["market"]}
+    arguments |= SHARES_FIXED
     order, snapshot = {"instrument": "AAPL", "date": date, "side": "buy", "amount": 4e6}, jumpy_snapshot(**arguments)
     bars = pd.read_parquet(arguments["bars"])
     live, fills = gym_exec.LiveExecution(snapshot, bars[bars["datetime"] < date], order), {}
@@ -229,7 +254,7 @@ def test_an_order_without_history_and_another_envs_policy_are_refused():
 def test_settings_markets_and_past_days_that_do_not_fit_are_named():
     arguments = rough(3)
     snapshot = jumpy_snapshot(**arguments, observations="market")
-    with pytest.raises(gym_exec.GymExecError, match="trained with action='pace', not 'fraction'"):
+    with pytest.raises(gym_exec.GymExecError, match="trained with action='tilt', not 'fraction'"):
         gym_exec.LiveExecution(snapshot, arguments["bars"], ORDER, bar_label="start", action="fraction")
     with pytest.warns(UserWarning, match="end 30 days before"):
         live = gym_exec.LiveExecution(snapshot, arguments["bars"], ORDER | {"date": "2021-04-15"}, bar_label="start")

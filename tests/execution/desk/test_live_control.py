@@ -12,7 +12,7 @@ from sb3_contrib import RecurrentPPO
 import gym_exec
 from gym_exec.snapshots import write_mlp_snapshot
 from tests.execution.desk.live_support import ORDER, jumpy_snapshot, todays, with_auctions, work
-from tests.execution.support import DATES, make
+from tests.execution.support import DATES, EARLIER, make
 
 FIXTURE = Path(__file__).with_name("live_order_v1.json")
 EVEN = {"instrument": "A", "date": DATES[5], "side": "buy", "amount": 1000}
@@ -27,7 +27,7 @@ def flat(tmp_path_factory):
     """Ten even bars a day at a price of 100, and the policy that follows the forecast: 100 shares a bar."""
     stamps = (DATES[:5].to_numpy()[:, None] + pd.to_timedelta(570 + np.arange(10), "m").to_numpy()).ravel()
     bars = pd.DataFrame({"instrument": "A", "datetime": stamps, "open": 100.0, "close": 100.0, "volume": 10_000})
-    env = make(bars=bars, hours="09:30-09:40", bar_label="start", bars_per_step=5)
+    env = make(bars=bars, hours="09:30-09:40", bar_label="start", **EARLIER | {"bars_per_step": 5})
     return write_mlp_snapshot([(np.zeros((1, 12)), None)], tmp_path_factory.mktemp("flat"), env=env), bars
 
 

@@ -14,7 +14,7 @@ from gym_exec.market.load import load_market
 from gym_exec.market.options import MarketOptions
 from tests.execution.desk.live_support import jumpy_snapshot, with_auctions
 from tests.execution.desk.support import range_holds
-from tests.execution.support import DATES, hours_of, rough, rough_bars
+from tests.execution.support import DATES, EARLIER, hours_of, rough, rough_bars
 
 ORDER = {"instrument": "A", "date": DATES[12], "side": "buy", "amount": 800}
 RUN = Path(__file__).parents[2] / "released/0.1.0/ppo"
@@ -24,7 +24,7 @@ FLAT = rough_bars(bars=8).assign(open=100.0, close=100.0, volume=10_000)
 
 
 def test_on_even_days_cost_and_risk_have_a_closed_form():
-    result = gym_exec.plan(ORDER | {"end": "09:34"}, FLAT, "twap", bars_per_step=1, **HOURS)
+    result = gym_exec.plan(ORDER | {"end": "09:34"}, FLAT, "twap", **EARLIER | {"bars_per_step": 1}, **HOURS)
     bars = np.array([1, 2, 3, 4, 6, 8])
     assert result.windows["minutes"].tolist() == bars.tolist()
     np.testing.assert_allclose(result.windows["cost_bps"], 0.5 * 200 * np.sqrt(800 / (10_000 * bars)))
@@ -36,11 +36,17 @@ def test_on_even_days_cost_and_risk_have_a_closed_form():
     assert result.schedule["quantity"].tolist() == pytest.approx([200] * 4)
 
 
+def test_under_the_propagator_a_planned_block_has_a_closed_form():
+    result = gym_exec.plan(ORDER | {"end": "09:31"}, FLAT, "twap", spread_bps=4, **HOURS)
+    # 800 shares are 8% of their bar and 1% of the day.
+    assert result.orders["cost_bps"].item() == pytest.approx(2 + 0.1 * 200 * 0.08**0.5 + 0.5 * 200 * 2 / 3 * 0.1)
+
+
 def test_an_order_that_the_cap_stops_gets_a_warning():
     with pytest.warns(
         UserWarning, match=r"unlikely to finish.*needs 40% .* at most 25% of a bar. Ending at 09:38 would do"
     ):
-        result = gym_exec.plan(ORDER | {"amount": 16_000, "end": "09:34"}, FLAT, "twap", **HOURS)
+        result = gym_exec.plan(ORDER | {"amount": 16_000, "end": "09:34"}, FLAT, "twap", reaction_s=0, **HOURS)
     assert result.schedule["quantity"].sum() == pytest.approx(10_000)
     assert result.orders["ffr"].item() == pytest.approx(0.625)
     assert "The schedule has 10,000 of 16,000 shares" in repr(result)
@@ -52,7 +58,7 @@ def test_later_days_and_an_earlier_split_change_nothing():
     split.loc[split["datetime"] < DATES[6], ["open", "close", "volume"]] *= [4, 4, 0.25]
     table = pd.DataFrame({"instrument": ["A", "B"], "date": DATES[6], "ratio": 4})
     first, *others = (
-        gym_exec.plan(order, given, **hours_of(24), bars_per_step=5, **more)
+        gym_exec.plan(order, given, **hours_of(24), lot_size=None, **more)
         for given, more in ((bars[bars["datetime"] < DATES[12]], {}), (bars, {}), (split, {"stock_splits": table}))
     )
     for other in others:
