@@ -22,10 +22,11 @@ from gym_exec.vec import VecAMPReward
 from gym_exec.wrappers import load_demos
 
 DESK, BARS_PER_STEP = "almgren_chriss:3", 30
+RULES = {"bars_per_step": BARS_PER_STEP, "slicing": "profile", "action": "pace"}  # a schedule, in half hours
 
 
 def desk_fills(orders=100):
-    result = gym_exec.evaluate([DESK], split="train")
+    result = gym_exec.evaluate([DESK], split="train", **RULES)
     chosen = result.orders.sample(orders, random_state=0)
     tables = [
         result.fills(row).assign(instrument=order.instrument, side=order.side) for row, order in chosen.iterrows()
@@ -34,7 +35,7 @@ def desk_fills(orders=100):
 
 
 def train(fills, style_weight, steps, seed=0):
-    venv = gym_exec.make_sb3_env("ExecOrder-v0", 64)
+    venv = gym_exec.make_sb3_env("ExecOrder-v0", 64, **RULES)
     venv = VecAMPReward(venv, fills, task_weight=1, style_weight=style_weight, discriminator={"seed": seed})
     options = {"n_steps": 26, "batch_size": 416, "learning_rate": 1e-3, "policy_kwargs": {"log_std_init": -2}}
     return PPO("MlpPolicy", venv, seed=seed, device="cpu", **options).learn(steps, AMPCallback())
@@ -42,11 +43,11 @@ def train(fills, style_weight, steps, seed=0):
 
 def measure(policy, fills):
     """Distance in percent of the order, and cost in bps."""
-    result = gym_exec.evaluate({"policy": policy, "vwap": "vwap"})
+    result = gym_exec.evaluate({"policy": policy, "vwap": "vwap"}, **RULES)
     orders = result.orders[result.orders["policy"] == "policy"]
     done = [result.fills(row)["quantity"].cumsum().to_numpy() / amount for row, amount in orders["amount"].items()]
     still_open = 1 - np.mean(done, axis=0)[BARS_PER_STEP - 1 :: BARS_PER_STEP]
-    desk = np.mean(load_demos(fills, env=gym.make("ExecOrder-v0")).episodes, axis=0)[1:, 1]
+    desk = np.mean(load_demos(fills, env=gym.make("ExecOrder-v0", **RULES)).episodes, axis=0)[1:, 1]
     return 100 * np.abs(still_open - desk).mean(), orders["cost_bps"].mean()
 
 

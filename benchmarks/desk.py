@@ -16,7 +16,7 @@ import gym_exec
 from gym_exec.execution.desk.calibration import calibrate
 from gym_exec.market.load import load_market
 from gym_exec.market.options import MarketOptions
-from tests.execution.desk.support import orders_with_lasting_impact, range_holds
+from tests.execution.desk.support import orders_under_the_propagator, range_holds
 
 
 def analysis_seconds(count):
@@ -57,7 +57,7 @@ def main():
             figures = range_holds(market, given.split, days)
             print(panel, days, {key: round(float(value), 3) for key, value in figures.items()})
         if given.what == "calibration":
-            made = (orders_with_lasting_impact(market, 0.8, seed=seed, count=400) for seed in range(20))
+            made = (orders_under_the_propagator(market, 0.8, 0.2, seed=seed, count=400) for seed in range(20))
             value, low, high = np.transpose([calibrate(fills, {}, bars=bars).impact_coef for bars, fills in made])
             held, margin = ((low < 0.8) & (high > 0.8)).sum(), (high - low).mean() / 2
             print(f"{panel}: 0.8 is held in {held} of 20 seeds; the mean fit is {value.mean():.3f} ±{margin:.3f}")

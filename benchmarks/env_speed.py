@@ -3,7 +3,8 @@
     python benchmarks/env_speed.py [--qlib-python VENV/bin/python]
 
 Qlib needs a venv of its own: pip install pyqlib==0.9.7 tianshou==0.4.10 'numpy<2' 'pandas<3'. Without one, its rows are
-skipped. Envs have default arguments and resets are included; a step that only resets a vector env is not counted.
+skipped. Envs have default arguments, but for Qlib's step of 30 bars. Resets are included; a step that only resets a
+vector env is not counted.
 The contenders take turns in short rounds, and each rate is the median round's.
 """
 
@@ -26,7 +27,8 @@ from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.experiments.training.models import build_model
 
 ROUNDS, ROUND_S, BATCH = 9, 0.4, 1024
-PACES = np.random.default_rng(0).normal(0, 0.05, (64, BATCH, 1)).astype(np.float32)  # as a young PPO policy's are
+QLIB_STEP = 30
+PACES = np.random.default_rng(0).normal(0, 0.25, (64, BATCH, 1)).astype(np.float32)  # as a young PPO policy's are
 
 
 def timed(stretch):
@@ -41,8 +43,8 @@ def timed(stretch):
     return rate
 
 
-def single(env_id, actions):
-    env = gym.make(env_id)
+def single(env_id, actions, **rules):
+    env = gym.make(env_id, **rules)
     env.reset(seed=0)
 
     def stretch():
@@ -55,8 +57,8 @@ def single(env_id, actions):
     return timed(stretch)
 
 
-def batched(threads):
-    env, actions = gym.make_vec("ExecOrder-v0", BATCH, threads=threads), itertools.cycle(PACES)
+def batched(threads, **rules):
+    env, actions = gym.make_vec("ExecOrder-v0", BATCH, threads=threads, **rules), itertools.cycle(PACES)
     env.reset(seed=0)
     return timed(lambda: sum(BATCH - env.step(next(actions))[2].sum() for _ in range(14)))
 
@@ -108,6 +110,8 @@ def main():
             "single": single("ExecOrder-v0", list(PACES[0])),
             "batched, 1 thread": batched(1),
             "batched, 2 threads": batched(2),
+            "single, 30 bars": single("ExecOrder-v0", list(PACES[0]), bars_per_step=QLIB_STEP),
+            "batched, 30 bars": batched(1, bars_per_step=QLIB_STEP),
         }
         if qlib_python:
             contenders["qlib.rl"] = in_qlib(qlib_python, stack)
@@ -115,7 +119,7 @@ def main():
     rates = {name: statistics.median(found[name] for found in rounds) for name in contenders}
     for name, rate in rates.items():
         print(f"{name:20}{rate:12,.0f} steps/s")
-    pairs = [("single", "CartPole-v1"), ("single", "qlib.rl"), ("batched, 1 thread", "qlib.rl")]
+    pairs = [("single", "CartPole-v1"), ("single, 30 bars", "qlib.rl"), ("batched, 30 bars", "qlib.rl")]
     for ours, other in [*pairs, ("batched, 2 threads", "batched, 1 thread")]:
         print(f"{ours} against {other}: " + (f"{rates[ours] / rates[other]:,.2f}×" if other in rates else "skipped"))
     print(f"The env's share of PPO's time: {share_of_ppo():.1%}")

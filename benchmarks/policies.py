@@ -8,7 +8,6 @@ both dates and seeds, and CPU times are of a whole run with one baseline.
 
 import argparse
 import time
-import warnings
 from itertools import islice
 from pathlib import Path
 
@@ -23,14 +22,12 @@ from gym_exec.experiments.training.run import train
 
 BASELINES = [*ExecOrderProblem.baselines, "best_rule"]
 SETUPS = {
-    "desk": preset("desk"),
-    "desk-no-reaction": preset("desk") | {"env.reaction_s": 0, "env.auction": "merged"},
-    "adaptive-pathwise": preset("adaptive") | {"algorithm.name": "pathwise", "steps": 2_000_000, "snapshots": 4},
-    "adaptive": preset("adaptive"),
     "ppo": {},
-    "pathwise": {"algorithm.name": "pathwise", "steps": 500_000},
+    "pathwise": {"algorithm.name": "pathwise"},
+    "desk": preset("desk"),
     "sac": {"algorithm.name": "sac"},
     "opd": {"algorithm.name": "opd"},
+    "adaptive": preset("adaptive"),
 }
 
 
@@ -54,7 +51,6 @@ def main():
     parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
     data = {"env.bars": str(Path(arguments.bars).absolute()), "env.calendar": arguments.calendar}
-    warnings.filterwarnings("ignore", "auction='separate'")
     for name in arguments.only:
         runs = [rows_of(arguments.out / f"{name}-{seed}", SETUPS[name] | data, seed) for seed in range(arguments.seeds)]
         rows = pd.concat(runs, ignore_index=True)

@@ -12,6 +12,7 @@ from gym_exec.market.readers import read_splits
 
 DEFAULT_VOLATILITY = 0.02  # until the price has been seen to move
 _RETURN_SECONDS = 900  # shorter returns mostly measure the bounce between bid and ask
+_ONE_DAYS_RETURN_SECONDS = 300  # one day alone has too few of the longer ones
 _SPLIT_RATIOS = np.array([2, 3, 4, 5, 6, 7, 8, 10, 15, 20, 25, 30, 40, 50, 100])
 _UNIT_RATIOS = np.array([10, 100, 1000, 10_000])  # pence and pounds, or a vendor's scale
 _SPLIT_TOLERANCE = 0.08
@@ -87,7 +88,7 @@ def describe_history(
     usual_volume = _trailing_mean(days["volume"] / day_share / share_count, days["volume"] > 0, np.nan)
     days["trailing_volume"] = usual_volume * share_count / detected_splits
 
-    variance = _realised_variance(columns["close"], volume, bar_seconds) / day_share
+    variance = _realised_variance(columns["close"], volume, _RETURN_SECONDS // bar_seconds) / day_share
     days["volatility"] = np.sqrt(_trailing_mean(variance, variance > 0, DEFAULT_VOLATILITY**2))
 
     traded = (volume > 0) & (forecast > 0)
@@ -111,7 +112,7 @@ def figures_for_costs(market: Market, rows: NDArray[np.int64]) -> tuple[Floats, 
     if len(blind := np.flatnonzero(volatility == DEFAULT_VOLATILITY)):
         market.verify(rows[blind])
         close, traded = (market.columns[name][rows[blind]] for name in ("close", "volume"))
-        variance = _realised_variance(close, traded, market.bar_seconds) / day_share[blind]
+        variance = _realised_variance(close, traded, _ONE_DAYS_RETURN_SECONDS // market.bar_seconds) / day_share[blind]
         volatility[blind] = np.where(variance > 0, np.sqrt(variance), DEFAULT_VOLATILITY)
     return volatility, volume
 
@@ -128,10 +129,9 @@ def _first_trade(close: Floats, volume: Floats) -> Floats:
     return np.take_along_axis(close, (volume > 0).argmax(axis=1)[:, None], axis=1)[:, 0]
 
 
-def _realised_variance(close: Floats, volume: Floats, bar_seconds: int) -> Floats:
+def _realised_variance(close: Floats, volume: Floats, bars_per_return: int) -> Floats:
     """From the first trade to the close: an order bears no overnight risk, and splits and dividends drop out."""
-    stride = max(1, _RETURN_SECONDS // bar_seconds)
-    bars = np.arange(close.shape[1] - 1, -1, -stride)[::-1]
+    bars = np.arange(close.shape[1] - 1, -1, -max(1, bars_per_return))[::-1]
     first_trade = _first_trade(close, volume)[:, None]
     marks = np.where(bars >= (volume > 0).argmax(axis=1)[:, None], close[:, bars], first_trade)
     returns = np.diff(np.log(np.hstack([first_trade, marks])), axis=1)

@@ -76,7 +76,10 @@ def test_stamps_in_another_zone_are_converted_or_refused(desk):
     assert remaining(load_demos(table.assign(time=table["time"].dt.tz_localize("UTC")), env=env)) == expected
 
 
-@pytest.mark.parametrize("arguments", [EARLIER, {"bars_per_step": 47, "observations": "clock", "auction": "merged"}])
+@pytest.mark.parametrize(
+    "arguments",
+    [EARLIER, {"bars_per_step": 47, "observations": "clock", "auction": "merged", "participation_cap": None}],
+)
 def test_a_policys_own_fills_give_the_windows_that_the_wrapper_sees(arguments):
     env = gym.make("ExecOrder-v0", **arguments)
     record_demos(env, lambda _: np.float32([0.1]), 1)

@@ -151,17 +151,18 @@ def test_a_lock_is_told_from_the_bars_so_far():
 
 
 def test_a_real_lock_is_found_and_the_us_panel_has_next_to_none(real_data):
-    trades = pd.read_parquet(real_data / "books/taiwan_2023", filters=[("instrument", "==", "2388")]).dropna(
+    trades = pd.read_parquet(real_data / "books/taiwan_2023", filters=[("instrument", "==", "3105")]).dropna(
         subset="size"
     )
     minutes = trades.groupby(trades["datetime"].dt.floor("min"))
-    bars = minutes["price"].ohlc().assign(volume=minutes["size"].sum(), instrument="2388").reset_index()
-    env = make(bars=bars, bar_label="start", hours="09:00-13:25")
-    play(env, 0.0, order={"instrument": "2388", "date": "2023-05-29", "side": "buy", "amount": 500_000})
+    bars = minutes["price"].ohlc().assign(volume=minutes["size"].sum(), instrument="3105").reset_index()
+    env = make(bars=bars, bar_label="start", hours="09:00-13:25", slicing="profile")
+    play(env, 0.0, order={"instrument": "3105", "date": "2023-06-07", "side": "buy", "amount": 500_000})
     fills = env.fills().merge(bars, on="datetime")
     locked = fills[fills["low"] == fills["high"].max()]
-    assert len(locked) > 10
-    assert locked["quantity"].sum() == 0
+    # The data lacks the day before, so the move is at no usual limit, and the price must first hold for ten bars.
+    assert len(locked) == 28
+    assert locked["quantity"].iloc[10:].sum() == 0
 
     panel = {"bars": real_data / "panels/us_av_2020.parquet", "calendar": "XNYS", "split": "all"}
     auto, off = (gym_exec.evaluate("vwap", **panel, price_limit=limit).orders["cost_bps"] for limit in ("auto", None))

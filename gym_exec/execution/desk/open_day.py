@@ -45,7 +45,11 @@ class OpenDay:
             self.auction_share = float(auction_forecast(past, np.array([codes[instruments[0]]]), rows[0][-1:] + 1)[0])
         last_rows = np.array([own[-1] for own in rows])
         is_whole = past.has_whole_shares[last_rows] & (past.days["volume"][last_rows] % 1 == 0)
-        known = {"spread": Spreads(past).after(last_rows), "whole": is_whole}
+        known = {
+            "spread": Spreads(past).after(last_rows),
+            "whole": is_whole,
+            "volatility": self._days["volatility"][1::2],
+        }
         self.market = Market(  # of views, since a market makes its arrays read-only
             tuple(instruments),
             past.bar_starts,

@@ -119,7 +119,7 @@ TERMS = np.dtype(
 )
 
 # What the action 0 would cost from one step on. ``outlook.py`` explains it.
-N_NODES = 4
+N_NODES = 3
 OUTLOOK = np.dtype(
     [
         ("usual_left", "f8"),  # the nodes are multiples of this

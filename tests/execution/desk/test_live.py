@@ -88,7 +88,7 @@ def test_on_and_after_a_stock_split(split_day, opens_empty, is_announced):
         ({"slicing": "participation"}, {}),
         ({"slicing": "participation", "reaction_s": 30, "lot_size": 25, "bars_per_step": 1}, {"end": "09:50"}),
         ({"slicing": "participation", "action": "discrete"}, {"max_participation": 0.1, "order_id": "A-7"}),
-        ({"impact": "none"}, {"limit_price": "the median"}),
+        ({"impact": "none", "spread_bps": 0}, {"limit_price": "the median"}),
         ({"auction": "separate", "auction_cutoff_s": 420}, {}),
         ({"auction": "separate", "auction_cutoff_s": 0, "lot_size": 10, "slicing": "even"}, {"start": "09:33"}),
         ({"auction": "separate", "slicing": "participation", "bars_per_step": 1}, {"amount": 6000}),
