@@ -82,4 +82,5 @@ nav:
       - docs/benchmarks.md
       - docs/platforms.md
       - docs/architecture.md
+      - CHANGELOG.md
       - CONTRIBUTING.md

@@ -11,7 +11,7 @@ from pathlib import Path
 from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).parents[1]
-PAGES = ("README.md", "CONTRIBUTING.md", "docs/**/*.md", "wrappers/*.md", "callbacks/*.md", "examples/**/*.md")
+PAGES = ("*.md", "docs/**/*.md", "wrappers/*.md", "callbacks/*.md", "examples/**/*.md")
 IMAGES = (".png", ".svg")
 CODE_OR_LINK = re.compile(r"^```.*?^```|`[^`\n]*`|\]\((?!\w+:)(?P<path>[^)#\s]+)\)", re.MULTILINE | re.DOTALL)
 # Functions return these, and nobody imports them.

@@ -9,12 +9,13 @@ class ExecOrderEnv(OrderEnv):
     """Work one parent order through one day's bars. ``docs/exec-order.md`` has the formulas.
 
     ## Action Space
-    Every ``bars_per_step`` bars the agent sets the next step's quantity. The last step asks for all that is left.
-    With ``slicing="participation"`` it sets a share of each bar's volume instead, and 0 is the rate that would finish
-    on the forecast. Discrete actions have masks, in ``action_masks()`` and ``info["action_mask"]``.
+    Every ``bars_per_step`` bars the agent sets the share of each bar's volume to take. 0 is the rate that would finish
+    on the forecast. With ``slicing="profile"`` or ``"even"`` it sets the step's shares instead, and the last step asks
+    for all that is left. Discrete actions have masks, in ``action_masks()`` and ``info["action_mask"]``.
 
     | ``action`` | Space | Meaning |
     |---|---|---|
+    | ``"tilt"`` | Box [-1, 1] | From a quarter of the forecast's rate to four times it |
     | ``"pace"`` | Box [-1, 1] | -1 waits, 0 follows the volume forecast, +1 sends all that is left |
     | ``"discrete"`` | Discrete(7) | 0, 0.5, 0.8, 1, 1.25 or 2 times the forecast's pace, or all that is left |
     | ``"fraction"`` | Box [0, 1] | A share of the whole order |
@@ -32,7 +33,7 @@ class ExecOrderEnv(OrderEnv):
     | ``order_size`` | log(order / 5% of the window's forecast volume) |
     | ``side`` | +1 buys, -1 sells |
     | ``price_move`` | The adverse move since arrival, in daily volatilities |
-    | ``standing_impact`` | Past fills, decayed as transient impact does, as a share of the order; else 0 |
+    | ``standing_impact`` | Past fills, faded as their move of the price does, as a share of the order; else 0 |
 
     ## Rewards
     ``"advantage"`` is the objective saved against taking the action 0 from here on. ``"objective"`` is minus the
@@ -54,17 +55,20 @@ class ExecOrderEnv(OrderEnv):
     | ``split`` | ``"train"`` | ``"valid"``, ``"test"``, ``"all"`` (the default for given orders), ``[first, last]`` |
     | ``sampling`` | ``"random"`` | or ``"sequential"`` |
     | ``calendar``, ``hours`` | inferred | An exchange code such as ``"XNYS"``; hours such as ``"09:30-16:00"`` |
-    | ``bars_per_step``, ``slicing`` | ``30``, ``"profile"`` | Or ``"even"``, or ``"participation"`` |
+    | ``bars_per_step``, ``slicing`` | ``5``, ``"participation"`` | ``"profile"`` where the action names shares |
     | ``reaction_s`` | ``5`` | How late participation follows the volume |
-    | ``auction`` | ``"merged"`` | or ``"separate"``, with ``auction_cutoff_s`` (600) and ``auction_cap`` (0.25) |
+    | ``auction`` | ``"auto"`` | Separate where the data shows one; or ``"merged"``, ``"separate"`` |
+    | ``auction_cutoff_s``, ``auction_cap`` | ``600``, ``0.25`` | When it must be joined; the largest share of it |
     | ``observations``, ``features`` | none | Further columns: groups or functions; columns of the bars |
     | ``participation_cap`` | ``0.25`` | Largest share of a bar's volume, or ``None`` |
-    | ``impact``, ``impact_coef`` | ``"sqrt"``, ``0.5`` | Or ``"linear"``, ``"transient"``, ``"none"``, a function |
+    | ``impact`` | ``"propagator"`` | Or ``"sqrt"``, ``"linear"``, ``"power"``, ``"transient"``, ``"none"``, a function |
+    | ``impact_coef``, ``temporary_coef`` | ``0.5``, ``0.1`` | The propagator's lasting part, and its temporary one |
     | ``impact_exponent`` | ``0.5`` | For ``impact="power"`` or a function |
-    | ``impact_half_life_bars``, ``permanent_coef`` | ``30``, ``0`` | Decay of transient impact; impact that stays |
+    | ``impact_half_life_bars``, ``permanent_coef`` | an hour, ``0`` | How fast the move fades; impact that stays |
     | ``time_of_day_volatility`` | ``False`` | Impact and risk follow the volatility of the time of day |
-    | ``spread_bps``, ``fee_bps``, ``lot_size``, ``price_limit`` | unset | A number, or a dict by instrument |
-    | ``unfilled_coef`` | ``1.0`` | Charge on shares open at the deadline, in daily volatilities |
+    | ``spread_bps``, ``lot_size``, ``price_limit`` | ``"auto"`` | From the bars; or a number, or a dict by instrument |
+    | ``fee_bps`` | ``0`` | A number, or a dict by instrument |
+    | ``unfilled_coef`` | ``None`` | Impact prices what is left; a number is a flat charge, in daily volatilities |
     | ``reward``, ``reward_scale`` | ``"advantage"``, ``"order"`` | See above; or ``"bps"`` |
     | ``drift_weight``, ``risk_aversion`` | ``0``, ``0`` | Weights of the price move and of variance in the objective |
 
