@@ -1,6 +1,6 @@
-"""The speed of ExecOrder-v0 against another checkout, such as the first release.
+"""The speed of ExecOrder-v0 against another checkout, such as the last release.
 
-    git worktree add /tmp/released 6d8b1f9
+    git worktree add /tmp/released COMMIT
     python benchmarks/against_release.py /tmp/released
 
 Each checkout runs in a process of its own, and the two take turns. Rates are steps for each second of CPU, on one
@@ -18,12 +18,17 @@ from contextlib import ExitStack
 from pathlib import Path
 
 ROUNDS, ROUND_S, BATCH = 7, 0.4, 1024
-ADAPTIVE = {"bars_per_step": 1, "observations": ["volume", "market", "clock", "volatility"]}
+FOLLOWING = {"slicing": "participation", "action": "pace", "bars_per_step": 5}
+EVERY_BAR = {"bars_per_step": 1, "observations": ["volume", "market", "clock", "volatility"]}
+SHARES_FIXED = {"slicing": "profile", "action": "pace", "bars_per_step": 30, "impact": "sqrt", "unfilled_coef": 1.0}
+SHARES_FIXED |= {"auction": "merged", "spread_bps": 0, "lot_size": None, "price_limit": None}
 CASES = {
-    "1,024 envs, default arguments": (BATCH, {}),
-    "1,024 envs, the adaptive preset's": (BATCH, ADAPTIVE),
-    "one env, default arguments": (1, {}),
-    "one env, the adaptive preset's": (1, ADAPTIVE),
+    "1,024 envs, participation": (BATCH, FOLLOWING),
+    "1,024 envs, participation, every bar": (BATCH, FOLLOWING | EVERY_BAR),
+    "one env, participation": (1, FOLLOWING),
+    "1,024 envs, the earlier defaults": (BATCH, SHARES_FIXED),
+    "1,024 envs, the earlier defaults, every bar": (BATCH, SHARES_FIXED | EVERY_BAR),
+    "1,024 envs, the earlier defaults, reward='objective'": (BATCH, SHARES_FIXED | {"reward": "objective"}),
 }
 OWN_REWARD = "1,024 envs, a reward of the user's"
 
@@ -62,7 +67,7 @@ def serve():
     for line in sys.stdin:
         case = line.strip()
         if case not in steppers:
-            steppers = {case: stepper(*CASES.get(case, (BATCH, {"reward": minus_cost})))} | steppers
+            steppers = {case: stepper(*CASES.get(case, (BATCH, FOLLOWING | {"reward": minus_cost})))} | steppers
         steps, started = 0, time.process_time()
         while time.process_time() - started < ROUND_S:
             steps += steppers[case]()

@@ -2,8 +2,8 @@
 
     python -m benchmarks.cost_realism [--ticks FOLDER]
 
-FOLDER holds one day of Lean's ticks of a US stock, with a _trade.zip and a _quote.zip. An order starts every ten minutes
-and lasts that long. Each is sent to the book as market orders, and is worked evenly through the trades' minute bars.
+FOLDER holds one day of Lean's ticks of a US stock, with a _trade.zip and a _quote.zip. An order starts every ten
+minutes and lasts that long. Each is sent to the book as market orders, and worked evenly through the trades' bars.
 """
 
 import argparse
@@ -52,9 +52,7 @@ def main():
     warnings.simplefilter("ignore")
     for volatility, share_of_day, published in ALMGREN:
         cost = even_cost_bps(volatility, share_of_day)
-        print(
-            f"σ {volatility:.2%}, over {share_of_day} of a day: {cost:.1f} bps against {published}, {cost / published - 1:+.0%}"
-        )
+        print(f"σ {volatility:.2%}, {share_of_day} of a day: {cost:.1f} bps against {published}")
     if ticks:
         beside_the_book(ticks)
 

@@ -20,6 +20,7 @@ from stable_baselines3.her import HerReplayBuffer
 
 from gym_exec._envs import env_attribute, env_layers
 from gym_exec.errors import ArgumentError
+from gym_exec.order_env import is_order_env
 from gym_exec.snapshots.convert import load_normalizer
 from gym_exec.snapshots.errors import NotFoundError, SnapshotError, SnapshotWarning
 from gym_exec.snapshots.series import Series
@@ -89,6 +90,8 @@ def checkpoint_contents(model: BaseAlgorithm, callback: object) -> tuple[Json, d
         "wrappers": [type(layer).__name__ for layer in env_layers(env)[:-1] if type(layer) is not VecTransposeImage],
         "normalizers": list(normalizers),
     }
+    if isinstance(facts := env_attribute(env, "training_facts"), dict) and "version" in facts:
+        fields["facts_version"] = facts["version"]  # which defaults an order env had
     return fields, files
 
 
@@ -135,10 +138,10 @@ def resume(
         raise SnapshotError(f"The checkpoint {path} needs code that cannot be found: {error}.") from error
     except (ValueError, AssertionError) as error:  # how Stable-Baselines3 reports other spaces
         raise ArgumentError(f"The checkpoint {path} does not fit this env. {error}") from error
-    if env_attribute(env, "training_facts") is not None:
+    if isinstance(facts := env_attribute(env, "training_facts"), dict) and is_order_env(facts.get("env")):
         from gym_exec.callbacks.earlier_defaults import keep_earlier_defaults  # loads pandas, as an order env has
 
-        keep_earlier_defaults(model, env)
+        keep_earlier_defaults(manifest, env)
     if _REPLAY in manifest["files"]:
         _restore_replay_state(model.replay_buffer, _unpickle(path / _REPLAY))  # type: ignore[attr-defined]
     if model.seed is not None:

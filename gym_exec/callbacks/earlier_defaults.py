@@ -2,29 +2,29 @@
 
 import warnings
 
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from gym_exec._envs import env_attribute, env_layers
 from gym_exec.errors import ArgumentError
-from gym_exec.evaluation.contract import TrainedWith
 from gym_exec.order_env import problem_type
 from gym_exec.order_env.episodes import EARLIER_FACTS_VERSION
 from gym_exec.order_env.settings import as_arguments, earlier_defaults_note
 from gym_exec.snapshots.errors import SnapshotWarning
+from gym_exec.snapshots.store import Json
 from gym_exec.vec.orders import OrderVecEnv
 
 # The first would rebuild the env with today's defaults, and the others have read its settings already.
 _TIED_TO_THE_ENV = {"AutoRestart", "AMPReward", "VecAMPReward"}
 
 
-def keep_earlier_defaults(model: BaseAlgorithm, env: VecEnv) -> None:
-    """Set the arguments that an order env was not given as they were, if the model is from before they changed."""
+def keep_earlier_defaults(manifest: Json, env: VecEnv) -> None:
+    """Set the arguments that an order env was not given as they were, if the checkpoint had the earlier ones."""
     facts, spec = env_attribute(env, "training_facts"), env_attribute(env, "spec")
-    if facts["version"] == EARLIER_FACTS_VERSION or not TrainedWith.of(model).has_earlier_defaults:
+    if facts["version"] == EARLIER_FACTS_VERSION or manifest.get("facts_version", 0) > EARLIER_FACTS_VERSION:
         return
     earlier = problem_type(facts["env"]).settings_type.earlier_defaults
-    left_out = {name: value for name, value in earlier.items() if spec is None or name not in spec.kwargs}
+    given, now = {} if spec is None else spec.kwargs, facts["settings"]
+    left_out = {name: value for name, value in earlier.items() if name not in given and now[name] != value}
     if not left_out:
         return
     *layers, batch = env_layers(env)
@@ -39,4 +39,5 @@ def keep_earlier_defaults(model: BaseAlgorithm, env: VecEnv) -> None:
         batch._take_earlier_defaults()
     else:
         batch.env_method("_take_earlier_defaults")
-    warnings.warn(earlier_defaults_note("This checkpoint", left_out), SnapshotWarning, stacklevel=3)
+    advice = "Pass these to any other env that your script makes, such as one for validation."
+    warnings.warn(f"{earlier_defaults_note('This checkpoint', left_out)} {advice}", SnapshotWarning, stacklevel=3)

@@ -81,8 +81,7 @@ def train(
     flags = _given({"algorithm.name": algo, "steps": steps, "seed": seed, "style.demos": demos})
     changes, where = _data_flags(bars, book, orders, calendar, env) | flags | given, str(config or "The settings")
     if preset:
-        algorithm = parse_config(with_changes(values, changes), where).algorithm.name
-        changes = defaults.preset_for(preset, algorithm) | changes
+        changes = defaults.preset_for(preset, parse_config(with_changes(values, changes), where)) | changes
     values = anchored(with_changes(values, changes), Path.cwd())
     trained = training.train(parse_config(values, where), run.path, resuming=resume)
     if trained.interrupted:

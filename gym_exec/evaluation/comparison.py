@@ -133,7 +133,7 @@ def evaluate(
     named = _by_name(kind, policies)
     references = [_add_reference(kind, named, other) for other in as_list(against)]
     named = {name: _opened(kind, policy) for name, policy in named.items()}
-    earlier, notes = _earlier_defaults(kind, named, env_kwargs)
+    earlier, notes = _earlier_defaults(kind, named, env_kwargs, is_wrapped=bool(wrappers))
     problem = kind.from_kwargs(**earlier | env_kwargs)
     orders = problem.select(problem.settings.split, drawn="test")
     players: dict[str, Player | str] = {}
@@ -215,13 +215,20 @@ def _add_reference(kind: type[Problem], named: dict[str, Any], other: Any) -> st
 
 
 def _earlier_defaults(
-    kind: type[Problem], named: Mapping[str, Any], given: Mapping[str, Any]
+    kind: type[Problem], named: Mapping[str, Any], given: Mapping[str, Any], *, is_wrapped: bool
 ) -> tuple[dict[str, Any], list[str]]:
     """Those that a policy of an earlier release knew, for the arguments that were not given; and a note on it."""
-    for name, policy in named.items():
-        defaults = TrainedWith.of(policy).defaults(kind.settings_type)
-        if left_out := {key: value for key, value in defaults.items() if key not in given}:
-            return left_out, [earlier_defaults_note(name, left_out)]
+    trained = {name: TrainedWith.of(policy) for name, policy in named.items()}
+    for name, own in trained.items():
+        defaults = own.defaults(kind.settings_type, given, is_wrapped=is_wrapped)
+        if not (left_out := {key: value for key, value in defaults.items() if key not in given}):
+            continue
+        for other in (other for other in trained if (trained[other].settings or {}).get("action") == "tilt"):
+            raise ArgumentError(
+                f"{name!r} is from before the env's defaults changed, and {other!r} from after, so their actions mean "
+                "different things. Evaluate them apart."
+            )
+        return left_out, [earlier_defaults_note(name, left_out)]
     return {}, []
 
 

@@ -3,7 +3,7 @@
 Evaluation, live execution and resuming all ask this one class. Each setting's ``Role`` decides what a difference means.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,7 +15,7 @@ from gym_exec.errors import ArgumentError, DataError, GymExecError
 from gym_exec.order_env import is_order_env, plain_id, problem_type
 from gym_exec.order_env.episodes import EARLIER_FACTS_VERSION, FACTS_VERSION
 from gym_exec.order_env.interface import Problem
-from gym_exec.order_env.settings import OrderSettings, Role, as_list, plain
+from gym_exec.order_env.settings import OrderSettings, Role, as_arguments, as_list, plain
 from gym_exec.order_env.user_functions import is_function
 from gym_exec.snapshots.codec import wrapper_changes
 
@@ -55,6 +55,7 @@ class TrainedWith:
     wrappers: tuple[str, ...] = ()  # those that change observations or actions
     other_wrappers: tuple[str, ...] = ()  # those that may
     has_earlier_defaults: bool = False  # its env had the settings' ``earlier_defaults``
+    unrecorded_space: gym.Space[Any] | None = None  # what a model observes, if it says nothing else of its env
 
     @classmethod
     def of(cls, policy: Any) -> "TrainedWith":
@@ -63,11 +64,11 @@ class TrainedWith:
         if metadata is not None:
             found = cls._from(policy.env_spec, metadata.get("training_facts")).with_run(metadata)
             is_exported = found.env_id is None and "stable_baselines3" in policy.versions
-            return replace(found, has_earlier_defaults=True) if is_exported and _has_first_bounds(policy) else found
+            return replace(found, unrecorded_space=policy.observation_space) if is_exported else found
         spaces = [getattr(policy, name, None) for name in ("observation_space", "action_space")]
         stamps = [getattr(space, "training_facts", None) for space in spaces]
-        if not any(stamps) and _was_loaded(policy) and _has_first_bounds(policy):
-            return cls(has_earlier_defaults=True)  # the first release put nothing on the spaces
+        if not any(stamps) and _was_loaded(policy):
+            return cls(unrecorded_space=policy.observation_space)
         spec, facts = _of_its_env(policy)
         if facts is None or (any(stamps) and _was_loaded(policy)):
             facts = stamps[0] or stamps[1]
@@ -100,9 +101,20 @@ class TrainedWith:
             found = replace(found, settings={**earlier, **(found.settings or {})}, has_earlier_defaults=True)
         return found
 
-    def defaults(self, kind: type[OrderSettings]) -> dict[str, Any]:
-        """Those that it knew and that differ from today's."""
-        return dict(kind.earlier_defaults) if self.has_earlier_defaults else {}
+    def defaults(self, kind: type[OrderSettings], given: Container[str], *, is_wrapped: bool) -> dict[str, Any]:
+        """Those that it knew and that differ from today's.
+
+        A model has no record on its spaces if it is of the first release, or if wrappers replaced both of them.
+        """
+        space = self.unrecorded_space
+        if space is not None and is_wrapped and kind.earlier_defaults and "impact" not in given:
+            raise ArgumentError(
+                "This model does not record the env that it was trained in, and the env's defaults have changed. If "
+                "it was trained with release 0.3 or later, say so with impact='propagator', or its own impact. If "
+                f"before, pass {as_arguments(kind.earlier_defaults)}."
+            )
+        is_first_release = not is_wrapped and isinstance(space, gym.spaces.Box) and _has_first_bounds(space)
+        return dict(kind.earlier_defaults) if self.has_earlier_defaults or is_first_release else {}
 
     def with_run(self, record: Mapping[str, Any]) -> "TrainedWith":
         """With what a run recorded. The first release kept ``bar_seconds`` there, and no ``data``."""
@@ -194,9 +206,8 @@ def _was_loaded(policy: Any) -> bool:
     return policy.get_env() is None or policy._last_obs is None
 
 
-def _has_first_bounds(policy: Any) -> bool:
-    space = policy.observation_space
-    return isinstance(space, gym.spaces.Box) and space.high[: len(_FIRST_BOUNDS)].tolist() == _FIRST_BOUNDS
+def _has_first_bounds(space: gym.spaces.Box) -> bool:
+    return bool(space.high[: len(_FIRST_BOUNDS)].tolist() == _FIRST_BOUNDS)
 
 
 def _of_its_env(policy: Any) -> tuple[Json | None, Any]:

@@ -19,7 +19,7 @@ def brought_along(kind: type[OrderSettings], trained: Mapping[str, Any], given: 
 
 
 def snapshot_settings(
-    kind: type[OrderSettings], trained: TrainedWith, given: Mapping[str, Any], *needed: Role
+    kind: type[OrderSettings], trained: TrainedWith, given: Mapping[str, Any], *needed: Role, is_wrapped: bool = False
 ) -> dict[str, Any]:
     """A snapshot never imports code. A function in a ``needed`` role must be given again, and others are left out."""
     own = dict(trained.settings or {})
@@ -29,9 +29,9 @@ def snapshot_settings(
                 f"The policy was trained with {name}={own[name]!r}. A snapshot never imports code, so pass the same."
             )
         del own[name]
-        if name == "impact":  # the nearest model, so that the policy goes on seeing no standing impact
-            own[name] = "power"
-    return trained.defaults(kind) | brought_along(kind, own, given)
+        if name == "impact":  # a model without memory too, so that the policy goes on seeing no standing impact
+            own |= {name: "sqrt", "impact_exponent": None}
+    return trained.defaults(kind, given, is_wrapped=is_wrapped) | brought_along(kind, own, given)
 
 
 def live_settings(kind: type[OrderSettings], trained: TrainedWith, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -44,6 +44,10 @@ def _benchmark_shifts(scenario: Scenario, tables: Tables, fills: Floats) -> Floa
     """The bars were traded without the order. With it, their VWAP and the close would have moved too."""
     orders, volumes = tables.orders, tables.terms["volume"]
     during, at_end = own_moves(scenario.kernel_rules[0], orders, fills)
+    # An auction has one price, which is the close and is what the order paid in it.
+    auction = np.arange(len(orders)), orders["end_bar"]
+    during[auction] += tables.terms["curve"][auction] * fills[auction] ** scenario.kernel_rules["exponent"]
+    at_end[auction] = np.where(orders["auction_volume"] > 0, during[auction], at_end[auction])
     of_vwap = (volumes * during).sum(axis=1) / volumes.sum(axis=1).clip(1e-300)
     closing = scenario.market.days["close_bar"][orders["row"]] - (orders["auction_volume"] == 0)
     return np.asarray(orders["side"] * [np.zeros(len(orders)), of_vwap, at_end[np.arange(len(orders)), closing]])

@@ -17,7 +17,7 @@ from gym_exec.execution.envs.batch import BarBatch
 from gym_exec.execution.envs.parent_orders import in_whole_shares
 from gym_exec.execution.envs.render import draw_episode
 from gym_exec.execution.envs.scenario import Scenario, market_of
-from gym_exec.execution.envs.settings import Settings
+from gym_exec.execution.envs.settings import AUTO, Settings
 from gym_exec.execution.kernel.agent_view import OBSERVATION_BOUND, OBSERVATION_NAMES
 from gym_exec.execution.kernel.impact import IMPACTS
 from gym_exec.execution.kernel.records import INFO_KEYS
@@ -28,6 +28,7 @@ from gym_exec.market.market import Market
 from gym_exec.market.orders import blank_orders, default_split, load_orders, order_table, place_orders, select_split
 from gym_exec.market.readers import parse_order
 from gym_exec.market.readers.report import tally_notes
+from gym_exec.market.spreads import LONGEST_TELLING_BAR_S
 from gym_exec.market.synthetic import is_synthetic
 from gym_exec.order_env.interface import Floats, Indices, Orders, Played, Player, Problem
 from gym_exec.order_env.user_functions import is_function
@@ -218,6 +219,11 @@ class ExecOrderProblem(Scenario, Problem):
         has_auction = settings.auction != "merged" and self.market.auction is not None
         if settings.auction == "separate" and not has_auction:
             yield "auction='separate', but these bars show no closing auction apart. All of the last bar is continuous."
+        is_told = (
+            self.bars.bid.size or "spread" in self.market.known or self.market.bar_seconds <= LONGEST_TELLING_BAR_S
+        )
+        if settings.spread_bps == AUTO and not is_told:
+            yield "Bars of over 5 minutes show only a very wide spread, so most orders here pay none. Set spread_bps."
         if placed["on_close"].any() and not has_auction:
             yield "There is no separate auction, so orders for the close trade in the last bar and pay its spread."
 

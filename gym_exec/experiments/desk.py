@@ -129,14 +129,14 @@ def _opened(policy: Any, wrappers: Sequence[Wrapper], given: dict[str, Any]) -> 
         own = config.env_arguments
         if isinstance(given["bars"], str | os.PathLike) and _is_same_path(given["bars"], own.get("bars")):
             given = {name: own[name] for name in Settings.reading_options if name in own} | given
-        given = brought_along(Settings, own, given)
+        given = config.earlier_defaults | brought_along(Settings, own, given)
         policy, wrappers = best_policy(run), wrappers or EnvRecipe.of(config, training=False).wrappers()
     else:
         if is_path and ((path := Path(policy).expanduser()).is_dir() or path.name == SNAPSHOT.manifest_name):
             policy = load_snapshot(path)
         if (trained := TrainedWith.of(policy)).env_id not in (None, EXEC_ORDER):
             raise ArgumentError(f"The policy was trained on {trained.env_id}, and this needs one of {EXEC_ORDER}.")
-        given = snapshot_settings(Settings, trained, given, Role.INTERFACE, Role.COSTS)
+        given = snapshot_settings(Settings, trained, given, Role.INTERFACE, Role.COSTS, is_wrapped=bool(wrappers))
 
     def make_player(problem: ExecOrderProblem, orders: Records, notes: list[str]) -> Player | str:
         return player_of(problem, orders, AGENT, policy, wrappers, notes, record)

@@ -14,7 +14,7 @@ LIMIT_ROUNDING = 0.02  # of the limit; exchanges round its price to their tick
 _USUAL_LIMITS = np.array([0.05, 0.1, 0.2, 0.3])
 _LEAST_MOVE = 0.04  # from the last close
 _LEAST_TICKS = 4  # a penny stock can move that far in one tick
-_LONG_HELD = 10  # bars that traded at the extreme alone, since it was reached
+_LONG_HELD = 10  # bars with trades, in a row; a price that bounces between two ticks seldom lasts so long
 
 
 def locked_sides(days: NDArray[np.void], columns: Mapping[str, Floats], rows: NDArray[np.int64]) -> NDArray[np.int8]:
@@ -47,9 +47,9 @@ def _locked_on_one_day(
     is_extreme = (highs == lows) & (closes == extremes)
 
     is_at_usual_limit = (np.abs(moves[:, None] / _USUAL_LIMITS - 1) <= LIMIT_ROUNDING).any(axis=1)
-    counted = is_extreme.cumsum()
-    is_new_extreme = np.diff(extremes, prepend=np.nan) != 0
-    held_for = counted - np.maximum.accumulate(np.where(is_new_extreme, counted, 0))
+    places = np.arange(len(bars))
+    has_moved = (highs != lows) | (np.diff(closes, prepend=np.nan) != 0)
+    held_for = places - np.maximum.accumulate(places * has_moved)
     is_locked = is_far & is_extreme & (is_at_usual_limit | (highest == lowest) | (held_for >= _LONG_HELD))
     return np.where(is_locked, np.where(is_up, 1.0, -1.0), 0.0)
 

@@ -29,6 +29,7 @@ DAY = np.dtype(
 )
 OF_THE_BAR_ALONE = ("open", "high", "low", "vwap", "bid", "ask")  # prices that an empty bar does not take from the last
 _FINGERPRINT_ROWS = 1024
+_SHARES_FOR_ONE_FILL = 4  # under the usual cap of a quarter
 
 
 class Auction(NamedTuple):
@@ -127,7 +128,10 @@ class Market:
 
     @cached_property
     def has_whole_shares(self) -> NDArray[np.bool_]:
-        """By row: whether the instrument's first bars and all its earlier days' totals are whole numbers."""
+        """By row: whether the instrument's first bars and all its earlier days' totals are whole numbers.
+
+        Where most bars hold only a few shares, a cap would let no whole one fill, so fractions stand in for them.
+        """
         if "whole" in self.known:
             return self.known["whole"]
         whole = np.ones(len(self.days), bool)
@@ -135,7 +139,9 @@ class Market:
             totals = self.days["volume"][rows]
             first_traded = rows[[(totals > 0).argmax()]]
             self.verify(first_traded)
-            starts_whole = (self.columns["volume"][first_traded] % 1 == 0).all()
+            volumes = self.columns["volume"][first_traded]
+            is_coarse = (volumes % _SHARES_FOR_ONE_FILL).sum() > volumes.sum() / 3
+            starts_whole = (volumes % 1 == 0).all() and not is_coarse
             whole[rows] = np.logical_and.accumulate(np.append(starts_whole, totals[:-1] % 1 == 0))
         return whole
 

@@ -7,6 +7,9 @@ from gym_exec.market.forecast import OWN_DAYS, Floats
 from gym_exec.market.market import Market
 
 _CELLS_AT_ONCE = 2**15  # keeps the temporary arrays in the cache
+_CLIPPED_SHARE = 0.1  # of the days, at each end; one bad price would otherwise set the spread for weeks
+LONGEST_TELLING_BAR_S = 300  # the price's own moves drown the spread in longer ones,
+_LEAST_STANDARD_ERRORS = 3  # so there an estimate counts only if it stands out this far
 _OHLC = ("open", "high", "low", "close")
 
 
@@ -23,7 +26,7 @@ class Spreads:
         if "spread" in self._market.known:
             return self._market.known["spread"][rows]
         squares = self._mean_square_up_to(rows - 1, self._market.days["instrument"][rows])
-        if (is_unknown := np.isnan(squares)).any():
+        if (is_unknown := np.isnan(squares)).any() and self._market.bar_seconds <= LONGEST_TELLING_BAR_S:
             squares[is_unknown] = self._squares_of(rows[is_unknown])
         return _root(squares)
 
@@ -38,7 +41,15 @@ class Spreads:
         is_own = (recent >= 0) & (self._market.days["instrument"][recent.clip(0)] == instruments[:, None])
         squares = np.full(recent.shape, np.nan)
         squares[is_own] = self._squares_of(recent[is_own])
-        return _mean(squares, ~np.isnan(squares))[:, 0]
+        is_known = ~np.isnan(squares)
+        count, ranked = is_known.sum(axis=1, keepdims=True), np.sort(squares, axis=1)
+        n_clipped = np.minimum(np.ceil(_CLIPPED_SHARE * count), (count - 1) // 2).astype(int)
+        low, high = (np.take_along_axis(ranked, rank, axis=1) for rank in (n_clipped, count - 1 - n_clipped))
+        mean = _mean(squares.clip(low, high), is_known)
+        if self._market.bar_seconds > LONGEST_TELLING_BAR_S:
+            error = np.sqrt(_mean((squares - mean) ** 2, is_known) / np.maximum(count - 1, 1))
+            mean *= (mean > _LEAST_STANDARD_ERRORS * error) & (count > OWN_DAYS // 4)
+        return mean[:, 0]
 
     def _squares_of(self, rows: NDArray[np.int64]) -> Floats:
         if not self._is_estimated[rows].all():

@@ -5,6 +5,7 @@ evaluation, reports and sweeps then serve it. Importing this module loads none o
 """
 
 import pkgutil
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from gym_exec.errors import ArgumentError, suggest
@@ -18,6 +19,8 @@ ORDER_ENVS = {
     EXEC_ORDER: "gym_exec.execution.problem:ExecOrderProblem",
     EXEC_BOOK: "gym_exec.book.problem:ExecBookProblem",
 }
+# True while a config of version 1 makes its env, which may be a user's own that is built on one of these.
+MAKING_EARLIER_ENV = ContextVar("making_earlier_env", default=False)
 
 
 def plain_id(env_id: str) -> str:

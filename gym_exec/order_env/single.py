@@ -12,7 +12,8 @@ from gymnasium.envs.registration import load_env_creator
 from numpy.typing import NDArray
 
 from gym_exec.errors import UsageError
-from gym_exec.order_env.episodes import Episodes, check_render_mode, checked_actions
+from gym_exec.order_env import MAKING_EARLIER_ENV
+from gym_exec.order_env.episodes import Episodes, check_render_mode, checked_actions, stamped
 from gym_exec.order_env.interface import Flags, Problem
 
 Observation = NDArray[np.float32]
@@ -34,13 +35,15 @@ class OrderEnv(gym.Env[Observation, Any]):
 
     def __init__(self, *, render_mode: str | None = None, **arguments: Any) -> None:
         self.render_mode, self._arguments = check_render_mode(render_mode), arguments
-        if self._has_earlier_defaults:
-            self._take_earlier_defaults()
+        if self._has_earlier_defaults or MAKING_EARLIER_ENV.get():
+            self._attach(Episodes.with_earlier_defaults(self._problem_type, arguments, 1), 0)
         else:
             self._attach(Episodes(self._problem_type.from_kwargs(**arguments), 1), 0)
 
     def _take_earlier_defaults(self) -> None:
+        spaces = self.observation_space, self.action_space  # the same under either, unless a subclass has set its own
         self._attach(Episodes.with_earlier_defaults(self._problem_type, self._arguments, 1), 0)
+        self.observation_space, self.action_space = (stamped(space, self.training_facts) for space in spaces)
 
     def _attach(self, episodes: Episodes, slot: int) -> None:
         self._episodes, self._batch, self._slot = episodes, episodes.batch, slot

@@ -45,10 +45,17 @@ def test_a_tilt_multiplies_the_forecasts_rate(action, multiple):
     assert env.step(action)[4]["filled"] == 20 * multiple
 
 
-def test_bars_of_a_second_need_no_argument():
-    stamps = (DATES[:2].to_numpy()[:, None] + pd.to_timedelta(34_200 + np.arange(600), "s").to_numpy()).ravel()
-    bars = pd.DataFrame({"instrument": "A", "datetime": stamps, "close": 10.0, "volume": 100})
-    assert play(make(bars=bars, hours="09:30-09:40", bar_label="start", split="all"), 0.0)[2]["ffr"] == 1
+def test_sparse_bars_of_a_second_cost_what_their_minutes_do():
+    stamps = (DATES[:4].to_numpy()[:, None] + pd.to_timedelta(34_200 + np.arange(3600), "s").to_numpy()).ravel()
+    ticks = pd.DataFrame({"datetime": stamps, "close": 10.0, "volume": 100}).sample(frac=0.2, random_state=0)
+    costs = []
+    for length in ("1s", "1min"):
+        bars = ticks.groupby(ticks["datetime"].dt.floor(length)).agg({"close": "last", "volume": "sum"}).reset_index()
+        given = {"bars": bars.assign(instrument="A"), **hours_of(60), "split": [DATES[3]] * 2}
+        row = gym_exec.evaluate("vwap", **given).summary.iloc[0]
+        assert row["ffr"] > 0.99
+        costs.append(row["cost_bps"])
+    assert costs[0] == pytest.approx(costs[1], rel=0.2)
 
 
 @pytest.mark.parametrize("columns", [["open", "high", "low"], []], ids=["EDGE", "Roll"])
@@ -65,6 +72,21 @@ def test_the_spread_comes_from_earlier_days_and_gives_way_to_quotes_and_to_a_num
     assert row_of(bars, order_on(5), spread_bps={"A": 6, "*": "auto"})["spread_bps"] == pytest.approx(3, rel=0.05)
     quoted = bars.assign(bid=bars["close"] * 0.9999, ask=bars["close"] * 1.0001)
     assert row_of(quoted, order_on(5))["spread_bps"] == pytest.approx(1, rel=0.05)
+
+
+def test_one_bad_price_does_not_set_the_spread_of_later_days():
+    bars = traded_bars(spread_bps=4)
+    clean = row_of(bars, order_on(5))["spread_bps"]
+    bars.loc[900, ["high", "close"]] *= 1.06
+    assert row_of(bars, order_on(5))["spread_bps"] == pytest.approx(clean, rel=0.05)
+
+
+@pytest.mark.parametrize(("spread_bps", "expected"), [(2, 0), (200, 100)])
+def test_long_bars_give_a_spread_only_where_it_stands_out(spread_bps, expected):
+    bars = traded_bars(30, spread_bps=spread_bps)[["instrument", "datetime", "close", "volume"]].iloc[::30]
+    result = gym_exec.evaluate("vwap", bars=bars, **HOURS)
+    assert result.summary["spread_bps"].item() == pytest.approx(expected, rel=0.2)
+    assert "Set spread_bps" in str(result)
 
 
 def test_the_estimate_is_that_of_the_authors_own_code():
@@ -85,6 +107,24 @@ def test_shares_are_whole_where_volumes_are():
         play(env, 0.3, seed=0)
         assert (env.order["amount"] % 1 == 0) == is_whole
         assert (env.fills()["quantity"] % 1 == 0).all() == is_whole
+
+
+def test_bars_of_a_few_contracts_still_fill():
+    bars = traded_bars().assign(volume=lambda table: np.resize([1, 2, 3], len(table)))
+    assert row_of(bars, order_on(5, amount=40))["ffr"] == 1
+
+
+def test_almgren_chriss_without_urgency_is_vwap_also_with_an_auction():
+    arguments = with_auctions(rough(empty=0)) | {"auction_cutoff_s": 420, "bars_per_step": 1}
+    costs = gym_exec.evaluate(["almgren_chriss:0.001", "vwap"], **arguments).summary["cost_bps"]
+    assert costs.iloc[0] == pytest.approx(costs.iloc[1], rel=1e-3)
+
+
+def test_an_order_that_fills_in_the_auction_alone_has_the_close_as_its_price():
+    orders = pd.DataFrame([order_on(3, amount=100, order_type="MOC")])
+    row = gym_exec.evaluate("vwap", **with_auctions(rough()), orders=orders).orders.iloc[0]
+    assert (row["ffr"], row["slippage_close_bps"]) == pytest.approx((1, 0))
+    assert row["cost_bps"] > 1
 
 
 def test_an_auction_is_separate_on_the_days_that_show_one():
@@ -141,6 +181,9 @@ def test_a_gap_a_small_move_and_a_penny_stocks_tick_are_no_locks():
     gapped, penny = traded_bars(), traded_bars()[["instrument", "datetime", "volume"]]
     gapped.loc[len(gapped) - 390 :, ["open", "high", "low", "close"]] *= 1.1
     penny["close"] = np.append(np.resize([0.11, 0.1], len(penny) - 390), np.full(390, 0.11))
+    pinned = held_at(0.25, 0)[["instrument", "datetime", "close", "volume"]]
+    pinned.loc[len(pinned) - 390 :, "close"] += np.resize([0, 0.01, 0.01], 390)
+    assert filled_bars(pinned, "buy") == list(range(1, 390))
     for bars in (gapped, held_at(0.02, 0), penny):
         assert filled_bars(bars, "buy") == list(range(390))
 
@@ -156,13 +199,14 @@ def test_a_real_lock_is_found_and_the_us_panel_has_next_to_none(real_data):
     )
     minutes = trades.groupby(trades["datetime"].dt.floor("min"))
     bars = minutes["price"].ohlc().assign(volume=minutes["size"].sum(), instrument="3105").reset_index()
+    # The data lacks the days before the lock. The exchange's limit of 177 was 10% over 161.
+    bars.loc[bars.index[bars["datetime"] < "2023-06-07"][-1], ["open", "high", "low", "close"]] = 161.0
     env = make(bars=bars, bar_label="start", hours="09:00-13:25", slicing="profile")
     play(env, 0.0, order={"instrument": "3105", "date": "2023-06-07", "side": "buy", "amount": 500_000})
     fills = env.fills().merge(bars, on="datetime")
     locked = fills[fills["low"] == fills["high"].max()]
-    # The data lacks the day before, so the move is at no usual limit, and the price must first hold for ten bars.
     assert len(locked) == 28
-    assert locked["quantity"].iloc[10:].sum() == 0
+    assert locked["quantity"].sum() == 0
 
     panel = {"bars": real_data / "panels/us_av_2020.parquet", "calendar": "XNYS", "split": "all"}
     auto, off = (gym_exec.evaluate("vwap", **panel, price_limit=limit).orders["cost_bps"] for limit in ("auto", None))

@@ -94,6 +94,23 @@ def test_a_look_at_a_rare_event_is_refused(function, seed):
         gym_exec.evaluate([lambda _: 0.0, "vwap"], **arguments, observations=[function])
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda bars: bars["close"].where(bars["volume"] > 0).bfill().ffill().fillna(0),
+        lambda bars: np.sin(bars["close"]) + 1e-3 * (bars["news"].shift(-1) == 1),
+    ],
+    ids=["an empty bar", "a column of the user's"],
+)
+def test_so_is_a_look_past(function):
+    arguments = rough(bars=200, days=6, empty=0) | {"extra_columns": ["news"]}
+    arguments["bars"]["news"] = 0.0
+    arguments["bars"].loc[len(arguments["bars"]) - 50, "volume"] = 0
+    arguments["bars"].loc[len(arguments["bars"]) - 120, "news"] = 1
+    with pytest.raises(gym_exec.GymExecError, match="looks ahead"):
+        gym_exec.evaluate([lambda _: 0.0, "vwap"], **arguments, observations=[function])
+
+
 def test_a_function_need_not_cope_with_the_made_up_events():
     def careful(bars):
         if (bars["volume"] % 1).any() or bars["volume"].max() > 1e6:

@@ -13,6 +13,8 @@ from stable_baselines3.common.env_util import make_vec_env
 
 import gym_exec
 from gym_exec.callbacks import SnapshotCallback, resume
+from gym_exec.experiments.config.schema import parse_config
+from gym_exec.experiments.training.env_recipe import EnvRecipe
 from gym_exec.snapshots import SnapshotWarning, make_snapshot
 from gym_exec.wrappers import AutoRestart, load_demos
 from tests.execution.support import EARLIER
@@ -114,6 +116,57 @@ def test_todays_checkpoint_resumes_in_todays_market(tmp_path):
     resumed = resume(tmp_path, gym.make("ExecOrder-v0"))
     assert resumed.get_env().get_attr("problem")[0].settings.impact == "propagator"
     assert "earlier ones" not in str(gym_exec.evaluate([resumed, "vwap"], split=DATES))
+
+
+def test_a_model_whose_wrappers_hid_its_record_is_not_guessed_at(tmp_path):
+    wrappers = [
+        lambda env: gym.wrappers.RescaleAction(env, np.float32(0), np.float32(1)),
+        gym.wrappers.FlattenObservation,
+    ]
+    env = wrappers[1](wrappers[0](gym.make("ExecOrder-v0")))
+    model = PPO("MlpPolicy", env, n_steps=64, seed=0).learn(
+        64, SnapshotCallback(tmp_path, every_steps=99, checkpoint=True)
+    )
+    model.save(tmp_path / "model")
+    given = {"wrappers": wrappers, "split": DATES}
+    with pytest.raises(gym_exec.GymExecError, match="say so with impact='propagator'"):
+        gym_exec.evaluate(PPO.load(tmp_path / "model"), **given)
+    loaded = gym_exec.evaluate([PPO.load(tmp_path / "model"), "vwap"], **given, impact="propagator")
+    pd.testing.assert_frame_equal(loaded.summary, gym_exec.evaluate([model, "vwap"], **given).summary)
+    assert resume(tmp_path, env).get_env().get_attr("problem")[0].settings.action == "tilt"
+
+
+def test_policies_from_before_and_after_are_not_put_in_one_market():
+    with pytest.raises(gym_exec.GymExecError, match="Evaluate them apart"):
+        gym_exec.evaluate([PPO("MlpPolicy", gym.make("ExecOrder-v0")), SCRIPT / "snapshots"])
+
+
+def test_another_impact_model_has_the_coefficient_that_the_policy_knew(tmp_path):
+    def cost(policy, **more):
+        return gym_exec.plan(ORDER, "synthetic", policy, impact="transient", **more).orders["cost_bps"].item()
+
+    for policy in (FIRST / "ppo", FIRST / "ppo/snapshots"):
+        assert cost(policy) == cost(policy, impact_coef=0.5)
+    today = PPO("MlpPolicy", gym.make("ExecOrder-v0"), seed=0)
+    assert cost(today) == cost(today, impact_coef=8)
+
+
+def test_a_users_own_env_in_a_config_of_version_1_has_the_earlier_defaults():
+    gym.register("OwnOrder-v0", lambda: gym.make("ExecOrder-v0", fee_bps=1).unwrapped)
+    try:
+        for version, impact in ((1, "sqrt"), (2, "propagator")):
+            env = EnvRecipe.of(parse_config({"version": version, "env": "OwnOrder-v0"}), training=False)()
+            assert env.unwrapped.problem.settings.impact == impact
+    finally:
+        del gym.registry["OwnOrder-v0"]
+
+
+def test_the_desk_preset_still_resumes_its_run_from_a_config(tmp_path):
+    folder = shutil.copytree(SECOND / "desk", tmp_path / "run")
+    config = without_its_version(folder / "config.yaml", tmp_path)
+    config.write_text(config.read_text().replace("  auction: separate\n", ""))
+    run("train", config, "--preset", "desk", "--set", "bars_per_step=65", "--resume", "--out", folder)
+    assert summary(folder)["cost_bps"]["pov"] == pytest.approx(summary(SECOND / "desk")["cost_bps"]["pov"])
 
 
 def test_a_minari_dataset_opens_and_its_env_plays_its_episodes_again():

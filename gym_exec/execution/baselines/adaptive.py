@@ -83,7 +83,7 @@ class Tracker(Rule):
         batch = start.begin(scenario, training)
         terms, pace = start._terms(batch), batch.tables.steps["pace"].copy()
 
-        def fitted(names: list[str], rule: Tracker, calls: int) -> Tracker:
+        def fitted(names: list[str], rule: Tracker, calls: int, held: str | None = None) -> Tracker:
             used = sorted(map(_TERMS.index, names))
             own_terms, parameters = terms[..., used], rule.parameters.copy()
 
@@ -92,15 +92,15 @@ class Tracker(Rule):
                 value, by_share, _ = mean_objective_and_slopes(batch, Controls(shares, np.zeros_like(shares)))
                 return value, np.tensordot(by_share * shares, own_terms, 2)
 
-            bounds = [(-_LARGEST_WEIGHT, _LARGEST_WEIGHT)] * len(used)
+            bounds = [(0.0, 0.0) if _TERMS[term] == held else (-_LARGEST_WEIGHT, _LARGEST_WEIGHT) for term in used]
             parameters[used] = minimise(objective, parameters[used], bounds, calls)
             return cls(parameters)
 
-        names = ["constant", "quietness", *["auction"] * bool((training["cutoff_bar"] >= 0).any())]
-        rules = [fitted(names, start, 12)]
-        rules.append(fitted([*names, "lateness"], rules[-1], 12))
+        names = ["constant", "quietness", "lateness", *["auction"] * bool((training["cutoff_bar"] >= 0).any())]
+        rules = [fitted(names, start, 12, held="lateness")]
+        rules.append(fitted(names, rules[-1], 12))
         if scenario.settings.impact == "propagator":
-            rules.append(fitted([*names, "lateness", "opening", "size", "last_surprise"], rules[-1], 25))
+            rules.append(fitted([*names, "opening", "size", "last_surprise"], rules[-1], 25))
         return min(rules, key=lambda rule: rule(scenario, validation).figures["objective_bps"].mean())
 
     def controls(self, batch: BarBatch) -> Controls:

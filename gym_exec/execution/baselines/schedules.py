@@ -29,8 +29,11 @@ class Twap(Rule):
     def weights(self, scenario: Scenario, orders: Records) -> Floats:
         return np.ones((len(orders), scenario.market.n_bars))
 
+    def _weights_as_sent(self, scenario: Scenario, orders: Records) -> Floats:
+        return self.weights(scenario, orders)
+
     def controls(self, batch: BarBatch) -> Controls:
-        steps, weights = batch.tables.steps, self.weights(batch.scenario, batch.orders)
+        steps, weights = batch.tables.steps, self._weights_as_sent(batch.scenario, batch.orders)
         end = np.broadcast_to(batch.orders["end_bar"][:, None], steps.shape)
         ahead, later = (over_steps(weights, steps[edge], end) for edge in ("start", "stop"))
         if batch.follows_volume:
@@ -50,6 +53,14 @@ class AlmgrenChriss(Twap):
         forecast /= forecast.sum(axis=1, keepdims=True)
         time_left = 1 - forecast.cumsum(axis=1) + forecast / 2
         return np.asarray(np.cosh(self._urgency * time_left) * np.sinh(self._urgency * forecast / 2))
+
+    def _weights_as_sent(self, scenario: Scenario, orders: Records) -> Floats:
+        """A separate auction's part of the last bar is sent at the cut-off, or not at all."""
+        weights, slots = self.weights(scenario, orders), np.arange(len(orders))
+        auctions = weights[slots, orders["end_bar"] - 1] * orders["auction_forecast"]
+        weights[slots, orders["end_bar"] - 1] -= auctions
+        weights[slots, orders["cutoff_bar"]] += auctions * (orders["cutoff_bar"] >= 0)
+        return weights
 
 
 class PercentOfVolume(Rule):

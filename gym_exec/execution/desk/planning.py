@@ -32,6 +32,7 @@ _SURPRISE_THAT_LASTS = 0.5
 _WINDOW_LENGTHS = (0.25, 0.5, 0.75, 1.0, 1.5, 2.0)  # as multiples of the order's own
 _FINISHED = 0.99
 _LIKELY = 0.8
+_AMPLE_ROOM = 0.25  # of the cap
 _ORDERS_PRINTED = 20
 
 
@@ -274,9 +275,12 @@ def _schedule(order: _Coming, row: "pd.Series[Any]", replays: Records, shares: F
 def _why_unfinished(market: Market, row: "pd.Series[Any]", replays: Records, windows: pd.DataFrame) -> str:
     volume = market.columns["volume"][replays["row"]]
     traded = (volume * between(replays["first_bar"], replays["end_bar"], volume)).sum(axis=1)
+    traded -= replays["auction_volume"] * (replays["cutoff_bar"] < 0)
     needed, cap = np.median(replays["amount"] / traded.clip(1e-9)), replays["cap"][0]
     cause = "Bars without trades stop it"
-    if np.isfinite(cap):
+    if np.isfinite(cap) and needed < cap * _AMPLE_ROOM and "limit_price" not in row:
+        cause = f"It needs only {needed:.0%} of the window's usual volume, but the policy falls behind on quiet days"
+    elif np.isfinite(cap):
         cause = f"It needs {min(needed, 99):.0%} of the window's usual volume, and may take at most {cap:.0%} of a bar"
         cause += ", which leaves too little slack for quiet bars and days" * bool(needed < cap + 0.005)
     if "limit_price" in row:

@@ -56,12 +56,12 @@ class ExecOrderEnv(OrderEnv):
     | ``sampling`` | ``"random"`` | or ``"sequential"`` |
     | ``calendar``, ``hours`` | inferred | An exchange code such as ``"XNYS"``; hours such as ``"09:30-16:00"`` |
     | ``bars_per_step``, ``slicing`` | ``5``, ``"participation"`` | ``"profile"`` where the action names shares |
-    | ``reaction_s`` | ``5`` | How late participation follows the volume |
+    | ``reaction_s`` | ``5`` | How late participation follows the volume; less on bars under a minute |
     | ``auction`` | ``"auto"`` | Separate where the data shows one; or ``"merged"``, ``"separate"`` |
     | ``auction_cutoff_s``, ``auction_cap`` | ``600``, ``0.25`` | When it must be joined; the largest share of it |
     | ``observations``, ``features`` | none | Further columns: groups or functions; columns of the bars |
     | ``participation_cap`` | ``0.25`` | Largest share of a bar's volume, or ``None`` |
-    | ``impact`` | ``"propagator"`` | Or ``"sqrt"``, ``"linear"``, ``"power"``, ``"transient"``, ``"none"``, a function |
+    | ``impact`` | ``"propagator"`` | ``"sqrt"``, ``"linear"``, ``"power"``, ``"transient"``, ``"none"``, a function |
     | ``impact_coef``, ``temporary_coef`` | ``0.5``, ``0.1`` | The propagator's lasting part, and its temporary one |
     | ``impact_exponent`` | ``0.5`` | For ``impact="power"`` or a function |
     | ``impact_half_life_bars``, ``permanent_coef`` | an hour, ``0`` | How fast the move fades; impact that stays |

@@ -26,16 +26,16 @@ _LARGEST_AUCTION_FORECAST = 0.99  # the last minute of continuous trading keeps 
 
 
 def make_rules(settings: Settings, market: Market) -> Records:
-    bar_seconds = market.bar_seconds
-    if settings.slicing == "participation" and settings.reaction_s > max(bar_seconds, Settings.reaction_s):
-        raise ArgumentError(f"reaction_s={settings.reaction_s:g} is longer than a bar of {bar_seconds} s. Lower it.")
+    bar_seconds, reaction_s = market.bar_seconds, settings.reaction_s or 0.0
+    if settings.slicing == "participation" and reaction_s > bar_seconds:
+        raise ArgumentError(f"reaction_s={reaction_s:g} is longer than a bar of {bar_seconds} s. Lower it.")
     rules, model = np.zeros(1, RULES), settings.impact_model
     rules["bars_per_step"] = settings.bars_per_step
     rules["action"], rules["slicing"] = ACTIONS.index(settings.action), SLICINGS.index(settings.slicing)
     rules["reward"] = NO_REWARD if is_function(settings.reward) else REWARDS[settings.reward].code
     rules["exponent"] = model.exponent
     rules["decay"] = 0.5 ** (1 / settings.half_life_bars(bar_seconds)) if model.fading else 0.0
-    rules["reaction"] = min(settings.reaction_s / bar_seconds, 1.0)
+    rules["reaction"] = min(reaction_s / bar_seconds, 1.0)
     rules["auction_cap"] = settings.auction_cap or np.inf
     rules["has_flat_charge"], rules["unfilled_coef"] = settings.unfilled_coef is not None, settings.unfilled_coef or 0
     rules["minutes_a_day"] = market.n_bars * bar_seconds / 60

@@ -33,7 +33,8 @@ class Scenario:
         self._use(settings)
 
     def _use(self, settings: Settings) -> None:
-        self.settings, self.kernel_rules = settings, make_rules(settings, self.market)
+        self.settings = settings.for_bars_of(self.market.bar_seconds)
+        self.kernel_rules = make_rules(self.settings, self.market)
         given = settings.impact_function
         self._impact_function = given and UserFunction("impact", given)
 

@@ -3,10 +3,10 @@
 # ruff: noqa: RUF009  # setting() makes a dataclass field
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Self
 
 from gym_exec._arguments import above_zero, at_least_zero, finite_number, flag, large_count, share
 from gym_exec.errors import ArgumentError
@@ -32,6 +32,8 @@ from gym_exec.order_env.user_functions import is_function
 DATA, INTERFACE, COSTS, TRAINING = Role.DATA, Role.INTERFACE, Role.COSTS, Role.TRAINING
 AUTO = "auto"  # the data decides, or the other arguments
 _HALF_LIFE_S = 3600
+# Late shares that the next bar cannot take are lost to their step, so on short bars the delay shrinks with the bar.
+_REACTION_S, _MOST_OF_A_BAR = 5.0, 1 / 12
 
 
 def _or_auto(check: Check) -> Check:
@@ -68,6 +70,7 @@ class Settings(OrderSettings):
             "lot_size": None,
             "price_limit": None,
             "unfilled_coef": 1.0,
+            "reaction_s": 5,
         }
     )
 
@@ -80,7 +83,7 @@ class Settings(OrderSettings):
     features: Any = setting(None, INTERFACE, is_path=True)
     slicing: str = setting(AUTO, INTERFACE, choice(*SLICINGS, AUTO))
 
-    reaction_s: float = setting(5.0, COSTS, at_least_zero)
+    reaction_s: float | None = setting(None, COSTS, or_none(at_least_zero))
     participation_cap: float | None = setting(0.25, COSTS, or_none(share))
     auction: str = setting(AUTO, COSTS, choice(AUTO, "merged", "separate"))
     auction_cutoff_s: float = setting(600.0, COSTS, at_least_zero)
@@ -158,6 +161,12 @@ class Settings(OrderSettings):
     def impact_function(self) -> Any:
         """The user's function that gives each bar's coefficient of temporary impact, if there is one."""
         return next(filter(is_function, (self.impact, self.impact_coef, self.temporary_coef)), None)
+
+    def for_bars_of(self, bar_seconds: int) -> Self:
+        """With the default reaction time settled."""
+        if self.reaction_s is not None:
+            return self
+        return replace(self, reaction_s=min(_REACTION_S, bar_seconds * _MOST_OF_A_BAR))
 
     def half_life_bars(self, bar_seconds: int) -> float:
         return self.impact_half_life_bars or _HALF_LIFE_S / bar_seconds

@@ -127,15 +127,18 @@ def _telling_cuts(bars: pd.DataFrame, columns: Floats, rng: np.random.Generator)
         return []
     changes = np.diff(columns[rng.permutation(len(columns))[:_MOST_COLUMNS_FOLLOWED]], axis=1)
     after_changes = [*(changes.argmax(axis=1) + 2), *(changes.argmin(axis=1) + 2)]
-    surprises = bars["volume"].to_numpy() / bars["forecast"].to_numpy().clip(1e-12)
-    moves = np.abs(np.diff(np.log(bars["close"].to_numpy())))
-    before_events = [surprises[1:].argmax() + 1, surprises[1:].argmin() + 1, moves.argmax() + 1]
-    cuts = {*after_changes, *before_events, rng.integers(1, len(bars))}
-    return sorted(int(cut) for cut in cuts if cut < len(bars))
+    surprises = (bars["volume"] / bars["forecast"].clip(lower=1e-12)).to_numpy()
+    quietest = rng.choice(np.flatnonzero(surprises == surprises.min()))  # one of the empty bars, if it has any
+    others = bars.drop(columns=["volume", "forecast", *OF_THE_BAR_ALONE], errors="ignore").to_numpy()
+    jumps = np.nan_to_num(np.abs(np.diff(others, axis=0))).argmax(axis=0) + 1
+    at_events = [surprises[1:].argmax() + 1, quietest, quietest + 1, *jumps]
+    cuts = {*after_changes, *at_events, rng.integers(1, len(bars))}
+    return sorted(int(cut) for cut in cuts if 0 < cut < len(bars))
 
 
 def _shocked(bars: pd.DataFrame, cut: int, on_prices: float, on_volume: float, on_others: float) -> pd.DataFrame:
     own = {"volume": on_volume, "forecast": 1.0} | dict.fromkeys(("close", *OF_THE_BAR_ALONE), on_prices)
     shocked = bars.copy()
     shocked.iloc[cut:] *= np.array([own.get(name, on_others) for name in bars.columns])
+    shocked.iloc[cut:] += np.array([0.0 if name in own else on_others for name in bars.columns])  # a flag is mostly 0
     return shocked

@@ -119,10 +119,14 @@ def preset(name: str) -> Json:
     return chosen
 
 
-def preset_for(name: str, algorithm: str) -> Json:
-    """A preset's action gives way to an algorithm that needs discrete ones."""
-    is_discrete = registry.canonical("algorithm", algorithm) in _DISCRETE_ONLY
-    return {key: value for key, value in preset(name).items() if not (is_discrete and key == "env.action")}
+def preset_for(name: str, config: RunConfig) -> Json:
+    """The preset as it fits a config's algorithm and version."""
+    chosen = preset(name)
+    if registry.canonical("algorithm", config.algorithm.name) in _DISCRETE_ONLY:
+        chosen.pop("env.action", None)
+    if name == "desk" and config.has_earlier_defaults:
+        chosen["env.auction"] = "separate"
+    return chosen
 
 
 def resolved(config: RunConfig, begun: RunConfig | None = None) -> RunConfig:
@@ -156,11 +160,12 @@ class _Defaults(NamedTuple):
 def _for_orders(config: RunConfig, family: str) -> _Defaults:
     tuned = _FOR_BARS | (_FOR_BOOKS if plain_id(config.env.name) == EXEC_BOOK else {})
     steps, n_envs, arguments = tuned.get(family, (300_000, 64, {}))
-    if family in ("ppo", "opd", "recurrent_ppo", "maskable_ppo") and plain_id(config.env.name) == EXEC_ORDER:
+    if family in ("ppo", "opd", "recurrent_ppo", "maskable_ppo") and tuned[family] is _FOR_BARS[family]:
         problem = problem_of(config)
         is_long = problem.steps_per_episode(problem.select("all")) > _MOST_STEPS_OF_A_SHORT_EPISODE
         if family == "maskable_ppo":
-            arguments = arguments | ({"gae_lambda": _FOR_LONG_EPISODES["gae_lambda"]} if is_long else {})
+            if is_long and not config.has_earlier_defaults:  # an earlier sweep's trials must stay alike
+                arguments = arguments | {"gae_lambda": _FOR_LONG_EPISODES["gae_lambda"]}
         elif problem.settings.action == "tilt":
             steps, arguments = min(steps, _MOST_STEPS_FOR_TILT), _merged(arguments, _FOR_TILT)
         elif is_long:

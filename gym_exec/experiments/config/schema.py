@@ -113,9 +113,13 @@ class RunConfig(Strict):
         return is_order_env(self.env.name)
 
     @property
+    def has_earlier_defaults(self) -> bool:
+        return self.version == EARLIER_CONFIG_VERSION
+
+    @property
     def earlier_defaults(self) -> Json:
         """The env's arguments that the config leaves out, where its version had other defaults than today's."""
-        if self.version != EARLIER_CONFIG_VERSION or not self.executes_orders:
+        if not (self.has_earlier_defaults and self.executes_orders):
             return {}
         defaults = problem_type(self.env.name).settings_type.earlier_defaults
         return {name: value for name, value in defaults.items() if name not in self.env.arguments}

@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from gym_exec.errors import DataError
-from gym_exec.experiments.config.schema import EARLIER_CONFIG_VERSION, Json, RunConfig, Splits, problem_of
+from gym_exec.experiments.config.schema import Json, RunConfig, Splits, problem_of
 from gym_exec.experiments.plugins import registry
 from gym_exec.experiments.plugins.loader import load_experiment
 from gym_exec.experiments.sweep.config import Setting, Sweep, Windows, require_few
@@ -92,7 +92,7 @@ def _trial(window: int, splits: Splits, setting: Setting, seed: int, inputs: Inp
         return f"seed{seed}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
 
     name = name_of(config.as_json())
-    if config.version == EARLIER_CONFIG_VERSION and config.executes_orders and name not in finished:
+    if config.has_earlier_defaults and config.executes_orders and name not in finished:
         # A user may since have written out the defaults that the trial ran under.
         defaults = problem_type(config.env.name).settings_type.earlier_defaults.items()
         own = {key: value for key, value in config.as_json()["env"].items() if (key, value) not in defaults}

@@ -83,8 +83,12 @@ def evaluate_saved(path: Path, changes: Mapping[str, Any], out: Path | None) -> 
 
 def _config_of(snapshot: Snapshot, changes: Mapping[str, Any]) -> RunConfig:
     spec = snapshot.env_spec
-    version = EARLIER_CONFIG_VERSION if TrainedWith.of(snapshot).has_earlier_defaults else CONFIG_VERSION
-    known = {"version": version, "algorithm": snapshot.algorithm}
+    trained, env_id = TrainedWith.of(snapshot), changes.get("env.name")
+    is_earlier = trained.has_earlier_defaults
+    if is_order_env(env_id):
+        given, is_wrapped = [key.removeprefix("env.") for key in changes], "wrappers" in changes
+        is_earlier = bool(trained.defaults(problem_type(str(env_id)).settings_type, given, is_wrapped=is_wrapped))
+    known = {"version": EARLIER_CONFIG_VERSION if is_earlier else CONFIG_VERSION, "algorithm": snapshot.algorithm}
     if isinstance(saved := snapshot.metadata.get("config"), dict) and {"version", "algorithm", "env"} <= saved.keys():
         config = parse_config(saved, f"The config in {snapshot.path}")
     elif spec is not None:
