@@ -40,6 +40,8 @@ def _locked_on_one_day(
     highs = np.fmax(closes, columns.get("high", columns["close"])[row, bars])
     lows = np.fmin(closes, columns.get("low", columns["close"])[row, bars])
     moves = np.abs(closes / prior_close - 1)
+    if not ((highs == lows) & (moves >= _LEAST_MOVE)).any():
+        return np.zeros(len(bars))
     is_up = closes > prior_close
     is_far = (moves >= _LEAST_MOVE) & (moves >= _LEAST_TICKS * _smallest_move(columns["close"][row - 1]))
     highest, lowest = np.maximum.accumulate(highs), np.minimum.accumulate(lows)

@@ -20,15 +20,18 @@ class Spreads:
         self._market = market
         self._squares = np.full(len(market.days), np.nan)  # signed, so that their noise averages out
         self._is_estimated = np.zeros(len(market.days), bool)
+        self._trailing = np.full(len(market.days), np.nan)
 
     def of(self, rows: NDArray[np.int64]) -> Floats:
         """As a share of the price, from the instrument's last days; from the day itself if those say nothing."""
         if "spread" in self._market.known:
             return self._market.known["spread"][rows]
-        squares = self._mean_square_up_to(rows - 1, self._market.days["instrument"][rows])
-        if (is_unknown := np.isnan(squares)).any() and self._market.bar_seconds <= LONGEST_TELLING_BAR_S:
-            squares[is_unknown] = self._squares_of(rows[is_unknown])
-        return _root(squares)
+        if len(new := rows[np.isnan(self._trailing[rows])]):
+            squares = self._mean_square_up_to(new - 1, self._market.days["instrument"][new])
+            if (is_unknown := np.isnan(squares)).any() and self._market.bar_seconds <= LONGEST_TELLING_BAR_S:
+                squares[is_unknown] = self._squares_of(new[is_unknown])
+            self._trailing[new] = _root(squares)
+        return self._trailing[rows]
 
     def after(self, rows: NDArray[np.int64]) -> Floats:
         """On the day that follows each row."""

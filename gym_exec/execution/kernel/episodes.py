@@ -26,7 +26,7 @@ from gym_exec.execution.kernel.records import Bars, ByBar, Floats, Record, Recor
 from gym_exec.execution.kernel.rewards import ADVANTAGE, drift, step_reward
 
 Indices = NDArray[np.int64]
-_MOST_BARS_FETCHED = 16
+_MOST_BARS_FETCHED = 32
 
 
 @kernel
