@@ -10,14 +10,14 @@ __all__ = ["hyperparams"]
 hyperparams: dict[str, dict[str, Any]] = {
     "ExecOrder-v0": {
         "policy": "MlpPolicy",
-        "n_timesteps": 1_000_000,
+        "n_timesteps": 600_000,
         "n_envs": 16,
-        "n_steps": 416,
+        "n_steps": 624,
         "batch_size": 1664,
         "n_epochs": 4,
         "gamma": 1.0,
         "gae_lambda": 0.3,
         "learning_rate": "lin_1e-3",
-        "policy_kwargs": {"log_std_init": -1.5},
+        "policy_kwargs": "dict(log_std_init=-1.5, activation_fn=nn.ReLU)",
     }
 }

@@ -31,7 +31,8 @@ _FOR_TILT: Json = {
     "learning_rate": {"from": 1e-3, "to": 0.0},
     "policy_kwargs": {"log_std_init": -1.5},
 }
-_MOST_STEPS_FOR_TILT = 1_000_000
+# The envs run in step with one another, so a rollout of less than a day would hold one part of it alone.
+_PPO_FOR_TILT = 600_000, 128, _PPO | {"n_steps": 78, "policy_kwargs": {"activation_fn": "ReLU"}}
 _OFF_POLICY: Json = {"gamma": 0.8, "batch_size": 512, "buffer_size": 200_000, "train_freq": 1, "gradient_steps": 1}
 _SOFT: Json = _OFF_POLICY | {"learning_rate": {"from": 2e-3, "to": 0.0}, "ent_coef": 0.002, "learning_starts": 0}
 _DQN: Json = _OFF_POLICY | {
@@ -167,7 +168,8 @@ def _for_orders(config: RunConfig, family: str) -> _Defaults:
             if is_long and not config.has_earlier_defaults:  # an earlier sweep's trials must stay alike
                 arguments = arguments | {"gae_lambda": _FOR_LONG_EPISODES["gae_lambda"]}
         elif problem.settings.action == "tilt":
-            steps, arguments = min(steps, _MOST_STEPS_FOR_TILT), _merged(arguments, _FOR_TILT)
+            steps, n_envs, arguments = _PPO_FOR_TILT if family == "ppo" else tuned[family]
+            arguments = _merged(arguments, _FOR_TILT)
         elif is_long:
             arguments = _merged(arguments, _FOR_LONG_EPISODES)
     if "n_steps" in arguments:  # the same rollout, however many envs share it
