@@ -54,6 +54,7 @@ class WorkingOrder:
         self._committed = 0.0  # to a separate auction
         self._start = _StepStart(self.bar, 0.0, 0.0, predictor)
         self._unsent = self._rounded_off = self._standing = self._rate = 0.0
+        self._backlog = 0.0  # of a rate that is sent as shares: what bars with too little volume could not fill
         self._slices = self._expected_volumes = np.zeros(0)
 
     def parent_orders(self) -> Records:
@@ -135,7 +136,7 @@ class WorkingOrder:
         if self._sends_rates:
             return 0.0, left
         if self._follows_volume:
-            planned = min(self._rate, self.order["cap"]) * self._expected_volumes[self.bar]
+            planned = min(self._rate, self.order["cap"]) * self._expected_volumes[self.bar] + self._backlog
         else:
             planned = self._unsent * self._slices[self.bar]
         is_final = self.bar == self.order["end_bar"] - 1
@@ -199,6 +200,7 @@ class WorkingOrder:
             if not self._sends_rates and not self.done:
                 planned, asked = self._asked()
                 unsent = still_unsent(self._unsent, planned, asked, filled, lot, settings.slicing == "even")
+                self._backlog = 0.0 if self.is_paused else max(asked - filled, 0.0)
                 self._unsent = unsent if lot else max(unsent, 0.0)
                 self._rounded_off = min(planned + self._rounded_off - asked, lot) if lot else 0.0
             self._standing = (self._standing + filled) * self.scenario.kernel_rules["decay"][0]
@@ -235,7 +237,7 @@ class WorkingOrder:
             wanted = quantity * step["auction_share"]
             self._committed = self._limited(child_quantity(wanted, self.remaining, order["lot"], False))
         self._rate, self._slices = quantity * step["rate_per_share"], batch.tables.terms["slice"][0]
-        level = np.exp(batch.observations[0, OBSERVATION_NAMES.index("surprise_smooth")])
+        level = np.exp(batch.observations[0, OBSERVATION_NAMES.index("surprise_day")])
         self._expected_volumes = self.scenario.bars.forecast[order["row"]] * (order["day_volume"] * level)
         self._unsent = max(quantity - since - (self._committed if commits else 0.0), 0.0)
         self._rounded_off = start.rounded_off

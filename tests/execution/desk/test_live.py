@@ -122,6 +122,7 @@ def test_under_the_defaults_a_router_that_follows_rates_gets_the_envs_fills(term
     assert_same_fills(fills, fills_in_the_env(snapshot, order, **arguments))
 
 
+@pytest.mark.filterwarnings("ignore:filled=.* whole volume")
 def test_a_router_that_named_no_rates_is_never_told_to_send_all_at_once(tmp_path):
     arguments = rough(3, empty=0)
     arguments["bars"]["volume"] = 1000.0
@@ -132,6 +133,9 @@ def test_a_router_that_named_no_rates_is_never_told_to_send_all_at_once(tmp_path
         sent.append(live.quantity)
         live.update(row, live.quantity)
     assert sent == [100] * 24
+
+    live = gym_exec.LiveExecution(snapshot, arguments["bars"], ORDER | {"amount": 2400}, bar_label="start")
+    assert [live.update(None, 0), live.update(None, 30), live.update(None, 270)] == [200, 270, 100]  # it catches up
 
 
 def test_the_auction_is_joined_by_the_cut_off():
