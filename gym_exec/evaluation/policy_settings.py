@@ -29,7 +29,9 @@ def snapshot_settings(
                 f"The policy was trained with {name}={own[name]!r}. A snapshot never imports code, so pass the same."
             )
         del own[name]
-        if name == "impact":  # a model without memory too, so that the policy goes on seeing no standing impact
+        if name == "impact" and name in given:
+            own[name] = "power"  # which a function is, so that ``overridden`` knows what to keep
+        elif name == "impact":  # a model without memory too, so that the policy goes on seeing no standing impact
             own |= {name: "sqrt", "impact_exponent": None}
     return trained.defaults(kind, given, is_wrapped=is_wrapped) | brought_along(kind, own, given)
 
