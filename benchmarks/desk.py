@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 
 import gym_exec
-from gym_exec.execution.desk.calibration import calibrate
-from gym_exec.market.load import load_market
-from gym_exec.market.options import MarketOptions
-from tests.execution.desk.support import orders_under_the_propagator, range_holds
+from gym_exec.desk.calibration import calibrate
+from gym_exec.market.bars.load import load_market
+from gym_exec.market.bars.options import MarketOptions
+from tests.desk.support import orders_under_the_propagator, range_holds
 
 
 def analysis_seconds(count):

@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 
 import gym_exec  # noqa: F401
-from gym_exec.market.load import load_market
-from gym_exec.market.options import MarketOptions
+from gym_exec.market.bars.load import load_market
+from gym_exec.market.bars.options import MarketOptions
 
 BATCH, ROUNDS, DAY_S = 1024, 5, 23_400
 SIZES = [(390, 200), (390, 12_000), (3900, 200), (3900, 3000)]  # bars a day, and instrument-days

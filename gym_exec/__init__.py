@@ -1,60 +1,16 @@
 """Gymnasium environments for order execution. Importing this package registers their ids."""
 
 import sys
-from typing import TYPE_CHECKING
 
 import gymnasium
+import lazy_loader
 
-from gym_exec._lazy import MissingLibraries, lazy_exports
+from gym_exec._light import MissingLibraries
 from gym_exec._moved import MovedModules
-from gym_exec.errors import GymExecError
-
-if TYPE_CHECKING:
-    from gym_exec.book.live import LivePlacement
-    from gym_exec.evaluation.baseline_policy import baseline
-    from gym_exec.evaluation.comparison import evaluate
-    from gym_exec.execution.desk.live import LiveExecution
-    from gym_exec.experiments.desk import analyze, plan
-    from gym_exec.experiments.plugins.loader import load_experiment
-    from gym_exec.market.book.load import read_book
-    from gym_exec.market.readers import read_bars
-    from gym_exec.market.sampler import DailySampler
-    from gym_exec.snapshots.runtime import load_snapshot
-    from gym_exec.vec.factory import make_sb3_env
 
 __version__ = "0.3.0"
-__all__ = [
-    "DailySampler",
-    "GymExecError",
-    "LiveExecution",
-    "LivePlacement",
-    "analyze",
-    "baseline",
-    "evaluate",
-    "load_experiment",
-    "load_snapshot",
-    "make_sb3_env",
-    "plan",
-    "read_bars",
-    "read_book",
-]
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "DailySampler": ".market.sampler",
-        "LiveExecution": ".execution.desk.live",
-        "LivePlacement": ".book.live",
-        "analyze": ".experiments.desk",
-        "baseline": ".evaluation.baseline_policy",
-        "evaluate": ".evaluation.comparison",
-        "load_experiment": ".experiments.plugins.loader",
-        "load_snapshot": ".snapshots.runtime",
-        "make_sb3_env": ".vec.factory",
-        "plan": ".experiments.desk",
-        "read_bars": ".market.readers",
-        "read_book": ".market.book.load",
-    },
-)
+# In every package, the public names are listed in __init__.pyi, and each loads on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 sys.meta_path += [MovedModules(), MissingLibraries()]
 gymnasium.register(

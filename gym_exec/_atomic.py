@@ -9,8 +9,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from gym_exec.errors import ArgumentError
+
 PARTIAL_PREFIX = ".partial-"
 _IN_USE_WAIT_S = 5.0
+_BAD_PLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EEXIST, errno.ENOTDIR, errno.ENOTEMPTY)
 _WINDOWS_IN_USE = (5, 32)  # ERROR_ACCESS_DENIED and ERROR_SHARING_VIOLATION
 
 
@@ -34,6 +37,29 @@ def atomic_path(target: Path) -> Iterator[Path]:
             shutil.rmtree(partial, ignore_errors=True)
         else:
             partial.unlink(missing_ok=True)
+
+
+def free_folder(path: str | os.PathLike[str]) -> Path:
+    """The path of a folder that is absent or empty. Nothing that users stored is ever written over."""
+    folder = Path(path).expanduser()
+    if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
+        raise ArgumentError(f"{path} already exists, and is not an empty folder. Choose another place.")
+    return folder
+
+
+@contextmanager
+def new_folder(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a folder to write in. It appears at ``path`` whole or not at all."""
+    folder = free_folder(path).resolve()
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_path(folder) as partial:
+            partial.mkdir()
+            yield partial
+    except OSError as error:
+        if error.errno not in _BAD_PLACE:
+            raise
+        raise ArgumentError(f"Cannot write to {path}: {error.strerror}. Choose another place.") from error
 
 
 def _publish(partial: Path, target: Path) -> None:

@@ -32,6 +32,12 @@ class MissingExtraError(GymExecError, ImportError):
     """An optional dependency is not installed."""
 
 
+def refuse_newer(what: object, version: int, newest: int, kind: type[GymExecError] = DataError) -> None:
+    """Every stored format has a version, and a release opens those up to its own."""
+    if version > newest:
+        raise kind(f"{what} has version {version}, from a newer gym-exec. This one reads up to {newest}. Upgrade.")
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence for an error message: the nearest known name, or else a list of them."""
     names = sorted(known)

@@ -23,7 +23,9 @@ from gym_exec.wrappers import AutoRestart, CrashInjection, VectorAutoRestart, Ve
 NEEDED = {
     "gym-exec-light",
     "gymnasium",
+    "lazy-loader",
     "numpy",
+    "packaging",
     "safetensors",
     "cloudpickle",
     "farama-notifications",

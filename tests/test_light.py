@@ -4,7 +4,7 @@ import re
 import tomllib
 from pathlib import Path
 
-from gym_exec._lazy import FULL_INSTALL
+from gym_exec._light import FULL_INSTALL
 
 
 def required(project):

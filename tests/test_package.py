@@ -19,6 +19,7 @@ LAYERS = [
     {"wrappers"},
     {"callbacks", "vec", "unreal"},
     {"experiments"},
+    {"desk"},
     {"cli"},
 ]
 HEAVY = {"torch", "numba", "pandas", "stable_baselines3"}
@@ -53,7 +54,7 @@ def test_no_modules_import_one_another_in_a_cycle():
     uses = {module: set() for module in files}
     for module, file in files.items():
         tree = ast.parse(file.read_text(encoding="utf-8"))
-        if file.name == "__init__.py":  # its lazy names are listed for type checkers alone
+        if file.name == "__init__.py":  # what it imports for type checkers alone
             tree.body = [node for node in tree.body if not isinstance(node, ast.If)]
         for node in (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)):
             named = (f"{node.module}.{alias.name}" for alias in node.names)

@@ -12,12 +12,12 @@ import gymnasium as gym
 import typer.main
 
 import gym_exec
-from gym_exec.book.live import Instruction
 from gym_exec.cli import app
+from gym_exec.desk.live.placement import Instruction
+from gym_exec.desk.live.progress import Progress
 from gym_exec.execution import almgren_chriss
-from gym_exec.execution.desk.progress import Progress
 from gym_exec.experiments.config.schema import RunConfig
-from gym_exec.market.sampler import DailySample
+from gym_exec.market.bars.sampler import DailySample
 from gym_exec.order_env import ORDER_ENVS, problem_type
 
 # Users get these from public functions, and do not make them.

@@ -17,11 +17,11 @@ CODE_OR_LINK = re.compile(r"^```.*?^```|`[^`\n]*`|\]\((?!\w+:)(?P<path>[^)#\s]+)
 # Functions return these, and nobody imports them.
 RESULTS = {
     "Evaluation": "gym_exec.evaluation.comparison",
-    "Plan": "gym_exec.execution.desk.planning",
-    "Analysis": "gym_exec.execution.desk.analysis",
-    "Progress": "gym_exec.execution.desk.progress",
-    "Instruction": "gym_exec.book.live",
-    "DailySample": "gym_exec.market.sampler",
+    "Plan": "gym_exec.desk.planning",
+    "Analysis": "gym_exec.desk.analysis",
+    "Progress": "gym_exec.desk.live.progress",
+    "Instruction": "gym_exec.desk.live.placement",
+    "DailySample": "gym_exec.market.bars.sampler",
     "Experiment": "gym_exec.experiments.plugins.loader",
     "Optimum": "gym_exec.execution.closed_forms",
 }

@@ -1,11 +1,5 @@
 """ExecBook-v0: where to place each child order, on a replayed order book."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from gym_exec._lazy import lazy_exports
-
-if TYPE_CHECKING:
-    from gym_exec.book.env import ExecBookEnv, ExecBookVectorEnv
-
-__all__ = ["ExecBookEnv", "ExecBookVectorEnv"]
-__getattr__ = lazy_exports(__name__, dict.fromkeys(__all__, ".env"))
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

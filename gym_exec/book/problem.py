@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from gymnasium import spaces
 
+from gym_exec._arrays import Floats, Ints
 from gym_exec.book.baselines import BASELINES
 from gym_exec.book.envs.batch import BookBatch, History
 from gym_exec.book.envs.journal import Journal
@@ -22,12 +23,12 @@ from gym_exec.book.kernel.records import ACTION_NAMES, ACTION_WIDTH, INFO_KEYS, 
 from gym_exec.errors import counted
 from gym_exec.evaluation.baselines import BEST_RULE, play
 from gym_exec.market.book.load import load_book
-from gym_exec.market.book.orders import draw_orders, place_orders, select_split, time_text
 from gym_exec.market.book.synthetic import is_synthetic
 from gym_exec.market.hours import date_text
-from gym_exec.market.orders import default_split
-from gym_exec.market.readers import parse_order, read_orders
-from gym_exec.order_env.interface import Floats, Indices, Orders, Played, Player, Problem
+from gym_exec.market.orders.on_bars import default_split
+from gym_exec.market.orders.on_books import draw_orders, place_orders, select_split, time_text
+from gym_exec.market.orders.tables import parse_order, read_orders
+from gym_exec.order_env.interface import Orders, Played, Player, Problem
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -122,8 +123,8 @@ class ExecBookProblem(Problem):
             }
         )
 
-    def dates(self, orders: Orders) -> Indices:
-        dates: Indices = self.book.days["date"][orders["day"]]
+    def dates(self, orders: Orders) -> Ints:
+        dates: Ints = self.book.days["date"][orders["day"]]
         return dates
 
     def steps_per_episode(self, orders: Orders) -> float:

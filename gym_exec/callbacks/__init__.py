@@ -1,29 +1,5 @@
 """Stable-Baselines3 callbacks."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from gym_exec._lazy import lazy_exports
-
-if TYPE_CHECKING:
-    from gym_exec.callbacks.amp import AMPCallback
-    from gym_exec.callbacks.checkpoint import Checkpointed, resume
-    from gym_exec.callbacks.fault import FaultCallback
-    from gym_exec.callbacks.snapshot import SnapshotCallback
-
-__all__ = [
-    "AMPCallback",
-    "Checkpointed",
-    "FaultCallback",
-    "SnapshotCallback",
-    "resume",
-]
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "AMPCallback": ".amp",
-        "Checkpointed": ".checkpoint",
-        "FaultCallback": ".fault",
-        "SnapshotCallback": ".snapshot",
-        "resume": ".checkpoint",
-    },
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -19,12 +19,13 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeI
 from stable_baselines3.her import HerReplayBuffer
 
 from gym_exec._envs import env_attribute, env_layers
+from gym_exec._json import Json
 from gym_exec.errors import ArgumentError
 from gym_exec.order_env import is_order_env
 from gym_exec.snapshots.convert import load_normalizer
 from gym_exec.snapshots.errors import NotFoundError, SnapshotError, SnapshotWarning
 from gym_exec.snapshots.series import Series
-from gym_exec.snapshots.store import CHECKPOINT, Content, Json
+from gym_exec.snapshots.store import CHECKPOINT, Content
 
 _MODEL, _STATE, _REPLAY = "model.zip", "state.pkl", "replay_buffer.pkl"
 

@@ -5,12 +5,12 @@ import warnings
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from gym_exec._envs import env_attribute, env_layers
+from gym_exec._json import Json
 from gym_exec.errors import ArgumentError
 from gym_exec.order_env import problem_type
 from gym_exec.order_env.episodes import EARLIER_FACTS_VERSION
 from gym_exec.order_env.settings import as_arguments, earlier_defaults_note
 from gym_exec.snapshots.errors import SnapshotWarning
-from gym_exec.snapshots.store import Json
 from gym_exec.vec.orders import OrderVecEnv
 
 # The first would rebuild the env with today's defaults, and the others have read its settings already.

@@ -17,13 +17,14 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
 from gym_exec._arguments import large_count, one_of
+from gym_exec._json import Json
 from gym_exec.callbacks.checkpoint import checkpoint_contents, checkpoint_series
 from gym_exec.errors import ArgumentError, GymExecError, MissingExtraError, UsageError
 from gym_exec.snapshots.codec import checked_metadata
 from gym_exec.snapshots.errors import ExportError, SnapshotWarning, WriteError
 from gym_exec.snapshots.export import Exporter, check_finite, describe_model, export_refusal
 from gym_exec.snapshots.series import Series
-from gym_exec.snapshots.store import SNAPSHOT, Json
+from gym_exec.snapshots.store import SNAPSHOT
 
 # The newest, and one to fall back on. Replay buffers make them too large to keep as many as snapshots.
 _CHECKPOINTS_KEPT = 2

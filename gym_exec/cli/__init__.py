@@ -62,8 +62,8 @@ def _with_flags(message: str) -> str:
     named = dict.fromkeys(re.findall(r"(?<![\w.])([a-z_]+)=", message))
     if not named or "--set" in message or not set(sys.argv[1:2]) & set(_READ_DATA):
         return message
+    from gym_exec.market.bars.options import MarketOptions
     from gym_exec.market.book.options import BookOptions
-    from gym_exec.market.options import MarketOptions
 
     hints = {*MarketOptions.names(), *BookOptions.names()}
     new = [name for name in named if name in hints and not any(f"{name}=" in given for given in sys.argv)]

@@ -9,12 +9,12 @@ from gym_exec.errors import ArgumentError
 from gym_exec.market.book.book import Book
 from gym_exec.market.book.load import load_book, store_path
 from gym_exec.market.book.options import BookOptions
-from gym_exec.market.book.orders import DEFAULT_WINDOW_S, place_orders
+from gym_exec.market.book.source import BookSource
 from gym_exec.market.book.store import build_book_store, open_book_store
 from gym_exec.market.book.summary import describe_book
 from gym_exec.market.book.synthetic import is_synthetic
-from gym_exec.market.readers import read_orders
-from gym_exec.market.readers.tables.books import BookSource
+from gym_exec.market.orders.on_books import DEFAULT_WINDOW_S, place_orders
+from gym_exec.market.orders.tables import read_orders
 
 
 def check_book(source: Any, given: dict[str, Any], orders: str | None, *, progress: bool) -> None:

@@ -31,9 +31,9 @@ def check(
     book: Book = False,
 ) -> None:
     """Print what was understood of the bars or the store, and what was dropped or filled."""
-    from gym_exec.market.options import MarketOptions
-    from gym_exec.market.readers.tables.books import holds_a_book
-    from gym_exec.market.summary import check_bars, describe_orders
+    from gym_exec.market.bars.options import MarketOptions
+    from gym_exec.market.bars.summary import check_bars, describe_orders
+    from gym_exec.market.book.source import holds_a_book
 
     source, given = _one_or_all(paths), _given(calendar, timezone, hints)
     if book or holds_a_book(source, **given):
@@ -58,11 +58,11 @@ def build(
     book: Book = False,
 ) -> None:
     """Write a memory-mapped store that opens at once and is shared between processes."""
-    from gym_exec.market.options import MarketOptions
-    from gym_exec.market.readers import BarSource
-    from gym_exec.market.readers.tables.books import holds_a_book
+    from gym_exec.market.bars.options import MarketOptions
+    from gym_exec.market.bars.source import BarSource
+    from gym_exec.market.bars.summary import describe_market
+    from gym_exec.market.book.source import holds_a_book
     from gym_exec.market.store import build_store, is_store
-    from gym_exec.market.summary import describe_market
 
     if is_store(Path(paths[0])):
         raise ArgumentError(f"{paths[0]} is already a store. To change it, build a new one from the original files.")
@@ -81,7 +81,7 @@ def build(
 def demo(out: Annotated[Path, typer.Option(help="The folder for the three CSV files.")] = Path("demo")) -> None:
     """Write synthetic bars, orders and fills, to show the expected form."""
     from gym_exec._atomic import write_atomically
-    from gym_exec.market.summary import demo_tables
+    from gym_exec.market.bars.summary import demo_tables
 
     files = {out / f"{name}.csv": table.to_csv(index=False).encode() for name, table in demo_tables().items()}
     try:

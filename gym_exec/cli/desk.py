@@ -32,14 +32,14 @@ def plan(
     settings: Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="An env argument.")] = None,
 ) -> None:
     """Give the schedule and the expected cost of orders on a day still to come."""
-    from gym_exec.experiments import desk
+    from gym_exec.desk import jobs
 
     arguments = _arguments(settings, preset, bars=bars, calendar=calendar, policy=policy, days=days, out=out)
     if "orders" in arguments:
         raise ArgumentError("The orders are this command's first argument. Leave --set orders out.")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The order .* to finish")  # the result says so itself
-        print(f"{desk.plan(orders, **arguments)}\n\nReport: {out / 'report.html'}")
+        print(f"{jobs.plan(orders, **arguments)}\n\nReport: {out / 'report.html'}")
 
 
 def analyze(
@@ -59,11 +59,11 @@ def analyze(
     settings: Settings = None,
 ) -> None:
     """Measure the slippage of your own fills, and compare their schedules with others."""
-    from gym_exec.experiments import desk
+    from gym_exec.desk import jobs
 
     arguments = _arguments(settings, preset, bars=bars, orders=orders, calendar=calendar, policy=policy, by=by, out=out)
     arguments.setdefault("fill_hints", _fill_hints(arguments))
-    print(f"{desk.analyze(fills, **arguments)}\n\nReport: {out / 'report.html'}")
+    print(f"{jobs.analyze(fills, **arguments)}\n\nReport: {out / 'report.html'}")
 
 
 def calibrate(
@@ -75,7 +75,7 @@ def calibrate(
     orders: Blotter = None,
 ) -> None:
     """Fit the impact coefficients and the spread to your own orders, with intervals."""
-    from gym_exec.execution.desk import calibration
+    from gym_exec.desk import calibration
 
     arguments = _arguments(settings, None, bars=bars, calendar=calendar, impact=impact, orders=orders)
     print(calibration.calibrate(fills, _fill_hints(arguments), **arguments))

@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium as gym
 
 from gym_exec._envs import env_attribute
+from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, DataError, GymExecError
 from gym_exec.order_env import is_order_env, plain_id, problem_type
 from gym_exec.order_env.episodes import EARLIER_FACTS_VERSION, FACTS_VERSION
@@ -19,7 +20,6 @@ from gym_exec.order_env.settings import OrderSettings, Role, as_arguments, as_li
 from gym_exec.order_env.user_functions import is_function
 from gym_exec.snapshots.codec import wrapper_changes
 
-Json = dict[str, Any]
 _FIRST_BOUNDS = [10.0] * 12  # of the columns that every observation of the first release began with
 
 # Wrappers that are no RewardWrapper, and yet leave observations and actions alone.

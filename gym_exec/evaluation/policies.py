@@ -11,11 +11,12 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from gymnasium.wrappers import NormalizeObservation
 from numpy.typing import NDArray
 
+from gym_exec._arrays import Floats
 from gym_exec._envs import env_layers
 from gym_exec.errors import ArgumentError
 from gym_exec.evaluation.predictor import Predictor
 from gym_exec.order_env.episodes import Episodes, checked_actions
-from gym_exec.order_env.interface import Floats, Orders, Played, Problem, play_to_the_end
+from gym_exec.order_env.interface import Orders, Played, Problem, play_to_the_end
 from gym_exec.order_env.single import single_envs
 from gym_exec.order_env.user_functions import UserFunction
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-Floats = NDArray[np.float64]
+from gym_exec._arrays import Floats
 
 CONFIDENCE = 0.95
 _NEGLIGIBLE_BPS = 1e-6  # rounding error is steady enough to pass any test

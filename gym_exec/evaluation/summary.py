@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gym_exec._arrays import Floats
 from gym_exec.evaluation.baselines import BEST_RULE
-from gym_exec.evaluation.statistics import Floats, gain_loss_ratio, paired_difference
+from gym_exec.evaluation.statistics import gain_loss_ratio, paired_difference
 from gym_exec.order_env.interface import Problem
 
 _DESK_MEASURES = ("cost_bps", "shortfall_bps", "slippage_arrival_bps", "slippage_vwap_bps", "slippage_close_bps")

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from gym_exec._arrays import Floats
 from gym_exec.evaluation.baselines import BEST_RULE
-from gym_exec.evaluation.statistics import CONFIDENCE, Floats, paired_difference
+from gym_exec.evaluation.statistics import CONFIDENCE, paired_difference
 from gym_exec.evaluation.summary import by_seed, references
 from gym_exec.order_env.interface import Problem
 

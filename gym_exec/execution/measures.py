@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
 
+from gym_exec._arrays import Floats, Records
 from gym_exec.execution.envs.batch import BarBatch, price_fills
 from gym_exec.execution.envs.scenario import Scenario
-from gym_exec.execution.kernel.records import Floats, Records, Tables
-from gym_exec.market.market import Market
+from gym_exec.execution.kernel.records import Tables
+from gym_exec.market.bars.market import Market
 from gym_exec.order_env.interface import Played, in_chunks
 
 COST_PARTS = {"impact_bps": "impact", "spread_bps": "spread", "fee_bps": "fees", "unfilled_bps": "the unfilled charge"}

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from gymnasium import spaces
 
+from gym_exec._arrays import Floats, Ints
 from gym_exec.errors import counted
 from gym_exec.execution import measures
 from gym_exec.execution.baselines import BASELINES
-from gym_exec.execution.desk.recorded import player_of_fills
 from gym_exec.execution.envs.actions import action_space
 from gym_exec.execution.envs.batch import BarBatch
 from gym_exec.execution.envs.parent_orders import in_whole_shares
@@ -22,15 +22,23 @@ from gym_exec.execution.kernel.agent_view import OBSERVATION_BOUND, OBSERVATION_
 from gym_exec.execution.kernel.impact import IMPACTS
 from gym_exec.execution.kernel.records import INFO_KEYS
 from gym_exec.execution.kernel.rewards import REWARDS
-from gym_exec.market.history import DEFAULT_VOLATILITY
+from gym_exec.execution.recorded import player_of_fills
+from gym_exec.market.bars.history import DEFAULT_VOLATILITY
+from gym_exec.market.bars.market import Market
+from gym_exec.market.bars.spreads import LONGEST_TELLING_BAR_S
+from gym_exec.market.bars.synthetic import is_synthetic
 from gym_exec.market.hours import clock_text, date_text
-from gym_exec.market.market import Market
-from gym_exec.market.orders import blank_orders, default_split, load_orders, order_table, place_orders, select_split
-from gym_exec.market.readers import parse_order
-from gym_exec.market.readers.report import tally_notes
-from gym_exec.market.spreads import LONGEST_TELLING_BAR_S
-from gym_exec.market.synthetic import is_synthetic
-from gym_exec.order_env.interface import Floats, Indices, Orders, Played, Player, Problem
+from gym_exec.market.orders.on_bars import (
+    blank_orders,
+    default_split,
+    load_orders,
+    order_table,
+    place_orders,
+    select_split,
+)
+from gym_exec.market.orders.tables import parse_order
+from gym_exec.market.read.report import tally_notes
+from gym_exec.order_env.interface import Orders, Played, Player, Problem
 from gym_exec.order_env.user_functions import is_function
 
 if TYPE_CHECKING:
@@ -129,7 +137,7 @@ class ExecOrderProblem(Scenario, Problem):
             table["end"] = [clock_text(end) for end in market.hours.bar_ends[orders["end_bar"] - 1]]
         return table
 
-    def dates(self, orders: Orders) -> Indices:
+    def dates(self, orders: Orders) -> Ints:
         return np.asarray(self.market.days["date"][orders["row"]])
 
     def steps_per_episode(self, orders: Orders) -> float:

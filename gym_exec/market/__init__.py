@@ -1,1 +1,1 @@
-"""Bars and orders: readers, trading hours, dense arrays, the synthetic market and samplers."""
+"""Market data: bars, order books and orders, from files to arrays."""

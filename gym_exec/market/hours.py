@@ -13,10 +13,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gym_exec._arrays import Ints
 from gym_exec.errors import ArgumentError
 
 HOUR, DAY_SECONDS = 3600, 86400
-Ints = NDArray[np.int64]
+
 Session = tuple[int, int]  # open and close, on the trading clock
 
 # The date that a vendor gives a night's bars: the clock's, their trading day's, or that of the evening throughout.

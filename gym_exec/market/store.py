@@ -18,12 +18,13 @@ from tqdm import tqdm
 
 from gym_exec._atomic import atomic_path
 from gym_exec.errors import ArgumentError, DataError
-from gym_exec.market.build.builder import Groups, MarketBuilder
-from gym_exec.market.build.external_sort import ExternalSort
+from gym_exec.market.bars.builder import Groups, MarketBuilder
+from gym_exec.market.bars.external_sort import ExternalSort
+from gym_exec.market.bars.market import DAY, Auction, Market
+from gym_exec.market.bars.options import MarketOptions
+from gym_exec.market.bars.source import BarSource
 from gym_exec.market.hours import Hours, Schedule, parse_hours
-from gym_exec.market.market import DAY, Auction, Market
-from gym_exec.market.options import MarketOptions
-from gym_exec.market.readers import BarSource, limits
+from gym_exec.market.read import limits
 
 FORMAT_VERSION = 2
 _MANIFEST = "bar-store.json"

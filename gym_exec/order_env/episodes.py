@@ -12,9 +12,10 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from gym_exec._arguments import whole_number
+from gym_exec._arrays import Flags, Floats, Ints
 from gym_exec.errors import ArgumentError, UsageError, suggest
-from gym_exec.market.orders import OrderCycle
-from gym_exec.order_env.interface import Flags, Floats, Indices, Orders, Problem
+from gym_exec.market.orders.on_bars import OrderCycle
+from gym_exec.order_env.interface import Orders, Problem
 from gym_exec.order_env.settings import Role
 from gym_exec.order_env.user_functions import UserFunction, is_function
 
@@ -45,7 +46,7 @@ class Episodes:
         episodes.facts["version"] = EARLIER_FACTS_VERSION
         return episodes
 
-    def reset(self, slots: Indices, rng: np.random.Generator, options: Mapping[str, Any] | None = None) -> None:
+    def reset(self, slots: Ints, rng: np.random.Generator, options: Mapping[str, Any] | None = None) -> None:
         for name in (options or {}).keys() - {"order"}:
             raise ArgumentError(f"reset() has no option {name!r}. {suggest(name, ['order'])}")
         order = options.get("order") if options else None

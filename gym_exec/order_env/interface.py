@@ -13,15 +13,14 @@ import pandas as pd
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from gym_exec._arrays import Flags, Floats, Ints
 from gym_exec.errors import ArgumentError
 from gym_exec.order_env.settings import OrderSettings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
-Indices = NDArray[np.int64]
+
 Orders = NDArray[np.void]  # parent orders, in a record of the env's own
 _ORDERS_AT_ONCE = 1024  # bounds the memory of a batch's tables
 
@@ -72,9 +71,9 @@ class EpisodeBatch(ABC):
         """A new array. A slot that has not begun is done."""
 
     @abstractmethod
-    def begin(self, slots: Indices, orders: Orders) -> None: ...
+    def begin(self, slots: Ints, orders: Orders) -> None: ...
 
-    def begin_own(self, slots: Indices, picks: Indices) -> None:
+    def begin_own(self, slots: Ints, picks: Ints) -> None:
         """Begin ``self.orders[picks]``. These come again and again, so a batch may keep what it works out for them."""
         self.begin(slots, self.orders[picks])
 
@@ -176,7 +175,7 @@ class Problem(ABC):
         """``instrument``, ``date``, ``side``, ``amount``, and whatever else sets these orders apart."""
 
     @abstractmethod
-    def dates(self, orders: Orders) -> Indices:
+    def dates(self, orders: Orders) -> Ints:
         """Days since 1970."""
 
     def date_texts(self, orders: Orders) -> list[str]:

@@ -11,10 +11,11 @@ import pandas as pd
 from gymnasium.envs.registration import load_env_creator
 from numpy.typing import NDArray
 
+from gym_exec._arrays import Flags
 from gym_exec.errors import UsageError
 from gym_exec.order_env import MAKING_EARLIER_ENV
 from gym_exec.order_env.episodes import Episodes, check_render_mode, checked_actions, stamped
-from gym_exec.order_env.interface import Flags, Problem
+from gym_exec.order_env.interface import Problem
 
 Observation = NDArray[np.float32]
 _ONLY_SLOT = np.zeros(1, dtype=np.int64)

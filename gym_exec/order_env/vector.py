@@ -8,10 +8,11 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
+from gym_exec._arrays import Flags, Floats
 from gym_exec._envs import checked_autoreset_mode
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.order_env.episodes import Episodes, check_render_mode, checked_actions
-from gym_exec.order_env.interface import Flags, Floats, Problem
+from gym_exec.order_env.interface import Problem
 from gym_exec.order_env.single import Observation, OrderEnv
 
 

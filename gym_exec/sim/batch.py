@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gym_exec._arguments import whole_number
+from gym_exec._arrays import Array
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.sim.errors import ProtocolError, SimulatorError
 from gym_exec.sim.inputs import ActionCheck, check_seed
 from gym_exec.sim.link import Link
-from gym_exec.sim.protocol import MAX_AGENTS, RESET, STEP, UNSEEDED, Array
+from gym_exec.sim.protocol import MAX_AGENTS, RESET, STEP, UNSEEDED
 from gym_exec.sim.segment import AUTORESET, OPTIONS_SIZE
 from gym_exec.sim.settings import Settings
 

@@ -11,9 +11,10 @@ from typing import Literal
 import numpy as np
 
 from gym_exec._arguments import whole_number
+from gym_exec._arrays import Array
 from gym_exec._process import describe_status
 from gym_exec.sim.link import Link
-from gym_exec.sim.protocol import MAX_AGENTS, STEP, Array, Field
+from gym_exec.sim.protocol import MAX_AGENTS, STEP, Field
 from gym_exec.sim.segment import AUTORESET, BUSY_NS, Segment
 from gym_exec.sim.settings import Settings
 

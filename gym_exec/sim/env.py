@@ -8,10 +8,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils import EzPickle
 
+from gym_exec._arrays import Array
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.sim.inputs import ActionCheck, check_seed, encode_options
 from gym_exec.sim.link import Link
-from gym_exec.sim.protocol import STEP, Array
+from gym_exec.sim.protocol import STEP
 from gym_exec.sim.segment import Segment
 from gym_exec.sim.settings import Settings, Word
 

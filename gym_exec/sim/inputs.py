@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from gym_exec._arguments import whole_number
+from gym_exec._arrays import Array
 from gym_exec.errors import ArgumentError
-from gym_exec.sim.protocol import MAX_TEXT_BYTES, Array, Field, Kind
+from gym_exec.sim.protocol import MAX_TEXT_BYTES, Field, Kind
 
 
 class ActionCheck:

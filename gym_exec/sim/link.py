@@ -12,6 +12,7 @@ from typing import NoReturn
 
 import numpy as np
 
+from gym_exec._arrays import Array
 from gym_exec._process import Guard, describe_status, uninterrupted
 from gym_exec.errors import UsageError
 from gym_exec.sim import protocol
@@ -25,7 +26,7 @@ from gym_exec.sim.errors import (
     SimulatorStalled,
 )
 from gym_exec.sim.process import Process
-from gym_exec.sim.protocol import ENTROPY_SEED, RESET, SKIP, UNSEEDED, USER_SEED, Array, Role
+from gym_exec.sim.protocol import ENTROPY_SEED, RESET, SKIP, UNSEEDED, USER_SEED, Role
 from gym_exec.sim.segment import OPTIONS_SIZE, Segment, create_file, path_to, segment_size
 from gym_exec.sim.settings import Settings
 from gym_exec.sim.spaces import Structure

@@ -7,11 +7,9 @@ from enum import IntEnum
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gym_exec._arrays import Array
 from gym_exec.sim.errors import ProtocolError
-
-Array = NDArray[Any]
 
 MAGIC = b"GXSM"
 VERSION = 1

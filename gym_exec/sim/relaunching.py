@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from gym_exec._arguments import one_of
+from gym_exec._arrays import Array
 from gym_exec._restart import EnvContext, EnvFailedError, Lineage, NonFiniteError, require_finite
 from gym_exec.errors import ArgumentError
 from gym_exec.sim.batch import AgentBatch, Seen, Step
 from gym_exec.sim.errors import SimulatorError
 from gym_exec.sim.link import Link
-from gym_exec.sim.protocol import Array
 from gym_exec.sim.settings import Settings
 
 

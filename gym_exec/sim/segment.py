@@ -12,8 +12,9 @@ from typing import IO, Any
 
 import numpy as np
 
+from gym_exec._arrays import Array
 from gym_exec.sim.errors import ProtocolError, SimulatorError
-from gym_exec.sim.protocol import MAX_SEGMENT_BYTES, MAX_TEXT_BYTES, Array, Declaration, Role, within
+from gym_exec.sim.protocol import MAX_SEGMENT_BYTES, MAX_TEXT_BYTES, Declaration, Role, within
 
 FOLDER_VARIABLE = "GYM_EXEC_SHM_DIR"
 AUTORESET, OPTIONS_SIZE, BUSY_NS = range(3)

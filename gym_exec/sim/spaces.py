@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from gym_exec._arrays import Array
 from gym_exec.errors import ArgumentError
 from gym_exec.sim.errors import ProtocolError
-from gym_exec.sim.protocol import DTYPES, MAX_NAME_BYTES, NEST, POSITION, Array, Field, Kind, Role
+from gym_exec.sim.protocol import DTYPES, MAX_NAME_BYTES, NEST, POSITION, Field, Kind, Role
 
 
 def fields_of(space: spaces.Space[Any], role: Role, path: tuple[str, ...] = ()) -> list[Field]:

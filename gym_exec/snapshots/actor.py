@@ -19,8 +19,9 @@ from stable_baselines3.td3.policies import Actor as TD3Actor
 from stable_baselines3.td3.policies import TD3Policy
 from torch import nn
 
-from gym_exec.snapshots.codec import Array, choice_sizes
-from gym_exec.snapshots.store import Json
+from gym_exec._arrays import Array
+from gym_exec._json import Json
+from gym_exec.snapshots.codec import choice_sizes
 
 # A subclass that overrides none of these acts as its parent does, whatever networks it builds.
 _ACTING_METHODS = (

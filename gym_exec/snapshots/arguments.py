@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from gym_exec._arrays import Array
+from gym_exec._json import Json
 from gym_exec.errors import ArgumentError
-from gym_exec.snapshots.codec import Array
-from gym_exec.snapshots.store import Json
 
 # `FALSE in flags.tobytes()` is `not flags.all()` at a tenth of the cost, on arrays of an observation's size.
 FALSE, TRUE = 0, 1

@@ -1,10 +1,7 @@
 """Between Python values and what a snapshot stores: JSON, with its arrays set aside in a safetensors file."""
 
-import datetime
-import json
-import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -12,13 +9,11 @@ import numpy as np
 import safetensors.numpy
 from gymnasium import ActionWrapper, ObservationWrapper, RewardWrapper, spaces
 from gymnasium.envs.registration import EnvSpec
-from numpy.typing import NDArray
 
+from gym_exec._arrays import Array
+from gym_exec._json import Json, as_json, json_form
 from gym_exec.errors import ArgumentError
 from gym_exec.snapshots.errors import ExportError
-from gym_exec.snapshots.store import Json
-
-Array = NDArray[Any]
 
 
 def encode_policy(policy: Json) -> tuple[Json, bytes]:
@@ -99,23 +94,6 @@ def import_path(function: object) -> str | None:
     return f"{module}:{name}" if getattr(sys.modules.get(module), name, None) is function else None
 
 
-def _plain(value: object) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if isinstance(value, Mapping):
-        return dict(value)
-    raise TypeError(f"a {type(value).__name__} has no JSON form")
-
-
-def as_json(value: object, default: Callable[[object], Any] = _plain) -> Any:
-    """``value`` as it reads back from strict JSON. Raises ``TypeError`` or ``ValueError`` if it has no such form."""
-    return json.loads(json.dumps(value, default=default, allow_nan=False))
-
-
 def encode_spec(spec: object) -> Json | None:
     """An env's spec as JSON. A function becomes its import path, which is only ever read as text.
 
@@ -154,7 +132,7 @@ def _encode_arguments(arguments: Mapping[str, Any]) -> Json:
         # A data URI holds a whole file, such as a desk's demonstrations, which must not ship with the policy.
         if not (isinstance(value, str) and value.startswith("data:application/")):
             with suppress(TypeError, ValueError):
-                kwargs[name] = as_json(value, lambda item: import_path(item) or _plain(item))
+                kwargs[name] = as_json(value, lambda item: import_path(item) or json_form(item))
     return {"kwargs": kwargs, "omitted": [name for name in arguments if name not in kwargs]}
 
 

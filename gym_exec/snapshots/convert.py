@@ -15,8 +15,9 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecNormalize
 
+from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, DataError
-from gym_exec.snapshots.store import CHECKPOINT, Json
+from gym_exec.snapshots.store import CHECKPOINT
 
 # Known by their policy classes, subclasses first. PPO stands for A2C and TRPO too, and TD3 for DDPG.
 _ALGORITHMS: tuple[type[BaseAlgorithm], ...] = (RecurrentPPO, MaskablePPO, PPO, CrossQ, TQC, SAC, TD3, QRDQN, DQN, ARS)

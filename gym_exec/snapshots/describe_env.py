@@ -8,9 +8,9 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, VecNormalize, VecTransposeImage
 
 from gym_exec._envs import env_attribute, env_layers
+from gym_exec._json import Json
 from gym_exec.snapshots.codec import encode_spec
 from gym_exec.snapshots.errors import ExportError
-from gym_exec.snapshots.store import Json
 
 _OBSERVATION_METHODS = ("reset", "step_wait", "normalize_obs", "_normalize_obs", "transpose_observations")
 

@@ -12,10 +12,11 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtr
 from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
+from gym_exec._arrays import Array
+from gym_exec._json import Json
 from gym_exec.snapshots.actor import Actor, QuantileMean, to_numpy
-from gym_exec.snapshots.codec import Array, choice_sizes, encode_space
+from gym_exec.snapshots.codec import choice_sizes, encode_space
 from gym_exec.snapshots.describe_env import describe_wrappers, observation_wrappers, part
-from gym_exec.snapshots.store import Json
 
 
 class NeedsOnnxError(Exception):

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from gym_exec._arrays import Array
+from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, MissingExtraError
 from gym_exec.snapshots.arguments import Input
-from gym_exec.snapshots.codec import Array
 from gym_exec.snapshots.heads import build_head, mask_logits
 from gym_exec.snapshots.layers import Lstm, Step, compile_layers, run
 from gym_exec.snapshots.preprocessing import Preprocessor
-from gym_exec.snapshots.store import Json
 
 
 def onnx_input_names(policy: Json) -> list[str]:

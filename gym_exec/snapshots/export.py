@@ -17,6 +17,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from gym_exec._envs import env_layers, normalizes_observations
+from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, GymExecError, MissingExtraError
 from gym_exec.snapshots.actor import find_actor
 from gym_exec.snapshots.arguments import Input
@@ -27,7 +28,7 @@ from gym_exec.snapshots.errors import ExportError, SnapshotWarning
 from gym_exec.snapshots.onnx_export import export_onnx
 from gym_exec.snapshots.origin import describe_origin, refusal, versions
 from gym_exec.snapshots.runtime import Snapshot
-from gym_exec.snapshots.store import ONNX_FILE, SNAPSHOT, WEIGHTS_FILE, Json, free_folder, is_plain_name
+from gym_exec.snapshots.store import ONNX_FILE, SNAPSHOT, WEIGHTS_FILE, free_folder, is_plain_name
 from gym_exec.snapshots.verify import probe_observations, verify
 
 _RESERVED_NAMES = (SNAPSHOT.manifest_name, WEIGHTS_FILE, ONNX_FILE)

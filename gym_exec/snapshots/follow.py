@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from gym_exec._arguments import seconds
+from gym_exec._arrays import Array
 from gym_exec.errors import GymExecError
-from gym_exec.snapshots.codec import Array
 from gym_exec.snapshots.errors import NotFoundError, SnapshotError, SnapshotWarning
 from gym_exec.snapshots.runtime import Snapshot, State, load_snapshot
 from gym_exec.snapshots.series import Series

@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium import spaces
 
 from gym_exec._arguments import one_of
+from gym_exec._json import Json
 from gym_exec.errors import DataError, MissingExtraError
 from gym_exec.snapshots.errors import ExportError
-from gym_exec.snapshots.store import Json
 
 _THEIRS = "source/"  # before each of the user's names, so that none meets one of ours
 _LEAST_OPSET = 12

@@ -8,9 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 from gymnasium import spaces
 
-from gym_exec.snapshots.codec import Array
+from gym_exec._arrays import Array
+from gym_exec._json import Json
 from gym_exec.snapshots.layers import Step, clip_steps, compile_layers, run
-from gym_exec.snapshots.store import Json
 
 _FORBIDDEN = np.array(-np.inf, np.float32)
 

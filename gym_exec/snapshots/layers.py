@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from gym_exec.snapshots.codec import Array
-from gym_exec.snapshots.store import Json
+from gym_exec._arrays import Array
+from gym_exec._json import Json
 
 Step = Callable[[Array], Any]
 

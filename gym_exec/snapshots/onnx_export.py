@@ -16,13 +16,13 @@ import torch
 from stable_baselines3.common.policies import BasePolicy
 from torch import Tensor, nn
 
+from gym_exec._arrays import Array
+from gym_exec._json import Json
 from gym_exec.errors import MissingExtraError
 from gym_exec.snapshots.actor import Actor
 from gym_exec.snapshots.arguments import StateSlots
-from gym_exec.snapshots.codec import Array
 from gym_exec.snapshots.engines import onnx_input_names, onnx_output_names
 from gym_exec.snapshots.errors import ExportError
-from gym_exec.snapshots.store import Json
 
 _OPSET = 18
 

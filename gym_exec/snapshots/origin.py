@@ -9,9 +9,9 @@ import numpy as np
 
 import gym_exec
 from gym_exec._envs import env_attribute
+from gym_exec._json import Json
 from gym_exec.snapshots.codec import checked_metadata, encode_spec
 from gym_exec.snapshots.errors import ExportError
-from gym_exec.snapshots.store import Json
 
 
 def versions(*trainers: ModuleType) -> dict[str, str]:

@@ -5,9 +5,9 @@ from operator import methodcaller
 
 import numpy as np
 
-from gym_exec.snapshots.codec import Array
+from gym_exec._arrays import Array
+from gym_exec._json import Json
 from gym_exec.snapshots.layers import Step, clip_steps, run
-from gym_exec.snapshots.store import Json
 
 _TO_FLOAT32 = methodcaller("astype", np.float32)
 

@@ -9,13 +9,15 @@ import numpy as np
 from gymnasium import spaces
 
 from gym_exec._arguments import whole_number
+from gym_exec._arrays import Array
+from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, GymExecError
 from gym_exec.snapshots.arguments import FALSE, Input, MaskReader, StateSlots, read_observation
-from gym_exec.snapshots.codec import Array, decode_policy, decode_space
+from gym_exec.snapshots.codec import decode_policy, decode_space
 from gym_exec.snapshots.engines import NumpyEngine, OnnxEngine
 from gym_exec.snapshots.errors import NotFoundError, SnapshotError
 from gym_exec.snapshots.series import Series
-from gym_exec.snapshots.store import CHECKPOINT, ONNX_FILE, SNAPSHOT, WEIGHTS_FILE, Json
+from gym_exec.snapshots.store import CHECKPOINT, ONNX_FILE, SNAPSHOT, WEIGHTS_FILE
 
 State = tuple[Array, ...] | None
 

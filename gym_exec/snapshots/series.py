@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gym_exec._atomic import PARTIAL_PREFIX, remove_folder, rename
+from gym_exec._json import Json
 from gym_exec.snapshots.errors import NotFoundError, SnapshotError
-from gym_exec.snapshots.store import Content, Format, Json
+from gym_exec.snapshots.store import Content, Format
 
 # The serial number orders them. The timestep cannot: it repeats when training ends, and falls when it starts again.
 _ENTRY = re.compile(r"(\d{6,})-step-\d+")

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from gym_exec._atomic import atomic_path
+from gym_exec._json import Json
 from gym_exec.errors import ArgumentError
 from gym_exec.snapshots.errors import NotFoundError, SnapshotError, WriteError
 
-Json = dict[str, Any]
 # A file's bytes, or a function that streams them, for files too large to hold twice.
 Content = bytes | Callable[[IO[bytes]], object]
 

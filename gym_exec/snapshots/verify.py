@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gymnasium import spaces
 
+from gym_exec._arrays import Array
+from gym_exec._json import Json
 from gym_exec.snapshots.arguments import Input, StateSlots
-from gym_exec.snapshots.codec import Array
 from gym_exec.snapshots.engines import NumpyEngine, OnnxEngine
 from gym_exec.snapshots.errors import ExportError
 from gym_exec.snapshots.preprocessing import Preprocessor
-from gym_exec.snapshots.store import Json
 
 if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm

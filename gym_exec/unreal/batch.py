@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
+from gym_exec._arrays import Array
 from gym_exec.sim.errors import ProtocolError
-from gym_exec.unreal.layers import Array
 
 _TRUNCATED, _TERMINATED = 1, 2
 _PER_STEP = ("observations", "actions", "modifiers", "memories", "rewards")

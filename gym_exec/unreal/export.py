@@ -10,17 +10,18 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.torch_layers import FlattenExtractor, MlpExtractor
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
+from gym_exec._arrays import Array
 from gym_exec._envs import env_layers
+from gym_exec._json import Json
 from gym_exec.errors import ArgumentError
 from gym_exec.snapshots.actor import Actor, find_actor
 from gym_exec.snapshots.codec import choice_sizes
 from gym_exec.snapshots.describe_policy import NeedsOnnxError, describe_interface, describe_network
 from gym_exec.snapshots.errors import ExportError
 from gym_exec.snapshots.export import check_finite, export_refusal, was_normalized
-from gym_exec.snapshots.store import Json
 from gym_exec.unreal.config import GameConfig
 from gym_exec.unreal.distributions import MIN_LOG_STD
-from gym_exec.unreal.layers import Array, Layer, make_layer
+from gym_exec.unreal.layers import Layer, make_layer
 from gym_exec.unreal.network import Network
 from gym_exec.unreal.networks import Networks
 from gym_exec.unreal.schema import ActionNode

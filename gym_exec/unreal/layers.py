@@ -7,11 +7,10 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gym_exec._arrays import Array
 from gym_exec.errors import DataError
 
-Array = NDArray[Any]
 MAX_WIDTH = 1 << 24
 COUNT, CHILD = "count", "child"
 

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gym_exec._arrays import Array
 from gym_exec.errors import DataError
-from gym_exec.unreal.layers import CHILD, FIELDS, Array, Layer
+from gym_exec.unreal.layers import CHILD, FIELDS, Layer
 
 _Network = TypeVar("_Network")
 _FIXED = ("low", "high", "epsilon")

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gym_exec._arrays import Array
 from gym_exec.errors import ArgumentError, DataError
-from gym_exec.unreal.layers import CHILD, COUNT, FIELDS, MAX_WIDTH, Array, Field, Layer, make_layer
+from gym_exec.unreal.layers import CHILD, COUNT, FIELDS, MAX_WIDTH, Field, Layer, make_layer
 
 if TYPE_CHECKING:
     from gym_exec.unreal.modules import NetworkModule

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 
+from gym_exec._arrays import Array
 from gym_exec.errors import DataError
-from gym_exec.unreal.layers import Array
 from gym_exec.unreal.schema import ActionNode, Node, ObservationNode
 
 # The layer that the engine builds for each type of node.

@@ -8,10 +8,10 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from torch import Tensor
 
+from gym_exec._arrays import Array
 from gym_exec.errors import ArgumentError
 from gym_exec.unreal.config import GameConfig
 from gym_exec.unreal.distributions import choose_actions
-from gym_exec.unreal.layers import Array
 from gym_exec.unreal.networks import Networks
 
 

@@ -22,11 +22,12 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import get_device, update_learning_rate
 from stable_baselines3.common.vec_env import DummyVecEnv
 
+from gym_exec._arrays import Array
 from gym_exec.errors import ArgumentError, DataError, UsageError
 from gym_exec.unreal.batch import Batch, trim
 from gym_exec.unreal.config import GameConfig, check_sizes
 from gym_exec.unreal.game import GameStopped
-from gym_exec.unreal.layers import Array, Layer
+from gym_exec.unreal.layers import Layer
 from gym_exec.unreal.link import GameLink
 from gym_exec.unreal.network import read_network
 from gym_exec.unreal.networks import ROLES, Networks

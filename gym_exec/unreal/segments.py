@@ -16,9 +16,9 @@ from contextlib import suppress
 
 import numpy as np
 
+from gym_exec._arrays import Array
 from gym_exec.sim.errors import ProtocolError, SimulatorError
 from gym_exec.unreal.config import Placement
-from gym_exec.unreal.layers import Array
 
 if sys.platform == "win32":
     from multiprocessing.shared_memory import SharedMemory

@@ -8,9 +8,9 @@ import torch
 from stable_baselines3.common.utils import explained_variance
 from torch import Tensor
 
+from gym_exec._arrays import Array
 from gym_exec.unreal.batch import Batch
 from gym_exec.unreal.distributions import evaluate_actions
-from gym_exec.unreal.layers import Array
 from gym_exec.unreal.policy import GamePolicy
 from gym_exec.unreal.settings import PPOSettings
 

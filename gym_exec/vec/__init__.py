@@ -1,28 +1,5 @@
 """Stable-Baselines3 ``VecEnv``s."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from gym_exec._lazy import lazy_exports
-
-if TYPE_CHECKING:
-    from gym_exec.vec.amp import VecAMPReward
-    from gym_exec.vec.resilient.check import EnvCheckError
-    from gym_exec.vec.resilient.supervisor import Health
-    from gym_exec.vec.resilient.vec_env import ResilientVecEnv
-
-__all__ = [
-    "EnvCheckError",
-    "Health",
-    "ResilientVecEnv",
-    "VecAMPReward",
-]
-# Lazy, because worker processes import this package and must not load torch.
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "EnvCheckError": ".resilient.check",
-        "Health": ".resilient.supervisor",
-        "ResilientVecEnv": ".resilient.vec_env",
-        "VecAMPReward": ".amp",
-    },
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -6,12 +6,13 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
+from gym_exec._arrays import Flags
 from gym_exec._envs import env_layers
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.wrappers.amp.core import Controls, Core, Options
 from gym_exec.wrappers.amp.env import refuse_drifting_observations
 from gym_exec.wrappers.amp.features import EnvView, pick
-from gym_exec.wrappers.amp.frames import Flags, Floats
+from gym_exec.wrappers.amp.frames import Floats
 
 
 class VecAMPReward(Controls, VecEnvWrapper):

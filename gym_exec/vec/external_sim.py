@@ -9,12 +9,12 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
+from gym_exec._arrays import Array
 from gym_exec._restart import cut_info
 from gym_exec.errors import UsageError
 from gym_exec.sim.batch import Seen
 from gym_exec.sim.env import ExternalSimEnv, info_row
 from gym_exec.sim.inputs import encode_options
-from gym_exec.sim.protocol import Array
 from gym_exec.sim.relaunching import make_batch
 
 _GOING_ON = {"TimeLimit.truncated": False, "restarted": False}
@@ -145,7 +145,7 @@ class ExternalSimVecEnv(VecEnv):
         return [False] * len(self._agents(indices))
 
     def _agents(self, indices: VecEnvIndices) -> list[int]:
-        """Indices work as they do in a list of envs."""
+        """Ints work as they do in a list of envs."""
         agents = range(self.num_envs)
         return [agents[index] for index in self._get_indices(indices)]
 

@@ -9,10 +9,10 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
+from gym_exec._arrays import Ints
 from gym_exec.errors import UsageError
 from gym_exec.order_env import problem_type
 from gym_exec.order_env.episodes import Episodes, checked_actions
-from gym_exec.order_env.interface import Indices
 from gym_exec.order_env.single import Observation, single_envs
 
 
@@ -61,7 +61,7 @@ class OrderVecEnv(VecEnv):
         self._was_reset = True
         return self._batch.observations.copy()
 
-    def _begin(self, slots: Indices, options: dict[str, Any] | None = None) -> None:
+    def _begin(self, slots: Ints, options: dict[str, Any] | None = None) -> None:
         self._episodes.reset(slots, self._rng, options)
         self._returns[slots], self._lengths[slots] = 0, 0
         masks = self._batch.action_masks().astype(np.int8) if self._episodes.has_masks else None

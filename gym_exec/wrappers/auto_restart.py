@@ -14,6 +14,8 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gym_exec._arguments import finite_number, whole_number
 from gym_exec._restart import (
+    EnvContext,
+    EnvFailedError,
     Lineage,
     cut_info,
     env_context,
@@ -24,6 +26,8 @@ from gym_exec._restart import (
     using_context,
 )
 from gym_exec.errors import ArgumentError, UsageError
+
+__all__ = ["AutoRestart", "EnvContext", "EnvFailedError", "env_context"]
 
 EnvFn = Callable[[], gym.Env[Any, Any]]
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 import gym_exec
-from gym_exec.market.load import load_market
-from gym_exec.market.options import MarketOptions
+from gym_exec.market.bars.load import load_market
+from gym_exec.market.bars.options import MarketOptions
 
 DATES = pd.bdate_range("2021-03-01", periods=40)
 STANDARD = ["twap", "vwap", "pov", "almgren_chriss", "on_schedule", "best_fixed", "tracker", "best_rule", "hindsight"]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import kurtosis
 
-from gym_exec.market.synthetic import synthetic_market
+from gym_exec.market.bars.synthetic import synthetic_market
 
 
 def autocorrelation(values, lag):

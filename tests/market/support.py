@@ -4,8 +4,8 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 
-from gym_exec.market.load import load_market
-from gym_exec.market.options import MarketOptions
+from gym_exec.market.bars.load import load_market
+from gym_exec.market.bars.options import MarketOptions
 
 NEW_YORK = [("09:30", 390)]
 SHANGHAI = [("09:30", 120), ("13:00", 120)]

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from gym_exec.cli import main
-from gym_exec.market import summary
+from gym_exec.market.bars import summary
 from tests.market.support import WEEK, at, make_bars, play
 
 

@@ -7,8 +7,10 @@ import pandas as pd
 import pytest
 
 from gym_exec.errors import DataError
-from gym_exec.market.orders import draw_orders, order_table, place_orders
-from gym_exec.market.readers import ReadHints, parse_order, read_fills, read_orders
+from gym_exec.market.orders.fills import read_fills
+from gym_exec.market.orders.on_bars import draw_orders, order_table, place_orders
+from gym_exec.market.orders.tables import parse_order, read_orders
+from gym_exec.market.read.hints import ReadHints
 from tests.market.support import WEEK, load, make_bars
 
 ORDER = {"instrument": "A", "date": WEEK[2], "side": "buy", "amount": 1000}

@@ -10,9 +10,9 @@ import pytest
 
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.execution.kernel.agent_view import OBSERVATION_NAMES
-from gym_exec.market.features import is_folder, keeping_signals
-from gym_exec.market.load import load_market
-from gym_exec.market.options import MarketOptions
+from gym_exec.market.bars.features import is_folder, keeping_signals
+from gym_exec.market.bars.load import load_market
+from gym_exec.market.bars.options import MarketOptions
 from tests.market.support import SHANGHAI, WEEK, make_bars, play, write_qlib
 
 ORDER = {"instrument": "SZ000001", "date": WEEK[2], "side": "sell", "amount": 2000}

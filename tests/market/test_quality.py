@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gym_exec.market.synthetic import as_rows, synthetic_market
+from gym_exec.market.bars.synthetic import as_rows, synthetic_market
 from tests.market.support import WEEK, at, load, make_bars, on, play
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

@@ -15,12 +15,13 @@ import pytest
 
 from gym_exec import DailySampler
 from gym_exec.errors import ArgumentError, DataError
-from gym_exec.market.build import external_sort
-from gym_exec.market.build.calendars import scheduled_bars
-from gym_exec.market.options import MarketOptions
-from gym_exec.market.readers import BarSource, limits
+from gym_exec.market.bars import external_sort
+from gym_exec.market.bars.calendars import scheduled_bars
+from gym_exec.market.bars.options import MarketOptions
+from gym_exec.market.bars.source import BarSource
+from gym_exec.market.bars.synthetic import as_rows, synthetic_market
+from gym_exec.market.read import limits
 from gym_exec.market.store import build_store
-from gym_exec.market.synthetic import as_rows, synthetic_market
 from tests.market.support import WEEK, dates_of, load, make_bars, play
 
 # Written by the first release. Never rebuild it: a new format gets a new folder beside it.
@@ -162,7 +163,7 @@ def test_any_flipped_byte_is_found(tmp_path):
 
 def test_a_large_stores_rows_are_checked_as_they_come_into_use(tmp_path, monkeypatch):
     monkeypatch.setattr("gym_exec.market.store._CHECKED_AT_ONCE_BYTES", 0)
-    monkeypatch.setattr("gym_exec.market.market._FINGERPRINT_ROWS", 1)
+    monkeypatch.setattr("gym_exec.market.bars.market._FINGERPRINT_ROWS", 1)
     build(make_bars(), tmp_path / "store")
     with (tmp_path / "store" / "column-0.bin").open("r+b") as file:
         file.seek(-100, 2)
@@ -217,7 +218,7 @@ def test_a_build_replaces_nothing_and_a_failed_one_leaves_nothing(store, tmp_pat
 def test_a_killed_build_leaves_no_store_and_can_be_run_again(tmp_path):
     make_bars().to_csv(tmp_path / "bars.csv", index=False)
     stalls_before_the_end = (
-        "import time; from gym_exec.cli import main; from gym_exec.market.build.assemble import Assembler;"
+        "import time; from gym_exec.cli import main; from gym_exec.market.bars.assemble import Assembler;"
         "Assembler.finish = lambda self: time.sleep(600); main()"
     )
     command = [sys.executable, "-c", stalls_before_the_end, "data", "build", "bars.csv", "--out", "store"]

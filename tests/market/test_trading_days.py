@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from gym_exec.errors import DataError
-from gym_exec.market.build.calendars import _zone_and_bounds, scheduled_bars
-from gym_exec.market.options import MarketOptions
+from gym_exec.market.bars.calendars import _zone_and_bounds, scheduled_bars
+from gym_exec.market.bars.options import MarketOptions
 from tests.market.support import SHANGHAI, WEEK, dates_of, load, make_bars
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

@@ -8,7 +8,7 @@ from functools import partial
 
 import psutil
 
-from gym_exec.market.synthetic import as_rows, synthetic_market
+from gym_exec.market.bars.synthetic import as_rows, synthetic_market
 from tests.experiments_folder.support import GYM_EXEC, write_files
 
 TABLES = ("orders.csv", "summary.csv", "trials.csv", "windows.csv")

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_exec._arrays import Flags, Floats, Ints, Records
 from gym_exec._jit import FixedTypes
 from gym_exec.book.envs.venue import Venue, blank_slots
 from gym_exec.book.kernel.episodes import begin_episodes, step_episodes
-from gym_exec.book.kernel.records import NOTHING, Records
+from gym_exec.book.kernel.records import NOTHING
 from gym_exec.errors import UsageError
-from gym_exec.order_env.interface import EpisodeBatch, Flags, Floats, Indices, Orders, SlotThreads
+from gym_exec.order_env.interface import EpisodeBatch, Orders, SlotThreads
 
 
 class History(NamedTuple):
@@ -59,13 +60,13 @@ class BookBatch(EpisodeBatch):
             self.slots = self.slots._replace(histories=longer)
         return _OrderList(orders, records)
 
-    def begin(self, slots: Indices, orders: Orders) -> None:
+    def begin(self, slots: Ints, orders: Orders) -> None:
         self._begin(slots, self._prepared(orders), np.arange(len(orders)))
 
-    def begin_own(self, slots: Indices, picks: Indices) -> None:
+    def begin_own(self, slots: Ints, picks: Ints) -> None:
         self._begin(slots, self._own, picks)
 
-    def _begin(self, indices: Indices, orders: _OrderList, picks: Indices) -> None:
+    def _begin(self, indices: Ints, orders: _OrderList, picks: Ints) -> None:
         picks, indices = np.array(picks, np.int64), np.array(indices, np.int64)
         self._begin_episodes(self._venue.feed, self._rules, self.slots, orders.records, picks, indices)
         banks = self.slots.banks[indices]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from gym_exec._arrays import Floats, Records
 from gym_exec.book.envs.batch import BookBatch, History
 from gym_exec.book.envs.venue import Venue
 from gym_exec.book.kernel.records import (
@@ -15,12 +16,10 @@ from gym_exec.book.kernel.records import (
     SENT_CANCEL,
     SENT_TO_REST,
     SENT_TO_TAKE,
-    Floats,
-    Records,
 )
 from gym_exec.market.book.load import in_units
-from gym_exec.market.book.orders import time_text
-from gym_exec.market.readers.tables.book_records import ASK, BID
+from gym_exec.market.book.records import ASK, BID
+from gym_exec.market.orders.on_books import time_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,10 +9,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gym_exec._arguments import above_zero, at_least_zero, finite_number, seconds
-from gym_exec.book.kernel.records import QUEUES, RULES, Floats, Records
+from gym_exec._arrays import Floats, Records
+from gym_exec.book.kernel.records import QUEUES, RULES
 from gym_exec.errors import ArgumentError
 from gym_exec.market.book.options import BookOptions
-from gym_exec.market.book.orders import DEFAULT_WINDOW_S
+from gym_exec.market.orders.on_books import DEFAULT_WINDOW_S
 from gym_exec.order_env import EXEC_BOOK
 from gym_exec.order_env.settings import (
     OTHER_INSTRUMENTS,

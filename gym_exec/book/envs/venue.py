@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gym_exec._arrays import Records
 from gym_exec.book.envs.settings import BookSettings
 from gym_exec.book.kernel.agent import OBSERVATION_NAMES
 from gym_exec.book.kernel.records import (
@@ -19,12 +20,11 @@ from gym_exec.book.kernel.records import (
     ORDER,
     TAKEN,
     Feed,
-    Records,
     Slots,
 )
 from gym_exec.errors import ArgumentError
 from gym_exec.market.book.book import Book
-from gym_exec.market.book.orders import inferred_lots
+from gym_exec.market.orders.on_books import inferred_lots
 
 # Not powers of two, which would put every slot's first entry in the same few lines of the cache.
 MOST_RESTING_ORDERS = 60

@@ -20,7 +20,7 @@ from gym_exec.book.kernel.records import (
     Record,
     Slot,
 )
-from gym_exec.market.book.orders import TYPICAL_ORDER_SIZE
+from gym_exec.market.orders.on_books import TYPICAL_ORDER_SIZE
 
 OBSERVATION_NAMES = (
     *("time", "remaining", "lag", "room_ahead", "room_behind", "order_size", "lot"),

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gym_exec._arrays import Floats, Ints, Records
 from gym_exec._jit import kernel, prefetch
 from gym_exec.book.kernel.agent import (
     decide,
@@ -36,10 +37,7 @@ from gym_exec.book.kernel.records import (
     SENT_TO_TAKE,
     STEP_TO_END,
     Feed,
-    Floats,
-    Ints,
     Record,
-    Records,
     Slot,
     Slots,
 )

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gym_exec._arrays import Records
 from gym_exec._jit import kernel
 from gym_exec.book.kernel.records import (
     AHEAD,
@@ -13,10 +14,9 @@ from gym_exec.book.kernel.records import (
     ROUNDING,
     Feed,
     Record,
-    Records,
     Slot,
 )
-from gym_exec.market.readers.tables.book_records import ASK, BID, OFF_BOOK
+from gym_exec.market.book.records import ASK, BID, OFF_BOOK
 
 
 @kernel

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
-Records = NDArray[np.void]
+from gym_exec._arrays import Floats, Records
+
 Record = Any  # one element of a structured array; compiled code reads its fields as attributes
 
 REST, REST_DEEPER, REST_INSIDE, WITHDRAW, TAKE_A_LITTLE, TAKE_A_LOT, TAKE_ON_SCHEDULE = range(7)

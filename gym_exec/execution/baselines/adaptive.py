@@ -3,14 +3,15 @@
 import numpy as np
 from scipy.signal import lfilter
 
+from gym_exec._arrays import Floats, Records
 from gym_exec.execution.baselines.best_fixed import BestFixed
 from gym_exec.execution.baselines.rule import Controls, Rule, before_steps, mean_objective_and_slopes, minimise
 from gym_exec.execution.envs.batch import BarBatch, between
 from gym_exec.execution.envs.scenario import Scenario
 from gym_exec.execution.envs.signals import fading_mean, sum_ahead
 from gym_exec.execution.kernel.agent_view import OBSERVATION_NAMES
-from gym_exec.execution.kernel.records import PARTICIPATION, Floats, Records
-from gym_exec.market.cross_section import volume_residuals
+from gym_exec.execution.kernel.records import PARTICIPATION
+from gym_exec.market.bars.cross_section import volume_residuals
 
 _MIDDLE_HALF_LIFE_BARS = 10
 _GAINS = (0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5)

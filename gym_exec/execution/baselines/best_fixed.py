@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_exec._arrays import Floats, Records
 from gym_exec.execution.baselines.rule import Controls, Rule, mean_objective_and_slopes, minimise
 from gym_exec.execution.envs.batch import BarBatch
 from gym_exec.execution.envs.scenario import Scenario
-from gym_exec.execution.kernel.records import Floats, Records
 
 _PLAIN_PACES = (1.0, 1.25, 1.5, 2.0, 3.0)
 _KNOT_COUNTS = (1, 5, 13)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from gym_exec._arrays import Floats, Records
 from gym_exec.execution.baselines.interior_point import Program, solve
 from gym_exec.execution.envs.batch import BarBatch, price_fills
 from gym_exec.execution.envs.scenario import Scenario
-from gym_exec.execution.kernel.records import Floats, Records
 from gym_exec.order_env.interface import Played
 
 _TOLERANCE = 1e-8  # of the order

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gym_exec._arrays import Floats
 from gym_exec._jit import compiled, kernel
 from gym_exec.execution.kernel.impact import power
-from gym_exec.execution.kernel.records import Floats
 
 _MAX_ITERATIONS = 150
 _FINAL_GAP = 1e-11

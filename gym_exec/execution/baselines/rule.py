@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
+from gym_exec._arrays import Floats, Records
 from gym_exec.errors import ArgumentError
 from gym_exec.execution.envs.actions import nearest_actions
 from gym_exec.execution.envs.batch import BarBatch
 from gym_exec.execution.envs.scenario import Scenario
 from gym_exec.execution.kernel.gradients import MARGINAL, trace_episodes
-from gym_exec.execution.kernel.records import EPISODE, PARTICIPATION, SHARES, Floats, Records
+from gym_exec.execution.kernel.records import EPISODE, PARTICIPATION, SHARES
 from gym_exec.order_env.interface import Played
 
 _ORDER_KEY = ["row", "first_bar", "end_bar", "side", "amount", "on_close"]

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from gym_exec._arrays import Floats, Records
 from gym_exec.execution.baselines.rule import Controls, Rule, over_steps
 from gym_exec.execution.envs.batch import BarBatch, between
 from gym_exec.execution.envs.scenario import Scenario
-from gym_exec.execution.kernel.records import Floats, Records
 
 
 class OnSchedule(Rule):

@@ -7,9 +7,10 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from gym_exec._arrays import Floats, Records
 from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.kernel.agent_view import PACE_MULTIPLES, QUARTER_SHARES, TILT_SLOPE
-from gym_exec.execution.kernel.records import ROUNDING, Floats, Records
+from gym_exec.execution.kernel.records import ROUNDING
 
 CHOICES = {"discrete": np.array(PACE_MULTIPLES), "quarters": np.array(QUARTER_SHARES)}
 

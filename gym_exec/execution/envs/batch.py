@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_exec._arrays import Flags, Floats, Ints, Records
 from gym_exec._jit import FixedTypes
 from gym_exec.errors import UsageError
 from gym_exec.execution.envs.actions import action_masks
@@ -21,13 +22,11 @@ from gym_exec.execution.kernel.records import (
     STEP,
     TERMS,
     ByBar,
-    Floats,
-    Records,
     Slots,
     Tables,
 )
 from gym_exec.execution.kernel.rewards import ADVANTAGE, NO_REWARD
-from gym_exec.order_env.interface import EpisodeBatch, Flags, Indices, Played, SlotThreads
+from gym_exec.order_env.interface import EpisodeBatch, Played, SlotThreads
 
 # Orders come again and again, so their tables are kept, up to this much memory. Those beyond it are written anew.
 KEPT_BYTES_PER_ENV = 2**20
@@ -122,12 +121,12 @@ class BarBatch(EpisodeBatch):
         episodes = self.slots.episodes
         return episodes["left"] if self.follows_volume else np.maximum(episodes["left"] - episodes["rounded_off"], 0)
 
-    def begin(self, slots: Indices, orders: Records) -> None:
+    def begin(self, slots: Ints, orders: Records) -> None:
         self._keep_previous(slots)
         self._write(slots, orders)
         self._begin(slots, slots)
 
-    def begin_own(self, slots: Indices, picks: Indices) -> None:
+    def begin_own(self, slots: Ints, picks: Ints) -> None:
         if not len(self._is_written):
             self.begin(slots, self.orders[picks])
             return
@@ -142,12 +141,12 @@ class BarBatch(EpisodeBatch):
             self._is_written[new] = True
         self._begin(slots, np.where(is_kept, self.size + picks, slots))
 
-    def _keep_previous(self, slots: Indices) -> None:
+    def _keep_previous(self, slots: Ints) -> None:
         # As plain bytes, which NumPy copies many times as fast as fields.
         running = self.tables.orders.view(_ORDER_BYTES).take(self.slots.episodes["table"][slots])
         self._previous_orders.view(_ORDER_BYTES)[slots] = running
 
-    def _write(self, rows: Indices, orders: Records, weights: Floats | None = None) -> None:
+    def _write(self, rows: Ints, orders: Records, weights: Floats | None = None) -> None:
         scenario, length = self.scenario, self.rules["bars_per_step"][0]
         scenario.market.verify(orders["row"])
         for first in range(0, len(rows), _TABLES_AT_ONCE):
@@ -165,7 +164,7 @@ class BarBatch(EpisodeBatch):
             self.tables.orders["half_spread"][places] = scenario.half_spreads(part)
             self._write_tables(scenario.bars, self.rules, self.tables, self.slots, places, by_bar)
 
-    def _begin(self, slots: Indices, rows: Indices) -> None:
+    def _begin(self, slots: Ints, rows: Ints) -> None:
         self._begin_episodes(self.rules, self.tables, self.slots, *(np.array(each, np.int64) for each in (slots, rows)))
         self._observe_folders(slots)
 
@@ -175,7 +174,7 @@ class BarBatch(EpisodeBatch):
         if self._folders:
             self._observe_folders(np.arange(self.size))
 
-    def _observe_folders(self, slots: Indices) -> None:
+    def _observe_folders(self, slots: Ints) -> None:
         for folder, columns in self._folders:
             episodes = self.slots.episodes[slots]
             self.observations[slots, columns] = folder.read(self.tables.orders[episodes["table"]], episodes["bar"])
@@ -216,7 +215,7 @@ def price_fills(scenario: Scenario, orders: Records, fills: Floats) -> Played:
     return batch.played()
 
 
-def between(first: Indices, end: Indices, matrix: NDArray[Any]) -> Flags:
+def between(first: Ints, end: Ints, matrix: NDArray[Any]) -> Flags:
     """For each row of a matrix, which of its bars lie in a range."""
     bars = np.arange(matrix.shape[1])
     return (bars >= first[:, None]) & (bars < end[:, None])

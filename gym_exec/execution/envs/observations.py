@@ -11,16 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_exec._arrays import Floats, Ints, Records
 from gym_exec.errors import ArgumentError, DataError, suggest
 from gym_exec.execution.envs import signals
 from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.envs.user_bars import UserObservation
 from gym_exec.execution.kernel.agent_view import OBSERVATION_BOUND
-from gym_exec.execution.kernel.records import Floats, Records
-from gym_exec.market.cross_section import market_volume
-from gym_exec.market.features import FeatureFolder, is_folder, load_feature_folder, warn_of_unknown_layout
-from gym_exec.market.market import Market
-from gym_exec.order_env.interface import Indices
+from gym_exec.market.bars.cross_section import market_volume
+from gym_exec.market.bars.features import FeatureFolder, is_folder, load_feature_folder, warn_of_unknown_layout
+from gym_exec.market.bars.market import Market
 from gym_exec.order_env.settings import as_list
 from gym_exec.order_env.user_functions import is_function
 
@@ -43,7 +42,7 @@ class Group:
     def so_far(self, closed: int) -> "Group":
         return self if self.series_so_far is None else replace(self, series=self.series_so_far(closed))
 
-    def by_step(self, orders: Records, bars: Indices) -> NDArray[np.float32]:
+    def by_step(self, orders: Records, bars: Ints) -> NDArray[np.float32]:
         """By order, step and column. ``bars`` are those that the steps start at."""
         series = self.series(orders)
         before, n_bars = self.lag + self.window - 1, series[0].shape[1]
@@ -67,14 +66,14 @@ class FolderGroup:
         self._market, self._folder = market, folder
         self._visible_from = folder.visible_from(market.n_bars)
 
-    def read(self, orders: Records, bars: Indices) -> NDArray[Any]:
+    def read(self, orders: Records, bars: Ints) -> NDArray[Any]:
         index = self._folder.rows(self._market, orders["row"])
         if self._visible_from is None:
             index = np.where(np.isnan(orders["prior_close"]), -1, self._folder.index[orders["row"] - 1])
         shows = index[:, None] >= 0 if self._visible_from is None else self._visible_from <= bars[:, None]
         return np.where(shows, np.clip(self._folder.matrix[index], -self.bound, self.bound), 0)
 
-    def check(self, rows: Indices) -> None:
+    def check(self, rows: Ints) -> None:
         """Refuse days that it has no features for."""
         self._folder.rows(self._market, rows)
 

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gym_exec.execution.kernel.records import Floats
+from gym_exec._arrays import Floats
+from gym_exec.market.bars.market import Market
 from gym_exec.market.hours import clock_text
-from gym_exec.market.market import Market
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,18 +8,19 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_exec._arrays import Floats, Records
 from gym_exec.execution.envs.observations import FolderGroup, observation_groups
 from gym_exec.execution.envs.parent_orders import make_parent_orders, make_rules
 from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.envs.user_bars import impact_factors
 from gym_exec.execution.kernel.agent_view import OBSERVATION_NAMES
-from gym_exec.execution.kernel.records import Bars, Floats, Records
-from gym_exec.market.cross_section import volatility_shape
-from gym_exec.market.features import keeping_signals
-from gym_exec.market.limits import locked_sides
-from gym_exec.market.load import load_market
-from gym_exec.market.market import Market
-from gym_exec.market.spreads import Spreads
+from gym_exec.execution.kernel.records import Bars
+from gym_exec.market.bars.cross_section import volatility_shape
+from gym_exec.market.bars.features import keeping_signals
+from gym_exec.market.bars.limits import locked_sides
+from gym_exec.market.bars.load import load_market
+from gym_exec.market.bars.market import Market
+from gym_exec.market.bars.spreads import Spreads
 from gym_exec.order_env.user_functions import UserFunction
 
 

@@ -13,8 +13,8 @@ from gym_exec.errors import ArgumentError
 from gym_exec.execution.kernel.impact import IMPACTS, ImpactModel
 from gym_exec.execution.kernel.records import ACTIONS, SLICINGS
 from gym_exec.execution.kernel.rewards import REWARDS
-from gym_exec.market.options import MarketOptions
-from gym_exec.market.orders import DRAWN_SIZES
+from gym_exec.market.bars.options import MarketOptions
+from gym_exec.market.orders.on_bars import DRAWN_SIZES
 from gym_exec.order_env import EXEC_ORDER
 from gym_exec.order_env.settings import (
     Check,

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.signal import lfilter
 
-from gym_exec.execution.kernel.records import Floats, Records
-from gym_exec.market.cross_section import scaled_returns, volume_residuals
-from gym_exec.market.market import Market
+from gym_exec._arrays import Floats, Records
+from gym_exec.market.bars.cross_section import scaled_returns, volume_residuals
+from gym_exec.market.bars.market import Market
 
 _VOLUME_HALF_LIVES = (2, 6, 20, 60)
 _SLOW_HALF_LIVES = (5, 30)

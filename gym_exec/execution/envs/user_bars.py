@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gym_exec._arrays import Floats, Records
 from gym_exec.errors import ArgumentError
-from gym_exec.execution.kernel.records import Floats, Records
+from gym_exec.market.bars.market import OF_THE_BAR_ALONE, Market
 from gym_exec.market.hours import date_text
-from gym_exec.market.market import OF_THE_BAR_ALONE, Market
 from gym_exec.order_env.user_functions import UserFunction
 
 _PRICES = ("open", "high", "low", "vwap")

@@ -5,19 +5,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_exec._arrays import Floats, Records
 from gym_exec._jit import kernel
-from gym_exec.execution.kernel.records import (
-    DISCRETE,
-    FRACTION,
-    PACE,
-    PARTICIPATION,
-    QUARTERS,
-    TILT,
-    Bars,
-    Floats,
-    Record,
-    Records,
-)
+from gym_exec.execution.kernel.records import DISCRETE, FRACTION, PACE, PARTICIPATION, QUARTERS, TILT, Bars, Record
 
 OBSERVATION_NAMES = (
     *("time", "remaining", "forecast_left", "forecast_next", "lag"),

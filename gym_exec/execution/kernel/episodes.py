@@ -1,8 +1,6 @@
 """The kernel's entry points: write orders' tables, begin episodes, and step them."""
 
-import numpy as np
-from numpy.typing import NDArray
-
+from gym_exec._arrays import Floats, Ints, Records
 from gym_exec._jit import kernel, prefetch
 from gym_exec.execution.kernel.agent_view import (
     arrival_price,
@@ -22,15 +20,14 @@ from gym_exec.execution.kernel.fills import (
 )
 from gym_exec.execution.kernel.liquidity import follow_own_volume, write_slices, write_terms
 from gym_exec.execution.kernel.outlook import outlook_objective, walked_objective, write_outlooks
-from gym_exec.execution.kernel.records import Bars, ByBar, Floats, Record, Records, Slots, Tables
+from gym_exec.execution.kernel.records import Bars, ByBar, Record, Slots, Tables
 from gym_exec.execution.kernel.rewards import ADVANTAGE, drift, step_reward
 
-Indices = NDArray[np.int64]
 _MOST_BARS_FETCHED = 32
 
 
 @kernel
-def write_tables(bars: Bars, all_rules: Records, tables: Tables, slots: Slots, rows: Indices, by_bar: ByBar) -> None:
+def write_tables(bars: Bars, all_rules: Records, tables: Tables, slots: Slots, rows: Ints, by_bar: ByBar) -> None:
     """For the orders in these rows."""
     rules: Record = all_rules[0]
     for index in range(len(rows)):
@@ -50,7 +47,7 @@ def write_tables(bars: Bars, all_rules: Records, tables: Tables, slots: Slots, r
 
 
 @kernel
-def begin_episodes(all_rules: Records, tables: Tables, slots: Slots, indices: Indices, rows: Indices) -> None:
+def begin_episodes(all_rules: Records, tables: Tables, slots: Slots, indices: Ints, rows: Ints) -> None:
     """Start the order of table ``rows[i]`` in slot ``indices[i]``."""
     rules: Record = all_rules[0]
     for i in range(len(indices)):

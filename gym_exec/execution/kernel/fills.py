@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from gym_exec._arrays import Floats, Records
 from gym_exec._jit import kernel
 from gym_exec.execution.kernel.impact import fading_cost, power
-from gym_exec.execution.kernel.records import EVEN, PARTICIPATION, ROUNDING, Floats, Record, Records
+from gym_exec.execution.kernel.records import EVEN, PARTICIPATION, ROUNDING, Record
 
 
 @kernel

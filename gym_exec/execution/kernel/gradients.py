@@ -7,6 +7,7 @@ it would have cost. Orders must have no lots, which would make the objective a s
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_exec._arrays import Floats, Records
 from gym_exec._jit import compiled, kernel
 from gym_exec.execution.kernel.agent_view import count_steps, feasible, pace_share
 from gym_exec.execution.kernel.fills import (
@@ -18,7 +19,7 @@ from gym_exec.execution.kernel.fills import (
     work_step,
 )
 from gym_exec.execution.kernel.impact import power, standing_move
-from gym_exec.execution.kernel.records import EVEN, PARTICIPATION, Floats, Record, Records, Tables
+from gym_exec.execution.kernel.records import EVEN, PARTICIPATION, Record, Tables
 
 # What one more share in each of these fields of the episode adds to the objective from here on.
 MARGINAL = np.dtype([("left", "f8"), ("committed", "f8"), ("late", "f8"), ("standing", "f8")])

@@ -5,10 +5,11 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_exec._arrays import Floats, Records
 from gym_exec._jit import kernel
 from gym_exec.execution.kernel.agent_view import total
 from gym_exec.execution.kernel.impact import power, standing_move
-from gym_exec.execution.kernel.records import EVEN, Bars, Floats, Record, Records
+from gym_exec.execution.kernel.records import EVEN, Bars, Record
 
 _HALVINGS = 40
 

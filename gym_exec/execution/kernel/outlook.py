@@ -10,11 +10,12 @@ parts. A formula covers the fading move and the auction. The rest depends on the
 
 import math
 
+from gym_exec._arrays import Floats, Records
 from gym_exec._jit import kernel
 from gym_exec.execution.kernel.agent_view import count_steps, feasible, unsent
 from gym_exec.execution.kernel.fills import close_episode, objective_so_far, open_episode, work_step
 from gym_exec.execution.kernel.impact import power, standing_move
-from gym_exec.execution.kernel.records import N_NODES, Floats, Record, Records
+from gym_exec.execution.kernel.records import N_NODES, Record
 
 # The nodes are evenly spaced in the root of the open shares over the usual ones, since a share's cost is near to that.
 _FIRST_NODE, _NODE_SPACING = 0.6, 0.4

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Records = NDArray[np.void]
+from gym_exec._arrays import Floats, Records
+
 Record = Any  # one element of a structured array; compiled code reads its fields as attributes
 
 TILT, PACE, DISCRETE, FRACTION, QUARTERS, SHARES = range(6)  # the last is for baselines, which name a quantity outright

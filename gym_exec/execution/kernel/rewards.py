@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from gym_exec._arrays import Floats
 from gym_exec._jit import kernel
-from gym_exec.execution.kernel.records import Floats, Record
+from gym_exec.execution.kernel.records import Record
 
 NO_REWARD = -1  # for a user's own, and where none is read
 ADVANTAGE, OBJECTIVE, SHORTFALL, PRICE_ADVANTAGE = range(4)

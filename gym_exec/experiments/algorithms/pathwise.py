@@ -17,12 +17,13 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from gym_exec._arguments import above_zero, refuse_unknown, whole_number
+from gym_exec._arrays import Floats, Records
 from gym_exec._envs import env_attribute, env_layers
 from gym_exec.errors import ArgumentError
 from gym_exec.evaluation.contract import sorted_wrappers
 from gym_exec.execution.envs.batch import BarBatch
 from gym_exec.execution.kernel.gradients import MARGINAL, action_slopes, pace_shares, trace_episodes
-from gym_exec.execution.kernel.records import EPISODE, Floats, Records
+from gym_exec.execution.kernel.records import EPISODE
 from gym_exec.execution.kernel.rewards import NO_REWARD, REWARDS
 from gym_exec.execution.problem import ExecOrderProblem
 from gym_exec.order_env.user_functions import is_function

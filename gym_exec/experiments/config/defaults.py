@@ -2,8 +2,9 @@
 
 from typing import Any, NamedTuple
 
+from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, suggest
-from gym_exec.experiments.config.schema import Json, RunConfig, problem_of
+from gym_exec.experiments.config.schema import RunConfig, problem_of
 from gym_exec.experiments.plugins import registry
 from gym_exec.order_env import EXEC_BOOK, EXEC_ORDER, plain_id, problem_type
 

@@ -12,8 +12,9 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from gym_exec._json import Json
 from gym_exec.errors import ArgumentError
-from gym_exec.experiments.config.schema import Json, RunConfig
+from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.order_env import EXEC_ORDER, is_order_env, problem_type
 
 _LISTS = ("observations", "features", "order_size", "split", "baselines", "train", "valid", "test")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, suggest
 from gym_exec.order_env import EXEC_ORDER, is_order_env, problem_type
 
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 CONFIG_VERSION = 2
 EARLIER_CONFIG_VERSION = 1  # its env has the defaults of releases 0.1 and 0.2
 
-Json = dict[str, Any]
 Count = Annotated[int, Field(ge=1), BeforeValidator(lambda value: _refuse_bool(value))]
 Split = Literal["train", "valid", "test", "all"] | tuple[str, str]
 

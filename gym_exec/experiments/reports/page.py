@@ -17,8 +17,8 @@ from matplotlib.figure import Figure
 
 import gym_exec
 from gym_exec._atomic import write_atomically
+from gym_exec._json import Json
 from gym_exec.experiments.config.files import as_yaml
-from gym_exec.experiments.config.schema import Json
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,10 @@ from dataclasses import replace
 from typing import Any
 
 import gym_exec
+from gym_exec._json import Json
 from gym_exec._ray import connect
 from gym_exec.errors import UsageError
-from gym_exec.experiments.config.schema import Json, parse_config
+from gym_exec.experiments.config.schema import parse_config
 from gym_exec.experiments.sweep.bundle import Bundle, pack
 from gym_exec.experiments.sweep.inputs import Inputs
 from gym_exec.experiments.sweep.plan import Trial

@@ -10,12 +10,12 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
+from gym_exec._json import Json
 from gym_exec.errors import ArgumentError
 from gym_exec.experiments.config.files import anchored, full_key, read_values
 from gym_exec.experiments.config.schema import (
     CONFIG_VERSION,
     Count,
-    Json,
     RunConfig,
     Splits,
     Strict,

@@ -13,7 +13,7 @@ from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.experiments.plugins.loader import SUBFOLDERS
 from gym_exec.experiments.sweep.config import Sweep
 from gym_exec.market.book.store import is_book_store
-from gym_exec.market.readers.formats.files import find_files, is_hidden
+from gym_exec.market.read.files import find_files, is_hidden
 from gym_exec.market.store import is_store
 from gym_exec.order_env import problem_type
 from gym_exec.order_env.settings import as_list

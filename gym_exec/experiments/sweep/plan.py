@@ -5,8 +5,9 @@ import json
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
+from gym_exec._json import Json
 from gym_exec.errors import DataError
-from gym_exec.experiments.config.schema import Json, RunConfig, Splits, problem_of
+from gym_exec.experiments.config.schema import RunConfig, Splits, problem_of
 from gym_exec.experiments.plugins import registry
 from gym_exec.experiments.plugins.loader import load_experiment
 from gym_exec.experiments.sweep.config import Setting, Sweep, Windows, require_few

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from stable_baselines3.common.vec_env import VecEnv
 
+from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.evaluation.predictor import Predictor
 from gym_exec.evaluation.statistics import CONFIDENCE, paired_difference
-from gym_exec.experiments.config.schema import Json, RunConfig, Splits
+from gym_exec.experiments.config.schema import RunConfig, Splits
 from gym_exec.experiments.reports import charts
 from gym_exec.experiments.reports.page import History, Outcome, Section, write_csv, write_report
 from gym_exec.experiments.training.envs import make_vec_env

@@ -18,8 +18,9 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from gym_exec._arguments import at_least_zero, chance, finite_number, whole_number
 from gym_exec._envs import env_attribute
+from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, GymExecError, suggest
-from gym_exec.experiments.config.schema import Json, RunConfig
+from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.experiments.plugins import registry
 
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {

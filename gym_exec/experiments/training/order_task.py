@@ -6,12 +6,13 @@ from typing import Any
 
 from stable_baselines3.common.vec_env import VecEnv
 
+from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, DataError, counted
 from gym_exec.evaluation.baselines import Baselines, describe, is_baseline, mean_objective, sampled
 from gym_exec.evaluation.comparison import Evaluation, data_sentence, player_of
 from gym_exec.evaluation.contract import TrainedWith
 from gym_exec.evaluation.policies import PolicyPlayer
-from gym_exec.experiments.config.schema import Json, RunConfig, problem_of
+from gym_exec.experiments.config.schema import RunConfig, problem_of
 from gym_exec.experiments.reports.order_report import write_order_report
 from gym_exec.experiments.reports.page import History, Outcome, write_csv
 from gym_exec.experiments.training.env_recipe import EnvRecipe

@@ -17,12 +17,13 @@ from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
 
 import gym_exec.callbacks
 import gym_exec.vec
+from gym_exec._json import Json
 from gym_exec.callbacks import FaultCallback, SnapshotCallback, resume
 from gym_exec.errors import ArgumentError, GymExecError, UsageError
 from gym_exec.evaluation.contract import TrainedWith
 from gym_exec.experiments.algorithms.distillation import OPD, VecTeacher
 from gym_exec.experiments.config.defaults import resolved
-from gym_exec.experiments.config.schema import Json, RunConfig
+from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.experiments.plugins import registry
 from gym_exec.experiments.plugins.loader import load_experiment
 from gym_exec.experiments.reports.page import Outcome

@@ -13,9 +13,10 @@ from filelock import FileLock, Timeout
 
 import gym_exec
 from gym_exec._atomic import write_atomically
+from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, DataError, UsageError
 from gym_exec.experiments.config.files import as_yaml, read_values
-from gym_exec.experiments.config.schema import Json, RunConfig, parse_config
+from gym_exec.experiments.config.schema import RunConfig, parse_config
 
 FORMAT, VERSION = "gym_exec run", 1
 _LIBRARIES = ("gymnasium", "stable-baselines3", "sb3-contrib", "torch", "numpy", "numba", "pandas")

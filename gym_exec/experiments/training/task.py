@@ -5,7 +5,8 @@ from typing import Any, Protocol
 
 from stable_baselines3.common.vec_env import VecEnv
 
-from gym_exec.experiments.config.schema import Json, RunConfig
+from gym_exec._json import Json
+from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.experiments.reports.page import History, Outcome
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_exec.market.readers.parsing.dates import DAY_US
-from gym_exec.market.readers.tables.book_records import Records
+from gym_exec._arrays import Records
+from gym_exec.market.read.dates import DAY_US
 
 MINUTES, MINUTE_US = 1440, 60_000_000
 # A longer silence, or a longer time without a usable book, is a gap: no order is worked across it.

@@ -10,17 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from gym_exec._arrays import Records
 from gym_exec.errors import DataError
+from gym_exec.market.book import records as kinds
 from gym_exec.market.book.book import DAY, FILLS_FOLLOW, MINUTE_US, MINUTES, REMOVAL, STRETCH, Book, array_forms
 from gym_exec.market.book.clean import MAX_PRICE, Cleaner, Grid, find_stretches, finest_price_unit
 from gym_exec.market.book.feeds import Day, Feeds
 from gym_exec.market.book.options import BookOptions, ExchangeClock
+from gym_exec.market.book.records import OFF_BOOK, PRICE, SIZE, Part
+from gym_exec.market.book.source import BookSource
 from gym_exec.market.hours import date_text
-from gym_exec.market.readers.parsing.dates import DAY_US
-from gym_exec.market.readers.report import ReadReport
-from gym_exec.market.readers.tables import book_records as kinds
-from gym_exec.market.readers.tables.book_records import OFF_BOOK, PRICE, SIZE, Part, Records
-from gym_exec.market.readers.tables.books import BookSource
+from gym_exec.market.read.dates import DAY_US
+from gym_exec.market.read.report import ReadReport
 
 _ROUND_LOT_SHARE = 0.8  # of the sizes at the touch; the rest are put down to odd lots
 

@@ -6,20 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_exec._arrays import Floats, Ints, Records
 from gym_exec._jit import compiled, kernel
 from gym_exec.market.book.book import EVENT, GAP_US, LEVEL
-from gym_exec.market.readers.table import Floats, Ints, Mask
-from gym_exec.market.readers.tables.book_records import (
-    ASK,
-    BID,
-    BUYER,
-    OFF_BOOK,
-    PRICE,
-    SELLER,
-    SIZE,
-    UNKNOWN,
-    Records,
-)
+from gym_exec.market.book.records import ASK, BID, BUYER, OFF_BOOK, PRICE, SELLER, SIZE, UNKNOWN
+from gym_exec.market.read.table import Mask
 
 COUNTED = (
     "Crossed or locked books, over which the book before stands",

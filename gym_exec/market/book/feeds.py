@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from gym_exec._arrays import Records
 from gym_exec.errors import DataError
+from gym_exec.market.book.records import SIZE, TRADE_RECORD, Feed, Part
 from gym_exec.market.hours import date_text
-from gym_exec.market.readers import limits
-from gym_exec.market.readers.report import ReadReport
-from gym_exec.market.readers.table import Mask
-from gym_exec.market.readers.tables.book_records import SIZE, TRADE_RECORD, Feed, Part, Records
+from gym_exec.market.read import limits
+from gym_exec.market.read.report import ReadReport
+from gym_exec.market.read.table import Mask
 
 if TYPE_CHECKING:
     from gym_exec.market.book.rebuild import Rebuilder

@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gym_exec._arrays import Records
 from gym_exec.errors import ArgumentError
 from gym_exec.market.book.book import Book
 from gym_exec.market.book.build import MemorySink, build_book, gather
+from gym_exec.market.book.columns import level_names
 from gym_exec.market.book.options import DEFAULT_LEVELS, BookOptions
+from gym_exec.market.book.records import BUYER, OFF_BOOK, SELLER, quote_record
+from gym_exec.market.book.source import BookSource
 from gym_exec.market.book.store import is_book_store, open_book_store
 from gym_exec.market.book.synthetic import is_synthetic, synthetic_book, synthetic_table
-from gym_exec.market.readers.tables.book_columns import level_names
-from gym_exec.market.readers.tables.book_records import BUYER, OFF_BOOK, SELLER, Records, quote_record
-from gym_exec.market.readers.tables.books import BookSource
 from gym_exec.market.store import is_store
 
 # Envs that are made one by one from the same unchanged files share one book.

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from numba import typed, types
 
+from gym_exec._arrays import Floats, Ints, Records
 from gym_exec._jit import compiled
+from gym_exec.market.book import records as kinds
 from gym_exec.market.book.book import FILLS_FOLLOW
-from gym_exec.market.readers.table import Floats, Ints, Mask
-from gym_exec.market.readers.tables import book_records as kinds
-from gym_exec.market.readers.tables.book_records import PRICE, SIZE, Feed, Records
+from gym_exec.market.book.records import PRICE, SIZE, Feed
+from gym_exec.market.read.table import Mask
 
 _REMOVAL = np.dtype([(name, "f8") for name in ("joined", "price", "size", "traded")])  # not yet put in units
 COUNTED = (

@@ -15,8 +15,8 @@ from gym_exec.errors import ArgumentError, DataError
 from gym_exec.market.book.book import Book, array_forms
 from gym_exec.market.book.build import build_book
 from gym_exec.market.book.options import BookOptions, ExchangeClock
-from gym_exec.market.readers import limits
-from gym_exec.market.readers.tables.books import STORE_MANIFEST, BookSource
+from gym_exec.market.book.source import STORE_MANIFEST, BookSource
+from gym_exec.market.read import limits
 from gym_exec.market.store import new_store, read_manifest
 
 FORMAT_VERSION = 1

@@ -4,9 +4,9 @@ import numpy as np
 
 from gym_exec.errors import counted
 from gym_exec.market.book.book import Book
+from gym_exec.market.book.records import ASK, BID
 from gym_exec.market.hours import clock_text, date_text
-from gym_exec.market.readers.parsing.dates import DAY_US, SECOND_US
-from gym_exec.market.readers.tables.book_records import ASK, BID
+from gym_exec.market.read.dates import DAY_US, SECOND_US
 
 _SHOWN_INSTRUMENTS = 20
 # A few runs of events, since each place that is touched maps up to megabytes of a store into memory.

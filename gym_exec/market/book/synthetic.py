@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gym_exec._arrays import Floats, Ints
 from gym_exec._jit import kernel
 from gym_exec.errors import ArgumentError, suggest
 from gym_exec.market.book.book import Book
 from gym_exec.market.book.build import MemorySink, build_book
+from gym_exec.market.book.columns import level_names
 from gym_exec.market.book.options import BookOptions
-from gym_exec.market.readers.table import Floats, Ints
-from gym_exec.market.readers.tables.book_columns import level_names
-from gym_exec.market.readers.tables.books import BookSource
+from gym_exec.market.book.source import BookSource
 
 # How much likelier the price is to move toward the thinner touch. At 0, nothing predicts it.
 _SIGNALS = {"synthetic": 1.0, "synthetic:no_signal": 0.0}

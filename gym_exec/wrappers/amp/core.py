@@ -10,12 +10,13 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 import numpy as np
 
 from gym_exec._arguments import at_least_zero, refuse_unknown, seconds, whole_number
+from gym_exec._arrays import Flags
 from gym_exec.errors import ArgumentError, DataError, UnknownArgumentError
 from gym_exec.wrappers.amp import AMPWarning
 from gym_exec.wrappers.amp.demos import Demonstrations
 from gym_exec.wrappers.amp.discriminator import Discriminator
 from gym_exec.wrappers.amp.features import Choice, EnvView, Features, pick
-from gym_exec.wrappers.amp.frames import Flags, Floats, first_bad_value
+from gym_exec.wrappers.amp.frames import Floats, first_bad_value
 from gym_exec.wrappers.amp.load import read_demos
 from gym_exec.wrappers.amp.objective import Settings, style_reward
 from gym_exec.wrappers.amp.returns import Returns, mean_returns

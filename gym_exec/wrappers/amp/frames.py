@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gym_exec.errors import DataError
 
 Floats = NDArray[np.float32]
-Flags = NDArray[np.bool_]
+
 _FLOAT32 = np.dtype(np.float32)
 _MOST_VALUES = 2**30  # in one resampled episode; more means a mistaken unit of time
 _UNIT_TOLERANCE = 1e-4

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gym_exec._arrays import Flags
 from gym_exec.wrappers.amp import AMPWarning
-from gym_exec.wrappers.amp.frames import Flags
 
 _KEPT, _ENOUGH = 100, 20
 _EARLY_SHARE, _CORRELATION = 0.5, 0.9

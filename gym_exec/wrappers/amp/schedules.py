@@ -11,12 +11,12 @@ import pandas as pd
 
 from gym_exec.errors import DataError
 from gym_exec.evaluation.comparison import evaluate
-from gym_exec.market.desk_trades import load_fills
+from gym_exec.market.bars.load import load_market
+from gym_exec.market.bars.market import Market
+from gym_exec.market.bars.options import MarketOptions
 from gym_exec.market.hours import date_text
-from gym_exec.market.load import load_market
-from gym_exec.market.market import Market
-from gym_exec.market.options import MarketOptions
-from gym_exec.market.orders import Orders, default_split, load_orders, select_split
+from gym_exec.market.orders.desk_trades import load_fills
+from gym_exec.market.orders.on_bars import Orders, default_split, load_orders, select_split
 from gym_exec.wrappers.amp import AMPWarning
 from gym_exec.wrappers.amp.demos import Demonstrations, as_frames
 from gym_exec.wrappers.amp.features import BarSteps

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Self
 
+from gym_exec._json import as_json
 from gym_exec.errors import DataError
 from gym_exec.order_env.user_functions import import_function
-from gym_exec.snapshots.codec import as_json, import_path
+from gym_exec.snapshots.codec import import_path
 from gym_exec.wrappers.amp import archive
 from gym_exec.wrappers.amp.demos import Demonstrations, read_saved
 from gym_exec.wrappers.amp.discriminator import Discriminator

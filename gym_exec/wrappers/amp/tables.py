@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from gym_exec.errors import DataError
-from gym_exec.market.readers import ReadHints
-from gym_exec.market.readers.formats.archives import Unpacker
-from gym_exec.market.readers.formats.source import TableSource, opened
-from gym_exec.market.readers.parsing.names import Vocabulary, normalised
-from gym_exec.market.readers.parsing.rows import ADVICE, Rows, TableReader, clean_name
-from gym_exec.market.readers.table import Table
+from gym_exec.market.read.archives import Unpacker
+from gym_exec.market.read.hints import ReadHints
+from gym_exec.market.read.names import Vocabulary, normalised
+from gym_exec.market.read.rows import ADVICE, Rows, TableReader, clean_name
+from gym_exec.market.read.source import TableSource, opened
+from gym_exec.market.read.table import Table
 from gym_exec.wrappers.amp.demos import Demonstrations, as_frames, kept, kept_columns
 from gym_exec.wrappers.amp.features import EnvView
 from gym_exec.wrappers.amp.frames import Episode

@@ -7,12 +7,12 @@ from typing import Any, Unpack
 import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
 
+from gym_exec._arrays import Flags
 from gym_exec._envs import AutoresetMode, autoreset_mode_of
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.wrappers.amp.core import Controls, Core, Options
 from gym_exec.wrappers.amp.env import refuse_drifting_observations
 from gym_exec.wrappers.amp.features import EnvView, pick
-from gym_exec.wrappers.amp.frames import Flags
 
 Infos = dict[str, Any]
 

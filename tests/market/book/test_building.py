@@ -14,11 +14,13 @@ from gym_exec.errors import ArgumentError, DataError
 from gym_exec.market.book.book import array_forms
 from gym_exec.market.book.load import read_book
 from gym_exec.market.book.options import BookOptions
-from gym_exec.market.book.orders import draw_orders, inferred_lots, place_orders, select_split, time_text
+from gym_exec.market.book.records import BUYER, OFF_BOOK, SELLER
+from gym_exec.market.book.source import BookSource
 from gym_exec.market.book.store import build_book_store
-from gym_exec.market.readers import ReadHints, limits, read_orders
-from gym_exec.market.readers.tables.book_records import BUYER, OFF_BOOK, SELLER
-from gym_exec.market.readers.tables.books import BookSource
+from gym_exec.market.orders.on_books import draw_orders, inferred_lots, place_orders, select_split, time_text
+from gym_exec.market.orders.tables import read_orders
+from gym_exec.market.read import limits
+from gym_exec.market.read.hints import ReadHints
 from tests.market.book.support import built, count_in_notes, messages, quote, touch
 
 BIDS, ASKS = {10.0: 500, 9.9: 600}, {10.1: 700, 10.2: 800}

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from gym_exec.errors import DataError
+from gym_exec.market.book.columns import level_column, level_names
 from gym_exec.market.book.load import read_book
-from gym_exec.market.readers import limits
-from gym_exec.market.readers.tables.book_columns import level_column, level_names
-from gym_exec.market.readers.tables.books import holds_a_book
+from gym_exec.market.book.source import holds_a_book
+from gym_exec.market.read import limits
 from tests.market.book.support import OPEN, built, count_in_notes, messages, quote, touch
 
 BIDS, ASKS = {10.0: 5, 9.9: 6}, {10.1: 7, 10.2: 8}

@@ -1,0 +1,2 @@
+from .env import ExecBookEnv as ExecBookEnv
+from .env import ExecBookVectorEnv as ExecBookVectorEnv

@@ -1,0 +1,1 @@
+"""A trading desk's jobs: plan, analyze, calibrate, and live orders."""

@@ -1,0 +1,1 @@
+"""Live orders, on bars and in a book. They run without torch."""

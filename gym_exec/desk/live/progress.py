@@ -1,0 +1,89 @@
+"""How a live order is going: what it has cost, and how far it is behind its plan."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gym_exec._arrays import Floats
+from gym_exec.desk.live.working_order import WorkingOrder
+from gym_exec.errors import DataError
+from gym_exec.execution.envs.batch import between, price_fills
+from gym_exec.execution.measures import benchmark_prices, slippages
+from gym_exec.market.bars.market import Market
+from gym_exec.market.orders.fills import read_fills
+from gym_exec.market.read.hints import ReadHints
+
+
+class Progress(NamedTuple):
+    """Costs are in bps, and positive is a cost.
+
+    Attributes:
+        filled: The shares so far.
+        planned: The shares that the plan would have filled by now.
+        lag: ``planned`` less ``filled``, as a share of the order. Positive is behind.
+        avg_price: Measured, over the fills that came with a ``price``. NaN without any, as are the slippages.
+        slippage_arrival_bps: Of that price, against arrival.
+        slippage_vwap_bps: Of that price, against the VWAP of the window so far.
+        cost_bps: Modelled: what the env would charge for these fills, as a part of the whole order's value.
+        planned_cost_bps: Modelled: the same for the plan's fills, in the same bars.
+    """
+
+    filled: float
+    planned: float
+    lag: float
+    avg_price: float
+    slippage_arrival_bps: float
+    slippage_vwap_bps: float
+    cost_bps: float
+    planned_cost_bps: float
+
+
+def progress_of(work: WorkingOrder, plan: Floats | None) -> Progress:
+    """``plan`` has the shares for each bar. Without it, the plan is to follow the volume forecast."""
+    scenario, orders = work.scenario, work.parent_orders()
+    amount, end = orders["amount"][0], orders["end_bar"][0]
+    if plan is None:
+        plan = np.append(scenario.market.columns["forecast"][1], 0.0)
+        plan *= between(orders["first_bar"], orders["end_bar"], plan[None])[0]
+        plan *= amount / plan.sum()
+        share = 1.0 if orders["on_close"][0] else work.auction_share
+        plan[end - 1 : end + 1] = plan[end - 1] * np.array([1 - share * work.has_auction, share * work.has_auction])
+    is_over = work.bar >= end and work.done
+    plan = np.where(np.arange(len(plan)) < work.bar + is_over, plan, 0.0)
+    both = np.stack([work.fills, plan])
+    if not orders["auction_volume"][0]:  # the auction, if there was one, is part of the last bar
+        both[:, end - 1], both[:, end] = both[:, end - 1] + both[:, end], 0.0
+    figures = price_fills(scenario, orders.repeat(2), both).figures
+    average = work.paid / work.priced if work.priced else math.nan
+    measured = slippages(benchmark_prices(scenario, orders), orders["side"], np.array([average]))
+    filled, planned = amount - work.remaining, plan.sum()
+    values = (
+        *(filled, planned, (planned - filled) / amount, average),
+        *(measured[f"slippage_{name}_bps"][0] for name in ("arrival", "vwap")),
+        *(figures["cost_bps"] - figures["unfilled_bps"]),
+    )
+    return Progress(*map(float, values))
+
+
+def planned_shares(plan: Any, today: Market, order: np.void) -> Floats:
+    """By bar, with the auction's after the last. From what ``plan`` returned, its folder, or a schedule."""
+    source = getattr(plan, "schedule", plan)
+    if isinstance(source, str | os.PathLike) and Path(source).expanduser().is_dir():
+        source = Path(source) / "schedule.csv"
+    table = read_fills(source, ReadHints())  # a schedule has the columns of fills
+    stamps = table["datetime"].dt.tz_localize(None).to_numpy("datetime64[s]").astype(np.int64)
+    (dates, clock), names = today.hours.on_trading_clock(stamps), table["instrument"].str.removeprefix("'")
+    is_own = (dates == today.days["date"][1]) & (names == today.instruments[0]) & (table["side"] == order["side"])
+    if "order_id" in table and table["order_id"][is_own].nunique() > 1:
+        is_own &= table["order_id"].str.removeprefix("'") == order["order_id"]
+    if not is_own.any():
+        raise DataError(
+            f"The plan has no schedule for this order in {today.instruments[0]}. Its date and side must be the plan's, "
+            "and so must its order_id where the plan has several such orders."
+        )
+    close_bar = today.days["close_bar"][1]
+    bars = np.searchsorted(today.hours.bar_ends, clock[is_own], side="right").clip(max=close_bar)
+    return np.bincount(bars, table["quantity"][is_own], today.n_bars + 1).astype(float)

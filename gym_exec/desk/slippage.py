@@ -1,0 +1,114 @@
+"""What a desk's fills really paid against each benchmark, by order and by group. No cost model enters here."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gym_exec._arrays import Floats, Records
+from gym_exec.errors import DataError, suggest
+from gym_exec.evaluation.statistics import paired_difference
+from gym_exec.execution.desk_fills import totals
+from gym_exec.execution.envs.scenario import Scenario
+from gym_exec.execution.measures import SLIPPAGES, benchmark_prices, slippages
+
+BENCHMARKS = dict(zip(SLIPPAGES, ("arrival", "VWAP", "the close"), strict=True))
+GROUPS_SHOWN = 20
+_ALWAYS_BY = ("all", "side", "size", "instrument")
+_SIZE_EDGES = (0.005, 0.02, 0.05, 0.1)
+_SIZE_NAMES = ("under 0.5%", "0.5% to 2%", "2% to 5%", "5% to 10%", "over 10%", "no history")
+
+
+class Measured:
+    """``fills`` say by their ``order`` which of ``orders`` they belong to."""
+
+    def __init__(self, scenario: Scenario, orders: Records, fills: pd.DataFrame) -> None:
+        self._market, self._orders, self._fills = scenario.market, orders, fills
+        self._days, self._owners = scenario.market.days[orders["row"]], fills["order"].to_numpy()
+        self._benchmarks = benchmark_prices(scenario, orders)
+
+    def by_order(self) -> dict[str, Floats]:
+        filled, price = totals(self._owners, self._fills, len(self._orders))
+        return {"filled": filled, "avg_price": price} | slippages(self._benchmarks, self._orders["side"], price)
+
+    def by_group(self, labels: pd.DataFrame) -> pd.DataFrame:
+        """``labels`` have a row for each fill."""
+        return pd.DataFrame([row for name, groups in self._groupings(labels) for row in self._rows(name, groups)])
+
+    def _groupings(self, labels: pd.DataFrame) -> Iterator[tuple[str, Any]]:
+        """Each way to group, with every fill's group."""
+        sizes = self._orders["amount"] / self._days["trailing_volume"]
+        size_codes = np.where(np.isfinite(sizes), np.searchsorted(_SIZE_EDGES, sizes), len(_SIZE_NAMES) - 1)
+
+        def by_fill(codes: Any, names: Sequence[str]) -> Any:
+            return pd.Categorical.from_codes(codes.astype(int)[self._owners], pd.Index(names))
+
+        yield "all", by_fill(np.zeros(len(sizes)), ["all"])
+        yield "side", by_fill(self._orders["side"] < 0, ["buy", "sell"])
+        yield "size", by_fill(size_codes, _SIZE_NAMES)
+        for name in map(str, labels):
+            yield f"fills_{name}" if name in _ALWAYS_BY else name, pd.Categorical(labels[name].replace("", "(blank)"))
+        yield "instrument", by_fill(self._days["instrument"], self._market.instruments)
+
+    def _rows(self, name: str, groups: Any) -> Iterator[dict[str, Any]]:
+        """An order whose fills are in several groups counts in each, with those fills."""
+        count = len(self._orders)
+        parts, keys = pd.factorize(groups.codes.astype(np.int64) * count + self._owners, sort=True)
+        (codes, orders), (shares, price) = np.divmod(keys, count), totals(parts, self._fills, len(keys))
+        benchmarks = {column: prices[orders] for column, prices in self._benchmarks.items()}
+        measured, values = slippages(benchmarks, self._orders["side"][orders], price), shares * benchmarks[SLIPPAGES[0]]
+        for members in np.split(np.arange(len(keys)), np.flatnonzero(np.diff(codes)) + 1):
+            row = {"by": name, "group": groups.categories[codes[members[0]]], "orders": len(members)}
+            row["value"] = values[members].sum()
+            for column, figures in measured.items():
+                names = (*_with_ends(column), f"weighted_{column}")
+                row |= dict.fromkeys(names, np.nan)
+                if len(known := members[~np.isnan(figures[members])]):
+                    interval = paired_difference(figures[known], self._days["date"][orders[known]])
+                    row |= zip(names, (*interval, np.average(figures[known], weights=values[known])), strict=True)
+            yield row
+
+
+def chosen_labels(labels: pd.DataFrame, by: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
+    """Those asked for, or else all that have few enough values to show; and a note on the rest."""
+    names = {str(name).casefold(): name for name in labels}
+    for name in by:
+        if name.casefold() not in (*names, *_ALWAYS_BY):
+            advice = suggest(name, [*map(str, labels), *_ALWAYS_BY[1:]])
+            raise DataError(f"by names {name!r}, which is no column to group the fills by. {advice}")
+    chosen = [names[name] for name in dict.fromkeys(map(str.casefold, by)) if name in names]
+    if not by:
+        chosen = [name for name in labels if labels[name].nunique() <= GROUPS_SHOWN and labels[name].ne("").any()]
+    unused = ", ".join(repr(name) for name in labels if name not in chosen)
+    return labels[chosen], [f"Columns of the fills that were not used: {unused}. --by groups by one."] if unused else []
+
+
+def shown_groups(slippage: pd.DataFrame, by: str) -> pd.DataFrame:
+    """Of many groups, those of the most value."""
+    rows = slippage[slippage["by"] == by]
+    return rows.nlargest(GROUPS_SHOWN, "value") if len(rows) > GROUPS_SHOWN else rows
+
+
+def slippage_table(slippage: pd.DataFrame, by: str) -> pd.DataFrame:
+    rows = shown_groups(slippage, by)
+    cells = [
+        {"orders": f"{row['orders']:,}", "value": f"{row['value']:,.0f}"}
+        | {f"against {words}": cell(row, column) for column, words in BENCHMARKS.items()}
+        | {"by value": " / ".join(with_margin(row[f"weighted_{column}"]) for column in BENCHMARKS)}
+        for _, row in rows.iterrows()
+    ]
+    return pd.DataFrame(cells, index=list(rows["group"]))
+
+
+def _with_ends(column: str) -> tuple[str, str, str]:
+    stem = column.removesuffix("_bps")
+    return column, f"{stem}_low", f"{stem}_high"
+
+
+def cell(row: "pd.Series[Any]", column: str) -> str:
+    return with_margin(*(row[name] for name in _with_ends(column)))
+
+
+def with_margin(mean: float, low: float = np.nan, high: float = np.nan) -> str:
+    return "-" if np.isnan(mean) else f"{mean:+.2f}" + ("" if np.isnan(low) else f" ±{(high - low) / 2:.2f}")

@@ -1,0 +1,1 @@
+"""From rows of bars to a ``Market``, and the figures that follow from it."""

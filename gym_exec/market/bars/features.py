@@ -1,0 +1,157 @@
+"""Qlib's feature folders: a row for each instrument and day, or for each bar. A day's must be masked while it runs."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_exec.errors import ArgumentError, DataError
+from gym_exec.market.bars.market import Market
+from gym_exec.market.bars.options import MarketOptions
+from gym_exec.market.bars.qlib import read_qlib_features
+from gym_exec.market.hours import date_text
+from gym_exec.market.read.hints import RESERVED_NAMES, IfPresent, ReadHints
+
+_QLIB_FIELDS = 6
+
+
+@dataclass(frozen=True)
+class FeatureFolder:
+    path: Path
+    matrix: NDArray[np.float32]
+    index: NDArray[np.int64]  # for each of the market's rows, its row of the matrix, or -1
+    shape: tuple[int, int, int] | None  # days (today first), bars, fields
+
+    def rows(self, market: Market, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        index = self.index[rows]
+        if (index < 0).any():
+            day = market.days[rows[index.argmin()]]
+            raise DataError(
+                f"{self.path} has no features for {market.instruments[day['instrument']]} on {date_text(day['date'])}. "
+                "Add them, or leave out that day's order."
+            )
+        return index
+
+    def visible_from(self, n_bars: int) -> NDArray[np.int64] | None:
+        """For each column, how many of today's bars must have closed before it shows; None if that cannot be told."""
+        width = self.matrix.shape[1]
+        if self.shape is not None:
+            return _visible_from(width, n_bars, self.shape[2])
+        if width % n_bars:
+            return None
+        # It may be today alone, or today and any number of earlier days: hide what any of these would.
+        per_bar = width // n_bars
+        layouts = [_visible_from(width, n_bars, fields) for fields in range(1, per_bar + 1) if per_bar % fields == 0]
+        strictest: NDArray[np.int64] = np.max(layouts, axis=0)
+        return strictest
+
+
+def _visible_from(width: int, n_bars: int, fields: int) -> NDArray[np.int64]:
+    bars = np.arange(width) // fields
+    return np.where(bars < n_bars, bars + 1, 0)
+
+
+def as_list(features: Any) -> list[Any]:
+    return [] if features is None else list(features) if isinstance(features, list | tuple) else [features]
+
+
+def is_folder(feature: Any, market: Market | None = None) -> bool:
+    """Otherwise it is the name of a column of the bars. A column that ``market`` has wins over a folder of its name."""
+    if not isinstance(feature, str):
+        return True
+    is_column = market is not None and feature in market.columns and feature != "forecast"
+    return not is_column and (_is_path(feature) or Path(feature).is_dir())
+
+
+def keeping_signals(options: MarketOptions, features: Any) -> MarketOptions:
+    """The options under which the bars keep the columns that ``features`` names."""
+    names = [feature for feature in as_list(features) if isinstance(feature, str) and not _is_path(feature)]
+    signals = [
+        IfPresent(name) if is_folder(name) else name
+        for name in names
+        if not (is_folder(name) and name in RESERVED_NAMES)
+    ]
+    return replace(options, hints=replace(options.hints, extra_columns=(*options.hints.extra_columns, *signals)))
+
+
+def _is_path(text: str) -> bool:
+    return "/" in text or os.sep in text
+
+
+def load_feature_folder(market: Market, feature: Any, hints: ReadHints) -> FeatureFolder:
+    """``feature`` is a path, or ``{"path": ..., "shape": [days, bars, fields]}``."""
+    given = feature if isinstance(feature, Mapping) else {"path": feature}
+    if given.keys() - {"shape"} != {"path"} or not isinstance(given["path"], str | os.PathLike):
+        raise ArgumentError(
+            f"features holds {feature!r}. Give a column's name, a folder, or {{'path': ..., 'shape': [2, 240, 6]}}."
+        )
+    path = Path(given["path"]).expanduser()
+    index, blocks, count = np.full(len(market.days), -1), [], 0
+    shape = given.get("shape")
+    hints = replace(hints, timezone=hints.timezone or market.built_with.get("timezone"))
+    for instrument, dates, matrix in read_qlib_features(path, hints, market.timezone):
+        if dates.dtype != "datetime64[D]":
+            shape = shape or [1, market.n_bars, matrix.shape[1]]
+            dates, matrix = _by_day(market, dates, matrix, path)
+        rows = market.find_rows([instrument] * len(dates), dates.astype(np.int64))
+        blocks.append(np.nan_to_num(matrix[rows >= 0], nan=0.0, posinf=0.0, neginf=0.0))
+        index[rows[rows >= 0]] = count + np.arange(len(blocks[-1]))
+        count += len(blocks[-1])
+    if not count:
+        raise DataError(f"{path} has no features for any instrument and day of the bars. Check the folder.")
+    if len({block.shape[1] for block in blocks}) > 1:
+        raise DataError(f"{path}: some files have a row for each day, and others one for each bar. Give one kind.")
+    matrix = np.concatenate(blocks)
+    matrix.flags.writeable = False
+    return FeatureFolder(path, matrix, index, _shape(shape, matrix.shape[1], market.n_bars, path))
+
+
+def _by_day(
+    market: Market, stamps: NDArray[np.datetime64], matrix: NDArray[np.float32], path: Path
+) -> tuple[NDArray[np.datetime64], NDArray[np.float32]]:
+    """Rows that are stamped as the bars are, as one row a day. Of several in one bar, the last stands."""
+    places = market.hours.locate(stamps.astype(np.int64))
+    is_inside = places.bars >= 0
+    # Stamped at their ends beside bars stamped at their starts, rows would show late; the other way round, too early.
+    if market.hours.bar_label == "end" and is_inside.any() and not (places.bars == market.n_bars - 1).any():
+        earlier = market.hours.locate(stamps.astype(np.int64) + market.bar_seconds)
+        if (earlier.bars >= 0).sum() > is_inside.sum():
+            raise DataError(
+                f"{path}: its rows are stamped at their starts, and the bars at their ends. Stamp both alike."
+            )
+    dates, rows = np.unique(places.dates[is_inside], return_inverse=True)
+    days = np.zeros((len(dates), market.n_bars, matrix.shape[1]), np.float32)
+    days[rows, places.bars[is_inside]] = matrix[is_inside]
+    return dates.astype("datetime64[D]"), days.reshape(len(dates), market.n_bars * matrix.shape[1])
+
+
+def _shape(given: Any, width: int, n_bars: int, path: Path) -> tuple[int, int, int] | None:
+    if given is None:
+        return (2, n_bars, _QLIB_FIELDS) if width == 2 * n_bars * _QLIB_FIELDS else None
+    is_sound = isinstance(given, list | tuple) and len(given) == 3 and all(isinstance(size, int) for size in given)
+    if not is_sound or given[1] != n_bars or np.prod(given) != width or min(given) < 1:
+        raise ArgumentError(
+            f"{path}: shape={given!r} must be [days, {n_bars}, fields], with a product of {width}, the row's width."
+        )
+    return given[0], given[1], given[2]
+
+
+def warn_of_unknown_layout(folder: FeatureFolder, n_bars: int) -> None:
+    width = folder.matrix.shape[1]
+    if folder.shape is None and width != n_bars:
+        remedy = (
+            f"the previous day's row is shown. To see today's past, give a row for the {n_bars} bars of the day"
+            if width % n_bars
+            else "it is taken to go by day (today first), bar and field (in another order it would show the future), "
+            "and some of the past is hidden too. To see all of it, pass "
+            f"features={{'path': ..., 'shape': [days, {n_bars}, fields]}}"
+        )
+        warnings.warn(
+            f"{folder.path}: a row of {width} features does not say which bars it describes, so {remedy}.",
+            stacklevel=2,
+        )

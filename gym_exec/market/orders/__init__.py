@@ -1,0 +1,1 @@
+"""Parent orders and a desk's fills: read from tables, or drawn."""

@@ -1,0 +1,179 @@
+"""What tables of orders, fills and splits share: they are small, read whole, and name instruments and sides."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gym_exec._arrays import Floats, Ints
+from gym_exec.errors import DataError
+from gym_exec.market.read.files import stem
+from gym_exec.market.read.names import UNNAMED, find_column, missing_column, normalised, require
+from gym_exec.market.read.paths import partition_instrument
+from gym_exec.market.read.rows import Rows, TableReader
+from gym_exec.market.read.source import TableSource
+from gym_exec.market.read.table import Table
+
+Columns = dict[str, Any]
+
+Keep = Sequence[str] | bool
+"""Further columns to keep as text: their names, or True for all that are not otherwise used."""
+
+_BUY = "buy b bot bought long bid cover bc btc bto buytocover buycover buytoopen buytoclose 1 +1 + "
+_BUY += "买 买入 買 買入 買進 证券买入"
+_SELL = (
+    "sell s sld sold short ask ss sse sl sshort stc sto sellshort shortsell shortsale soldshort selllong "
+    "sellshortexempt selltoopen selltoclose -1 - 卖 卖出 賣 賣出 证券卖出"
+)
+_SIDES = dict.fromkeys(_BUY.split(), 1) | dict.fromkeys(_SELL.split(), -1)
+# Qlib's names for the column in which 0 is a sell. Elsewhere 0 is as often a buy.
+_ZERO_SELLS = ("ordertype", "direction")
+_FIX_SELLS = ("2", "5", "6")  # sell, sell short, and sell short exempt
+ORDER_TYPE = r"(?:(?:market|limit|mkt|lmt)?(?:on|atthe|at)close|moc|loc|market|mkt|limit|lmt|限价|市价)"
+_ANY_ORDER_TYPE = rf"(?:{ORDER_TYPE}|stop|stp|marketonopen|moo|loo)+"
+_CURRENCY = r"[$€£¥₹]|\b(?:USD|EUR|GBP|JPY|CNY|RMB|HKD|INR|CHF|CAD|AUD)\b|元"
+
+
+def squeezed(text: str) -> str:
+    """Without case, spaces and punctuation: ``Market-on-Close`` is ``marketonclose``."""
+    word = unicodedata.normalize("NFKC", text).casefold().replace("−", "-").strip()
+    return re.sub(r"[\s_()/@,]|\.0*$|(?<=[a-z])\s*-\s*(?=[a-z])", "", word)
+
+
+def parse_side(text: str) -> int | None:
+    """+1 for a buy and -1 for a sell, also where an order type is written with it, as in ``Buy Limit``."""
+    word = squeezed(re.sub(r"^\s*\((1(\.0*)?)\)\s*$", r"-\1", text))  # as accountants write a minus
+    return _SIDES.get(word) or _SIDES.get(re.sub(f"^{_ANY_ORDER_TYPE}|{_ANY_ORDER_TYPE}$", "", word))
+
+
+def read_whole(
+    source: TableSource,
+    prepare: Callable[[TableReader], None],
+    convert: Callable[[TableReader, Rows], Columns],
+    keep: Keep = (),
+    on_unused: Callable[[TableReader, list[str]], None] | None = None,
+) -> pd.DataFrame:
+    """All good rows: ``instrument``, the columns that ``convert`` gives, ``where``, and those to keep."""
+    parts = []
+    kept_names: dict[str, int] = {}
+    for _, _, table in source.tables():
+        reader = TableReader(source, table, source.vocabulary.match(table, _without_money(source, table)))
+        _forget_false_side(reader)
+        prepare(reader)
+        name = _default_instrument(source, table)
+        if name is None:
+            require(table, reader.columns, "instrument")
+        kept = _kept_columns(reader, keep)
+        kept_names |= kept
+        reader.columns |= {f"extra {column}": position for column, position in kept.items()}
+        if on_unused:
+            on_unused(reader, [table.names[position] for position in _unused(reader)])
+        for batch in source.batches(table, list(reader.columns.values())):
+            rows = Rows(reader, batch)
+            if not len(rows):
+                rows.keep()
+                continue
+            codes, names = rows.instruments(name)
+            columns = {"instrument": np.array(names, object)[codes], **convert(reader, rows)}
+            lines = pa.array(rows.lines).cast(pa.string())
+            place = rows.where(0).removesuffix("0").encode(errors="replace").decode()
+            columns["where"] = pc.binary_join_element_wise(place, lines, "").to_pandas()
+            columns |= {column: rows.words(f"extra {column}") for column in kept if column not in columns}
+            part, is_good = pd.DataFrame(columns), rows.keep()
+            parts.append(part if is_good is None else part[is_good])
+    if not parts:
+        raise DataError(f"There are no rows in {source.name}.")
+    if len({str(part["datetime"].dtype) for part in parts if "datetime" in part}) > 1:
+        raise DataError(f"The stamps in {source.name} are not all in one time zone. Write them in one way.")
+    frame = pd.concat(parts, ignore_index=True).astype({"instrument": str, "where": str})
+    for column in kept_names:
+        if not all(column in part for part in parts):
+            frame[column] = frame[column].fillna("")
+    frame.attrs["dropped"] = dict(source.report.dropped)
+    source.report.warn_of_bad_rows(source.name)
+    return frame
+
+
+def _without_money(source: TableSource, table: Table) -> list[int]:
+    """The positions of all columns but those that could pass for a number of shares, and hold money."""
+    sizes = [at for at, name in enumerate(table.names) if source.vocabulary.role(name) in ("amount", "quantity")]
+    named = {normalised(name) for name in (source.hints.columns or {}).values() if isinstance(name, str)}
+    money = [
+        at
+        for at in sizes
+        if normalised(table.names[at]) not in named
+        and any(re.search(_CURRENCY, text) for text in (table.names[at].lstrip("$"), *table.sample(at)))
+    ]
+    if money and money == sizes and not {"amount", "quantity"} & set(source.hints.columns or ()):
+        raise table.error(f"the column {table.label(money[0])!r} holds money. Add a quantity column, in shares.")
+    return [at for at in range(len(table.names)) if at not in money]
+
+
+def _unused(reader: TableReader) -> list[int]:
+    """Columns without a name of their own, such as a saved index, do not count."""
+    used, names = set(reader.columns.values()), reader.table.names
+    return [at for at, name in enumerate(names) if at not in used and not UNNAMED.fullmatch(normalised(name))]
+
+
+def _kept_columns(reader: TableReader, keep: Keep) -> dict[str, int]:
+    table = reader.table
+    if isinstance(keep, bool):
+        return {table.names[at]: at for at in _unused(reader) if keep and table.names[at] not in reader.columns}
+    kept = {}
+    for name in [keep] if isinstance(keep, str) else keep:
+        if name in reader.columns or name == "instrument":
+            continue
+        if (position := find_column(table, name, list(range(len(table.names))))) is None:
+            raise missing_column(table, name, "this command")
+        kept[name] = position
+    return kept
+
+
+def sides_and_sizes(reader: TableReader, rows: Rows, ours: str, signed: Floats) -> tuple[Ints, Floats]:
+    """From a side column, or else from the sign. With no side column the side is 0 until ``settle_sides``."""
+    rows.refuse(np.isnan(signed), ours, "is missing")
+    rows.skip(signed == 0, f"{ours} is 0")
+    if "side" not in rows:
+        return np.where(signed < 0, -1, 0), np.abs(signed)
+    label = normalised(reader.table.names[reader.columns["side"]])
+    sells = ("0",) if label in _ZERO_SELLS else _FIX_SELLS if label in ("side", "orderside", "54") else ()
+
+    def parse(text: str) -> int | None:
+        return -1 if squeezed(text) in sells else parse_side(text)
+
+    codes, parsed = rows.labels("side", parse, "is neither buy nor sell (write buy, sell, B, S, 1 or -1)")
+    sides = np.array([side or 0 for side in parsed])[codes]
+    rows.refuse((sides > 0) & (signed < 0), ours, "is negative, but the side is buy")
+    return sides, np.abs(signed)
+
+
+def settle_sides(frame: pd.DataFrame, source: TableSource, ours: str) -> pd.DataFrame:
+    """With no side column, positive sizes are buys, but only if a negative one shows that sizes are signed."""
+    unsigned = frame["side"] == 0
+    if unsigned.any() and not (frame["side"] < 0).any():
+        raise DataError(
+            f"There is no side column in {source.name}, and no negative {ours} to show that the sign gives the side. "
+            "Add a side column, or name yours with columns={'side': ...}."
+        )
+    frame["side"] = frame["side"].mask(unsigned, 1).astype(np.int64)
+    return frame
+
+
+def _forget_false_side(reader: TableReader) -> None:
+    """A column named "type" or "order type" may hold "limit" and "market" instead."""
+    position = reader.columns.get("side")
+    if position is not None and normalised(reader.table.names[position]) in ("type", "ordertype"):
+        cells = reader.table.sample(position)
+        if cells and not any(parse_side(cell) or cell.isdigit() for cell in cells):
+            del reader.columns["side"]
+
+
+def _default_instrument(source: TableSource, table: Table) -> str | None:
+    if table.path and table.path.name.endswith(".pkl.target"):
+        return stem(table.path.name)
+    return source.hints.instrument or partition_instrument(table.path)

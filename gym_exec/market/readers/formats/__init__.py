@@ -1,1 +1,0 @@
-"""From bytes to tables of raw cells, whatever the file's format."""

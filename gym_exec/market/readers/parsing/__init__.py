@@ -1,1 +1,0 @@
-"""From raw cells to values: stamps, numbers and names."""

@@ -1,1 +1,0 @@
-"""What each kind of table must hold: bars, orders, fills and stock splits."""

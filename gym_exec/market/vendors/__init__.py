@@ -1,0 +1,1 @@
+"""What each vendor's layout settles that its files do not say."""

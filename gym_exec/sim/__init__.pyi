@@ -1,0 +1,12 @@
+from .build import build_simulator as build_simulator
+from .build import include_dir as include_dir
+from .env import ExternalSimEnv as ExternalSimEnv
+from .errors import ProtocolError as ProtocolError
+from .errors import SimulatorError as SimulatorError
+from .errors import SimulatorExited as SimulatorExited
+from .errors import SimulatorFailed as SimulatorFailed
+from .errors import SimulatorNeverConnected as SimulatorNeverConnected
+from .errors import SimulatorStalled as SimulatorStalled
+from .server import serve as serve
+from .simulator import Simulator as Simulator
+from .vector_env import ExternalSimVectorEnv as ExternalSimVectorEnv

@@ -1,0 +1,15 @@
+from .amp import AMPWarning as AMPWarning
+from .amp.demos import Demonstrations as Demonstrations
+from .amp.discriminator import Discriminator as Discriminator
+from .amp.env import AMPReward as AMPReward
+from .amp.load import load_demos as load_demos
+from .amp.record import record_demos as record_demos
+from .amp.vector import VectorAMPReward as VectorAMPReward
+from .auto_restart import AutoRestart as AutoRestart
+from .auto_restart import EnvContext as EnvContext
+from .auto_restart import EnvFailedError as EnvFailedError
+from .auto_restart import env_context as env_context
+from .crash_injection import CrashInjection as CrashInjection
+from .crash_injection import SimulatedCrash as SimulatedCrash
+from .crash_injection import VectorCrashInjection as VectorCrashInjection
+from .vector_auto_restart import VectorAutoRestart as VectorAutoRestart

@@ -1,0 +1,280 @@
+"""A live order under a feed's faults and a trader's changes, and after a crash."""
+
+import json
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sb3_contrib import RecurrentPPO
+
+import gym_exec
+from gym_exec.snapshots import write_mlp_snapshot
+from tests.desk.live_support import ORDER, jumpy_snapshot, todays, with_auctions, work
+from tests.execution.support import DATES, EARLIER, make
+
+FIXTURE = Path(__file__).with_name("live_order_v1.json")
+EVEN = {"instrument": "A", "date": DATES[5], "side": "buy", "amount": 1000}
+
+
+def at(clock, **more):
+    return {"datetime": pd.Timestamp(f"{DATES[5]:%F} {clock}"), "open": 100, "close": 100, "volume": 10_000} | more
+
+
+@pytest.fixture(scope="module")
+def flat(tmp_path_factory):
+    """Ten even bars a day at a price of 100, and the policy that follows the forecast: 100 shares a bar."""
+    stamps = (DATES[:5].to_numpy()[:, None] + pd.to_timedelta(570 + np.arange(10), "m").to_numpy()).ravel()
+    bars = pd.DataFrame({"instrument": "A", "datetime": stamps, "open": 100.0, "close": 100.0, "volume": 10_000})
+    env = make(bars=bars, hours="09:30-09:40", bar_label="start", **EARLIER | {"bars_per_step": 5})
+    return write_mlp_snapshot([(np.zeros((1, 12)), None)], tmp_path_factory.mktemp("flat"), env=env), bars
+
+
+@pytest.fixture
+def start(flat):
+    return partial(gym_exec.LiveExecution, *flat, bar_label="start")
+
+
+def fill_all(live, count=10):
+    sent = []
+    while not live.done and len(sent) < count:
+        sent.append(live.quantity)
+        live.update(at(f"{live.next_bar:%H:%M}"), live.quantity)
+    return sent
+
+
+def test_a_repeated_bar_counts_once(start):
+    live = start(EVEN)
+    live.update(at("09:30"), 100)
+    for filled in (100, 0):
+        with pytest.warns(UserWarning, match="passed already"):
+            live.update(at("09:30"), filled)
+    with pytest.raises(gym_exec.GymExecError, match="filled=7 is new"):
+        live.update(at("09:30"), 7)
+    assert (f"{live.next_bar:%H:%M}", live.remaining) == ("09:31", 900)
+
+
+def test_stamps_of_other_days_and_hours_do_not_move_the_clock(start):
+    live = start(EVEN)
+    with pytest.raises(gym_exec.GymExecError, match="of the trading day 2021-03-05"):
+        live.update(at("09:30", datetime="2021-03-05 09:30"), 0)
+    with pytest.raises(gym_exec.GymExecError, match="is not a time"):
+        live.update(at("09:30", datetime="soon"), 0)
+    with pytest.raises(gym_exec.GymExecError, match=r"outside the trading hours.*time zone"):
+        live.update(at("14:30"), 100)
+    with pytest.warns(UserWarning, match="outside the trading hours"):
+        live.update(at("08:00"), 0)
+    assert f"{live.next_bar:%H:%M}" == "09:30"
+
+
+@pytest.mark.parametrize("stamp", ["2021-03-08T14:30:00Z", 1615213800, 1615213800000, "2021-03-08 09:30", "09:30"])
+def test_a_stamp_may_have_a_zone_or_be_an_epoch(start, stamp):
+    live = start(EVEN, calendar="XNYS")
+    live.update({"close": "100", "volume": 10_000}, 100, stamp=stamp)
+    assert f"{live.next_bar:%H:%M}" == "09:31"
+
+
+def test_missing_bars_count_as_empty(start):
+    live, told = start(EVEN), start(EVEN)
+    for _ in range(3):
+        told.update(None, 0)
+    with pytest.warns(UserWarning, match="3 bars from 2021-03-08 09:30:00 are missing"):
+        assert live.update(at("09:33"), 100) == told.update(at("09:33"), 100) == pytest.approx(400)
+    with pytest.warns(UserWarning, match="missing|outside"):
+        live.update(at("09:45"), 0)
+    assert (live.done, live.remaining) == (True, 900)
+
+
+@pytest.mark.parametrize("order", [EVEN, EVEN | {"start": "09:35"}])
+@pytest.mark.filterwarnings("ignore:The bar stamped")
+def test_a_program_that_stamps_bars_by_next_bar_works_on_end_labelled_past_days(flat, order):
+    snapshot, bars = flat
+    live = gym_exec.LiveExecution(snapshot, bars.assign(datetime=bars["datetime"] + pd.Timedelta("1min")), order)
+    with pytest.warns(UserWarning, match="these are taken to be"):
+        assert sum(fill_all(live, 11)) == pytest.approx(1000)
+
+
+@pytest.fixture(scope="module")
+def opening():
+    """End-labelled days whose row of 09:30 is the opening auction, and whose closing auction comes late."""
+    arguments = with_auctions(opening=True, label="end")
+    bars = arguments["bars"]
+    bars.loc[bars["datetime"].dt.strftime("%H:%M") == "09:55", "datetime"] += pd.Timedelta("2min")
+    return jumpy_snapshot(**arguments), bars
+
+
+def sent_when_stamped(live, stamp_of):
+    sent = []
+    while not live.done and len(sent) < 40:
+        sent.append(live.quantity)
+        live.update({"close": 50, "volume": 5000}, live.quantity / 2, stamp=stamp_of(live.next_bar))
+    return sent
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("in_utc", [False, True])
+def test_next_bar_itself_always_stamps_the_bar_that_is_due(opening, in_utc, tmp_path):
+    (snapshot, bars), hints = opening, {"bar_label": "end"}
+    if in_utc:
+        bars = bars.assign(datetime=bars["datetime"].dt.tz_localize("America/New_York").dt.tz_convert(None))
+        hints |= {"timezone": "UTC", "calendar": "XNYS"}
+    stamped, unstamped = (gym_exec.LiveExecution(snapshot, bars, ORDER, **hints) for _ in range(2))
+    assert sent_when_stamped(stamped, lambda start: start) == sent_when_stamped(unstamped, lambda _: None)
+    stamped.save(tmp_path / "order.json")
+    assert gym_exec.LiveExecution.restore(tmp_path / "order.json", snapshot, bars, **hints).done
+
+
+@pytest.mark.filterwarnings("ignore:The bar stamped")
+def test_a_copy_of_next_bar_is_not_taken_for_the_opening_auction_for_ever(opening, tmp_path):
+    live, bar = gym_exec.LiveExecution(*opening, ORDER, bar_label="end"), {"close": 50, "volume": 5000}
+    for _ in range(2):  # a vendor may well send the auction twice
+        live.update(bar, 10, stamp="09:30")
+    assert f"{live.next_bar:%H:%M}" == "09:30"
+    with pytest.warns(UserWarning, match="these are taken to be"):
+        live.update(bar, 10, stamp="09:30")
+    assert (f"{live.next_bar:%H:%M}", live.remaining) == ("09:31", 2190)
+    assert len(sent_when_stamped(live, str)) == 24  # the other 23 bars, and the closing auction
+    live.save(tmp_path / "order.json")
+    assert (
+        gym_exec.LiveExecution.restore(tmp_path / "order.json", *opening, bar_label="end").remaining == live.remaining
+    )
+
+
+def test_another_instruments_bar_and_arguments_of_no_use_are_named(start):
+    with pytest.warns(UserWarning, match="no use in a live order, and are ignored: orders, split"):
+        live = start(EVEN, orders=[EVEN], split="test")
+    with pytest.warns(UserWarning, match="bar of 'B' was taken for one of 'A'"):
+        live.update(at("09:30", instrument="B"), 0)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_order_for_the_close_is_amended_and_restored_without_a_warning(opening, tmp_path):
+    live = gym_exec.LiveExecution(*opening, ORDER | {"on_close": True}, bar_label="end", auction="separate")
+    live.amend(amount=900)
+    live.save(tmp_path / "order.json")
+    live = gym_exec.LiveExecution.restore(tmp_path / "order.json", *opening, bar_label="end", auction="separate")
+    assert live.auction_quantity == 900
+
+
+def test_fills_beyond_the_bar_or_the_limit_count_and_are_named(start):
+    live = start(EVEN | {"limit_price": 101})
+    with pytest.warns(UserWarning, match="more than the bar's whole volume, 60"):
+        live.update(at("09:30", volume=60), 100)
+    with pytest.warns(UserWarning, match="beyond the order's limit"):
+        live.update(at("09:31"), 100, price=101.5)
+    assert live.remaining == 800
+
+
+def test_amending_the_amount_deadline_and_limit(start):
+    live = start(EVEN)
+    fill_all(live, 2)
+    assert live.amend(amount=1600) == pytest.approx(200)  # 800 for this step, of which 200 are done
+    assert live.amend(amount=1000, end="09:34", limit_price=101) == pytest.approx(400)
+    assert (live.order["end"], live.order["limit_price"]) == ("09:34", 101)
+    for change, message in (({"amount": 150}, "200 shares are filled"), ({"end": "09:32"}, "no whole bar")):
+        with pytest.raises(gym_exec.GymExecError, match=message):
+            live.amend(**change)
+    live.amend(end=None, limit_price=None)
+    assert "limit_price" not in live.order
+    assert fill_all(live) == pytest.approx([100] * 8)
+    with pytest.raises(gym_exec.GymExecError, match="cannot be changed"):
+        live.amend(amount=2000)
+
+
+def test_a_pause_sends_nothing_and_the_backlog_is_made_up_within_the_largest_child(start):
+    live = start(EVEN, max_child=160)
+    live.pause()
+    assert fill_all(live, 3) == [0, 0, 0]
+    assert live.progress.lag == pytest.approx(0.3)
+    live.resume()
+    assert fill_all(live) == pytest.approx([160, 160, 136, 136, 136, 136, 136])
+
+
+def test_progress_matches_a_hand_calculation(start):
+    plan = pd.DataFrame({"instrument": "A", "datetime": [at("09:30")["datetime"], at("09:35")["datetime"]]})
+    live = start(EVEN, plan=plan.assign(quantity=[400, 600], side="buy"))
+    assert np.isnan(live.progress.slippage_arrival_bps)
+    live.update(at("09:30"), 100, price=100.1)
+    live.update(at("09:31", close=101, volume=30_000), 75, price=100.8)
+    # 100.4 on average, and a VWAP of 100.75. At a volatility of 2%, 1% of a bar costs 10 bps.
+    modelled = (100 * 100 * 10 + 75 * 101 * 5) / (1000 * 100)
+    expected = (175, 400, 0.225, 100.4, 40, 1e4 * (100.4 / 100.75 - 1), modelled, 0.4 * 20)
+    assert tuple(live.progress) == pytest.approx(expected)
+    with pytest.raises(gym_exec.GymExecError, match="no schedule for this order"):
+        start(EVEN, plan=plan.assign(quantity=5, side="sell"))
+
+
+def test_what_is_in_the_auction_is_firm_after_the_cut_off():
+    arguments = with_auctions() | {"auction": "separate", "auction_cutoff_s": 300, "bars_per_step": 1}
+    live = gym_exec.LiveExecution(jumpy_snapshot(**arguments), arguments["bars"], ORDER, bar_label="start")
+    work(live, todays(arguments["bars"]), until="09:51")
+    committed = live.auction_quantity
+    for change in ({"end": "09:53"}, {"amount": 2200 - live.remaining + committed / 2}):
+        with pytest.raises(gym_exec.GymExecError, match="firm"):
+            live.amend(**change)
+    live.amend(amount=5000)
+    live.pause()
+    assert live.auction_quantity == committed > 0
+
+
+def fails_on_a_huge_bar(bars):
+    return 1 / (bars["volume"] < 1e8).astype(int).map({1: 1})
+
+
+def test_a_failure_in_the_policy_leaves_the_order_as_it_was():
+    arguments = with_auctions() | {"observations": [fails_on_a_huge_bar], "bars_per_step": 1}
+    snapshot, rows = jumpy_snapshot(**arguments), todays(arguments["bars"])
+    live, spared = (
+        gym_exec.LiveExecution(snapshot, arguments["bars"], ORDER, bar_label="start", observations=fails_on_a_huge_bar)
+        for _ in range(2)
+    )
+    with pytest.raises(gym_exec.GymExecError, match="fails_on_a_huge_bar gave NaN"):
+        live.update({"open": 5, "close": 5, "volume": 1e9}, 10)
+    pd.testing.assert_series_equal(work(live, rows), work(spared, rows))
+
+
+def test_a_restored_order_goes_on_as_if_nothing_had_happened(tmp_path):
+    arguments = with_auctions(label="end") | {"auction": "separate", "lot_size": 10, "features": ["alpha"]}
+    bars = arguments["bars"]
+    bars["alpha"] = np.random.default_rng(0).choice([np.nan, -1, 2], len(bars))
+    snapshot, rows, path = jumpy_snapshot(RecurrentPPO, **arguments), todays(bars), tmp_path / "order.json"
+    live = gym_exec.LiveExecution(snapshot, bars, ORDER, bar_label="end", max_child=np.int64(900))
+    work(live, rows, until="09:35", label="end")
+    assert live.quantity == live.amend()  # deciding a step again does not advance the policy's memory
+    live.amend(amount=np.int64(3000), limit_price=1)
+    live.pause()
+    work(live, rows, until="09:38", label="end")
+    live.resume()
+    work(live, rows, until="09:47", label="end")
+    live.save(path)
+
+    restored = gym_exec.LiveExecution.restore(path, snapshot, bars, bar_label="end")
+    with pytest.warns(UserWarning, match="passed already"):
+        restored.update(rows[0], 0)
+    assert (restored.progress, restored.order) == (live.progress, live.order)
+    pd.testing.assert_series_equal(work(restored, rows, label="end"), work(live, rows, label="end"))
+    with pytest.raises(gym_exec.GymExecError, match="same snapshot, past days and settings"):
+        gym_exec.LiveExecution.restore(path, snapshot, bars[bars["datetime"] > DATES[4]], bar_label="end")
+
+
+def test_a_saved_order_of_version_1_opens(flat):
+    live = gym_exec.LiveExecution.restore(FIXTURE, *flat, bar_label="start")
+    assert (f"{live.next_bar:%H:%M}", live.remaining, live.paused) == ("09:32", 1500, True)
+    assert (live.order["order_id"], live.order["limit_price"], live.progress.avg_price) == ("A7", 101, 100.1)
+    assert live.resume() == 200  # 700 in three bars, but for max_child
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: text[:200], "damaged"),
+        (lambda text: json.dumps(json.loads(text) | {"version": 2}), "newer gym-exec"),
+        (lambda text: text.replace('"pause"', '"save"'), "damaged"),
+        (lambda text: text.replace('"filled"', '"shares"'), "damaged"),
+    ],
+)
+def test_a_file_that_cannot_be_restored_is_refused(flat, tmp_path, change, message):
+    (tmp_path / "order.json").write_text(change(FIXTURE.read_text()))
+    with pytest.raises(gym_exec.GymExecError, match=message):
+        gym_exec.LiveExecution.restore(tmp_path / "order.json", *flat, bar_label="start")

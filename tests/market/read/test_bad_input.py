@@ -1,0 +1,155 @@
+"""An error names the file, the line and the cause, and limits refuse what no real file needs."""
+
+import gzip
+import pickle
+import zipfile
+from fractions import Fraction
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+
+from gym_exec import read_bars
+from gym_exec.errors import DataError
+from gym_exec.market.read import limits
+from tests.market.read.support import CSV, ROWS, as_rows, save, table
+
+BAD_ROWS = {
+    "X,2024-01-12 09:30,10,9,11,10,5": r"high \(9\) is below low \(11\)",
+    "X,2024-01-12 09:30,10,11,9,ten,5": "close 'ten' is not a number",
+    "X,2024-01-12 09:30,10,11,9,,5": "close is empty",
+    "X,2024-01-12 09:30,10,11,9,0,5": "close '0' is zero",
+    "X,2024-01-12 09:30,10,11,9,inf,5": "close 'inf' is not finite",
+    "X,2024-01-12 09:30,10,11,9,10,-5": "volume '-5' is negative",
+    "X,2024-02-30 09:30,10,11,9,10,5": "is not a date and time",
+    "X,2024-01-12 09:30Z,10,11,9,10,5": "has a time zone, unlike",
+    ",2024-01-12 09:30,10,11,9,10,5": "instrument is empty",
+    "X,2024-01-12 09:30,10,11": "has 4 field",
+    '"X,2024-01-12 09:30,10,11,9,10,5': "quote is opened",
+}
+
+
+@pytest.mark.parametrize("row", BAD_ROWS)
+def test_a_bad_row_stops_the_load_or_is_dropped_and_counted(tmp_path, row):
+    lines = CSV.splitlines()
+    path = save(tmp_path / "bars.csv", "\n".join(["A title", *lines[:3], "", row, *lines[3:]]))
+    with pytest.raises(DataError, match=rf"bars.csv, line 6: .*{BAD_ROWS[row]}.*on_bad_rows"):
+        read_bars(path)
+    with pytest.warns(UserWarning, match="Dropped 1 bad row"):
+        bars = read_bars(path, on_bad_rows="drop")
+    assert as_rows(bars) == ROWS
+    assert sum(bars.attrs["dropped"].values()) == 1
+
+
+def test_a_typed_stamp_far_outside_the_calendar(tmp_path):
+    stamps = pa.array([1_705_051_800_000_000, 2**62], pa.timestamp("us"))
+    pyarrow.parquet.write_table(pa.table({"time": stamps, "close": [1, 2], "volume": [1, 2]}), tmp_path / "A.parquet")
+    with pytest.raises(DataError, match=r"A.parquet, row 1: .* is not a date and time"):
+        read_bars(tmp_path / "A.parquet")
+
+
+def test_conflicting_rows_are_both_named(tmp_path):
+    save(tmp_path / "a.csv", CSV)
+    save(tmp_path / "b.csv", CSV.replace("10.62", "10.63"))
+    with pytest.raises(DataError, match=r"a.csv, line 6 and .*b.csv, line 6 are conflicting"):
+        read_bars(tmp_path)
+    with pytest.warns(UserWarning, match="Dropped 2"):
+        assert as_rows(read_bars(tmp_path, on_bad_rows="drop")) == ROWS[:-1]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "is empty"),
+        (b"datetime,close,volume\n", "no bars"),
+        (b"<!DOCTYPE html><html>Too many requests</html>", "a web page"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (bytes(range(256)) * 4, "neither text nor a known format"),
+        (gzip.compress(CSV.encode(), mtime=0)[:-20], "cut off"),
+        (table().to_parquet()[:-20], "cut off"),
+        (b"PAR1\0" + table().to_parquet()[4:], "damaged"),
+        (pickle.dumps(table())[:-20], "cut off"),
+        (pickle.dumps([1, 2]), "holds a list"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_files_that_are_not_tables(tmp_path, content, message):
+    with pytest.raises(DataError, match=message) as caught:
+        read_bars(save(tmp_path / "bars.dat", content))
+    assert "bars.dat" in str(caught.value)
+
+
+def test_a_mistyped_path_gets_the_nearest_name(tmp_path):
+    save(tmp_path / "bars.csv", CSV)
+    with pytest.raises(DataError, match=r"Did you mean 'bars.csv'"):
+        read_bars(tmp_path / "bras.csv")
+
+
+def test_the_limit_on_line_length(tmp_path):
+    with pytest.raises(DataError, match="line 7: the line is longer than the limit"):
+        read_bars(save(tmp_path / "bars.csv", CSV + "9" * (limits.MAX_LINE_BYTES + 1)))
+
+
+@pytest.mark.parametrize("kind", ["gz", "zip"])
+def test_the_limit_on_unpacked_size(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(limits, "FREE_UNPACKED_BYTES", limits.MIB)
+    path, content = tmp_path / f"bars.csv.{kind}", CSV.encode() + b"\n" * (3 * limits.MIB)
+    if kind == "gz":
+        save(path, gzip.compress(content))
+    else:
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("bars.csv", content)
+    with pytest.raises(DataError, match="unpacks to more than 1 MiB"):
+        read_bars(path)
+
+
+def test_a_file_that_swells_is_refused_before_it_is_parsed(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "FREE_UNPACKED_BYTES", 20 * limits.MIB)
+    content = gzip.compress(CSV.encode() + b"not a row\n" * 100_000) + 30 * gzip.compress(b"x\n" * 500_000)
+    with pytest.raises(DataError, match="unpacks to more than 20 MiB"):
+        read_bars(save(tmp_path / "bars.csv.gz", content))
+
+
+@pytest.mark.parametrize("line", ["\n", " \r\n", ",,,,,,\n"])
+def test_the_limit_on_blank_lines(tmp_path, monkeypatch, line):
+    monkeypatch.setattr(limits, "MAX_BLANK_LINES", 1000)
+    assert as_rows(read_bars(save(tmp_path / "bars.csv", CSV + line * 1000))) == ROWS
+    with pytest.raises(DataError, match="over 1,000 more blank lines"):
+        read_bars(save(tmp_path / "bars.csv", CSV + line * 1100))
+
+
+def test_a_name_that_is_too_long_is_told_the_limit(tmp_path):
+    with pytest.raises(DataError, match="at most 256 characters"):
+        read_bars(save(tmp_path / "bars.csv", CSV.replace("NA", "N" * 257)))
+
+
+class Touches:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (str(self.path), "w")
+
+
+def test_a_pickle_that_calls_a_function_is_refused_by_name_before_it_runs(tmp_path):
+    path = save(tmp_path / "bars.pkl", pickle.dumps(Touches(tmp_path / "touched")))
+    with pytest.raises(DataError, match=r"io.open.*trust_pickles=True"):
+        read_bars(path)
+    assert not (tmp_path / "touched").exists()
+
+
+def test_trust_lets_other_types_through(tmp_path):
+    table().assign(note=Fraction(1, 3)).to_pickle(tmp_path / "bars.pkl")
+    with pytest.raises(DataError, match=r"fractions.Fraction"):
+        read_bars(tmp_path / "bars.pkl")
+    assert as_rows(read_bars(tmp_path / "bars.pkl", trust_pickles=True)) == ROWS
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+def test_ordinary_pickles_need_no_trust(tmp_path, protocol):
+    frame = table().astype({"instrument": "category", "volume": "Int64"})
+    frame["datetime"] = frame["datetime"].dt.tz_localize("Asia/Shanghai")
+    frame.assign(day=frame["datetime"].dt.date, gap=pd.NaT).to_pickle(tmp_path / "bars.pkl", protocol=protocol)
+    bars = read_bars(tmp_path / "bars.pkl")
+    assert as_rows(bars.assign(datetime=bars["datetime"].dt.tz_localize(None))) == ROWS
