@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gym_exec.evaluation.summary import summarise
+from gym_exec.evaluation.compare import Comparison
 from gym_exec.execution import almgren_chriss, obizhaeva_wang, signal_value_bps
 from gym_exec.execution.problem import ExecOrderProblem
 from gym_exec.experiments.config.defaults import preset
@@ -33,7 +33,7 @@ def summary_of(algorithm, name, seed, **changes):
         trained = train(
             RunConfig().updated(preset(name) | changes), Path(folder), show_progress=False, with_report=False
         )
-    return summarise(trained.outcome.rows, ExecOrderProblem)
+    return Comparison(trained.outcome.rows, ExecOrderProblem).summary
 
 
 def write_random_walk(path, seed, n_instruments=5, n_days=100, n_bars=390):

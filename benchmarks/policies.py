@@ -8,13 +8,13 @@ both dates and seeds, and CPU times are of a whole run with one baseline.
 
 import argparse
 import time
-from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 
-from gym_exec.evaluation.summary import differences_table, summarise
-from gym_exec.evaluation.verdict import STRESS_PREFIX, verdicts
+from gym_exec.evaluation.compare import Comparison
+from gym_exec.evaluation.describe import differences_table, verdict_on
+from gym_exec.evaluation.play import stress_columns
 from gym_exec.execution.problem import ExecOrderProblem
 from gym_exec.experiments.config.defaults import preset
 from gym_exec.experiments.config.schema import RunConfig
@@ -54,17 +54,16 @@ def main():
     for name in arguments.only:
         runs = [rows_of(arguments.out / f"{name}-{seed}", SETUPS[name] | data, seed) for seed in range(arguments.seeds)]
         rows = pd.concat(runs, ignore_index=True)
-        summary = summarise(rows, ExecOrderProblem)
+        # Only the first run played the best rule, and so priced its fills under other assumptions.
+        comparison = Comparison(rows.drop(columns=stress_columns(rows)), ExecOrderProblem)
+        summary = comparison.summary
         by_seed = ", ".join(f"{run.loc[run['policy'] == 'agent', 'cost_bps'].mean():.2f}" for run in runs)
         print(f"\n{name}: {summary['orders'].iloc[0]} orders on {summary['dates'].iloc[0]} dates")
         print(f"By seed: {by_seed} bps. A run takes {runs[-1]['cpu_s'].iloc[0]:.0f} CPU seconds.")
-        print(
-            summary[["cost_bps", "unfilled_bps"]].round(2).join(differences_table(summary)["vs best_rule"]).to_string()
-        )
-        # Only the first run played the best rule, and so priced its fills under other assumptions.
-        unstressed = rows[[column for column in rows if not column.startswith(STRESS_PREFIX)]]
-        print(*islice(verdicts(unstressed, summary, ExecOrderProblem, "agent"), 3), sep="\n")
-        alone = list(verdicts(runs[0], summarise(runs[0], ExecOrderProblem), ExecOrderProblem, "agent"))
+        differences = differences_table(comparison, ["best_rule"])
+        print(summary[["cost_bps", "unfilled_bps"]].round(2).join(differences).to_string())
+        print(*verdict_on("agent", comparison)[:3], sep="\n")
+        alone = verdict_on("agent", Comparison(runs[0], ExecOrderProblem))
         print(f"The first seed alone: {alone[0]} {alone[2]}", flush=True)
 
 

@@ -1,10 +1,10 @@
-from .desk.jobs import analyze as analyze
-from .desk.jobs import plan as plan
+from .desk.analysis import analyze as analyze
 from .desk.live.execution import LiveExecution as LiveExecution
 from .desk.live.placement import LivePlacement as LivePlacement
+from .desk.planning import plan as plan
 from .errors import GymExecError as GymExecError
-from .evaluation.baseline_policy import baseline as baseline
-from .evaluation.comparison import evaluate as evaluate
+from .evaluation.baselines import baseline as baseline
+from .evaluation.evaluate import evaluate as evaluate
 from .experiments.plugins.loader import load_experiment as load_experiment
 from .market.bars.sampler import DailySampler as DailySampler
 from .market.bars.source import read_bars as read_bars

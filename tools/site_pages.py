@@ -16,7 +16,7 @@ IMAGES = (".png", ".svg")
 CODE_OR_LINK = re.compile(r"^```.*?^```|`[^`\n]*`|\]\((?!\w+:)(?P<path>[^)#\s]+)\)", re.MULTILINE | re.DOTALL)
 # Functions return these, and nobody imports them.
 RESULTS = {
-    "Evaluation": "gym_exec.evaluation.comparison",
+    "Evaluation": "gym_exec.evaluation.evaluate",
     "Plan": "gym_exec.desk.planning",
     "Analysis": "gym_exec.desk.analysis",
     "Progress": "gym_exec.desk.live.progress",

@@ -32,14 +32,14 @@ def plan(
     settings: Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="An env argument.")] = None,
 ) -> None:
     """Give the schedule and the expected cost of orders on a day still to come."""
-    from gym_exec.desk import jobs
+    from gym_exec.desk import planning
 
     arguments = _arguments(settings, preset, bars=bars, calendar=calendar, policy=policy, days=days, out=out)
     if "orders" in arguments:
         raise ArgumentError("The orders are this command's first argument. Leave --set orders out.")
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The order .* to finish")  # the result says so itself
-        print(f"{jobs.plan(orders, **arguments)}\n\nReport: {out / 'report.html'}")
+        warnings.simplefilter("ignore", planning.UnfinishedWarning)  # the result says so itself
+        print(f"{planning.plan(orders, **arguments)}\n\nReport: {out / 'report.html'}")
 
 
 def analyze(
@@ -59,11 +59,11 @@ def analyze(
     settings: Settings = None,
 ) -> None:
     """Measure the slippage of your own fills, and compare their schedules with others."""
-    from gym_exec.desk import jobs
+    from gym_exec.desk import analysis
 
     arguments = _arguments(settings, preset, bars=bars, orders=orders, calendar=calendar, policy=policy, by=by, out=out)
     arguments.setdefault("fill_hints", _fill_hints(arguments))
-    print(f"{jobs.analyze(fills, **arguments)}\n\nReport: {out / 'report.html'}")
+    print(f"{analysis.analyze(fills, **arguments)}\n\nReport: {out / 'report.html'}")
 
 
 def calibrate(

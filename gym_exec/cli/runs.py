@@ -87,7 +87,7 @@ def train(
     if trained.interrupted:
         print(f"Interrupted. To go on: gym-exec train --resume --out {shlex.quote(str(out))}\n")
     if trained.outcome is not None:
-        print(f"{trained.outcome.text}\n\nReport: {trained.outcome.report}")
+        print(f"{trained.outcome.text}\n\nReport: {run.path / 'report.html'}")
     if trained.interrupted:
         raise typer.Exit(INTERRUPTED)
 
@@ -109,15 +109,14 @@ def evaluate(
 ) -> None:
     """Evaluate a trained policy again, with the run's own settings but for those given here."""
     from gym_exec.experiments.config.files import parse_settings
-    from gym_exec.experiments.training.saved_policy import evaluate_saved
+    from gym_exec.experiments.training.evaluate_again import evaluate_again
 
-    changes = _data_flags(bars, book, orders, calendar, env) | parse_settings(
-        [*(settings or ()), *([f"split={split}"] if split else [])]
-    )
+    pairs = [*(settings or ()), f"split={split}"] if split else settings or ()
+    changes = _data_flags(bars, book, orders, calendar, env) | parse_settings(pairs)
     if "env.split" in changes:
         changes["splits.test"] = changes.pop("env.split")
-    outcome = evaluate_saved(run.expanduser(), changes, out)
-    print(f"{outcome.text}\n\nReport: {outcome.report}")
+    outcome, folder = evaluate_again(run.expanduser(), changes, out)
+    print(f"{outcome.text}\n\nReport: {folder / 'report.html'}")
 
 
 def _data_flags(

@@ -1,31 +1,36 @@
 """After the trade: what a desk's orders really cost, and what the model makes of their schedules."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gym_exec._arrays import Floats, Ints, Records
-from gym_exec.desk.slippage import BENCHMARKS, Measured, cell, chosen_labels, slippage_table, with_margin
-from gym_exec.errors import counted
+from gym_exec._arrays import Floats, Ints
+from gym_exec._atomic import free_folder, new_folder
+from gym_exec.desk.planning import Folder, policy_and_settings
+from gym_exec.desk.slippage import Measured, chosen_labels, measured_sections, measured_verdict
 from gym_exec.evaluation.baselines import Baselines, describe
-from gym_exec.evaluation.comparison import Evaluation, data_sentence
-from gym_exec.evaluation.statistics import CONFIDENCE, paired_difference
-from gym_exec.evaluation.summary import differences_table, figures_table, references
-from gym_exec.evaluation.verdict import verdicts
+from gym_exec.evaluation.compare import Comparison
+from gym_exec.evaluation.describe import differences_table, figures_table, verdict_on
+from gym_exec.evaluation.opening import AGENT, OpenedPolicy, warn_of_unused
+from gym_exec.evaluation.play import Plays, play_all, public_columns
+from gym_exec.evaluation.players import Wrapper
+from gym_exec.evaluation.report import Report, Section, data_sentence
+from gym_exec.evaluation.statistics import with_margin
 from gym_exec.execution.desk_fills import orders_and_fills, with_names
 from gym_exec.execution.envs.scenario import market_of
 from gym_exec.execution.envs.settings import Settings
-from gym_exec.execution.measures import SLIPPAGES
 from gym_exec.execution.problem import ExecOrderProblem
 from gym_exec.execution.recorded import RecordedPlayer
+from gym_exec.experiments.reports.page import write_csv, write_page
+from gym_exec.experiments.reports.sections import differences, glossary, mean_schedules
 from gym_exec.order_env.interface import Player
+from gym_exec.order_env.settings import Role, as_list
 
-DESK, AGENT = "desk", "agent"
-
-# From the problem and the orders that it is to play; it adds to the list of notes.
-PlayerMaker = Callable[[ExecOrderProblem, Records, list[str]], Player | str]
+DESK = "desk"
+_NOTABLE_EXCESS = 0.01  # of an average order, filled beyond the cap
 
 
 class Analysis:
@@ -47,7 +52,7 @@ class Analysis:
         fill_hints: Mapping[str, Any],
         by: Sequence[str],
         baselines: Sequence[str],
-        make_agent: PlayerMaker | None,
+        policy: OpenedPolicy | None,
     ) -> None:
         for name in baselines:
             describe(ExecOrderProblem, name)
@@ -63,70 +68,110 @@ class Analysis:
             fills = fills.noting(table["price"].isna().to_numpy(), "without a price count in the schedule alone")
         notes = [*fills.notes, *notes, *desk.notes(orders)]
         players: dict[str, Player | str] = {DESK: desk}
-        if make_agent is not None:
-            agent = make_agent(problem, orders, notes)
+        if policy is not None:
+            agent, own_notes = policy.player(AGENT, problem, orders)
             players[agent if isinstance(agent, str) else AGENT] = agent
+            notes += own_notes
         players |= {name: name for name in baselines or problem.standard_baselines}
-        self._problem, self._orders = problem, orders
-        self._modelled = Evaluation(problem, orders, players, Baselines.of(problem, orders), (), notes)
-        self.summary = self._modelled.summary.rename(columns=lambda name: "modelled_" * ("slippage" in name) + name)
-        self.notes = [*self._modelled.notes, *self._unfair(orders)]
-
+        plays = play_all(problem, orders, players, Baselines.of(problem, orders))
+        comparison = Comparison(plays.rows, ExecOrderProblem)
         measured = Measured(problem, orders, table)
-        self.orders = _with_measured(self._modelled.orders, measured.by_order(), labels, table["order"].to_numpy())
+
+        self.orders = _with_measured(public_columns(plays.rows), measured.by_order(), labels, table["order"].to_numpy())
         self.slippage = measured.by_group(labels)
-        self.verdict = [*self._measured_verdict(), *self._modelled_verdict()]
+        modelled_names = {name: f"modelled_{name}" for name in comparison.summary if "slippage" in str(name)}
+        self.summary = comparison.summary.rename(columns=modelled_names)
+        self.verdict = [*measured_verdict(self.slippage, comparison.n_dates), *_modelled_verdict(comparison)]
+        self.notes = [*notes, *plays.notes, *_freedoms_of_the_desk(problem, plays)]
+        self._plays, self._comparison = plays, comparison
 
-    def _unfair(self, orders: Records) -> Iterator[str]:
-        """How the desk was freer than the policies that it is compared with."""
-        if self._problem.settings.slicing != "participation":
-            yield "The other policies, but for tracker, fix their shares before each bar. Real fills can follow it."
-        fills, market = self._modelled._played[DESK].fills[:, :-1], self._problem.market
-        room = np.minimum(orders["cap"], 1e9)[:, None] * market.columns["volume"][orders["row"]]
-        if (share := (np.maximum(fills - room, 0).sum(axis=1) / orders["amount"]).mean()) > 0.01:
-            yield (
-                f"The desk filled {share:.0%} of an average order beyond the cap on participation, which binds the "
-                "other policies. Raise participation_cap to compare them fairly."
-            )
-
-    def _measured_verdict(self) -> Iterator[str]:
-        whole, dates = self.slippage.iloc[0], self.summary["dates"].iloc[0]
-        if not np.isnan(whole[SLIPPAGES[0]]):
-            figures = ", ".join(f"{cell(whole, column)} against {words}" for column, words in BENCHMARKS.items())
-            yield (
-                f"Measured: over {counted(whole['orders'], 'order')} on {counted(dates, 'date')}, the desk's mean "
-                f"slippage in bps was {figures}. Positive is a cost."
-            )
-
-    def _modelled_verdict(self) -> Iterator[str]:
-        yield f"Modelled, as is all that follows: the desk's schedules cost {self.summary['cost_bps'][DESK]:.2f} bps."
-        others = tuple(f"vs_{name}_" for name in references(self.summary)[1:])  # the report's table has them all
-        summary = self.summary[[column for column in self.summary if not str(column).startswith(others)]]
-        for name in (name for name in (DESK, AGENT) if name in summary.index):
-            yield from verdicts(self._modelled._rows, summary, ExecOrderProblem, name)
-        if AGENT in self.summary.index:
-            agent, desk = (self._modelled._played[name].figures["objective_bps"] for name in (AGENT, DESK))
-            found = paired_difference(agent - desk, self._problem.dates(self._orders))
-            yield f"{AGENT} against {DESK} is {with_margin(*found)} bps: {found.verdict}."
-
-    def _costs_table(self) -> pd.DataFrame:
-        """Without the modelled figures of prices, which would pass for measured ones."""
-        shown = self.summary.drop(columns=["drift_bps", "shortfall_bps", "pa_bps", "glr"])
-        return figures_table(shown, ExecOrderProblem)
+    def _report(self) -> Report:
+        problem, modelled = self._plays.problem, _modelled_sections(self._plays, self._comparison)
+        sections = [*measured_sections(self.slippage), *modelled, glossary(self._comparison)]
+        rules = {"env": problem.settings.as_json(Role.INTERFACE, Role.COSTS)}
+        return Report("Cost analysis", [data_sentence(problem.data_facts)], self.verdict, self.notes, sections, rules)
 
     def __repr__(self) -> str:
-        blocks = [data_sentence(self._problem.data_facts)]
-        if self.slippage[SLIPPAGES[0]].notna().any():
-            blocks.append(f"MEASURED: slippage of the real fills, in bps, with {CONFIDENCE:.0%} intervals.")
-            ways = [name for name in self.slippage["by"].unique() if name != "instrument"]
-            tables = pd.concat({name: slippage_table(self.slippage, name) for name in ways})
-            blocks.append(tables.drop(columns="by value").to_string())
-        blocks.append("MODELLED: each policy's schedule on the same orders, under the cost model, in bps.")
-        table = self._costs_table()
-        if references(self.summary):
-            table = table.join(differences_table(self.summary).iloc[:, :1])
-        blocks += [table.to_string(index_names=False), "\n".join(self.verdict)]
-        return "\n\n".join([*blocks, "\n".join(f"Note: {note}" for note in self.notes)])
+        return self._report().as_text()
+
+
+def analyze(
+    fills: Any,
+    bars: Any,
+    policy: Any = None,
+    *,
+    orders: Any = None,
+    by: str | Sequence[str] = (),
+    baselines: str | Sequence[str] = (),
+    fill_hints: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Wrapper] = (),
+    out: Folder = None,
+    **env_kwargs: Any,
+) -> Analysis:
+    """Measure what a desk's orders really cost, and compare its schedules with others under the cost model.
+
+    Args:
+        fills: A table of ``instrument``, ``datetime``, ``side``, ``quantity``, ``price`` and, if known, ``order_id``.
+        bars: The fills' days and some before, in any form that the env takes.
+        policy: One to play on the same orders: a run's folder, or any policy that ``evaluate`` takes.
+        orders: The parent orders. Without them, they are rebuilt from the fills.
+        by: Columns of the fills or the orders to group by. By default, those of the fills with up to 20 values.
+        baselines: Their names. By default, the standard ones.
+        fill_hints: Hints for reading the fills alone, such as ``{"timezone": "UTC"}``.
+        wrappers: Those that a model was trained through, as in ``evaluate``.
+        out: A new folder, for ``orders.csv``, ``slippage.csv``, ``summary.csv`` and ``report.html``.
+        **env_kwargs: Arguments of ExecOrder-v0, such as its costs and ``calendar``.
+    """
+    warn_of_unused(env_kwargs, ["order_size"], "an analysis")
+    folder = None if out is None else free_folder(out)
+    opened, settings = policy_and_settings(policy, wrappers, {"bars": bars, "orders": orders} | env_kwargs)
+    columns, names = [str(name) for name in as_list(by)], [str(name) for name in as_list(baselines)]
+    result = Analysis(fills, settings, fill_hints or {}, columns, names, None if policy is None else opened)
+    if folder is not None:
+        with new_folder(folder) as partial:
+            write_csv(partial / "orders.csv", result.orders)
+            write_csv(partial / "slippage.csv", result.slippage)
+            write_csv(partial / "summary.csv", result.summary.reset_index())
+            write_page(partial, result._report())
+    return result
+
+
+def _freedoms_of_the_desk(problem: ExecOrderProblem, plays: Plays) -> Iterator[str]:
+    """How the desk was freer than the policies that it is compared with."""
+    if problem.settings.slicing != "participation":
+        yield "The other policies, but for tracker, fix their shares before each bar. Real fills can follow it."
+    orders, fills = plays.orders, plays.played[DESK].fills[:, :-1]  # the last column is the auction's
+    room = np.minimum(orders["cap"], 1e9)[:, None] * problem.market.columns["volume"][orders["row"]]
+    excess = (np.maximum(fills - room, 0).sum(axis=1) / orders["amount"]).mean()
+    if excess > _NOTABLE_EXCESS:
+        yield (
+            f"The desk filled {excess:.0%} of an average order beyond the cap on participation, which binds the "
+            "other policies. Raise participation_cap to compare them fairly."
+        )
+
+
+def _modelled_verdict(comparison: Comparison) -> Iterator[str]:
+    yield f"Modelled, as is the rest of this: the desk's schedules cost {comparison.summary['cost_bps'][DESK]:.2f} bps."
+    foremost = comparison.references[:1]  # the page's table has them all
+    yield from verdict_on(DESK, comparison, foremost)
+    if AGENT in comparison.policies:
+        yield from verdict_on(AGENT, comparison, foremost)
+        difference = comparison.difference(AGENT, DESK)
+        yield f"{AGENT} against {DESK} is {with_margin(difference)} bps: {difference.verdict}."
+
+
+def _modelled_sections(plays: Plays, comparison: Comparison) -> list[Section]:
+    caption = "MODELLED: each policy's schedule on the same orders, under the cost model, in bps."
+    details = (
+        "From here on, no fill's real price is used, not even the desk's. Cost is the sum of the parts beside it, and "
+        "FFR is the share filled."
+    )
+    # Modelled figures of prices would pass for measured ones.
+    shown = comparison.summary.drop(columns=["drift_bps", "shortfall_bps", "pa_bps", "glr"])
+    table = figures_table(shown, ExecOrderProblem)
+    printed = table.join(differences_table(comparison, comparison.references[:1]))
+    sections = [Section("Costs", caption, table, printed, details), *differences(comparison), mean_schedules(plays)]
+    return [replace(section, title=f"Modelled: {section.title.lower()}") for section in sections]
 
 
 def _with_measured(

@@ -1,17 +1,22 @@
 """What a desk's fills really paid against each benchmark, by order and by group. No cost model enters here."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from gym_exec._arrays import Floats, Records
-from gym_exec.errors import DataError, suggest
-from gym_exec.evaluation.statistics import paired_difference
+from gym_exec.errors import DataError, counted, suggest
+from gym_exec.evaluation.report import Section
+from gym_exec.evaluation.statistics import CONFIDENCE, Difference, paired_difference, with_margin
 from gym_exec.execution.desk_fills import totals
 from gym_exec.execution.envs.scenario import Scenario
 from gym_exec.execution.measures import SLIPPAGES, benchmark_prices, slippages
+from gym_exec.experiments.reports.charts import BLUE, GREY, new_chart
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 BENCHMARKS = dict(zip(SLIPPAGES, ("arrival", "VWAP", "the close"), strict=True))
 GROUPS_SHOWN = 20
@@ -84,21 +89,49 @@ def chosen_labels(labels: pd.DataFrame, by: Sequence[str]) -> tuple[pd.DataFrame
     return labels[chosen], [f"Columns of the fills that were not used: {unused}. --by groups by one."] if unused else []
 
 
-def shown_groups(slippage: pd.DataFrame, by: str) -> pd.DataFrame:
-    """Of many groups, those of the most value."""
-    rows = slippage[slippage["by"] == by]
-    return rows.nlargest(GROUPS_SHOWN, "value") if len(rows) > GROUPS_SHOWN else rows
+def measured_verdict(slippage: pd.DataFrame, n_dates: int) -> Iterator[str]:
+    whole = slippage.iloc[0]
+    if not np.isnan(whole[SLIPPAGES[0]]):
+        figures = ", ".join(f"{_cell(whole, column)} against {words}" for column, words in BENCHMARKS.items())
+        yield (
+            f"Measured: over {counted(whole['orders'], 'order')} on {counted(n_dates, 'date')}, the desk's mean "
+            f"slippage in bps was {figures}. Positive is a cost."
+        )
 
 
-def slippage_table(slippage: pd.DataFrame, by: str) -> pd.DataFrame:
-    rows = shown_groups(slippage, by)
-    cells = [
-        {"orders": f"{row['orders']:,}", "value": f"{row['value']:,.0f}"}
-        | {f"against {words}": cell(row, column) for column, words in BENCHMARKS.items()}
-        | {"by value": " / ".join(with_margin(row[f"weighted_{column}"]) for column in BENCHMARKS)}
-        for _, row in rows.iterrows()
-    ]
-    return pd.DataFrame(cells, index=list(rows["group"]))
+def measured_sections(slippage: pd.DataFrame) -> list[Section]:
+    """One for each way to group, or none if the fills have no prices."""
+    if slippage[SLIPPAGES[0]].isna().all():
+        return []
+    return [_section(str(by), groups) for by, groups in slippage.groupby("by", sort=False)]
+
+
+def _section(by: str, groups: pd.DataFrame) -> Section:
+    title, caption, details = f"Measured: slippage by {by}", f"By {by}.", ""
+    if by == "all":
+        title = "Measured: slippage"
+        caption = f"MEASURED: slippage of the real fills, in bps, with {CONFIDENCE:.0%} intervals."
+        details = (
+            "The intervals are clustered by date, and positive is a cost. No cost model enters these tables. The last "
+            "column has the same three means, weighted by value. Arrival and the close hold the price's own move, so "
+            "they are far noisier than VWAP."
+        )
+    elif by == "size":
+        caption = "By size, as a share of a usual day's volume."
+    if len(groups) > GROUPS_SHOWN:
+        details = f"These are the {GROUPS_SHOWN} of {len(groups):,} with the most value. slippage.csv has all."
+        groups = groups.nlargest(GROUPS_SHOWN, "value")
+    table = pd.DataFrame([_as_text(row) for _, row in groups.iterrows()], index=list(groups["group"]))
+    printed = None if by == "instrument" else table.drop(columns="by value")
+    drawn = ("arrival", "vwap") if by == "size" and len(groups) > 1 else ()
+    return Section(title, caption, table, printed, details, lambda: [_intervals(groups, name) for name in drawn])
+
+
+def _as_text(row: "pd.Series[Any]") -> dict[str, str]:
+    cells = {"orders": f"{row['orders']:,}", "value": f"{row['value']:,.0f}"}
+    cells |= {f"against {words}": _cell(row, column) for column, words in BENCHMARKS.items()}
+    weighted = (with_margin(Difference(row[f"weighted_{column}"])) for column in BENCHMARKS)
+    return cells | {"by value": " / ".join(weighted)}
 
 
 def _with_ends(column: str) -> tuple[str, str, str]:
@@ -106,9 +139,16 @@ def _with_ends(column: str) -> tuple[str, str, str]:
     return column, f"{stem}_low", f"{stem}_high"
 
 
-def cell(row: "pd.Series[Any]", column: str) -> str:
-    return with_margin(*(row[name] for name in _with_ends(column)))
+def _cell(row: "pd.Series[Any]", column: str) -> str:
+    return with_margin(Difference(*(row[name] for name in _with_ends(column))))
 
 
-def with_margin(mean: float, low: float = np.nan, high: float = np.nan) -> str:
-    return "-" if np.isnan(mean) else f"{mean:+.2f}" + ("" if np.isnan(low) else f" ±{(high - low) / 2:.2f}")
+def _intervals(rows: pd.DataFrame, benchmark: str) -> "Figure":
+    label = f"bps against {benchmark.replace('vwap', 'VWAP')}"
+    figure, axes = new_chart(f"Measured slippage by size, in {label}", "size of the order", label, wide=False)
+    mean = rows[f"slippage_{benchmark}_bps"]
+    axes.axhline(0, color=GREY, linewidth=1)
+    axes.errorbar(np.arange(len(rows)), mean, rows[f"slippage_{benchmark}_high"] - mean, fmt="o", color=BLUE)
+    axes.set_xticks(np.arange(len(rows)), list(rows["group"]))
+    axes.set_xlim(-0.5, len(rows) - 0.5)
+    return figure

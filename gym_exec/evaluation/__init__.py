@@ -1,1 +1,1 @@
-"""For any order env: playing policies, what they were trained with, statistics and verdicts."""
+"""From a policy to its verdict: ``opening``, then ``play``, ``compare`` and ``describe``. ``evaluate`` runs them."""

@@ -1,6 +1,7 @@
 """One way to ask any model or snapshot for a batch of actions."""
 
 import inspect
+import sys
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,17 @@ from numpy.typing import NDArray
 from gym_exec._envs import env_layers
 from gym_exec.errors import ArgumentError
 from gym_exec.order_env.user_functions import UserFunction
+
+
+def is_model(policy: Any) -> bool:
+    """Whether it is one of Stable-Baselines3's. Where that has not been imported, none exists."""
+    library = sys.modules.get("stable_baselines3.common.base_class")
+    return library is not None and isinstance(policy, library.BaseAlgorithm)
+
+
+def env_of(policy: Any) -> Any:
+    """The ``VecEnv`` that a model learns in, if it is a model and has one."""
+    return policy.get_env() if is_model(policy) else None
 
 
 class Predictor:
@@ -41,8 +53,7 @@ class Predictor:
 
 def as_it_acts(policy: Any) -> Any:
     """A model behind ``VecFrameStack`` acts through its snapshot, which stacks raw observations in the same way."""
-    env = policy.get_env() if hasattr(policy, "get_env") else None
-    if not any("stacked_obs" in vars(layer) for layer in env_layers(env)):
+    if not any("stacked_obs" in vars(layer) for layer in env_layers(env_of(policy))):
         return policy
     from gym_exec.snapshots.export import make_snapshot  # loads torch, which the model has loaded already
 

@@ -15,8 +15,16 @@ _NEGLIGIBLE_BPS = 1e-6  # rounding error is steady enough to pass any test
 
 class Difference(NamedTuple):
     mean: float
-    low: float
-    high: float
+    low: float = math.nan
+    high: float = math.nan
+
+    @property
+    def margin(self) -> float:
+        return (self.high - self.low) / 2
+
+    @property
+    def is_sure(self) -> bool:
+        return self.verdict in ("cheaper", "dearer")
 
     @property
     def verdict(self) -> str:
@@ -39,7 +47,7 @@ def paired_difference(differences: Floats, dates: NDArray[Any]) -> Difference:
     date_sums = np.bincount(np.unique(dates, return_inverse=True)[1], by_seed.mean(axis=0) - mean)
     n_dates, (n_seeds, n_orders) = len(date_sums), by_seed.shape
     if n_dates < 2:
-        return Difference(mean, math.nan, math.nan)
+        return Difference(mean)
     parts = [(date_sums @ date_sums * n_dates / (n_dates - 1) / n_orders**2, n_dates - 1)]
     if n_seeds > 1:
         parts.append((by_seed.mean(axis=1).var(ddof=1) / n_seeds, n_seeds - 1))
@@ -49,6 +57,14 @@ def paired_difference(differences: Floats, dates: NDArray[Any]) -> Difference:
     freedom = 1 / sum((part / variance) ** 2 / count for part, count in parts)
     margin = float(stdtrit(freedom, (1 + CONFIDENCE) / 2)) * math.sqrt(variance)
     return Difference(mean, mean - margin, mean + margin)
+
+
+def with_margin(difference: Difference) -> str:
+    """As a cell of a table."""
+    if math.isnan(difference.mean):
+        return "-"
+    margin = "" if math.isnan(difference.low) else f" ±{difference.margin:.2f}"
+    return f"{difference.mean:+.2f}{margin}"
 
 
 def gain_loss_ratio(price_advantages: Floats) -> float:

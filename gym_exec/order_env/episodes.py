@@ -93,7 +93,7 @@ class Episodes:
 
 
 def training_facts(problem: Problem, orders: Orders) -> dict[str, Any]:
-    """What a policy that learns from these orders was trained with. ``evaluation/contract.py`` reads it."""
+    """What a policy that learns from these orders was trained with. ``evaluation/trained_with.py`` reads it."""
     return {
         "version": FACTS_VERSION,
         "env": problem.settings.env_id,

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import gym_exec
+from gym_exec.evaluation import describe
 from gym_exec.evaluation.baselines import sampled
-from gym_exec.evaluation.summary import summarise
-from gym_exec.evaluation.verdict import verdicts
+from gym_exec.evaluation.compare import Comparison
 from gym_exec.execution.problem import ExecOrderProblem
 from tests.execution.support import EARLIER, rough
 
@@ -36,7 +36,7 @@ def verdict_on(gains, stressed=1.0):
         .eval("cost_bps = objective_bps")
         .eval("shortfall_bps = cost_bps")
     )
-    return list(verdicts(rows, summarise(rows, ExecOrderProblem), ExecOrderProblem, "agent"))
+    return describe.verdict_on("agent", Comparison(rows, ExecOrderProblem))
 
 
 def test_a_sound_gain_is_taken_apart():
@@ -102,7 +102,7 @@ def test_the_best_rule_is_the_cheapest_on_validation_that_the_fill_rules_allow(s
 )
 def test_the_gain_is_priced_again_as_another_evaluation_would(rules, column, change):
     arguments, policies = rules | rough(3) | {"order_size": 0.15}, [lambda _: 0.1, "best_rule"]
-    rows = gym_exec.evaluate(policies, **arguments)._rows.query("policy == 'agent'")
+    rows = gym_exec.evaluate(policies, **arguments)._plays.rows.query("policy == 'agent'")
     again = gym_exec.evaluate([policies[0], "vwap"], **arguments | change).orders.query("policy == 'agent'")
     assert rows[f"under {column}"].tolist() == pytest.approx(again["objective_bps"].tolist())
 

@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import SubprocVecEnv
 from gym_exec import load_experiment
 from gym_exec.experiments.config.schema import parse_config
 from gym_exec.experiments.plugins import registry
-from gym_exec.experiments.training.envs import make_vec_env
+from gym_exec.experiments.training.task import make_vec_env
 from gym_exec.vec import ResilientVecEnv
 from tests.experiments_folder.support import SEVEN, write_files
 

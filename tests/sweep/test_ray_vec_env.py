@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecMonitor
 from gym_exec import GymExecError, load_experiment
 from gym_exec.callbacks import FaultCallback
 from gym_exec.experiments.config.schema import parse_config
-from gym_exec.experiments.training.envs import make_vec_env
+from gym_exec.experiments.training.task import make_vec_env
 from gym_exec.vec import ResilientVecEnv
 from tests.experiments_folder.support import SEVEN, write_files
 from tests.resilience.envs import Probe, scripted

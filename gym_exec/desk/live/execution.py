@@ -21,9 +21,9 @@ from gym_exec.desk.live.saved_state import damaged, read_state, write_state
 from gym_exec.desk.live.stamps import FeedStamps, Place
 from gym_exec.desk.live.working_order import WorkingOrder
 from gym_exec.errors import ArgumentError, DataError, UsageError
-from gym_exec.evaluation.contract import TrainedWith
-from gym_exec.evaluation.policy_settings import live_settings
+from gym_exec.evaluation.opening import live_settings
 from gym_exec.evaluation.predictor import Predictor
+from gym_exec.evaluation.trained_with import TrainedWith
 from gym_exec.execution.envs.scenario import Scenario, market_of
 from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.kernel.records import ROUNDING

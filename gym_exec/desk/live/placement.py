@@ -28,9 +28,9 @@ from gym_exec.book.kernel.records import (
 from gym_exec.book.problem import action_space
 from gym_exec.desk.live.book_feed import LiveFeed, moment
 from gym_exec.errors import ArgumentError, DataError
-from gym_exec.evaluation.contract import TrainedWith
-from gym_exec.evaluation.policy_settings import live_settings
+from gym_exec.evaluation.opening import live_settings
 from gym_exec.evaluation.predictor import Predictor
+from gym_exec.evaluation.trained_with import TrainedWith
 from gym_exec.market.book.book import Book
 from gym_exec.market.book.load import in_units, load_book
 from gym_exec.market.book.options import ExchangeClock

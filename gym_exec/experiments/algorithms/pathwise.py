@@ -20,7 +20,7 @@ from gym_exec._arguments import above_zero, refuse_unknown, whole_number
 from gym_exec._arrays import Floats, Records
 from gym_exec._envs import env_attribute, env_layers
 from gym_exec.errors import ArgumentError
-from gym_exec.evaluation.contract import sorted_wrappers
+from gym_exec.evaluation.trained_with import sorted_wrappers
 from gym_exec.execution.envs.batch import BarBatch
 from gym_exec.execution.kernel.gradients import MARGINAL, action_slopes, pace_shares, trace_episodes
 from gym_exec.execution.kernel.records import EPISODE
@@ -215,7 +215,8 @@ def _differentiable_problem(env: VecEnv) -> ExecOrderProblem:
         raise ArgumentError(f"pathwise needs the gradients of ExecOrder-v0, and {name} has none. Use ppo.")
     for reason in _obstacles(problem, spec["wrappers"] if spec else [], env):
         raise ArgumentError(f"pathwise cannot be used, since {reason}. Drop that, or use ppo.")
-    for wrapper in sorted_wrappers(spec["wrappers"] if spec else [])["other_wrappers"]:
+    _, unknown = sorted_wrappers(spec["wrappers"] if spec else [])
+    for wrapper in unknown:
         warnings.warn(
             f"If {wrapper} changes actions or rewards, pathwise will not follow it. Use ppo then.", stacklevel=3
         )

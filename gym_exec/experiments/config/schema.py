@@ -1,15 +1,14 @@
 """What describes a run. It holds plain values only, so that it can be saved and run again."""
 
 import datetime
-import json
 import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from gym_exec._json import Json
-from gym_exec.errors import ArgumentError, suggest
+from gym_exec._json import Json, as_json
+from gym_exec.errors import ArgumentError, refuse_newer, suggest
 from gym_exec.order_env import EXEC_ORDER, is_order_env, problem_type
 
 if TYPE_CHECKING:
@@ -69,7 +68,9 @@ class WrapperPart(Part):
 
     @property
     def is_for_evaluation(self) -> bool:
-        return not (self.name.endswith("CrashInjection") if self.training_only is None else self.training_only)
+        if self.training_only is None:
+            return not self.name.endswith("CrashInjection")
+        return not self.training_only
 
 
 class Splits(Strict):
@@ -172,10 +173,8 @@ def with_changes(values: Json, changes: Mapping[str, Any]) -> Json:
 
 def parse_config(values: Mapping[str, Any], where: str = "The config") -> RunConfig:
     version = values.get("version", CONFIG_VERSION)
-    if isinstance(version, int) and version > CONFIG_VERSION:
-        raise ArgumentError(
-            f"{where} has version {version}, and this release reads {CONFIG_VERSION}. Upgrade gym-exec."
-        )
+    if isinstance(version, int):
+        refuse_newer(where, version, CONFIG_VERSION, ArgumentError)
     return validated(RunConfig, values, where)  # type: ignore[no-any-return]
 
 
@@ -196,16 +195,22 @@ def validated(model: type[BaseModel], values: Mapping[str, Any], where: str) -> 
 def _plain(value: Any, where: str) -> Any:
     """As JSON holds it, so that a saved config is the one that ran."""
     if isinstance(value, Mapping):
-        for key in (key for key in value if not isinstance(key, str)):
-            raise ArgumentError(f"{where}: the key {key!r} was not read as text. Put it in quotes, as in '000001'.")
+        for key in value:
+            if not isinstance(key, str):
+                raise ArgumentError(f"{where}: the key {key!r} was not read as text. Put it in quotes, as in '000001'.")
         return {key: _plain(item, where) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item, where) for item in value]
     if isinstance(value, datetime.date | datetime.time | os.PathLike):
         value = str(value)
-    if isinstance(value, str) and any("\ud800" <= letter <= "\udfff" for letter in value):
+    if isinstance(value, str) and not is_utf8(value):
         raise ArgumentError(f"{where}: {value!r} is not UTF-8 text, so it cannot be saved with the run. Rename it.")
     try:
-        return json.loads(json.dumps(value, allow_nan=False))
+        return as_json(value)
     except (TypeError, ValueError):
         raise ArgumentError(f"{where}: {value!r} is not text, a finite number, a list or a table.") from None
+
+
+def is_utf8(text: str) -> bool:
+    """Python shows the bytes of a file name that is not as lone surrogates."""
+    return not any("\ud800" <= letter <= "\udfff" for letter in text)

@@ -12,9 +12,8 @@ from gym_exec.experiments.config.files import as_yaml
 from gym_exec.experiments.sweep.config import Sweep
 from gym_exec.experiments.sweep.folder import SweepFolder
 from gym_exec.experiments.sweep.inputs import Inputs
-from gym_exec.experiments.sweep.local import run_locally
 from gym_exec.experiments.sweep.plan import Trial, plan_trials
-from gym_exec.experiments.sweep.worker import Result
+from gym_exec.experiments.sweep.worker import Result, run_locally
 from gym_exec.order_env.settings import earlier_defaults_note
 
 

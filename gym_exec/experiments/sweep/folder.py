@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +11,13 @@ from typing import Any
 import pandas as pd
 
 from gym_exec._atomic import PARTIAL_PREFIX, atomic_path, write_atomically
-from gym_exec.errors import ArgumentError, DataError
+from gym_exec.errors import ArgumentError, DataError, refuse_newer
+from gym_exec.evaluation.report import Kind, Note, kind_of
 from gym_exec.experiments.config.schema import CONFIG_VERSION, EARLIER_CONFIG_VERSION
 from gym_exec.experiments.training.run_folder import RunFolder
 
-FORMAT, TRIAL_FORMAT, VERSION = "gym_exec sweep", "gym_exec trial", 1
+FORMAT, VERSION = "gym_exec sweep", 1
+TRIAL_FORMAT, TRIAL_VERSION = "gym_exec trial", 2
 TRIAL_RECORD, TRIAL_ROWS = "trial.json", "test.parquet"
 _RESULTS = ("report.html", "orders.csv", "episodes.csv", "summary.csv", "trials.csv", "windows.csv")
 
@@ -23,8 +25,28 @@ _RESULTS = ("report.html", "orders.csv", "episodes.csv", "summary.csv", "trials.
 @dataclass(frozen=True)
 class Finished:
     validation: float  # the objective in bps for orders, else the mean return
-    notes: list[str]
+    notes: Sequence[str]
     data: dict[str, Any] | None  # the facts of an order env's data; the first release kept none
+
+    def write(self, folder: Path, test_rows: pd.DataFrame) -> None:
+        test_rows.to_parquet(folder / TRIAL_ROWS)
+        kinds = [kind_of(note) for note in self.notes]
+        record = {"format": TRIAL_FORMAT, "version": TRIAL_VERSION, **vars(self), "note_kinds": kinds}
+        (folder / TRIAL_RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
+
+    @classmethod
+    def read(cls, folder: Path) -> "Finished":
+        record = json.loads((folder / TRIAL_RECORD).read_bytes())
+        notes = record["notes"]
+        kinds = record["note_kinds"] if "note_kinds" in record else map(_kind_in_version_1, notes)
+        return cls(float(record["validation"]), list(map(Note, notes, kinds)), record.get("data"))
+
+
+def _kind_in_version_1(note: str) -> Kind:
+    """Those trials stored a note's words alone, and can no longer change them."""
+    if note.startswith("IN-SAMPLE"):
+        return Kind.IN_SAMPLE
+    return Kind.FEW_DATES if note.endswith("so the intervals are rough.") else Kind.PLAIN
 
 
 class SweepFolder:
@@ -37,11 +59,10 @@ class SweepFolder:
     def require_usable(self) -> None:
         if self._record.is_file():
             try:
-                is_newer = json.loads(self._record.read_bytes())["version"] > VERSION
+                version = int(json.loads(self._record.read_bytes())["version"])
             except (ValueError, KeyError, TypeError):
                 raise DataError(f"{self._record} is not a sweep's. Choose another --out.") from None
-            if is_newer:
-                raise DataError(f"{self.path} is a sweep from a newer gym-exec. Upgrade, or choose another --out.")
+            refuse_newer(f"The sweep {self.path}", version, VERSION)
         elif self.path.is_file() or any(not entry.name.startswith(".") for entry in self.path.glob("*")):
             raise ArgumentError(f"{self.path} exists and is neither empty nor a sweep. Choose another --out.")
 
@@ -92,8 +113,7 @@ class SweepFolder:
 
     def finished(self, name: str) -> Finished:
         with self._reading(name):
-            record = json.loads((self.trials / name / TRIAL_RECORD).read_bytes())
-            return Finished(float(record["validation"]), list(record["notes"]), record.get("data"))
+            return Finished.read(self.trials / name)
 
     def test_rows(self, name: str) -> pd.DataFrame:
         with self._reading(name):

@@ -2,71 +2,72 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gym_exec.errors import counted
-from gym_exec.evaluation.brief import ANSWER_SENTENCES, brief
-from gym_exec.evaluation.comparison import FEW_DATES, data_sentence, public_columns
-from gym_exec.evaluation.statistics import CONFIDENCE, paired_difference
-from gym_exec.evaluation.summary import references, summarise
-from gym_exec.evaluation.verdict import verdicts
+from gym_exec.evaluation.compare import Comparison
+from gym_exec.evaluation.describe import ANSWER_SENTENCES, verdict_on
+from gym_exec.evaluation.opening import AGENT
+from gym_exec.evaluation.play import FEW_DATES, public_columns
+from gym_exec.evaluation.report import Kind, Report, Section, data_sentence, kind_of
+from gym_exec.evaluation.statistics import CONFIDENCE, paired_difference, with_margin
 from gym_exec.experiments.config.schema import RunConfig
-from gym_exec.experiments.reports.order_report import comparison_sections, glossary
-from gym_exec.experiments.reports.page import Section, write_csv, write_report
-from gym_exec.experiments.sweep.choice import choose
+from gym_exec.experiments.reports.page import write_csv, write_page
+from gym_exec.experiments.reports.sections import comparison_sections, glossary
 from gym_exec.experiments.sweep.config import Sweep
 from gym_exec.experiments.sweep.folder import SweepFolder
 from gym_exec.experiments.sweep.plan import Trial
 from gym_exec.order_env import problem_type
 from gym_exec.order_env.user_functions import is_import_path, short_name
 
-Chosen = dict[int, list[Trial]]
-
-
-@dataclass(frozen=True)
-class _Joined:
-    verdicts: list[str]
-    sections: list[Section]
-    text: str
+Chosen = dict[int, list[Trial]]  # by window, a trial for each seed
 
 
 def write_sweep_report(sweep: Sweep, trials: Sequence[Trial], errors: Mapping[str, str], folder: SweepFolder) -> str:
     """``errors`` are those of the trials that failed, by name. Returns the results as text."""
     finished = {trial.name: folder.finished(trial.name) for trial in trials if trial.name not in errors}
     validation = {name: record.validation for name, record in finished.items()}
-    chosen = choose(trials, validation, lowest=sweep.base.executes_orders)
-    # An interval needs as many seeds in each window as in any other. Which ones does not matter.
-    n_seeds = min(map(len, chosen.values()))
-    chosen = {window: seeds[:n_seeds] for window, seeds in chosen.items()}
+    chosen = _choose(trials, validation, lowest=sweep.base.executes_orders)
     used = [trial for seeds in chosen.values() for trial in seeds]
     table = _trials_table(trials, validation, errors, used)
     write_csv(folder.path / "trials.csv", table)
 
     notes = list(_gaps(sweep, trials, errors, chosen))
     notes += dict.fromkeys(note for trial in used for note in finished[trial.name].notes)
-    joined = (
-        _join_orders(sweep.base, chosen, folder, notes)
-        if sweep.base.executes_orders
-        else _join_episodes(chosen, folder)
-    )
+    about = [data_sentence(facts) for trial in used if (facts := finished[trial.name].data)][:1]
     settings = _settings_section(table, sweep.base.executes_orders)
-    assert settings.table is not None
-    data = next((data_sentence(facts) for trial in used if (facts := finished[trial.name].data)), "")
-    write_report(
-        folder.path / "report.html",
-        sweep.base.title,
-        data,
-        joined.verdicts,
-        notes,
-        [*joined.sections, settings],
-        sweep.as_json(),
-    )
-    blocks = [joined.text, f"{settings.caption}\n\n{settings.table.to_string(index_names=False)}", data]
-    return "\n\n".join(filter(None, [*blocks, "\n".join(f"Note: {note}" for note in notes)]))
+    report = Report(sweep.base.title, about, [], notes, [settings], sweep.as_json())
+    if sweep.base.executes_orders:
+        report = _with_orders(report, sweep.base, chosen, folder)
+    else:
+        report = _with_episodes(report, chosen, folder)
+    write_page(folder.path, report)
+    return replace(report, verdict=report.verdict[:ANSWER_SENTENCES]).as_text()
+
+
+def _choose(trials: Sequence[Trial], validation: Mapping[str, float], *, lowest: bool) -> Chosen:
+    """By window, the finished trials of the setting whose mean over seeds is best; the first such, in a tie.
+
+    Only the settings with the most finished seeds compete, as those that survive a failure tend to be the lucky ones.
+    """
+    windows: dict[int, dict[str, list[Trial]]] = {}
+    for trial in trials:
+        if trial.name in validation:
+            windows.setdefault(trial.window, {}).setdefault(trial.setting, []).append(trial)
+
+    def merit(seeds: list[Trial]) -> tuple[int, float]:
+        mean = fmean(validation[trial.name] for trial in seeds)
+        return len(seeds), -mean if lowest else mean
+
+    best = {window: max(settings.values(), key=merit) for window, settings in windows.items()}
+    # An interval needs as many seeds in each window as in any other. Which ones does not matter.
+    n_seeds = min(map(len, best.values()))
+    return {window: seeds[:n_seeds] for window, seeds in best.items()}
 
 
 def _gaps(sweep: Sweep, trials: Sequence[Trial], errors: Mapping[str, str], chosen: Chosen) -> Iterator[str]:
@@ -104,52 +105,58 @@ def _settings_section(table: pd.DataFrame, executes_orders: bool) -> Section:
     cells: dict[str, dict[Any, str]] = {}
     for (window, setting), seeds in table.groupby(["window", "setting"], sort=False):
         mean, n_failed = seeds["validation"].mean(), seeds["validation"].isna().sum()
-        text = "failed" if n_failed == len(seeds) else f"{mean:.3f}" + f" ({n_failed} failed)" * bool(n_failed)
-        cells.setdefault(f"window {window}", {})[setting] = "* " * bool(seeds["chosen"].any()) + text
-    figure = "objective in bps" if executes_orders else "return"
-    return Section("Settings", f"Validation {figure}, as the mean over seeds. * marks the choice.", pd.DataFrame(cells))
+        text = f"{mean:.3f} ({n_failed} failed)" if n_failed else f"{mean:.3f}"
+        if n_failed == len(seeds):
+            text = "failed"
+        cells.setdefault(f"window {window}", {})[setting] = f"* {text}" if seeds["chosen"].any() else text
+    figure, shown = "objective in bps" if executes_orders else "return", pd.DataFrame(cells)
+    return Section("Settings", f"Validation {figure}, as the mean over seeds. * marks the choice.", shown, shown)
 
 
-def _join_orders(config: RunConfig, chosen: Chosen, folder: SweepFolder, notes: list[str]) -> _Joined:
-    kind = problem_type(config.env.name)
+def _with_orders(report: Report, config: RunConfig, chosen: Chosen, folder: SweepFolder) -> Report:
     against = [short_name(name) for name in config.baselines or () if is_import_path(name)]
-    tests = _in_common({trial.name: folder.test_rows(trial.name) for seeds in chosen.values() for trial in seeds})
-    n_seeds = len(next(iter(chosen.values())))
 
-    def rows_of(trial: Trial, replicate: int) -> pd.DataFrame:
-        rows = tests[trial.name]
-        is_agent = rows["policy"] == "agent"
-        seed = pd.Series(trial.config.seed, rows.index, dtype="Int64").where(is_agent)
-        rows = rows.assign(window=trial.window, setting=trial.setting, seed=seed, replicate=replicate)
-        return rows if replicate == 0 else rows[is_agent]  # baselines do not depend on the seed
+    def compared(rows: pd.DataFrame) -> Comparison:
+        return Comparison(rows.assign(seed=rows["replicate"]), problem_type(config.env.name), against)
 
-    def summary_of(rows: pd.DataFrame) -> pd.DataFrame:
-        return summarise(rows.assign(seed=rows["replicate"]), kind, against)
-
-    parts = [rows_of(seeds[replicate], replicate) for replicate in range(n_seeds) for seeds in chosen.values()]
-    orders = pd.concat(parts, ignore_index=True)
-    summary = summary_of(orders)
-    if summary["dates"].iloc[0] >= FEW_DATES:  # what holds for a short window does not for all of them together
-        notes[:] = [note for note in notes if "intervals are rough" not in note]
-    windows = pd.DataFrame(
-        _window_row(seeds[0], summary_of(orders[orders["window"] == window])) for window, seeds in chosen.items()
-    )
+    rows = _joined_rows(chosen, folder)
+    comparison = compared(rows)
+    by_window = {window: compared(rows[rows["window"] == window]) for window in chosen}
+    windows = pd.DataFrame(_window_row(seeds[0], by_window[window]) for window, seeds in chosen.items())
     first = ["policy", "window", "setting", "seed"]
-    write_csv(folder.path / "orders.csv", public_columns(orders[[*first, *orders.columns.drop([*first, "replicate"])]]))
-    write_csv(folder.path / "summary.csv", summary.reset_index())
+    write_csv(folder.path / "orders.csv", public_columns(rows[[*first, *rows.columns.drop([*first, "replicate"])]]))
+    write_csv(folder.path / "summary.csv", comparison.summary.reset_index())
     write_csv(folder.path / "windows.csv", windows)
 
-    sample = "NOT out of sample" if any(note.startswith("IN-SAMPLE") for note in notes) else "Out of sample"
+    notes, n_seeds = report.notes, rows["replicate"].nunique()
+    if comparison.n_dates >= FEW_DATES:  # what holds for a short window does not for all of them together
+        notes = [note for note in notes if kind_of(note) != Kind.FEW_DATES]
+    sample = "NOT out of sample" if Kind.IN_SAMPLE in map(kind_of, notes) else "Out of sample"
     scope = f"{sample}, over {counted(len(chosen), 'window')} and {counted(n_seeds, 'seed')}."
-    scope += " The agent's intervals cover both dates and seeds." * (n_seeds > 1)
-    by_window = _windows_section(windows, kind.objective, references(summary))
-    assert by_window.table is not None
-    sentences = list(verdicts(orders.assign(seed=orders["replicate"]), summary, kind, "agent"))
-    sentences += kind.remarks(summary, "agent")
-    sections = [*comparison_sections(summary, kind), by_window, glossary(summary, kind)]
-    answer = brief(summary, kind, sentences[:ANSWER_SENTENCES], [scope], [], rest_is_in="the report")
-    text = "\n\n".join([answer, by_window.caption, by_window.table.to_string(index_names=False)])
-    return _Joined([*sentences, scope], sections, text)
+    if n_seeds > 1:
+        scope += " The agent's intervals cover both dates and seeds."
+    sections = [*comparison_sections(comparison), _windows_section(windows, by_window), glossary(comparison)]
+    return replace(
+        report,
+        about=[scope, *report.about],
+        verdict=verdict_on(AGENT, comparison),
+        notes=notes,
+        sections=[*sections, *report.sections],
+    )
+
+
+def _joined_rows(chosen: Chosen, folder: SweepFolder) -> pd.DataFrame:
+    """The n-th seed of every window makes the n-th ``replicate``. Baselines do not depend on it, so they come once."""
+    tests = _in_common({trial.name: folder.test_rows(trial.name) for seeds in chosen.values() for trial in seeds})
+    parts = []
+    for replicate, trials in enumerate(zip(*chosen.values(), strict=True)):
+        for trial in trials:
+            rows = tests[trial.name]
+            is_agent = rows["policy"] == AGENT
+            seed = pd.Series(trial.config.seed, rows.index, dtype="Int64").where(is_agent)
+            rows = rows.assign(window=trial.window, setting=trial.setting, seed=seed, replicate=replicate)
+            parts.append(rows if replicate == 0 else rows[is_agent])
+    return pd.concat(parts, ignore_index=True)
 
 
 def _in_common(tests: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
@@ -159,22 +166,24 @@ def _in_common(tests: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
     return {name: rows.loc[rows["policy"].isin(policies), rows.columns.isin(columns)] for name, rows in tests.items()}
 
 
-def _window_row(trial: Trial, summary: pd.DataFrame) -> dict[Any, Any]:
+def _window_row(trial: Trial, comparison: Comparison) -> dict[Any, Any]:
     splits = {name: split if isinstance(split, str) else " to ".join(split) for name, split in trial.config.splits}
-    return {"window": trial.window, **splits, "setting": trial.setting, **summary.loc["agent"].to_dict()}
+    return {"window": trial.window, **splits, "setting": trial.setting, **comparison.summary.loc[AGENT].to_dict()}
 
 
-def _windows_section(windows: pd.DataFrame, objective: str, others: list[str]) -> Section:
-    table = windows[["test", "orders"]].assign(objective=windows[objective].map("{:.2f}".format))
-    for other in others:
-        means, low, high = (windows[f"vs_{other}_{part}"] for part in ("bps", "low", "high"))
-        margins = ((high - low) / 2).map(lambda margin: "" if np.isnan(margin) else f" ±{margin:.2f}")
-        table[f"vs {other}"] = means.map("{:+.2f}".format) + margins
+def _windows_section(windows: pd.DataFrame, by_window: Mapping[int, Comparison]) -> Section:
+    cells = {}
+    for test, (window, comparison) in zip(windows["test"], by_window.items(), strict=True):
+        objective = comparison.summary[comparison.kind.objective][AGENT]
+        row = {"test": test, "orders": comparison.n_orders, "objective": f"{objective:.2f}"}
+        row |= {f"vs {other}": with_margin(comparison.difference(AGENT, other)) for other in comparison.references}
+        cells[f"window {window}"] = row
+    table = pd.DataFrame.from_dict(cells, orient="index")
     caption = f"The agent in each window's test period, in bps, with {CONFIDENCE:.0%} intervals."
-    return Section("Windows", caption, table.set_axis([f"window {window}" for window in windows["window"]]))
+    return Section("Windows", caption, table, table)
 
 
-def _join_episodes(chosen: Chosen, folder: SweepFolder) -> _Joined:
+def _with_episodes(report: Report, chosen: Chosen, folder: SweepFolder) -> Report:
     (seeds,) = chosen.values()
     tests = [folder.test_rows(trial.name).assign(setting=trial.setting, seed=trial.config.seed) for trial in seeds]
     write_csv(folder.path / "episodes.csv", pd.concat(tests)[["setting", "seed", "return", "length"]])
@@ -185,4 +194,5 @@ def _join_episodes(chosen: Chosen, folder: SweepFolder) -> _Joined:
     scope = f"{counted(len(seeds), 'seed')} of {counted(returns.shape[1], 'test episode')}"
     verdict = f"Mean return over {scope}, with {seeds[0].setting}: {mean:.3f}{interval}."
     by_seed = {f"seed {trial.config.seed}": f"{row.mean():.3f}" for trial, row in zip(seeds, returns, strict=True)}
-    return _Joined([verdict], [Section("Seeds", "On test episodes.", pd.DataFrame({"mean return": by_seed}))], verdict)
+    section = Section("Seeds", "On test episodes.", pd.DataFrame({"mean return": by_seed}))
+    return replace(report, verdict=[verdict], sections=[section, *report.sections])

@@ -1,12 +1,11 @@
 """One trial: an ordinary run, and what a sweep needs to know of it."""
 
-import json
 import shutil
 from pathlib import Path
 
 from gym_exec.errors import UsageError
 from gym_exec.experiments.config.schema import RunConfig
-from gym_exec.experiments.sweep.folder import TRIAL_FORMAT, TRIAL_RECORD, TRIAL_ROWS, VERSION
+from gym_exec.experiments.sweep.folder import Finished
 from gym_exec.experiments.training.run import train
 from gym_exec.experiments.training.run_folder import RunFolder
 
@@ -25,8 +24,5 @@ def run_trial(config: RunConfig, out: Path) -> None:
 
         # A run's score is against a benchmark that differs a little between settings. The objective itself does not.
         validation = OrderTask(config).benchmark_objective - validation
-    trained.outcome.rows.to_parquet(out / TRIAL_ROWS)
-    record = {"format": TRIAL_FORMAT, "version": VERSION, "validation": validation, "notes": trained.outcome.notes}
-    record["data"] = run.record().get("data")
-    (out / TRIAL_RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
+    Finished(validation, trained.outcome.report.notes, run.record().get("data")).write(out, trained.outcome.rows)
     shutil.rmtree(run.snapshots / "checkpoints", ignore_errors=True)  # replay buffers are large, and the run is over

@@ -1,21 +1,25 @@
-"""A process that runs trials one after another, so that a crash or a hang costs only one of them."""
+"""Processes that each run trials one after another, so that a crash or a hang costs only one trial."""
 
 import faulthandler
 import os
 import pickle
+import queue
 import subprocess
 import sys
 import tempfile
 import threading
 import traceback
+from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
-from gym_exec._process import ChildProcess, describe_status, python_command
+from gym_exec._process import ChildProcess, describe_status, python_command, usable_cores
 from gym_exec.errors import GymExecError
 from gym_exec.experiments.config.schema import RunConfig
+from gym_exec.experiments.sweep.plan import Trial
 
 _TRIES = 2  # a process may be killed for what another did, such as filling the memory
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -115,6 +119,33 @@ class Worker:
             with suppress(OSError):
                 pipe.close()
         return status
+
+
+def run_locally(
+    trials: Sequence[Trial], timeout_s: float, n_workers: int | None, scratch: Path
+) -> Generator[tuple[Trial, Result]]:
+    """Yields each trial as it ends. Closing the generator kills those that are running."""
+    n_workers = n_workers or max(usable_cores() // max(trial.config.threads for trial in trials), 1)
+    workers = [Worker(scratch) for _ in range(min(n_workers, len(trials)))]
+    idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+    for worker in workers:
+        idle.put(worker)
+
+    def run(trial: Trial) -> tuple[Trial, Result]:
+        worker = idle.get()
+        try:
+            return trial, worker.run(trial.config, timeout_s)
+        finally:
+            idle.put(worker)
+
+    with ThreadPoolExecutor(len(workers)) as threads:
+        try:
+            for future in as_completed(threads.submit(run, trial) for trial in trials):
+                yield future.result()
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+            for worker in workers:
+                worker.close()
 
 
 def _tail(log: Path) -> bytes:

@@ -20,19 +20,19 @@ import gym_exec.vec
 from gym_exec._json import Json
 from gym_exec.callbacks import FaultCallback, SnapshotCallback, resume
 from gym_exec.errors import ArgumentError, GymExecError, UsageError
-from gym_exec.evaluation.contract import TrainedWith
+from gym_exec.evaluation.trained_with import TrainedWith
 from gym_exec.experiments.algorithms.distillation import OPD, VecTeacher
 from gym_exec.experiments.config.defaults import resolved
 from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.experiments.plugins import registry
 from gym_exec.experiments.plugins.loader import load_experiment
-from gym_exec.experiments.reports.page import Outcome
-from gym_exec.experiments.training.envs import is_wrapped
+from gym_exec.experiments.reports.page import write_page
+from gym_exec.experiments.training.episode_task import EpisodeTask
 from gym_exec.experiments.training.models import build_model, call, has_finite_weights
 from gym_exec.experiments.training.progress import Progress, Validator
 from gym_exec.experiments.training.run_folder import RunFolder
-from gym_exec.experiments.training.saved_policy import best_policy, history_of, load_model
-from gym_exec.experiments.training.task import Task, make_task
+from gym_exec.experiments.training.saved_policy import SavedPolicy, load_model
+from gym_exec.experiments.training.task import Outcome, Task, is_wrapped
 from gym_exec.order_env import EXEC_ORDER, plain_id, problem_type
 from gym_exec.order_env.settings import as_list, plain
 from gym_exec.snapshots.errors import NotFoundError
@@ -60,78 +60,89 @@ def train(
     if begun is not None:
         _require_same(run, begun, config)
     with _torch_threads(config.threads), closing(make_task(config)) as task, ExitStack() as stack:
-        if "oracle" in _observations(config):
+        if _is_teacher(config):
             raise ArgumentError("'oracle' shows the future, so only a teacher may see it. --algo opd trains one.")
-        interrupted = _learn(config, task, run, stack, resuming=resuming, show_progress=show_progress)
+        interrupted = _learn(task, run, stack, resuming=resuming, show_progress=show_progress)
+        if interrupted:
+            run.update(status="interrupted")
         if not run.record()["validation"]:
             return Trained(None, interrupted)
-        outcome = task.conclude(best_policy(run), out, history_of(run), with_report=with_report)
+        outcome = task.conclude(SavedPolicy.of_run(run), out)
+        if with_report:
+            write_page(out, outcome.report)
         if not interrupted:
             run.update(status="done")
         return Trained(outcome, interrupted)
 
 
-def _learn(
-    config: RunConfig, task: Task, run: RunFolder, stack: ExitStack, *, resuming: bool, show_progress: bool
-) -> bool:
+def make_task(config: RunConfig) -> Task:
+    if not config.executes_orders:
+        return EpisodeTask(config)
+    from gym_exec.experiments.training.order_task import OrderTask  # loads numba, which other envs do not need
+
+    return OrderTask(config)
+
+
+def _learn(task: Task, run: RunFolder, stack: ExitStack, *, resuming: bool, show_progress: bool) -> bool:
     """Returns whether it was interrupted. The run stays locked until ``stack`` closes."""
-    assert config.steps is not None
-    facts, is_teacher = task.facts(), "oracle" in _observations(config)
+    config, facts = task.config, task.facts()
     if resuming and run.exists:
         _require_same_data(run, facts)
-    progress = Progress(config.steps, label="teacher" if is_teacher else "training", shown=show_progress)
-    with ExitStack() as envs:
-        teacher = None
-        if _needs_teacher(config):
-            teacher = VecTeacher(task.training_env(observations=[*_observations(config), "oracle"]))
-        env = envs.enter_context(closing(teacher or task.training_env()))
-        env, callbacks = _equip(config, env)
+    with closing(_training_env(task)) as bare_env:
         # Everything that a config can get wrong is built before the folder is, so a typo leaves nothing behind.
+        env, callbacks = _equip(config, bare_env)
         model = build_model(config, env)
-        stack.enter_context(run.locked())
-        if resuming and run.exists:
-            run.write_config(config)
-            run.update(status="training")
-        else:
-            run.require_free()
-            run.start(config, facts)
-        stack.enter_context(run.noting_failure())
-        if teacher is not None:
-            if (trained := _train_teacher(config, run, show_progress)) is None:
-                run.update(status="interrupted")
+        stack.enter_context(run.in_training(config, facts, resuming=resuming))
+        if isinstance(bare_env, VecTeacher):
+            bare_env.teacher = _train_teacher(config, run, show_progress)
+            if bare_env.teacher is None:
                 return True
-            teacher.teacher = trained
-        if is_teacher:
+        if _is_teacher(config):
             model.export_refusal = "it is a teacher, which was trained with the whole day in view"  # type: ignore[attr-defined]
-
-        snapshots = SnapshotCallback(
-            run.snapshots,
-            every_steps=max(config.steps // config.snapshots, 1),
-            score=Validator(task, run),
-            onnx=config.onnx and not is_teacher,
-            checkpoint=True,
-            metadata=facts | {"config": config.as_json()},
-            on_unexportable="raise" if config.onnx and not is_teacher else "warn",
+        progress = Progress(
+            config.steps or 0, label="teacher" if _is_teacher(config) else "training", shown=show_progress
         )
-        callbacks += [snapshots, progress]
+        callbacks += [_snapshot_callback(task, run, facts), progress]
         if resuming:
-            with suppress(NotFoundError):
+            with suppress(NotFoundError):  # it stopped before its first checkpoint
                 model = resume(run.snapshots, env, callback=callbacks, device=str(model.device))
-        if model.num_timesteps < config.steps:
-            model.set_logger(configure(str(run.tensorboard), ["tensorboard"]))
-            with (
-                progress.catching_signals(),
-                closing(model.logger),
-                _explaining_divergence(model, run),
-                warnings.catch_warnings(),
-            ):
-                if is_teacher:
-                    warnings.filterwarnings("ignore", message="Writing checkpoints but no snapshots")
-                model.learn(config.steps - model.num_timesteps, callbacks, reset_num_timesteps=not model.num_timesteps)
-                model.logger.dump(model.num_timesteps)
-    if progress.interrupted:
-        run.update(status="interrupted")
-    return progress.interrupted
+        with progress.catching_signals():
+            _take_remaining_steps(model, config, run, callbacks)
+        return progress.interrupted
+
+
+def _training_env(task: Task) -> VecEnv:
+    if _needs_teacher(task.config):
+        return VecTeacher(task.training_env(observations=[*_observations(task.config), "oracle"]))
+    return task.training_env()
+
+
+def _snapshot_callback(task: Task, run: RunFolder, facts: Json) -> SnapshotCallback:
+    config = task.config
+    needs_onnx = config.onnx and not _is_teacher(config)
+    return SnapshotCallback(
+        run.snapshots,
+        every_steps=max((config.steps or 0) // config.snapshots, 1),
+        score=Validator(task, run),
+        onnx=needs_onnx,
+        checkpoint=True,
+        metadata=facts | {"config": config.as_json()},
+        on_unexportable="raise" if needs_onnx else "warn",
+    )
+
+
+def _take_remaining_steps(
+    model: BaseAlgorithm, config: RunConfig, run: RunFolder, callbacks: list[BaseCallback]
+) -> None:
+    remaining = (config.steps or 0) - model.num_timesteps
+    if remaining <= 0:
+        return
+    model.set_logger(configure(str(run.tensorboard), ["tensorboard"]))
+    with closing(model.logger), _explaining_divergence(model, run), warnings.catch_warnings():
+        if _is_teacher(config):
+            warnings.filterwarnings("ignore", message="Writing checkpoints but no snapshots")
+        model.learn(remaining, callbacks, reset_num_timesteps=not model.num_timesteps)
+        model.logger.dump(model.num_timesteps)
 
 
 def _equip(config: RunConfig, env: VecEnv) -> tuple[VecEnv, list[BaseCallback]]:
@@ -165,6 +176,10 @@ def _observations(config: RunConfig) -> list[Any]:
     return as_list(config.env.arguments.get("observations")) if config.executes_orders else []
 
 
+def _is_teacher(config: RunConfig) -> bool:
+    return "oracle" in _observations(config)
+
+
 def _needs_teacher(config: RunConfig) -> bool:
     if not issubclass(registry.find("algorithm", config.algorithm.name), OPD):
         return False
@@ -181,9 +196,10 @@ def _train_teacher(config: RunConfig, run: RunFolder, show_progress: bool) -> An
     folder = RunFolder(run.teacher)
     if not folder.exists or folder.record()["status"] != "done":
         with closing(make_task(teacher_config)) as task, ExitStack() as stack:
-            if _learn(teacher_config, task, folder, stack, resuming=True, show_progress=show_progress):
-                return None
-            folder.update(status="done")
+            interrupted = _learn(task, folder, stack, resuming=True, show_progress=show_progress)
+            folder.update(status="interrupted" if interrupted else "done")
+        if interrupted:
+            return None
     return load_model(folder)
 
 
@@ -216,7 +232,8 @@ def _explaining_divergence(model: BaseAlgorithm, run: RunFolder) -> Iterator[Non
 def _require_same(run: RunFolder, begun: RunConfig, config: RunConfig) -> None:
     saved, given = map(_in_effect, (begun, config))
     changed = [key for key in saved | given if saved.get(key) != given.get(key) and key not in FREE_ON_RESUMING]
-    for key in changed:
+    if changed:
+        key = changed[0]
         raise ArgumentError(
             f"{run.path} was started with {key}: {saved.get(key)}, not {given.get(key)}. A resumed run can change "
             f"only {', '.join(FREE_ON_RESUMING)}. Drop the change, or start a new run with another --out."

@@ -14,9 +14,9 @@ from filelock import FileLock, Timeout
 import gym_exec
 from gym_exec._atomic import write_atomically
 from gym_exec._json import Json
-from gym_exec.errors import ArgumentError, DataError, UsageError
+from gym_exec.errors import ArgumentError, DataError, UsageError, refuse_newer
 from gym_exec.experiments.config.files import as_yaml, read_values
-from gym_exec.experiments.config.schema import RunConfig, parse_config
+from gym_exec.experiments.config.schema import RunConfig, is_utf8, parse_config
 
 FORMAT, VERSION = "gym_exec run", 1
 _LIBRARIES = ("gymnasium", "stable-baselines3", "sb3-contrib", "torch", "numpy", "numba", "pandas")
@@ -35,7 +35,7 @@ class RunFolder:
         return self.record_file.is_file()
 
     def require_free(self) -> None:
-        if any("\ud800" <= letter <= "\udfff" for letter in str(self.path.absolute())):
+        if not is_utf8(str(self.path.absolute())):
             raise ArgumentError(f"The name {str(self.path.absolute())!r} is not UTF-8 text. Choose another --out.")
         if self.exists:
             raise ArgumentError(f"{self.path} already holds a run. Choose another --out, or go on with --resume.")
@@ -61,7 +61,20 @@ class RunFolder:
             lock.release()
 
     @contextmanager
-    def noting_failure(self) -> Iterator[None]:
+    def in_training(self, config: RunConfig, facts: Json, *, resuming: bool) -> Iterator[None]:
+        """Locks the folder, and starts the run in it or takes it up again."""
+        with self.locked():
+            if resuming and self.exists:
+                self._write_config(config)
+                self.update(status="training")
+            else:
+                self.require_free()
+                self._start(config, facts)
+            with self._noting_failure():
+                yield
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
         """Sets the status to "failed" on any error. It holds back some disk, so that a full one allows that."""
         reserve = self.path / _RESERVE
         try:
@@ -75,14 +88,14 @@ class RunFolder:
         finally:
             reserve.unlink(missing_ok=True)
 
-    def start(self, config: RunConfig, facts: Json) -> None:
-        self.write_config(config)
+    def _start(self, config: RunConfig, facts: Json) -> None:
+        self._write_config(config)
         versions = {"python": platform.python_version(), "gym-exec": gym_exec.__version__}
         versions |= {name: metadata.version(name) for name in _LIBRARIES}
         record = {"format": FORMAT, "version": VERSION, "status": "training", "command": sys.argv, "versions": versions}
         self._write_record(record | facts | {"validation": []})
 
-    def write_config(self, config: RunConfig) -> None:
+    def _write_config(self, config: RunConfig) -> None:
         write_atomically(self.config_file, as_yaml(config.as_json()))
 
     def config(self) -> RunConfig:
@@ -94,13 +107,11 @@ class RunFolder:
             raise DataError(f"{self.path} is not a run: it has no run.json. Give the --out of `gym-exec train`.")
         try:
             record: Json = json.loads(self.record_file.read_bytes())
-            is_newer = record["version"] > VERSION
-            is_sound = record["format"] == FORMAT and isinstance(record["validation"], list)
+            version = int(record["version"])
         except (ValueError, KeyError, TypeError):
-            is_newer = is_sound = False
-        if is_newer:
-            raise DataError(f"{self.path} is a run of version {record['version']}, from a newer gym-exec. Upgrade.")
-        if not is_sound:
+            record, version = {}, VERSION
+        refuse_newer(f"The run {self.path}", version, VERSION)
+        if record.get("format") != FORMAT or not isinstance(record.get("validation"), list):
             raise DataError(f"{self.record_file} is damaged. The run's snapshots can still be evaluated by their path.")
         return record
 

@@ -53,7 +53,7 @@ def record_demos(
 
         return demos_from_baseline(policy, steps, episodes, seed)
     if isinstance(policy, str) and view.attribute("problem") is not None:
-        from gym_exec.evaluation.baseline_policy import baseline  # as above
+        from gym_exec.evaluation.baselines import baseline  # as above
 
         policy = baseline(policy, env)
     if not hasattr(policy, "predict") and not callable(policy):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gym_exec.errors import DataError
-from gym_exec.evaluation.comparison import evaluate
+from gym_exec.evaluation.evaluate import evaluate
 from gym_exec.market.bars.load import load_market
 from gym_exec.market.bars.market import Market
 from gym_exec.market.bars.options import MarketOptions

@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from gym_exec._arrays import Floats
 from gym_exec._envs import env_layers
 from gym_exec.errors import ArgumentError
-from gym_exec.evaluation.predictor import Predictor
+from gym_exec.evaluation.predictor import Predictor, env_of
 from gym_exec.order_env.episodes import Episodes, checked_actions
 from gym_exec.order_env.interface import Orders, Played, Problem, play_to_the_end
 from gym_exec.order_env.single import single_envs
@@ -119,14 +120,11 @@ def blank_normalizers(env: Env) -> list[Any]:
 
 def _lend_statistics(policy: Any, env: Env) -> None:
     """A new ``NormalizeObservation`` would scale observations otherwise than the one that the model learned behind."""
-    trained_in = policy.get_env() if hasattr(policy, "get_env") else None
-    for normalizer in blank_normalizers(env)[:1] if trained_in is not None else ():
-        try:
-            if trained_in.has_attr("obs_rms"):  # type: ignore[union-attr]
-                normalizer.obs_rms = copy.deepcopy(trained_in.get_attr("obs_rms", [0])[0])  # type: ignore[union-attr]
-                normalizer.update_running_mean = False
-        except (OSError, EOFError):  # its workers have been closed
-            return
+    trained_in, blank = env_of(policy), blank_normalizers(env)
+    with suppress(OSError, EOFError):  # its workers have been closed
+        if blank and trained_in is not None and trained_in.has_attr("obs_rms"):
+            blank[0].obs_rms = copy.deepcopy(trained_in.get_attr("obs_rms", [0])[0])
+            blank[0].update_running_mean = False
 
 
 def _has_parameter(function: Callable[..., Any], name: str) -> bool:

@@ -12,13 +12,16 @@ import gymnasium as gym
 
 from gym_exec._envs import env_attribute
 from gym_exec._json import Json
-from gym_exec.errors import ArgumentError, DataError, GymExecError
+from gym_exec.errors import ArgumentError, GymExecError, refuse_newer
+from gym_exec.evaluation.predictor import env_of, is_model
+from gym_exec.evaluation.report import Kind, Note
 from gym_exec.order_env import is_order_env, plain_id, problem_type
 from gym_exec.order_env.episodes import EARLIER_FACTS_VERSION, FACTS_VERSION
 from gym_exec.order_env.interface import Problem
 from gym_exec.order_env.settings import OrderSettings, Role, as_arguments, as_list, plain
 from gym_exec.order_env.user_functions import is_function
 from gym_exec.snapshots.codec import wrapper_changes
+from gym_exec.snapshots.runtime import Snapshot
 
 _FIRST_BOUNDS = [10.0] * 12  # of the columns that every observation of the first release began with
 
@@ -60,46 +63,70 @@ class TrainedWith:
     @classmethod
     def of(cls, policy: Any) -> "TrainedWith":
         """From a snapshot's records, a model's env, or the spaces that a saved model kept."""
-        metadata = getattr(policy, "metadata", None) if hasattr(policy, "env_spec") else None
-        if metadata is not None:
-            found = cls._from(policy.env_spec, metadata.get("training_facts")).with_run(metadata)
-            is_exported = found.env_id is None and "stable_baselines3" in policy.versions
-            return replace(found, unrecorded_space=policy.observation_space) if is_exported else found
-        spaces = [getattr(policy, name, None) for name in ("observation_space", "action_space")]
-        stamps = [getattr(space, "training_facts", None) for space in spaces]
-        if not any(stamps) and _was_loaded(policy):
-            return cls(unrecorded_space=policy.observation_space)
-        spec, facts = _of_its_env(policy)
-        if facts is None or (any(stamps) and _was_loaded(policy)):
-            facts = stamps[0] or stamps[1]
-        found = cls._from(spec, facts)
-        if spec is None and any(stamps) and not all(stamps) and policy.get_env() is None:  # a wrapper replaced a space
-            return replace(found, wrappers=(f"a wrapper of its {'actions' if stamps[0] else 'observations'}",))
+        if isinstance(policy, Snapshot):
+            return cls._of_snapshot(policy)
+        if is_model(policy):
+            return cls._of_model(policy)
+        return cls._of_spaces(policy)
+
+    @classmethod
+    def _of_snapshot(cls, snapshot: Snapshot) -> "TrainedWith":
+        found = cls._from(snapshot.env_spec, snapshot.metadata.get("training_facts")).with_run(snapshot.metadata)
+        if found.env_id is None and "stable_baselines3" in snapshot.versions:  # exported from a model without its env
+            return replace(found, unrecorded_space=snapshot.observation_space)
         return found
 
     @classmethod
+    def _of_model(cls, model: Any) -> "TrainedWith":
+        stamps = _stamps(model)
+        was_loaded = model.num_timesteps > 0 and (env_of(model) is None or model._last_obs is None)
+        if was_loaded and not any(stamps):
+            return cls(unrecorded_space=model.observation_space)
+        if env_of(model) is None:
+            return cls._of_spaces(model)
+        spec, facts = _spec_and_facts(env_of(model))
+        if facts is None or was_loaded:  # it has not learned in its present env
+            facts = stamps[0] or stamps[1]
+        return cls._from(spec, facts)
+
+    @classmethod
+    def _of_spaces(cls, policy: Any) -> "TrainedWith":
+        on_observations, on_actions = _stamps(policy)
+        found = cls._from(None, on_observations or on_actions)
+        if bool(on_observations) == bool(on_actions):
+            return found
+        replaced = "actions" if on_observations else "observations"
+        return replace(found, wrappers=(f"a wrapper of its {replaced}",))
+
+    @classmethod
     def _from(cls, spec: Json | None, facts: Any) -> "TrainedWith":
-        found = cls()
-        if spec is not None and is_order_env(spec["id"]):
-            given = {*spec.get("omitted", ()), *(name for name, value in spec["kwargs"].items() if value is not None)}
-            found = cls(
-                plain_id(spec["id"]),
-                spec["kwargs"],
-                tuple(spec.get("omitted", ())),
-                {"is_built_in": "bars" not in given or str(spec["kwargs"].get("bars")).startswith("synthetic")},
-                **sorted_wrappers(spec["wrappers"]),
-            )
+        found = cls._of_spec(spec) if spec is not None and is_order_env(spec["id"]) else cls()
+        version = EARLIER_FACTS_VERSION
         if isinstance(facts, Mapping) and is_order_env(facts.get("env")):
-            if facts["version"] > FACTS_VERSION:
-                raise DataError("This policy records its training in the way of a newer gym-exec. Upgrade.")
+            version = facts["version"]
+            refuse_newer("This policy's record of its training", version, FACTS_VERSION)
             settings = (found.settings or {}) | facts["settings"]
             unknown = tuple(name for name in found.unknown if name not in settings)
             known = {"data": facts["data"], "trained_on": facts["trained_on"]}
             found = replace(found, env_id=facts["env"], settings=settings, unknown=unknown, **known)
-        if found.env_id is not None and not (isinstance(facts, Mapping) and facts["version"] > EARLIER_FACTS_VERSION):
+        if found.env_id is not None and version <= EARLIER_FACTS_VERSION:
             earlier = problem_type(found.env_id).settings_type.earlier_defaults
             found = replace(found, settings={**earlier, **(found.settings or {})}, has_earlier_defaults=True)
         return found
+
+    @classmethod
+    def _of_spec(cls, spec: Json) -> "TrainedWith":
+        omitted, bars = tuple(spec.get("omitted", ())), spec["kwargs"].get("bars")
+        is_built_in = "bars" not in omitted and (bars is None or str(bars).startswith("synthetic"))
+        changing, others = sorted_wrappers(spec["wrappers"])
+        return cls(
+            env_id=plain_id(spec["id"]),
+            settings=spec["kwargs"],
+            unknown=omitted,
+            data={"is_built_in": is_built_in},
+            wrappers=tuple(changing),
+            other_wrappers=tuple(others),
+        )
 
     def defaults(self, kind: type[OrderSettings], given: Container[str], *, is_wrapped: bool) -> dict[str, Any]:
         """Those that it knew and that differ from today's.
@@ -123,8 +150,10 @@ class TrainedWith:
         return replace(self, data=data, **dates)
 
     def _differences(self, settings: OrderSettings, role: Role) -> Iterator[tuple[str, Any, Any]]:
-        for name in settings.names(role) if self.settings is not None else ():
-            trained, given = (self.settings or {}).get(name, getattr(type(settings), name)), getattr(settings, name)
+        if self.settings is None:
+            return
+        for name in settings.names(role):
+            trained, given = self.settings.get(name, getattr(type(settings), name)), getattr(settings, name)
             if name not in self.unknown and _comparable(trained) != _comparable(given):
                 yield name, trained, plain(given)
 
@@ -137,7 +166,9 @@ class TrainedWith:
     def require_wrappers(self, name: str, applied: Sequence[str]) -> None:
         """``applied`` names the classes of the wrappers that it is about to be played through."""
         for wrapper in self.wrappers:
-            if not (wrapper in applied if wrapper.isidentifier() else set(applied) - _HARMLESS):
+            is_named = wrapper.isidentifier()  # a model that was saved alone says only that there was one
+            is_applied = wrapper in applied if is_named else bool(set(applied) - _HARMLESS)
+            if not is_applied:
                 raise ArgumentError(
                     f"{name!r} was trained through {wrapper}, and would be judged on numbers that it has never seen. "
                     "Give the same wrappers: wrappers=[...] in Python, or --set wrappers=[...]."
@@ -172,9 +203,10 @@ class TrainedWith:
         trained, who = set(self.trained_on), "the policy" if name == "agent" else name
         for done, seen in (("trained", trained), ("chosen", set(self.validated_on) - trained)):
             if overlap := sorted(dates & seen):
-                yield (
+                yield Note(
                     f"IN-SAMPLE: {who} was {done} on {len(overlap)} of these {len(dates)} dates ({overlap[0]} to "
-                    f"{overlap[-1]}). Its figures are in-sample, and may flatter it."
+                    f"{overlap[-1]}). Its figures are in-sample, and may flatter it.",
+                    Kind.IN_SAMPLE,
                 )
         if not dates & trained and max(trained, default="") > min(dates):
             yield f"{name} was trained on dates up to {max(trained)}, which is after some of these."
@@ -182,9 +214,10 @@ class TrainedWith:
             yield f"There was no validation split, so {who} was chosen on its training orders."
 
 
-def require_spaces(name: str, policy: Any, observed: gym.Space[Any], acted: gym.Space[Any], *, is_known: bool) -> None:
+def require_spaces(name: str, policy: Any, env: gym.Env[Any, Any], *, is_known: bool) -> None:
     """``is_known`` says that it learned in an order env. Other bounds then mean other wrappers."""
-    own_observed, own_acted = (getattr(policy, space, None) for space in ("observation_space", "action_space"))
+    observed, acted = env.observation_space, env.action_space
+    own_observed, own_acted = _spaces(policy)
     if isinstance(own_observed, gym.Space) and own_observed.shape != observed.shape:
         raise ArgumentError(
             f"{name!r} takes observations of shape {own_observed.shape}, but the env gives {observed.shape}. Pass the "
@@ -199,22 +232,20 @@ def require_spaces(name: str, policy: Any, observed: gym.Space[Any], acted: gym.
         raise ArgumentError(f"{name!r} acts in {own_acted}, not {acted}. Pass the action= that it was trained with.")
 
 
-def _was_loaded(policy: Any) -> bool:
-    """Whether it is a trained model that has not learned in its present env, if it has one."""
-    if not hasattr(policy, "get_env") or not policy.num_timesteps:
-        return False
-    return policy.get_env() is None or policy._last_obs is None
+def _spaces(policy: Any) -> tuple[Any, Any]:
+    return getattr(policy, "observation_space", None), getattr(policy, "action_space", None)
+
+
+def _stamps(policy: Any) -> list[Any]:
+    """The facts that an order env leaves on its two spaces, which a saved model keeps."""
+    return [getattr(space, "training_facts", None) for space in _spaces(policy)]
 
 
 def _has_first_bounds(space: gym.spaces.Box) -> bool:
     return bool(space.high[: len(_FIRST_BOUNDS)].tolist() == _FIRST_BOUNDS)
 
 
-def _of_its_env(policy: Any) -> tuple[Json | None, Any]:
-    """The spec and the facts of a model's env."""
-    env = policy.get_env() if hasattr(policy, "get_env") else None
-    if env is None:
-        return None, None
+def _spec_and_facts(env: Any) -> tuple[Json | None, Any]:
     from gym_exec.snapshots.describe_env import describe_spec  # loads torch, as the model has
 
     with suppress(OSError, EOFError, GymExecError):  # its workers may have been closed
@@ -222,15 +253,18 @@ def _of_its_env(policy: Any) -> tuple[Json | None, Any]:
     return None, None
 
 
-def sorted_wrappers(described: list[Json]) -> dict[str, Any]:
+def sorted_wrappers(described: list[Json]) -> tuple[list[str], list[str]]:
     """From a spec's wrappers, those that change observations or actions, and those that may."""
-    changing: list[str] = []
-    others: list[str] = []
+    changing, others = [], []
     for wrapper in described:
         changes = wrapper.get("changes") or wrapper_changes(wrapper["entry_point"])
-        if wrapper["name"] not in _HARMLESS and changes != "reward":
-            (others if changes is None else changing).append(wrapper["name"])
-    return {"wrappers": tuple(changing), "other_wrappers": tuple(others)}
+        if wrapper["name"] in _HARMLESS or changes == "reward":
+            continue
+        if changes is None:
+            others.append(wrapper["name"])
+        else:
+            changing.append(wrapper["name"])
+    return changing, others
 
 
 def _comparable(value: Any) -> list[Any]:

@@ -1,0 +1,116 @@
+"""The players' means, and their paired differences from the references. All is numbers here, and nothing is worded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gym_exec._arrays import Floats
+from gym_exec.evaluation.baselines import BEST_RULE
+from gym_exec.evaluation.play import stress_columns
+from gym_exec.evaluation.statistics import Difference, gain_loss_ratio, paired_difference
+from gym_exec.order_env.interface import Problem
+
+DESK_MEASURES = ("cost_bps", "shortfall_bps", "slippage_arrival_bps", "slippage_vwap_bps", "slippage_close_bps")
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A policy's difference from the best rule in bps, taken apart and tried in other ways.
+
+    It is a saving or an extra cost, whichever the mean is. A figure below 0 therefore goes against the mean.
+    """
+
+    is_saving: bool
+    mean: float
+    parts: dict[str, float]  # by the column of each part of the cost
+    median: float
+    without_one: tuple[str, float] | None  # the most influential instrument, and the mean without it
+    stressed: dict[str, Difference]  # by the column of each other assumption
+
+
+class Comparison:
+    """``rows`` are those of ``Plays``, where every policy has the same orders in the same sequence.
+
+    With a ``seed`` column, a policy may have them once for each seed.
+    """
+
+    def __init__(self, rows: pd.DataFrame, kind: type[Problem], against: Sequence[str] = ()) -> None:
+        self.kind = kind
+        self._rows = {str(name): table for name, table in rows.groupby("policy", sort=False)}
+        self.policies = list(self._rows)
+        self.references = [
+            name for name in dict.fromkeys((BEST_RULE, *against, *kind.references)) if name in self._rows
+        ]
+        self._objectives = {name: self._by_seed(name, kind.objective) for name in self.policies}
+        self.n_orders = self._objectives[self.policies[0]].shape[1]
+        self._orders = self._rows[self.policies[0]].iloc[: self.n_orders]
+        self._dates = self._orders["date"].to_numpy()
+        self.n_dates = len(np.unique(self._dates))
+
+    def _by_seed(self, policy: str, column: str) -> Floats:
+        rows = self._rows[policy]
+        n_seeds = rows["seed"].nunique(dropna=False) if "seed" in rows else 1
+        return rows[column].to_numpy(float).reshape(n_seeds, -1)
+
+    def difference(self, policy: str, other: str) -> Difference:
+        """In the objective, so below 0 the policy is the cheaper."""
+        return paired_difference(self._objectives[policy] - self._objectives[other], self._dates)
+
+    @property
+    def best_rules(self) -> list[str]:
+        """The baselines that ``best_rule`` stands for. A sweep's windows may each have chosen another."""
+        return list(self._rows[BEST_RULE]["rule"].unique())
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """A row for each policy."""
+        rows = {policy: self._means(policy) | self._differences(policy) for policy in self.policies}
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("policy")
+
+    def _means(self, policy: str) -> dict[str, Any]:
+        rows = self._rows[policy]
+        means: dict[str, Any] = {"orders": self.n_orders, "dates": self.n_dates}
+        means |= {column: rows[column].mean() for column in self.kind.means if column in rows}
+        if "pa_bps" in rows:
+            means["glr"] = gain_loss_ratio(rows["pa_bps"].to_numpy())
+        for column in DESK_MEASURES:
+            if column in rows and "value" in rows:
+                weights = rows["value"].where(rows[column].notna())
+                means[f"weighted_{column}"] = (rows[column] * weights).sum() / (weights.sum() or np.nan)
+        return means | {"cost_std_bps": rows["cost_bps"].std(), "shortfall_std_bps": rows["shortfall_bps"].std()}
+
+    def _differences(self, policy: str) -> dict[str, Any]:
+        columns: dict[str, Any] = {}
+        for other in self.references:
+            found = self.difference(policy, other)
+            parts = {"bps": found.mean, "low": found.low, "high": found.high, "verdict": found.verdict}
+            columns |= {f"vs_{other}_{part}": value for part, value in parts.items()}
+        return columns
+
+    def gap(self, policy: str) -> Gap:
+        is_saving = bool(self._objectives[policy].mean() <= self._objectives[BEST_RULE].mean())
+
+        def gaps(column: str) -> Floats:
+            own, rule = self._by_seed(policy, column), self._by_seed(BEST_RULE, column)
+            return rule - own if is_saving else own - rule
+
+        by_order = gaps(self.kind.objective).mean(axis=0)
+        return Gap(
+            is_saving=is_saving,
+            mean=float(by_order.mean()),
+            parts={column: float(gaps(column).mean()) for column in self.kind.cost_parts},
+            median=float(np.median(by_order)),
+            without_one=self._least_without_one_instrument(by_order),
+            stressed={name: paired_difference(gaps(name), self._dates) for name in stress_columns(self._orders)},
+        )
+
+    def _least_without_one_instrument(self, gaps: Floats) -> tuple[str, float] | None:
+        names, codes = np.unique(self._orders["instrument"].to_numpy().astype(str), return_inverse=True)
+        if len(names) == 1:
+            return None
+        means = (gaps.sum() - np.bincount(codes, gaps)) / (len(gaps) - np.bincount(codes))
+        return str(names[means.argmin()]), float(means.min())

@@ -1,0 +1,127 @@
+"""The one way from what a user names to a policy, with the settings that it brings and a player for it."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from gym_exec._envs import env_layers
+from gym_exec.errors import ArgumentError, suggest
+from gym_exec.evaluation.baselines import BEST_RULE, BaselinePolicy, describe, is_baseline
+from gym_exec.evaluation.players import PolicyPlayer, Wrapper, blank_normalizers
+from gym_exec.evaluation.predictor import as_it_acts, is_model
+from gym_exec.evaluation.trained_with import TrainedWith, require_spaces
+from gym_exec.order_env.interface import Orders, Player, Problem
+from gym_exec.order_env.settings import OrderSettings, Role
+from gym_exec.order_env.user_functions import import_function, is_import_path
+from gym_exec.snapshots.runtime import Snapshot, load_snapshot
+
+AGENT = "agent"  # what a policy is called that the user has not named
+_SUFFIXES_OF_POLICIES = (".zip", ".onnx", ".safetensors")
+
+
+@dataclass(frozen=True)
+class OpenedPolicy:
+    policy: Any  # a baseline's name, a table of fills or its path, or something that acts
+    trained: TrainedWith = field(default_factory=TrainedWith)
+    wrappers: Sequence[Wrapper] = ()  # to be played through
+
+    def env_arguments(self, kind: type[OrderSettings], given: Mapping[str, Any], *needed: Role) -> dict[str, Any]:
+        """Those that were given, over those that it was trained with.
+
+        A snapshot never imports code. A function in a ``needed`` role must be given again, and others are left out.
+        """
+        own = dict(self.trained.settings or {})
+        for name in kind.naming_code(own):
+            if name not in given and name in kind.names(*needed):
+                raise ArgumentError(
+                    f"The policy was trained with {name}={own[name]!r}. "
+                    "A snapshot never imports code, so pass the same."
+                )
+            del own[name]
+            if name == "impact" and name in given:
+                own[name] = "power"  # which a function is, so that ``overridden`` knows what to keep
+            elif name == "impact":  # a model without memory too, so that the policy goes on seeing no standing impact
+                own |= {name: "sqrt", "impact_exponent": None}
+        earlier = self.trained.defaults(kind, given, is_wrapped=bool(self.wrappers))
+        return earlier | brought_along(kind, own, given)
+
+    def player(self, name: str, problem: Problem, orders: Orders) -> tuple[Player | str, list[str]]:
+        """Refuses a policy that does not fit. The notes say what else differs from its training."""
+        if isinstance(self.policy, str):
+            return self.policy, []
+        if isinstance(self.policy, pd.DataFrame | Path):
+            return problem.player_of_fills(self.policy), []
+        trained, player = self.trained, PolicyPlayer(name, self.policy, self.wrappers)
+        trained.require_interface(name, problem.settings)
+        env = player.make_env(problem, orders[:1])
+        applied = [type(layer).__name__ for layer in env_layers(env)[:-1]]
+        trained.require_wrappers(name, applied)
+        require_spaces(name, as_it_acts(self.policy), env, is_known=trained.env_id is not None)
+        notes = [self._on_blank_normalizer(name)] if blank_normalizers(env) else []
+        if is_model(self.policy) or isinstance(self.policy, Snapshot):
+            notes += trained.notes(name, problem, problem.date_texts(orders), applied)
+        return player, notes
+
+    def _on_blank_normalizer(self, name: str) -> str:
+        raise ArgumentError(
+            f"A new NormalizeObservation lacks the statistics that {name!r} was trained with. In wrappers=, give "
+            "a function that sets the wrapper's obs_rms to them, and update_running_mean to False."
+        )
+
+
+def open_policy(given: Any, kind: type[Problem] | None = None, wrappers: Sequence[Wrapper] = ()) -> OpenedPolicy:
+    """Text is a baseline's name, a path or a function's import path. Without an env's ``kind``, it is a snapshot's."""
+    if isinstance(given, BaselinePolicy):  # it is bound to another env, so it is played as what it stands for
+        given = given.baseline_name
+    if kind is not None and is_baseline(kind, given):
+        describe(kind, given)  # refuses a bad parameter
+        return OpenedPolicy(given)
+    if isinstance(given, str | os.PathLike):
+        given = load_snapshot(given) if kind is None else _named_by(given, kind)
+    return OpenedPolicy(given, TrainedWith.of(given), wrappers)
+
+
+def _named_by(given: str | os.PathLike[str], kind: type[Problem]) -> Any:
+    path = Path(given).expanduser()
+    if path.is_file() and path.suffix not in _SUFFIXES_OF_POLICIES and path.name != "snapshot.json":
+        return path  # of a table of fills
+    if path.exists():
+        return load_snapshot(path)
+    if is_import_path(given):
+        return import_function(str(given))
+    names = [*kind.baselines, BEST_RULE]
+    raise ArgumentError(f"{str(given)!r} is neither a baseline nor a snapshot. {suggest(str(given), names)}")
+
+
+def brought_along(kind: type[OrderSettings], trained: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of training, under those that were given. Hints describe the training files, and need not fit others."""
+    names = (*kind.names(Role.INTERFACE, Role.COSTS), "calendar", "hours")
+    own = {name: trained[name] for name in names if name in trained}
+    if trained.get("stock_splits", "") is None:
+        own["stock_splits"] = None
+    return kind.overridden(own, given)
+
+
+def live_settings(kind: type[OrderSettings], trained: TrainedWith, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Refuses a snapshot of another env, and one whose wrappers changed its observations or actions."""
+    if trained.env_id != kind.env_id or trained.settings is None:
+        raise ArgumentError(
+            f"The snapshot does not say that it was trained on {kind.env_id}. Write snapshots while training, with "
+            "SnapshotCallback or write_snapshot, so that they carry the env's settings."
+        )
+    if trained.wrappers:
+        raise ArgumentError(
+            f"The policy was trained through {trained.wrappers[0]}, which live execution cannot repeat."
+        )
+    warn_of_unused(given, kind.names(Role.DATA, Role.TRAINING), "a live order")
+    return OpenedPolicy(None, trained).env_arguments(kind, given, Role.INTERFACE)
+
+
+def warn_of_unused(given: Mapping[str, Any], names: Iterable[str], job: str) -> None:
+    if unused := [name for name in names if name in given]:
+        warnings.warn(f"These arguments have no use in {job}, and are ignored: {', '.join(unused)}.", stacklevel=3)
