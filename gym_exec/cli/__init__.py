@@ -9,7 +9,7 @@ import warnings
 
 import typer
 
-from gym_exec.cli import data, desk, experiments, export, runs, sim, unreal
+from gym_exec.cli import data, desk, export, runs, sim, unreal
 from gym_exec.errors import GymExecError
 
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -18,9 +18,9 @@ _READ_DATA = ("train", "evaluate", "sweep", "plan", "analyze", "calibrate", "dat
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(runs.train)
 app.command()(runs.evaluate)
-app.command()(experiments.sweep)
-app.command()(experiments.init)
-app.command("list")(experiments.list_names)
+app.command()(runs.sweep)
+app.command()(runs.init)
+app.command("list")(runs.list_names)
 app.command()(desk.plan)
 app.command()(desk.analyze)
 app.command()(desk.calibrate)

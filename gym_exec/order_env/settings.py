@@ -69,7 +69,9 @@ def size_range(name: str, given: Any) -> tuple[float, float]:
 
 
 def as_list(value: Any) -> list[Any]:
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,10 +91,11 @@ class OrderSettings:
 
     @classmethod
     def from_kwargs(cls, **kwargs: Any) -> Self:
-        for name in (name for name in kwargs if name not in cls._accepted()):
-            for other in (env for env in ORDER_ENVS if name in problem_type(env).settings_type._accepted()):
-                refusal = f"{cls.env_id} got an unexpected keyword argument {name!r}."
-                raise UnknownArgumentError(f"{refusal} It belongs to {other}.")
+        for name in sorted(kwargs.keys() - cls._accepted()):
+            for other in ORDER_ENVS:
+                if name in problem_type(other).settings_type._accepted():
+                    refusal = f"{cls.env_id} got an unexpected keyword argument {name!r}."
+                    raise UnknownArgumentError(f"{refusal} It belongs to {other}.")
         refuse_unknown(cls.env_id, kwargs, cls._accepted())
         reading = {name: kwargs.pop(name) for name in cls.reading_options & kwargs.keys()}
         return cls(**kwargs, reading=reading)
@@ -163,4 +166,6 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    return function_name(value) if callable(value) else value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, np.generic):
+        return value.item()
+    return function_name(value) if callable(value) else value

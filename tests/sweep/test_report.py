@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from gym_exec.evaluation.report import Kind, Note
 from gym_exec.experiments.sweep.config import read_sweep
-from gym_exec.experiments.sweep.folder import SweepFolder
+from gym_exec.experiments.sweep.folder import Finished, SweepFolder
 from gym_exec.experiments.sweep.plan import Trial
 from gym_exec.experiments.sweep.report import write_sweep_report
 from tests.experiments_folder.support import write_files
@@ -36,8 +37,10 @@ def report(tmp_path, results, env="ExecOrder-v0", notes=()):
                 continue
             is_orders = sweep.base.executes_orders
             rows = order_rows(window, result[1]) if is_orders else pd.DataFrame({"return": result[1], "length": 1})
-            record = json.dumps({"validation": result[0], "notes": notes})
+            record = json.dumps({"version": 1, "validation": result[0], "notes": notes})
             folder.keep(name, {"trial.json": record.encode(), "test.parquet": rows.to_parquet()})
+            if any(isinstance(note, Note) for note in notes):
+                Finished(result[0], notes, None).write(folder.trials / name, rows)
         text = write_sweep_report(sweep, trials, errors, folder)
     return text, {file.stem: pd.read_csv(file) for file in folder.path.glob("*.csv")}
 
@@ -85,10 +88,27 @@ def test_windows_are_joined_though_different_seeds_failed_in_each(tmp_path):
     assert "the intervals leave out the luck of training" in text
 
 
-def test_overlapping_splits_are_not_called_out_of_sample(tmp_path):
-    text, _ = report(tmp_path, RESULTS, notes=["IN-SAMPLE: the policy was trained on these dates."])
+@pytest.mark.parametrize(
+    "note",
+    ["IN-SAMPLE: the policy was trained on these dates.", Note("It has seen these dates.", Kind.IN_SAMPLE)],
+    ids=["version 1", "in any words"],
+)
+def test_overlapping_splits_are_not_called_out_of_sample(tmp_path, note):
+    text, _ = report(tmp_path, RESULTS, notes=[note])
     assert "NOT out of sample" in text
-    assert text.count("IN-SAMPLE") == 1
+    assert text.count(note) == 1
+    assert f'<li class="in-sample">{note}</li>' in (tmp_path / "out/report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    "note",
+    ["There are fewer than 10 dates, so the intervals are rough.", Note("A short test.", Kind.FEW_DATES)],
+    ids=["version 1", "in any words"],
+)
+@pytest.mark.parametrize(("n_windows", "is_kept"), [(4, True), (5, False)])
+def test_few_dates_are_noted_only_if_all_windows_together_have_few(tmp_path, note, n_windows, is_kept):
+    results = {(window, "a", 0): (1, [7, 9]) for window in range(1, n_windows + 1)}
+    assert (note in report(tmp_path, results, notes=[note])[0]) == is_kept
 
 
 def test_other_envs_choose_the_highest_return(tmp_path):

@@ -111,11 +111,11 @@ class OPD(PPO):
                     self.logger.record_mean(f"train/{name}_loss", loss.item())
             self._n_updates += 1
 
-    def _losses(self, observations: torch.Tensor, *rest: torch.Tensor) -> dict[str, torch.Tensor]:
-        actions, old_log_probs, advantages, returns, advice = (
-            column if isinstance(self.action_space, spaces.Box) and index in (0, 4) else column.flatten()
-            for index, column in enumerate(rest)
-        )
+    def _losses(self, observations: torch.Tensor, *columns: torch.Tensor) -> dict[str, torch.Tensor]:
+        actions, old_log_probs, advantages, returns, advice = columns
+        old_log_probs, advantages, returns = old_log_probs.flatten(), advantages.flatten(), returns.flatten()
+        if not isinstance(self.action_space, spaces.Box):
+            actions, advice = actions.flatten(), advice.flatten()
         values, log_probs, entropy = self.policy.evaluate_actions(observations, actions)
         imitation = -self.policy.action_dist.log_prob(advice).mean()  # the distribution that was just evaluated
         if self.normalize_advantage and len(advantages) > 1:

@@ -61,7 +61,10 @@ def _refuse_growth(values: Json, path: Path) -> None:
         if not unseen:
             return
         value = unseen.pop()
-        unseen += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        if isinstance(value, dict):
+            unseen += value.values()
+        elif isinstance(value, list):
+            unseen += value
     raise ArgumentError(f"{path} refers to itself, or repeats itself a million times. Write its values out.")
 
 

@@ -54,7 +54,8 @@ def _chunks(files: Sequence[Path]) -> Iterator[list[Piece]]:
         with file.open("rb") as handle:
             while True:
                 chunk.append(Piece(file, file.stat().st_mode, handle.read(room)))
-                if room := room - len(chunk[-1].content):
+                room -= len(chunk[-1].content)
+                if room > 0:  # so the file has ended
                     break
                 yield chunk
                 chunk, room = [], _CHUNK_BYTES

@@ -24,7 +24,7 @@ from gym_exec.experiments.config.schema import (
     with_changes,
 )
 from gym_exec.order_env import problem_type
-from gym_exec.order_env.settings import Role
+from gym_exec.order_env.settings import Role, as_list
 
 MOST_TRIALS = 100_000
 # Settings are ranked by one figure, so they must all face the same test.
@@ -91,7 +91,7 @@ def read_sweep(path: Path, changes: Mapping[str, Any], version: int = CONFIG_VER
         )
     if table.windows is not None and base.splits != Splits():
         raise ArgumentError(f"{where}: sweep.windows and splits both say which dates to use. Leave one out.")
-    grids = [_grid(grid, base, folder, where) for grid in _listed(table.settings or {})]
+    grids = [_grid(grid, base, folder, where) for grid in as_list(table.settings or {})]
     seeds = tuple(table.seeds if isinstance(table.seeds, list) else range(base.seed, base.seed + table.seeds))
     require_few(len(seeds) * sum(math.prod(map(len, grid.values())) for grid in grids))
     settings: dict[str, Setting] = {}
@@ -107,10 +107,6 @@ def read_sweep(path: Path, changes: Mapping[str, Any], version: int = CONFIG_VER
 def require_few(n_trials: int) -> None:
     if n_trials > MOST_TRIALS:
         raise ArgumentError(f"That is {n_trials:,} trials, and a sweep takes {MOST_TRIALS:,}. Try fewer settings.")
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
 
 
 def _grid(given: Any, base: RunConfig, folder: Path, where: str) -> dict[str, list[Any]]:
@@ -167,7 +163,9 @@ def _require_comparable(base: RunConfig, config: RunConfig, where: str) -> None:
         }
 
     own, other = test_of(base), test_of(config)
-    for key in (key for key in (*own, *other) if own.get(key) != other.get(key)):
+    differing = [key for key in (*own, *other) if own.get(key) != other.get(key)]
+    if differing:
+        key = differing[0]
         if base.executes_orders and config.executes_orders:
             # A misspelt name is the likelier fault.
             problem_type(config.env.name).settings_type.from_kwargs(**config.env_arguments)

@@ -16,7 +16,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
-from gym_exec._arguments import at_least_zero, chance, finite_number, whole_number
+from gym_exec._arguments import at_least_zero, chance, finite_number, one_of, whole_number
 from gym_exec._envs import env_attribute
 from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, GymExecError, suggest
@@ -44,11 +44,9 @@ def build_model(config: RunConfig, env: VecEnv) -> BaseAlgorithm:
     arguments = {name: _schedule(value) for name, value in config.algorithm.arguments.items()}
     policy = arguments.pop("policy", None) or _default_policy(algorithm, env.observation_space)
     options = dict(arguments.pop("policy_kwargs", None) or {})
-    if isinstance(activation := options.get("activation_fn"), str):
-        if activation not in torch.nn.modules.activation.__all__:
-            known = torch.nn.modules.activation.__all__
-            raise ArgumentError(f"activation_fn={activation!r} is not in torch.nn. {suggest(activation, known)}")
-        options["activation_fn"] = getattr(torch.nn, activation)
+    if isinstance(options.get("activation_fn"), str):
+        name = one_of("activation_fn", options["activation_fn"], torch.nn.modules.activation.__all__)
+        options["activation_fn"] = getattr(torch.nn, name)
     if config.model is not None:
         model, given = registry.find("model", config.model.name), config.model.arguments
         if isinstance(model, type) and issubclass(model, BasePolicy):
@@ -92,17 +90,22 @@ def _check_numbers(algorithm: type[BaseAlgorithm], arguments: Json) -> None:
         takes = set(re.findall(r"\w+", str(known[name].annotation))) if name in known else set()
         if not takes & {"int", "float"} or takes & {"str", "tuple", "list", "dict"} or given is None:
             continue
-        for value in given.values() if isinstance(given, Mapping) and given.keys() == {"from", "to"} else [given]:
+        for value in given.values() if _is_schedule(given) else [given]:
             _CHECKS.get(name, finite_number)(f"algorithm.{name}", value)
 
 
-def _schedule(value: Any) -> Any:
+def _is_schedule(value: Any) -> bool:
     """``{from: a, to: b}`` is a straight line over the run."""
-    is_schedule = isinstance(value, Mapping) and value.keys() == {"from", "to"}
-    return LinearSchedule(value["from"], value["to"], 1.0) if is_schedule else value
+    return isinstance(value, Mapping) and value.keys() == {"from", "to"}
+
+
+def _schedule(value: Any) -> Any:
+    return LinearSchedule(value["from"], value["to"], 1.0) if _is_schedule(value) else value
 
 
 def _default_policy(algorithm: type[BaseAlgorithm], space: spaces.Space[Any]) -> str:
-    prefix = "MultiInput" if isinstance(space, spaces.Dict) else "Cnn" if is_image_space(space) else "Mlp"
+    prefix = "Cnn" if is_image_space(space) else "Mlp"
+    if isinstance(space, spaces.Dict):
+        prefix = "MultiInput"
     aliases: Json = algorithm.policy_aliases
     return next((alias for alias in aliases if alias.startswith(prefix)), "MlpPolicy")
