@@ -180,7 +180,7 @@ class Replay:
 def _drawn_before(coming: list[_Coming], market: Market, settings: Settings) -> Records:
     """Orders on the days before the first that is planned, for baselines to be fitted and chosen on."""
     drawn: Records = draw_orders(market, settings.order_size)
-    drawn = drawn[market.days["date"][drawn["row"]] < min(order.day["date"] for order in coming)]
+    drawn = drawn.compress(market.days["date"][drawn["row"]] < min(order.day["date"] for order in coming))
     drawn["split"] = split_by_date(market.days["date"][drawn["row"]])
     return drawn
 
