@@ -47,9 +47,11 @@ class Episodes:
         return episodes
 
     def reset(self, slots: Ints, rng: np.random.Generator, options: Mapping[str, Any] | None = None) -> None:
-        for name in (options or {}).keys() - {"order"}:
-            raise ArgumentError(f"reset() has no option {name!r}. {suggest(name, ['order'])}")
-        order = options.get("order") if options else None
+        options = options or {}
+        for name in options:
+            if name != "order":
+                raise ArgumentError(f"reset() has no option {name!r}. {suggest(name, ['order'])}")
+        order = options.get("order")
         if order is None:
             self.batch.begin_own(slots, self.cycle.draw(len(slots), rng))
             return
@@ -122,13 +124,13 @@ def checked_actions(actions: Any, count: int, space: spaces.Space[Any], policy: 
         is_valid &= (values >= 0) & (values < space.n) & (values == np.floor(values))
     if not is_valid.all():
         place = int(is_valid.argmin())
-        value, whose = values.flat[place], f" of env {place // width}" if count > 1 else ""
-        advice = (
-            " A NaN usually means that training diverged: lower the learning rate."
-            if np.isnan(value) and not policy
-            else ""
-        )
-        raise ArgumentError(f"The action {value:g}{source or whose} is not in {space}, so no step was taken.{advice}")
+        value = values.flat[place]
+        if not policy and count > 1:
+            source = f" of env {place // width}"
+        message = f"The action {value:g}{source} is not in {space}, so no step was taken."
+        if not policy and np.isnan(value):
+            message += " A NaN usually means that training diverged: lower the learning rate."
+        raise ArgumentError(message)
     return values
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gym_exec._arrays import Floats
 from gym_exec.errors import ArgumentError, GymExecError
 
 # The packages that stand for the loaded experiment folders. Their modules are looked for first.
@@ -52,7 +52,9 @@ def module_in(folder: str | Path, path: str) -> Path | None:
     """The file or package in this folder that an import path starts from."""
     top = re.split("[.:]", path)[0]
     file, package = Path(folder, f"{top}.py"), Path(folder, top)
-    return file if file.is_file() else package if package.is_dir() else None
+    if file.is_file():
+        return file
+    return package if package.is_dir() else None
 
 
 def import_function(path: str) -> Any:
@@ -88,9 +90,7 @@ class UserFunction:
         except Exception as error:
             raise ArgumentError(f"{self.label} raised {type(error).__name__}{where}: {error}") from error
 
-    def numbers(
-        self, returned: Any, count: int, each: str, *, where: str = "", unused: Any = None
-    ) -> NDArray[np.float64]:
+    def numbers(self, returned: Any, count: int, each: str, *, where: str = "", unused: Any = None) -> Floats:
         """What it returned, which must be a finite number for each of ``count`` things. ``unused`` ones become 0."""
         try:
             values = np.asarray(returned, dtype=np.float64)

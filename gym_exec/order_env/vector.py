@@ -101,7 +101,9 @@ class OrderVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         infos: dict[str, Any] = self._episodes.infos_by_key()
         if self._episodes.has_masks:
             infos["action_mask"] = self._batch.action_masks().astype(np.int8)
-        return infos | dict(zip([f"_{key}" for key in infos], mask[None].repeat(len(infos), axis=0), strict=True))
+        # Gymnasium wants a mask of its own beside each key, which says which envs have that key.
+        masks = mask[None].repeat(len(infos), axis=0)
+        return infos | dict(zip([f"_{key}" for key in infos], masks, strict=True))
 
     def render(self) -> Any:
         return tuple(map(self._episodes.render, range(self.num_envs))) if self.render_mode else None

@@ -6,7 +6,7 @@ from scipy.optimize import LinearConstraint, minimize
 
 import gym_exec
 from gym_exec.execution import almgren_chriss, obizhaeva_wang, signal_value_bps
-from gym_exec.execution.baselines.best_fixed import BestFixed, Schedule
+from gym_exec.execution.baselines.fitted import BestFixed, Schedule
 from gym_exec.execution.problem import ExecOrderProblem
 from tests.execution.support import EARLIER, RULE_SETS, evaluate_earlier, make, one_day, play, rough
 

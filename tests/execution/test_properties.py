@@ -7,7 +7,6 @@ import pytest
 
 import gym_exec
 from gym_exec.execution.baselines import BASELINES
-from gym_exec.execution.kernel.records import INFO_KEYS
 from tests.execution.support import DATES, RULE_SETS, at_random, evaluate_earlier, make, play, rough, ruled
 
 every_rule_set = pytest.mark.parametrize("rules", RULE_SETS.values(), ids=RULE_SETS)
@@ -72,7 +71,7 @@ def test_fills_never_pass_the_order_or_a_cap(rules):
         assert info["remaining"] >= 0
         cap = rules.get("participation_cap", 0.25) or 1e9
         assert fills["quantity"].between(0, cap * fills["volume"] + 1e-9).all()
-        assert np.isfinite([*rewards, *(info[key] for key in INFO_KEYS)]).all()
+        assert np.isfinite([*rewards, *(value for key, value in info.items() if key != "action_mask")]).all()
         assert all(observation in env.observation_space for observation in observations)
 
 

@@ -2,10 +2,9 @@
 
 from typing import cast
 
-from gym_exec.execution.baselines.adaptive import AdaptiveVwap, Tracker
-from gym_exec.execution.baselines.best_fixed import BestFixed
+from gym_exec.execution.baselines.fitted import AdaptiveVwap, BestFixed, Tracker
 from gym_exec.execution.baselines.hindsight import hindsight
-from gym_exec.execution.baselines.schedules import AlmgrenChriss, OnSchedule, PercentOfVolume, Twap, Vwap
+from gym_exec.execution.baselines.rule import AlmgrenChriss, OnSchedule, PercentOfVolume, Twap, Vwap
 from gym_exec.order_env.interface import Baseline
 
 BASELINES = {

@@ -1,1 +1,1 @@
-"""ExecOrder-v0 over its kernel: settings, the batch, the envs, actions and observations."""
+"""ExecOrder-v0 over its kernel: settings, the batch, the envs and their observations."""

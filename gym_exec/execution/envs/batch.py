@@ -3,15 +3,21 @@
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from numpy.typing import NDArray
 
 from gym_exec._arrays import Flags, Floats, Ints, Records
 from gym_exec._jit import FixedTypes
 from gym_exec.errors import UsageError
-from gym_exec.execution.envs.actions import action_masks
 from gym_exec.execution.envs.observations import FolderGroup, Group
 from gym_exec.execution.envs.scenario import Scenario
-from gym_exec.execution.kernel.agent_view import OBSERVATION_NAMES
+from gym_exec.execution.kernel.agent_view import (
+    OBSERVATION_NAMES,
+    PACE_MULTIPLES,
+    QUARTER_SHARES,
+    observe,
+    step_quantity,
+)
 from gym_exec.execution.kernel.episodes import begin_episodes, settle_fills, step_episodes, write_tables
 from gym_exec.execution.kernel.records import (
     EPISODE,
@@ -19,6 +25,7 @@ from gym_exec.execution.kernel.records import (
     OUTLOOK,
     PARENT_ORDER,
     PARTICIPATION,
+    ROUNDING,
     STEP,
     TERMS,
     ByBar,
@@ -28,6 +35,7 @@ from gym_exec.execution.kernel.records import (
 from gym_exec.execution.kernel.rewards import ADVANTAGE, NO_REWARD
 from gym_exec.order_env.interface import EpisodeBatch, Played, SlotThreads
 
+CHOICES = {"discrete": np.array(PACE_MULTIPLES), "quarters": np.array(QUARTER_SHARES)}  # the discrete actions
 # Orders come again and again, so their tables are kept, up to this much memory. Those beyond it are written anew.
 KEPT_BYTES_PER_ENV = 2**20
 MOST_KEPT_BYTES = 2**28
@@ -52,23 +60,27 @@ class BarBatch(EpisodeBatch):
         """With changed rules it is a baseline's, and has no opt-in observations."""
         self.scenario, self.size, self.orders = scenario, size, orders
         self.rules = scenario.kernel_rules.copy()
-        for name, value in (rule_changes | ({} if with_rewards else {"reward": NO_REWARD})).items():
+        for name, value in rule_changes.items():
             self.rules[name] = value
+        if not with_rewards:
+            self.rules["reward"] = NO_REWARD
         self._threads, self._step_episodes = SlotThreads(threads, size), FixedTypes(step_episodes)
 
         self._groups: list[tuple[Group, slice]] = []
         self._folders: list[tuple[FolderGroup, slice]] = []
         width = view_width = len(OBSERVATION_NAMES)
-        for group in () if rule_changes else scenario.groups:
-            columns, width = slice(width, width + len(group.names)), width + len(group.names)
+        groups = [] if rule_changes else scenario.groups
+        for group in groups:
+            columns = slice(width, width + len(group.names))
+            width = columns.stop
             if isinstance(group, FolderGroup):
                 self._folders.append((group, columns))
             else:
                 self._groups.append((group, columns))
                 view_width = width
         n_bars = scenario.market.n_bars
-        each = sum(array.nbytes for array in _empty_tables(1, n_bars, self.rules, view_width))
-        n_kept = min(len(orders), min(size * KEPT_BYTES_PER_ENV, MOST_KEPT_BYTES) // each)
+        table_bytes = sum(array.nbytes for array in _empty_tables(1, n_bars, self.rules, view_width))
+        n_kept = min(len(orders), min(size * KEPT_BYTES_PER_ENV, MOST_KEPT_BYTES) // table_bytes)
         if n_kept * _FEWEST_WORTH_KEEPING < len(orders):
             n_kept = 0
         self.tables = _empty_tables(size + n_kept, n_bars, self.rules, view_width)
@@ -98,6 +110,24 @@ class BarBatch(EpisodeBatch):
         batch._write(slots, orders, weights)
         batch._begin(slots, slots)
         return batch
+
+    def resume_at(self, number: int, *, left: float, standing: float, rounded_off: float) -> None:
+        """Move a batch of one to the start of a later step, to which fills that were made elsewhere have brought it.
+
+        That sets what the agent sees and what its action means. The costs so far stay at 0.
+        """
+        tables, episode = self.tables, self.slots.episodes[0]
+        row = episode["table"]
+        step = tables.steps[row, number]
+        episode["step"], episode["bar"] = number, step["start"]
+        episode["left"], episode["standing"], episode["rounded_off"] = left, standing, rounded_off
+        observe(tables.orders[row], step, tables.views[row, number], episode, self.observations[0])
+
+    def quantity_asked(self, action: float) -> float:
+        """The shares that an action would ask of the next step, in a batch of one."""
+        episode = self.slots.episodes[0]
+        row, number = episode["table"], episode["step"]
+        return step_quantity(self.rules[0], self.tables.orders[row], self.tables.steps[row, number], episode, action)
 
     @property
     def done(self) -> Flags:
@@ -155,7 +185,9 @@ class BarBatch(EpisodeBatch):
             if self._groups:
                 starts = part["first_bar"][:, None] + np.arange(self.tables.views.shape[1]) * length
                 starts = np.minimum(starts, part["end_bar"][:, None])
-                for columns, values in [(columns, group.by_step(part, starts)) for group, columns in self._groups]:
+                # All are worked out before any is written, since a user's function may fail.
+                shown = [(columns, group.by_step(part, starts)) for group, columns in self._groups]
+                for columns, values in shown:
                     self.tables.views[rows[some], :, columns] = values
             slicing = scenario.bars.forecast[part["row"]] if weights is None else weights[some]
             by_bar = ByBar(np.array(slicing, float, order="C"), factors, scenario.is_locked(part))
@@ -183,28 +215,52 @@ class BarBatch(EpisodeBatch):
         self._threads.close()
 
     def action_masks(self) -> Flags:
-        episodes = self.slots.episodes
-        share_left = episodes["left"] / self.tables.orders["amount"][episodes["table"]]
-        return action_masks(self.scenario.settings, self.next_steps, share_left)
+        """Of the actions that would send all that is left, only one is allowed; on the last step, only that one.
+
+        All rates differ, but for the last bar, which is offered all that is left.
+        """
+        settings, episodes, steps = self.scenario.settings, self.slots.episodes, self.next_steps
+        is_last = steps["pace"] >= 1
+        if settings.action == "discrete":
+            unit = steps["pace"]
+        else:
+            share_left = episodes["left"] / self.tables.orders["amount"][episodes["table"]]
+            unit = 1 / np.maximum(share_left, 1e-300)
+        sends_part = CHOICES[settings.action] * unit[:, None] < 1 - ROUNDING
+        masks: Flags = sends_part & ~is_last[:, None]
+        sends_all = sends_part.sum(axis=1) if settings.action == "quarters" else -1
+        masks[np.arange(self.size), sends_all] = True
+        if settings.slicing == "participation":
+            masks[~is_last | (steps["stop"] - steps["start"] > 1)] = True
+        return masks
 
     def episode(self, slot: int, *, previous: bool = False) -> tuple[np.void, Floats]:
         """The fills are by bar of the day, and NaN in those that have not closed."""
         state = self.slots.episodes[slot]
-        order = self._previous_orders[slot] if previous else self.tables.orders[state["table"]]
+        if previous:
+            order, bank, bar = self._previous_orders[slot], 1 - state["bank"], state["previous_bar"]
+        else:
+            order, bank, bar = self.tables.orders[state["table"]], state["bank"], state["bar"]
         if order["amount"] == 0:
             raise UsageError("There is no such episode yet. Call reset() first.")
-        fills = self.slots.fills[slot, state["bank"] ^ bool(previous)]
-        bar = state["previous_bar" if previous else "bar"]
-        return order.copy(), np.where(np.arange(len(fills)) < bar + (bar == order["end_bar"]), fills, np.nan)
+        fills = self.slots.fills[slot, bank].copy()
+        fills[_end_of_fills(bar, order["end_bar"]) :] = np.nan
+        return order.copy(), fills
 
     def final_fills(self) -> Floats:
-        """By bar of the day. The auction's fill follows the order's last bar."""
+        """By bar of the day."""
         orders, bars = self.running_orders, self.slots.episodes["bar"]
         fills = self.slots.fills[np.arange(self.size), self.slots.episodes["bank"]]
-        return np.where(between(orders["first_bar"], bars + (bars == orders["end_bar"]), fills), fills, 0.0)
+        return np.where(between(orders["first_bar"], _end_of_fills(bars, orders["end_bar"]), fills), fills, 0.0)
 
     def played(self) -> Played:
         return Played(dict(zip(INFO_KEYS, self.infos.T.copy(), strict=True)), self.final_fills())
+
+
+def action_space(action: str) -> spaces.Space[Any]:
+    if action in CHOICES:
+        return spaces.Discrete(len(CHOICES[action]))
+    return spaces.Box(0.0 if action == "fraction" else -1.0, 1.0, (1,), np.float32)
 
 
 def price_fills(scenario: Scenario, orders: Records, fills: Floats) -> Played:
@@ -219,6 +275,11 @@ def between(first: Ints, end: Ints, matrix: NDArray[Any]) -> Flags:
     """For each row of a matrix, which of its bars lie in a range."""
     bars = np.arange(matrix.shape[1])
     return (bars >= first[:, None]) & (bars < end[:, None])
+
+
+def _end_of_fills(next_bar: Ints, end_bar: Ints) -> Ints:
+    """The auction's fill follows the order's last bar, and is made with it."""
+    return np.where(next_bar == end_bar, next_bar + 1, next_bar)
 
 
 def _empty_tables(count: int, n_bars: int, rules: Records, view_width: int) -> Tables:

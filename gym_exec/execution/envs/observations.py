@@ -36,11 +36,11 @@ class Group:
     bound: float = OBSERVATION_BOUND
     sees_the_future: bool = False
     overnight: Callable[[Records], Floats] | None = None  # what stands for the bars before the day, if not 0
-    # For a day that is still going on: from the number of its bars that have closed, to the series.
-    series_so_far: Callable[[int], Callable[[Records], Sequence[Floats]]] | None = None
+    # For a day that is still going on. It is first given the number of bars that have closed.
+    series_so_far: Callable[[int, Records], Sequence[Floats]] | None = None
 
     def so_far(self, closed: int) -> "Group":
-        return self if self.series_so_far is None else replace(self, series=self.series_so_far(closed))
+        return self if self.series_so_far is None else replace(self, series=partial(self.series_so_far, closed))
 
     def by_step(self, orders: Records, bars: Ints) -> NDArray[np.float32]:
         """By order, step and column. ``bars`` are those that the steps start at."""
@@ -68,9 +68,11 @@ class FolderGroup:
 
     def read(self, orders: Records, bars: Ints) -> NDArray[Any]:
         index = self._folder.rows(self._market, orders["row"])
-        if self._visible_from is None:
+        if self._visible_from is None:  # nothing says which bars a row draws on, so the previous day's is shown
             index = np.where(np.isnan(orders["prior_close"]), -1, self._folder.index[orders["row"] - 1])
-        shows = index[:, None] >= 0 if self._visible_from is None else self._visible_from <= bars[:, None]
+            shows = index[:, None] >= 0
+        else:
+            shows = self._visible_from <= bars[:, None]
         return np.where(shows, np.clip(self._folder.matrix[index], -self.bound, self.bound), 0)
 
     def check(self, rows: Ints) -> None:
@@ -78,17 +80,21 @@ class FolderGroup:
         self._folder.rows(self._market, rows)
 
 
-def _market_wide(market: Market, closed: int = 0) -> Callable[[Records], Sequence[Floats]]:
+def _market_wide(market: Market) -> Group:
+    rows = np.arange(len(market.days))
+    series = partial(signals.market_wide, market_volume(market, rows))
+    return Group(signals.MARKET, series, series_so_far=partial(_market_wide_so_far, market, rows))
+
+
+def _market_wide_so_far(market: Market, rows: Ints, closed: int, orders: Records) -> list[Floats]:
     """A day that is still going on changes with each bar, so it is worked out again whatever ``closed`` is."""
-    return partial(signals.market_wide, market_volume(market, np.arange(len(market.days))))
+    return signals.market_wide(market_volume(market, rows), orders)
 
 
 _RECENT = tuple(f"bar-{age}_{field}" for age in range(RECENT_BARS, 0, -1) for field in signals.BAR)
 GROUPS: dict[str, Callable[[Market, Settings], Group]] = {
     "volume": lambda market, _: Group(signals.VOLUME, partial(signals.volume, market)),
-    "market": lambda market, _: Group(
-        signals.MARKET, _market_wide(market), series_so_far=partial(_market_wide, market)
-    ),
+    "market": lambda market, _: _market_wide(market),
     "clock": lambda market, _: Group(signals.CLOCK, partial(signals.clock, market), lag=0),
     "volatility": lambda market, _: Group(signals.VOLATILITY, partial(signals.volatility, market)),
     "recent_bars": lambda market, _: Group(_RECENT, partial(signals.bar, market), window=RECENT_BARS),
@@ -104,14 +110,8 @@ def observation_groups(market: Market, settings: Settings, sample_row: int) -> l
     for given in as_list(settings.observations):
         if is_function(given):
             own = UserObservation(given, market, sample_row)
-            groups.append(
-                Group(
-                    own.names,
-                    partial(own, market, None),
-                    bound=_USERS_BOUND,
-                    series_so_far=partial(partial, own, market),
-                )
-            )
+            of_whole_days, so_far = partial(own, market, None), partial(own, market)
+            groups.append(Group(own.names, of_whole_days, bound=_USERS_BOUND, series_so_far=so_far))
         elif isinstance(given, str) and given in GROUPS:
             groups.append(GROUPS[given](market, settings))
         else:

@@ -14,6 +14,10 @@ OBSERVATION_NAMES = (
     *("surprise_last", "surprise_smooth", "surprise_day"),
     *("order_size", "side", "price_move", "standing_impact"),
 )
+# Their columns.
+TIME, REMAINING, FORECAST_LEFT, FORECAST_NEXT, LAG = range(5)
+SURPRISE_LAST, SURPRISE_SMOOTH, SURPRISE_DAY = range(5, 8)
+ORDER_SIZE, SIDE, PRICE_MOVE, STANDING_IMPACT = range(8, 12)
 OBSERVATION_BOUND = 10.0
 TYPICAL_ORDER_SIZE = 0.05
 TILT_SLOPE = math.log(4)  # the action a asks for 4^a times the forecast's rate
@@ -21,7 +25,7 @@ PACE_MULTIPLES = (0.0, 0.5, 0.8, 1.0, 1.25, 2.0, np.inf)
 QUARTER_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 _SMOOTHING_BARS = 30.0
 _SURPRISE_FLOOR = 0.05  # of the expected volume, so that an empty bar is a surprise of about -3 and not of -inf
-_FLAT_OUT = 1e12  # a multiple of the forecast's rate that reaches any cap, and is still a number
+FLAT_OUT = 1e12  # a multiple of the forecast's rate that reaches any cap, and is still a number
 
 
 @kernel
@@ -84,11 +88,13 @@ def write_views(
             step: Record = steps[index]
             view = views[index]
             marks[index] = bars.close[order.row, stop - 1] if index else order.arrival
-            view[0], view[2], view[3] = (stop - first) / (order.end_bar - first), step.forecast_left, step.pace
-            view[5], view[6], view[7] = _bounded(last), _bounded(smooth), _bounded(_surprise(seen, expected))
-            view[8], view[9] = size, order.side
-            # Arrival is known only once the first bar has closed.
-            view[10] = _bounded(order.side * (marks[index] / order.arrival - 1) / order.volatility) if index else 0.0
+            view[TIME] = (stop - first) / (order.end_bar - first)
+            view[FORECAST_LEFT], view[FORECAST_NEXT] = step.forecast_left, step.pace
+            view[SURPRISE_LAST], view[SURPRISE_SMOOTH] = _bounded(last), _bounded(smooth)
+            view[SURPRISE_DAY] = _bounded(_surprise(seen, expected))
+            view[ORDER_SIZE], view[SIDE] = size, order.side
+            move = order.side * (marks[index] / order.arrival - 1) / order.volatility
+            view[PRICE_MOVE] = _bounded(move) if index else 0.0  # arrival is known only once the first bar has closed
 
 
 @kernel
@@ -97,9 +103,9 @@ def observe(order: Record, step: Record, view: NDArray[np.float32], episode: Rec
     for column in range(len(view)):
         out[column] = view[column]
     remaining = episode.left / order.amount
-    out[1] = remaining
-    out[4] = _bounded(math.log((remaining + 1e-3) / (step.forecast_left + 1e-3)))
-    out[11] = episode.standing / order.amount
+    out[REMAINING] = remaining
+    out[LAG] = _bounded(math.log((remaining + 1e-3) / (step.forecast_left + 1e-3)))
+    out[STANDING_IMPACT] = episode.standing / order.amount
 
 
 @kernel
@@ -134,7 +140,7 @@ def pace_share(rules: Record, step: Record, action: float) -> tuple[float, float
         share = step.pace * math.exp(TILT_SLOPE * action)
         return share, TILT_SLOPE * share
     if rules.slicing == PARTICIPATION:
-        share = step.pace * min(((1 + action) / (1 - action)) ** 2, _FLAT_OUT)
+        share = step.pace * min(((1 + action) / (1 - action)) ** 2, FLAT_OUT)
         return share, 4 * share / max(1 - action**2, 1e-12)
     if action == -1.0:
         return 0.0, 0.0
@@ -149,7 +155,7 @@ def step_quantity(rules: Record, order: Record, step: Record, episode: Record, a
     if rules.action in (TILT, PACE):
         quantity = left * pace_share(rules, step, action)[0]
     elif rules.action == DISCRETE:
-        quantity = left * step.pace * min(PACE_MULTIPLES[int(action)], _FLAT_OUT)
+        quantity = left * step.pace * min(PACE_MULTIPLES[int(action)], FLAT_OUT)
     elif rules.action == FRACTION:
         quantity = order.amount * min(action, 1.0)
     elif rules.action == QUARTERS:

@@ -75,7 +75,7 @@ def step_episodes(all_rules: Records, tables: Tables, slots: Slots, actions: Flo
         order: Record = tables.orders[row]
         steps, terms = tables.steps[row], tables.terms[row]
         step: Record = steps[episode.step]
-        slots.spare[first, 0] = episode
+        slots.spare[first, 0] = episode  # copies it into ``before``
         quantity = step_quantity(rules, order, step, episode, actions[slot])
         work_step(rules, order, terms, step, episode, quantity, fills)
         episode.step, episode.bar = episode.step + 1, step.stop
@@ -85,7 +85,7 @@ def step_episodes(all_rules: Records, tables: Tables, slots: Slots, actions: Flo
             if episode.done:
                 episode.projected = objective_so_far(rules, episode)
             elif rules.has_flat_charge:
-                slots.spare[first, 1] = episode
+                slots.spare[first, 1] = episode  # copies it into ``trial``
                 episode.projected = walked_objective(rules, order, steps, terms, trial, scratch)
             else:
                 episode.projected = outlook_objective(rules, order, terms, tables.outlooks[row, episode.step], episode)
@@ -137,12 +137,14 @@ def _report(rules: Record, tables: Tables, slots: Slots, slot: int) -> None:
     info = slots.infos[slot]
     info[0] = filled if has_filled else 0.0
     info[1] = remaining
-    info[2] = info[0] / order.amount
+    info[2] = info[0] / order.amount  # ffr
     info[3] = average_price
     info[4] = episode.cost * to_bps
     info[5] = episode.unfilled * to_bps
-    info[6] = moved * to_bps
-    info[7] = (episode.cost + moved) * to_bps
+    info[6] = moved * to_bps  # drift_bps
+    info[7] = (episode.cost + moved) * to_bps  # shortfall_bps
     info[8] = episode.risk * to_bps
     info[9] = (objective_so_far(rules, episode) + rules.drift_weight * (moved - episode.move)) * to_bps
-    info[10] = 1e4 * order.side * (1 - average_price / order.mean_price) if episode.done and has_filled else 0.0
+    info[10] = (
+        1e4 * order.side * (1 - average_price / order.mean_price) if episode.done and has_filled else 0.0
+    )  # pa_bps

@@ -13,7 +13,9 @@ def child_quantity(owed: float, left: float, lot: float, is_final: bool) -> floa
     """What to ask of a bar: the quantity owed, in whole lots, or all that is left."""
     if is_final or (lot > 0 and owed >= left * (1 - ROUNDING)):
         return left
-    return min(max(np.floor(owed / lot + 0.5), 0.0) * lot if lot > 0 else owed, left)
+    if lot > 0:
+        owed = max(np.floor(owed / lot + 0.5), 0.0) * lot
+    return min(owed, left)
 
 
 @kernel

@@ -93,7 +93,9 @@ def _step_backward(
         fill, still_open = fills[bar], lefts[bar] + committed
         by_risk = 2 * own.risk * (still_open - fill)
         by_fill = _marginal_fill(rules, order, own, fill, standings[bar], order.amount - still_open)
-        by_fill += marginal.standing * rules.decay - marginal.left - by_risk - (rules.slicing != EVEN) * by_unsent
+        # As in ``still_unsent``: even slices take what was planned off the step, and others take what filled.
+        unsent_by_planned, unsent_by_fill = (by_unsent, 0.0) if rules.slicing == EVEN else (0.0, by_unsent)
+        by_fill += marginal.standing * rules.decay - marginal.left - by_risk - unsent_by_fill
         marginal.standing = marginal.standing * rules.decay + _marginal_standing(rules, order, fill, standings[bar])
         marginal.left += by_risk - order.permanent_move * fill
         marginal.committed += by_risk - order.permanent_move * fill
@@ -108,7 +110,7 @@ def _step_backward(
                 by_rate += ((1 - rules.reaction) * by_planned + rules.reaction * marginal.late) * own.volume
             marginal.late = by_planned
         else:
-            by_unsent += (by_planned - (rules.slicing == EVEN) * by_unsent) * own.slice
+            by_unsent += (by_planned - unsent_by_planned) * own.slice
 
     if takes_back_commitment(order, step):
         marginal.committed = marginal.left

@@ -34,12 +34,14 @@ def write_terms(
         own: Record = terms[column]
         bar, is_auction = min(column, end - 1), column == end
         price, volume, cap = bars.price[row, bar], bars.volume[row, bar], order.cap
-        price_sum += 0.0 if is_auction else price
         if is_auction:
-            price, volume = order.auction_price if order.auction_volume > 0 else price, order.auction_volume
-            cap = auction_cap
-        elif bar == end - 1 and order.auction_volume > 0:
-            price, volume = order.continuous_price, max(volume - order.auction_volume, 0.0)
+            volume, cap = order.auction_volume, auction_cap
+            if volume > 0:
+                price = order.auction_price
+        else:
+            price_sum += price
+            if bar == end - 1 and order.auction_volume > 0:
+                price, volume = order.continuous_price, max(volume - order.auction_volume, 0.0)
         shape = bars.volatility_shape[order.date_index, bar] if bars.volatility_shape.size else 1.0
         own.price, own.volume = price, volume
         own.spread = 0.0 if is_auction else price * _half_spread(bars, order, bar)

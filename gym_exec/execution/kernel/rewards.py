@@ -40,12 +40,14 @@ def step_reward(rules: Record, order: Record, before: Record, after: Record, mar
         return (before.projected - after.projected) * to_bps  # type: ignore[no-any-return]
     if rules.reward in (OBJECTIVE, SHORTFALL):
         moved = drift(order, after, marks) - drift(order, before, marks)
-        moved *= rules.drift_weight if rules.reward == OBJECTIVE else 1.0
+        if rules.reward == OBJECTIVE:
+            moved *= rules.drift_weight
         return -(after.cost - before.cost + moved + after.risk - before.risk) * to_bps  # type: ignore[no-any-return]
     if rules.reward == PRICE_ADVANTAGE:
         filled = before.left + before.committed - after.left - after.committed
         reward: float = 1e4 * order.side * (filled - (after.paid - before.paid) / order.mean_price) / order.amount
-        for bar in range(before.bar, after.bar + (after.bar == order.end_bar)):
+        stop = after.bar + 1 if after.bar == order.end_bar else after.bar  # the auction's fill follows the last bar
+        for bar in range(before.bar, stop):
             reward -= _QLIB_CONCENTRATION_PENALTY * (fills[bar] / order.amount) ** 2
         return reward - after.unfilled * to_bps  # type: ignore[no-any-return]
     return 0.0
