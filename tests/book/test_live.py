@@ -5,6 +5,7 @@ import sys
 from unittest.mock import ANY
 
 import gymnasium as gym
+import numpy as np
 import pandas as pd
 import pytest
 from sb3_contrib import MaskablePPO
@@ -101,6 +102,40 @@ def test_new_orders_wait_for_cancels_that_left_late(pegging):
     assert [one[1:] for one in live.advance(at(5.5))] == [(2, "limit", 101, 10)]
 
 
+@pytest.mark.parametrize(
+    "written",
+    [
+        str,
+        lambda moment: moment.tz_convert("UTC"),
+        pd.Timestamp.timestamp,
+        lambda moment: moment.value // 10**6,
+        lambda moment: moment.value / 10**3,
+        lambda moment: np.int64(moment.value + 999),
+    ],
+    ids=["text", "UTC", "epoch s", "epoch ms", "epoch us", "epoch ns"],
+)
+def test_a_stamp_may_have_a_zone_or_be_an_epoch(pegging, written):
+    def stamp(second):
+        return written(at(second).tz_localize("America/New_York"))
+
+    live = gym_exec.LivePlacement(pegging, None, order(100), expected_volume=1000, latency_ms=500, calendar="XNYS")
+    live.update(quote(-1, BIDS, ASKS) | {"datetime": stamp(-1)})
+    assert not live.advance(stamp(-0.001))
+    assert [one.type for one in live.advance(stamp(0))] == ["limit"]
+    live.update(quote(1, {101: 5}, {102: 5}) | {"datetime": stamp(1)})
+    assert [one.type for one in live.advance(stamp(4.123))] == ["cancel"]
+    assert live.next_time == at(4.623)
+
+
+@pytest.mark.parametrize("number", [36000.5, 20240304, 202403041000, 20240304100000, np.nan, np.inf, True])
+def test_a_number_that_is_no_epoch_does_not_move_the_clock(pegging, number):
+    live = gym_exec.LivePlacement(pegging, None, order(100), expected_volume=1000, calendar="XNYS")
+    live.update(quote(-1, BIDS, ASKS))
+    with pytest.raises(ArgumentError, match="is not a time"):
+        live.advance(number)
+    assert live.next_time == at(0)
+
+
 @pytest.mark.parametrize("second", [28.5, 30], ids=["on its way", "resting"])
 def test_an_order_that_a_late_fill_finishes_leaves_nothing_in_the_book(pegging, second):
     live = moved_to_101(pegging, late_s=24)
@@ -116,12 +151,24 @@ class Unknown(gym.Wrapper):
     pass
 
 
-def test_it_names_a_wrapper_of_unknown_effect_and_sees_as_many_levels_as_in_training():
-    env = gym.make("ExecBook-v0", book=random_orders(0), orders=[order(9)], levels=1, **RULES)
-    model = PPO("MlpPolicy", Unknown(env))
+def test_only_wrappers_that_leave_observations_and_actions_alone_are_taken():
+    def start(wrap, **more):
+        env = wrap(gym.make("ExecBook-v0", book=random_orders(0), orders=[order(9)], **RULES))
+        snapshot = make_snapshot(PPO("MlpPolicy", env))
+        return gym_exec.LivePlacement(snapshot, None, order(100), expected_volume=1000, **more)
+
+    assert start(Unknown, reward_wrappers=["Unknown"]).remaining == 100
+    assert start(gym.wrappers.NormalizeReward).remaining == 100
+    with pytest.raises(ArgumentError, match=r"trained through Unknown.*reward_wrappers=\['Unknown'\]"):
+        start(Unknown)
+    with pytest.raises(ArgumentError, match="NormalizeObservation, which live execution cannot repeat"):
+        start(gym.wrappers.NormalizeObservation, reward_wrappers=["NormalizeObservation"])
+
+
+def test_it_sees_as_many_levels_as_in_training():
+    model = PPO("MlpPolicy", gym.make("ExecBook-v0", book=random_orders(0), orders=[order(9)], levels=1, **RULES))
     model.policy.action_net.bias.data[DEEPER] = 100
-    with pytest.warns(UserWarning, match="trained through Unknown"):
-        live = gym_exec.LivePlacement(make_snapshot(model), None, order(100), expected_volume=1000)
+    live = gym_exec.LivePlacement(make_snapshot(model), None, order(100), expected_volume=1000)
     live.update(quote(-1, {100: 10, 95: 20}, ASKS))
     assert [one.price for one in live.advance(at(0))] == [99]  # a tick behind, for want of a second level
 
@@ -147,6 +194,7 @@ def test_bad_calls_are_refused_and_change_nothing(pegging):
         ({"bid_price_2": 100.5}, "bids are not in order"),
         ({"datetime": at(-9)}, "runs backward"),
         ({"datetime": at(1).tz_localize("UTC")}, "exchange's is unknown"),
+        ({"datetime": at(1).timestamp()}, "exchange's is unknown"),
         ({"size": 3}, "no price"),
         ({"instrument": "Y"}, "is of 'Y', but the order is for 'X'"),
     ]:

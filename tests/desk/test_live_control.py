@@ -48,8 +48,9 @@ def test_a_repeated_bar_counts_once(start):
     live = start(EVEN)
     live.update(at("09:30"), 100)
     for filled in (100, 0):
-        with pytest.warns(UserWarning, match="passed already"):
+        with pytest.warns(UserWarning, match="passed already") as caught:
             live.update(at("09:30"), filled)
+        assert caught[0].filename == __file__
     with pytest.raises(gym_exec.GymExecError, match="filled=7 is new"):
         live.update(at("09:30"), 7)
     assert (f"{live.next_bar:%H:%M}", live.remaining) == ("09:31", 900)
@@ -59,8 +60,9 @@ def test_stamps_of_other_days_and_hours_do_not_move_the_clock(start):
     live = start(EVEN)
     with pytest.raises(gym_exec.GymExecError, match="of the trading day 2021-03-05"):
         live.update(at("09:30", datetime="2021-03-05 09:30"), 0)
-    with pytest.raises(gym_exec.GymExecError, match="is not a time"):
-        live.update(at("09:30", datetime="soon"), 0)
+    for stamp in ("soon", pd.NaT, 34200, 20210308093000):
+        with pytest.raises(gym_exec.GymExecError, match="is not a time"):
+            live.update(at("09:30", datetime=stamp), 0)
     with pytest.raises(gym_exec.GymExecError, match=r"outside the trading hours.*time zone"):
         live.update(at("14:30"), 100)
     with pytest.warns(UserWarning, match="outside the trading hours"):
@@ -73,6 +75,17 @@ def test_a_stamp_may_have_a_zone_or_be_an_epoch(start, stamp):
     live = start(EVEN, calendar="XNYS")
     live.update({"close": "100", "volume": 10_000}, 100, stamp=stamp)
     assert f"{live.next_bar:%H:%M}" == "09:31"
+
+
+def test_an_order_that_is_done_ignores_the_days_other_bars_unless_they_bring_a_fill(start):
+    live = start(EVEN | {"end": "09:35"})
+    fill_all(live)
+    assert live.update(at("09:36"), 0) == 0
+    for bar, filled in ((at("09:36"), 5), (None, 0)):
+        with pytest.raises(gym_exec.GymExecError, match="takes no more bars"):
+            live.update(bar, filled)
+    with pytest.raises(gym_exec.GymExecError, match="of the trading day 2021-03-05"):
+        live.update(at("09:36", datetime="2021-03-05 09:36"), 0)
 
 
 def test_missing_bars_count_as_empty(start):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import pandas as pd
 
 from gym_exec._arguments import at_least_zero
 from gym_exec._arrays import Records
+from gym_exec.desk.live.base import read_stamp
 from gym_exec.errors import ArgumentError
 from gym_exec.market.book.book import EVENT, LEVEL, REMOVAL
 from gym_exec.market.book.clean import Cleaner, finest_price_unit
@@ -19,21 +19,6 @@ from gym_exec.market.book.records import PRICE, SIZE, quote_record
 from gym_exec.market.book.source import MAX_STEP_BACK_US
 
 _TAKER_CODES = {word: code for code, word in TAKERS.items()}
-
-
-def moment(name: str, given: Any, zone: str | None) -> int:
-    """Microseconds on the exchange's clock."""
-    try:
-        stamp = pd.NaT if isinstance(given, Real) else pd.Timestamp(given)
-    except (TypeError, ValueError):
-        stamp = pd.NaT
-    if not isinstance(stamp, pd.Timestamp):
-        raise ArgumentError(f"{name} must be a date and time, not {given!r:.80}.")
-    if stamp.tz is not None:
-        if zone is None:
-            raise ArgumentError(f"{name} has a time zone, but the exchange's is unknown. Pass timezone= or calendar=.")
-        stamp = stamp.tz_convert(zone).tz_localize(None)
-    return stamp.value // 1000
 
 
 class LiveFeed:
@@ -47,6 +32,16 @@ class LiveFeed:
     def is_open(self) -> bool:
         return bool(self.levels["size"].any())
 
+    def time_of(self, name: str, given: Any) -> int:
+        """Microseconds on the exchange's clock."""
+        stamp = read_stamp(name, given, self._zone)
+        if stamp.tz is not None:
+            raise ArgumentError(
+                f"{name} has a time zone or is an epoch number, but the exchange's is unknown. Pass timezone= or "
+                "calendar=."
+            )
+        return stamp.value // 1000
+
     def checked(self, event: Mapping[str, Any]) -> Records:
         if not isinstance(event, Mapping | pd.Series):
             raise ArgumentError(f"An event is a dict or a row, in the layout of read_book, not {event!r:.80}.")
@@ -56,26 +51,21 @@ class LiveFeed:
         names = level_names(max(depth, 1))
         if missing := [name for name in ("datetime", *names) if name not in event]:
             raise ArgumentError(f"The event has no {missing[0]}. Give every level each time, with 0 for an empty one.")
-
-        def number(name: str) -> float:
-            value = event.get(name)
-            return (
-                0.0 if value is None or (isinstance(value, float) and math.isnan(value)) else at_least_zero(name, value)
-            )
-
         quote, latest = np.zeros(1, quote_record(depth)), int(self.events["time"][0])
-        time = moment("datetime", event["datetime"], self._zone)
+        time = self.time_of("datetime", event["datetime"])
         if time < latest - MAX_STEP_BACK_US:
             raise ArgumentError(f"Time runs backward: {event['datetime']} is {(latest - time) / 1e6:g} s too early.")
-        quote["time"], quote["price"], quote["size"] = max(time, latest), number("price"), number("size")
+        quote["time"] = max(time, latest)
+        quote["price"], quote["size"] = _number(event, "price"), _number(event, "size")
         if quote["size"][0] and not quote["price"][0]:
             raise ArgumentError("The event has a trade's size but no price.")
         side = event.get("side")
         if isinstance(side, str) and side and side not in _TAKER_CODES:
             raise ArgumentError(f"side={side!r} must be {' or '.join(map(repr, _TAKER_CODES))}, or left out.")
         quote["taker"] = _TAKER_CODES.get(str(side), 0)
-        levels = quote["levels"][0] = np.reshape([number(name) for name in names], (depth, 2, 2)).transpose(1, 0, 2)
-        for (name, sign), shown in zip((("bids", 1), ("asks", -1)), levels, strict=True):
+        by_level = np.reshape([_number(event, name) for name in names], (depth, 2, 2))
+        bids, asks = quote["levels"][0] = by_level.transpose(1, 0, 2)
+        for name, sign, shown in (("bids", 1, bids), ("asks", -1, asks)):
             if (sign * np.diff(shown[shown.all(axis=1), PRICE]) >= 0).any():
                 raise ArgumentError(f"The {name} are not in order, best first: {shown[:, PRICE].tolist()}.")
         return quote
@@ -92,3 +82,10 @@ class LiveFeed:
             self.price_unit, depth = finest_price_unit(highest), quote["levels"].shape[2]
             self._cleaner, self.levels = Cleaner(depth, self.price_unit, self.size_unit), np.zeros((1, 2, depth), LEVEL)
         self.events[:], self.levels[:] = self._cleaner.clean(quote)
+
+
+def _number(event: Mapping[str, Any], name: str) -> float:
+    """0 for one that is absent, None or NaN."""
+    value = event.get(name)
+    is_empty = value is None or (isinstance(value, float) and math.isnan(value))
+    return 0.0 if is_empty else at_least_zero(name, value)

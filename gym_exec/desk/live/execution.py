@@ -11,19 +11,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from gym_exec._arguments import above_zero
 from gym_exec._arrays import Records
 from gym_exec._json import Json
-from gym_exec.desk.live.feed import Feed, number
+from gym_exec.desk.live.bar_feed import ClosedBar, FeedStamps, FeedValues, Place
+from gym_exec.desk.live.base import LiveOrder, damaged, in_zone, read_state, write_state
 from gym_exec.desk.live.open_day import OpenDay
 from gym_exec.desk.live.progress import Progress, planned_shares, progress_of
-from gym_exec.desk.live.saved_state import damaged, read_state, write_state
-from gym_exec.desk.live.stamps import FeedStamps, Place
 from gym_exec.desk.live.working_order import WorkingOrder
 from gym_exec.errors import ArgumentError, DataError, UsageError
 from gym_exec.evaluation.contract import TrainedWith
-from gym_exec.evaluation.policy_settings import live_settings
-from gym_exec.evaluation.predictor import Predictor
 from gym_exec.execution.envs.scenario import Scenario, market_of
 from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.kernel.records import ROUNDING
@@ -34,14 +30,14 @@ from gym_exec.market.orders.on_bars import place_orders
 from gym_exec.market.orders.tables import parse_order
 from gym_exec.order_env.settings import as_list
 from gym_exec.order_env.user_functions import is_function
-from gym_exec.snapshots.runtime import Snapshot, load_snapshot
+from gym_exec.snapshots.runtime import Snapshot
 
 _UNCHANGED: Any = ...
 _LONGEST_GAP = 0.1  # of the day; shorter ones are everyday in a thin stock
 _SAME_STATE = 1e-4  # another machine's arithmetic may differ in the last digits
 
 
-class LiveExecution:
+class LiveExecution(LiveOrder):
     """Answers each closed bar, and what it filled, with the child order for the next bar.
 
     Feed it every bar of the day from the open, also those before the order's ``start``.
@@ -69,30 +65,21 @@ class LiveExecution:
         reward_wrappers: Sequence[str] = (),
         **settings: Any,
     ) -> None:
-        policy = snapshot if isinstance(snapshot, Snapshot) else load_snapshot(snapshot)
         if past_days is None:
             raise ArgumentError("past_days must be bars: a file, a folder, a store or a DataFrame.")
-        trained = TrainedWith.of(policy)
-        rules = Settings.from_kwargs(**live_settings(Settings, trained, settings) | {"bars": past_days})
-        if unknown := [name for name in trained.other_wrappers if name not in as_list(reward_wrappers)]:
-            raise ArgumentError(
-                f"The policy was trained through {', '.join(unknown)}, which live execution cannot repeat. If that "
-                f"leaves observations and actions alone, say so with reward_wrappers={unknown!r}."
-            )
-        trained.require_interface("snapshot", rules)
+        rules = self._open_policy(Settings, snapshot, settings, reward_wrappers, bars=past_days)
         past, self._hints = market_of(rules), rules.market_options.hints
         parsed = parse_order(order, self._hints, zone=past.timezone)
-        self._day = _open_day(past, parsed, rules, trained)
+        self._day = _open_day(past, parsed, rules, self._trained)
         today = self._day.market
-        self._feed, self._stamps = Feed(today, as_list(rules.features)), FeedStamps(today, self._hints.timezone)
+        self._feed = FeedValues(today, as_list(rules.features))
+        self._stamps = FeedStamps(today, self._hints.timezone)
         self._wants_all_columns = any(map(is_function, as_list(rules.observations)))
         placed = self._placed(parsed)
         # With a rate, ``quantity`` is all that is open. So only someone who named participation is given one.
-        named = {**(policy.env_spec or {}).get("kwargs", {}), **settings}
-        takes_rates = named.get("slicing") == "participation" or trained.has_earlier_defaults
-        self._work = WorkingOrder(
-            Scenario(today, rules), self._day, Predictor("the snapshot", policy), placed, router_takes_rates=takes_rates
-        )
+        named = {**(self._snapshot.env_spec or {}).get("kwargs", {}), **settings}
+        takes_rates = named.get("slicing") == "participation" or self._trained.has_earlier_defaults
+        self._work = WorkingOrder(Scenario(today, rules), self._day, self._predictor, placed, takes_rates=takes_rates)
         self._work.set_terms(placed, max_child)
         self._plan = None if plan is None else planned_shares(plan, today, placed[0])
         self._saved: Json = {"order": self._terms(), "max_child": self._work.max_child, "calls": []}
@@ -179,30 +166,20 @@ class LiveExecution:
             price: The average price of those shares.
             stamp: The bar's stamp, unless it has a ``datetime`` itself. Without either, it is the bar at ``next_bar``.
         """
-        values, filled = self._feed.values(bar), number("filled", filled)
-        price = None if price is None or not filled else number("price", price, above_zero)
-        stamps, moment, is_start = self._stamps, self._stamps.read(bar, stamp), False
-        if self.done and (moment is None or stamps.has_new_fill(moment, filled)):
-            raise UsageError("The order is filled or past its deadline, so it takes no more bars.")
-        place = Place(self._work.bar, self.in_auction)
-        if moment is not None:
-            is_start = not self.done and stamps.turn_out_to_be_starts(moment, filled, self._work.bar)
-            place = stamps.place(moment, is_start=is_start)
-            if self.done or (not is_start and self._is_passed_over(place, moment, filled)):
-                return self.quantity
-        others = {} if place.is_outside else self._feed.other_volumes(market)
-        if is_start and moment in stamps.filled:  # it was taken for the opening auction, so its bar only has to close
-            values, others, filled, price = {}, {}, 0.0, None
-        signals = dict.fromkeys(as_list(self._work.scenario.settings.features))
-        call = {"bar": signals | values if values else None, "filled": filled, "market": others, "price": price}
-        with self._changing("update", call | {"stamp": None if moment is None else str(moment)}) as work:
-            work.take_bar(place, values, others, filled, price)
-            if is_start:
-                self._warn("The past days' stamps are not their bars' starts, but these are taken to be.")
-            for message, topic in self._oddities(bar, values, place, filled, price):
-                self._warn(message, once=topic)
-        if moment is not None:
-            stamps.note_taken(moment, filled, place, is_start=is_start)
+        closed = self._feed.read(bar, filled, price)
+        moment = self._stamps.read(bar, stamp)
+        if self.done:
+            self._require_nothing_new(closed, moment)
+        elif moment is None:
+            self._take(closed, market, Place(self._work.bar, self.in_auction))
+        elif self._stamps.is_copy_of_next_bar(moment, closed.filled, self._work.bar):
+            if moment in self._stamps.filled:  # it was taken for the opening auction, so its bar only has to close
+                closed, market = ClosedBar(bar, values={}, filled=0.0, price=None), {}
+            self._take(closed, market, self._stamps.place(moment, is_copy_of_next_bar=True))
+        else:
+            place = self._stamps.place(moment)
+            if not self._is_passed_over(place, moment, closed.filled):
+                self._take(closed, market, place)
         return self.quantity
 
     def amend(
@@ -226,8 +203,10 @@ class LiveExecution:
         call: Json = {}
         with self._changing("amend", call) as work:
             work.set_terms(placed, work.max_child if max_child is _UNCHANGED else max_child)
-        call |= {name: self.order.get(name) for name in changes}  # as they were understood, which JSON can hold
-        call |= {} if max_child is _UNCHANGED else {"max_child": work.max_child}
+        # The call is saved as it was understood, which JSON can hold.
+        call.update({name: self.order.get(name) for name in changes})
+        if max_child is not _UNCHANGED:
+            call["max_child"] = work.max_child
         return self.quantity
 
     def pause(self) -> None:
@@ -257,23 +236,30 @@ class LiveExecution:
         """The order as ``save`` left it. The other arguments must be those that it was made with."""
         saved = read_state(path)
         live = cls(snapshot, past_days, saved["order"], **{"max_child": saved["max_child"]} | settings)
-        live._is_replaying, live._stamps.are_starts = True, saved["stamps_are_starts"]
         try:
-            live._plan = live._plan if saved["plan"] is None else np.array(saved["plan"], float)
-            for name, arguments in saved["calls"]:
-                stamp = arguments.get("stamp") and live._stamps.with_zone(arguments["stamp"])
-                getattr(live, name)(**arguments | ({"stamp": stamp} if stamp else {}))
-            now, then = live._state(), saved["state"]
-            differing = [key for key in now if not math.isclose(now[key], then[key], rel_tol=_SAME_STATE, abs_tol=1e-6)]
+            live._replay(saved)
+            for key, now in live._state().items():
+                then = saved["state"][key]
+                if not math.isclose(now, then, rel_tol=_SAME_STATE, abs_tol=1e-6):
+                    raise DataError(
+                        f"{path} was saved with {key}={then:g}, but its bars and fills now lead to {now:g}. Give the "
+                        "same snapshot, past days and settings as before."
+                    )
         except (TypeError, KeyError) as error:
             raise damaged(path) from error
-        for key in differing:
-            raise DataError(
-                f"{path} was saved with {key}={then[key]:g}, but its bars and fills now lead to {now[key]:g}. Give the "
-                "same snapshot, past days and settings as before."
-            )
-        live._is_replaying = False
         return live
+
+    def _replay(self, saved: Json) -> None:
+        """Make every saved call again, without its warnings."""
+        self._stamps.are_starts = saved["stamps_are_starts"]
+        if saved["plan"] is not None:
+            self._plan = np.array(saved["plan"], float)
+        self._is_replaying = True
+        for name, arguments in saved["calls"]:
+            if arguments.get("stamp"):  # it is in exchange time, which need not be the feed's
+                arguments["stamp"] = in_zone(pd.Timestamp(arguments["stamp"]), self._day.market.timezone)
+            getattr(self, name)(**arguments)
+        self._is_replaying = False
 
     def _terms(self) -> Json:
         """As a user would give them. An order for the close takes no start."""
@@ -299,8 +285,32 @@ class LiveExecution:
     def _warn(self, message: str, *, once: str | None = None) -> None:
         """``once`` names a topic on which one warning is enough."""
         if not self._is_replaying and once not in self._warned:
-            warnings.warn(message, stacklevel=3)
-        self._warned |= {once} if once else set()
+            warnings.warn(message, stacklevel=4)  # the caller of update
+        if once:
+            self._warned.add(once)
+
+    def _take(self, closed: ClosedBar, market: Mapping[str, float] | None, place: Place) -> None:
+        """Write a bar and its fill into the day, and save the call."""
+        others = {} if place.is_outside else self._feed.other_volumes(market)
+        signals = dict.fromkeys(self._feed.signals)  # a bar must name them, even where they are unknown
+        call = {
+            "bar": signals | closed.values if closed.values else None,
+            "filled": closed.filled,
+            "market": others,
+            "price": closed.price,
+            "stamp": None if place.stamp is None else str(place.stamp),
+        }
+        with self._changing("update", call) as work:
+            work.take_bar(place, closed, others)
+            for message, topic in self._oddities(closed, place):
+                self._warn(message, once=topic)
+        self._stamps.note_taken(place, closed.filled)
+
+    def _require_nothing_new(self, closed: ClosedBar, stamp: pd.Timestamp | None) -> None:
+        """An order that is done ignores the rest of the day's stamped bars, unless they bring a fill."""
+        if stamp is None or self._stamps.has_new_fill(stamp, closed.filled):
+            raise UsageError("The order is filled or past its deadline, so it takes no more bars.")
+        self._stamps.place(stamp)  # which refuses a bar of another day
 
     def _is_passed_over(self, place: Place, stamp: pd.Timestamp, filled: float) -> bool:
         """Whether a stamped bar is one that cannot move the clock."""
@@ -313,28 +323,33 @@ class LiveExecution:
                 f"The bar stamped {stamp} {what}, but filled={filled:g} is new. The bar that is due starts at "
                 f"{self.next_bar}. Check the stamps' time zone, and report a late fill with that bar."
             )
-        advice = "" if is_repeat else " So are all such bars. If it should count, check the time zone."
-        self._warn(f"The bar stamped {stamp} {what}, and is ignored.{advice}", once=None if is_repeat else "outside")
+        message = f"The bar stamped {stamp} {what}, and is ignored."
+        if is_repeat:
+            self._warn(message)
+        else:
+            self._warn(f"{message} So are all such bars. If it should count, check the time zone.", once="outside")
         self._stamps.ignored.add(stamp)
         ends_the_day = place.is_outside and place.bar >= 0 and place.is_last
         return is_repeat or not ends_the_day
 
-    def _oddities(
-        self, bar: Any, values: Mapping[str, float], place: Place, filled: float, price: float | None
-    ) -> Iterator[tuple[str, str | None]]:
+    def _oddities(self, closed: ClosedBar, place: Place) -> Iterator[tuple[str, str | None]]:
         """Warnings on a bar that is being taken, each with its topic if once is enough."""
         work, order, own = self._work, self._work.order, self._day.market.instruments[0]
-        if (gap := min(place.bar, order["end_bar"]) - work.bar) > _LONGEST_GAP * self._day.market.n_bars:
+        filled, price, volume = closed.filled, closed.price, closed.values.get("volume", 0.0)
+        gap = min(place.bar, order["end_bar"]) - work.bar
+        if place.is_copy_of_next_bar:
+            yield "The past days' stamps are not their bars' starts, but these are taken to be.", None
+        if gap > _LONGEST_GAP * self._day.market.n_bars:
             yield f"The {gap} bars from {self.next_bar} are missing, and count as empty. Check the time zone.", None
-        if filled > (volume := values.get("volume", 0.0)):
+        if filled > volume:
             yield f"filled={filled:g} is more than the bar's whole volume, {volume:g}. It counts all the same.", None
         if filled and place.bar >= order["end_bar"] and not (place.is_auction and work.has_auction):
             yield f"filled={filled:g} comes after the order's deadline. It counts all the same.", None
         if price is not None and order["side"] * (price - order["limit_price"]) > ROUNDING * price:
             yield f"price={price:g} is beyond the order's limit of {order['limit_price']:g}.", None
-        if self._wants_all_columns and (lacking := ", ".join(self._feed.lacking(bar))):
+        if self._wants_all_columns and (lacking := ", ".join(self._feed.lacking(closed))):
             yield f"The bar lacks {lacking}, which your observation function had in training.", lacking
-        if bar is not None and (named := str(bar.get("instrument", own))) != own:
+        if closed.row is not None and (named := str(closed.row.get("instrument", own))) != own:
             yield f"A bar of {named!r} was taken for one of {own!r}. Feed only the order's own instrument.", named
 
     def _require_open(self) -> None:

@@ -39,7 +39,7 @@ class OpenDay:
         self._days = np.concatenate([days for days, _ in pairs])
         self._days["instrument"] = np.arange(len(self._days)) // 2
         self.columns = {name: np.concatenate([columns[name] for _, columns in pairs]) for name in past.columns}
-        self._auction = np.zeros((len(Auction._fields), len(self._days)))
+        self._auction = Auction(*np.zeros((len(Auction._fields), len(self._days))))
         self.auction_share = 0.0  # of the first instrument's last bar, as earlier days have it
         if past.auction is not None:
             self.auction_share = float(auction_forecast(past, np.array([codes[instruments[0]]]), rows[0][-1:] + 1)[0])
@@ -58,7 +58,7 @@ class OpenDay:
             {name: matrix.view() for name, matrix in self.columns.items()},
             timezone=past.timezone,
             fitted_hours=past.hours,
-            auction=None if past.auction is None else Auction(*self._auction),
+            auction=None if past.auction is None else Auction._make(array.view() for array in self._auction),
             known={name: values.repeat(2) for name, values in known.items()},
         )
 
@@ -73,18 +73,18 @@ class OpenDay:
         volume, earlier = values.get("volume", 0.0), today["volume"][bar]
         price = values.get("vwap", values.get("close", today["close"][bar]))
         if is_closing_auction and volume:
-            shares, paid = self._auction[:2, 1]
-            if not shares:
-                self._auction[2:, 1] = today["close"][bar], self.market.fill_price[1, bar]
-            self._auction[:2, 1] = shares + volume, (shares * paid + volume * price) / (shares + volume)
+            self._add_to_auction(bar, volume, price)
         if "vwap" in today:
-            merged = (today["vwap"][bar] * earlier + price * volume) / (earlier + volume) if earlier else price
-            today["vwap"][bar], today["vwap"][bar + 1 :] = merged, values.get("close", today["close"][bar])
+            vwaps = today["vwap"]
+            vwaps[bar] = (vwaps[bar] * earlier + price * volume) / (earlier + volume) if earlier else price
+            vwaps[bar + 1 :] = values.get("close", today["close"][bar])
         for name, value in values.items():
             if name not in (*OF_THE_BAR_ALONE, "volume"):  # a close or a signal stands until the next one
                 today[name][bar:] = value
-            elif name in ("high", "low"):
-                today[name][bar] = (np.fmax if name == "high" else np.fmin)(today[name][bar], value)
+            elif name == "high":
+                today[name][bar] = np.fmax(today[name][bar], value)
+            elif name == "low":
+                today[name][bar] = np.fmin(today[name][bar], value)
             elif name in ("bid", "ask") or (name == "open" and not earlier):
                 today[name][bar] = value
         is_first_trade = volume and not today["volume"].any()
@@ -93,12 +93,20 @@ class OpenDay:
             day, columns = self._days[1:2], {name: matrix[1:2] for name, matrix in self.columns.items()}
             restate_last_close(day, columns, detect_splits(day, columns["close"], columns["volume"]))
 
+    def _add_to_auction(self, bar: int, volume: float, price: float) -> None:
+        auction, earlier = self._auction, self._auction.volume[1]
+        if not earlier:
+            auction.continuous_close[1] = self.columns["close"][1, bar]
+            auction.continuous_price[1] = self.market.fill_price[1, bar]
+        auction.price[1] = (earlier * auction.price[1] + volume * price) / (earlier + volume)
+        auction.volume[1] += volume
+
     def add_others(self, bar: int, volumes: Mapping[str, float]) -> None:
         self.columns["volume"][3::2, bar] += [volumes.get(name, 0.0) for name in self.market.instruments[1:]]
 
     @contextmanager
     def undone_on_error(self) -> Iterator[None]:
-        arrays = [self._days, self._auction, self.columns["volume"], *(matrix[1] for matrix in self.columns.values())]
+        arrays = [self._days, *self._auction, self.columns["volume"], *(matrix[1] for matrix in self.columns.values())]
         copies = [array.copy() for array in arrays]
         try:
             yield

@@ -1,8 +1,7 @@
 """Work a real order with a policy that was trained on ExecBook-v0: the book and fills go in, instructions come out."""
 
 import os
-import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,18 +25,16 @@ from gym_exec.book.kernel.records import (
     Slot,
 )
 from gym_exec.book.problem import action_space
-from gym_exec.desk.live.book_feed import LiveFeed, moment
+from gym_exec.desk.live.base import LiveOrder
+from gym_exec.desk.live.book_feed import LiveFeed
 from gym_exec.errors import ArgumentError, DataError
-from gym_exec.evaluation.contract import TrainedWith
-from gym_exec.evaluation.policy_settings import live_settings
-from gym_exec.evaluation.predictor import Predictor
 from gym_exec.market.book.book import Book
 from gym_exec.market.book.load import in_units, load_book
 from gym_exec.market.book.options import ExchangeClock
 from gym_exec.market.orders.on_books import ORDER, expected_volume, order_window
 from gym_exec.market.orders.tables import parse_order
 from gym_exec.order_env.episodes import checked_actions
-from gym_exec.snapshots.runtime import Snapshot, load_snapshot
+from gym_exec.snapshots.runtime import Snapshot
 
 _JOURNAL_ENTRIES = 512  # more than one event of the episode can write
 
@@ -55,7 +52,7 @@ class Instruction(NamedTuple):
     """For a cancel, the most of that child that stays open: 0 cancels it all."""
 
 
-class LivePlacement:
+class LivePlacement(LiveOrder):
     """Turns updates of the book, and reports of fills, into child orders and cancels. It needs no torch.
 
     Call ``update`` for each event of the book, from some time before the order starts. Call ``advance`` when the clock
@@ -68,6 +65,7 @@ class LivePlacement:
         order: ``instrument``, ``date``, ``side``, ``amount``, ``start``, and optionally ``end``.
         expected_volume: The shares that the market is expected to trade from the start to the end.
         book_shows_own_orders: Set it on a real feed, so that the resting orders are not taken for other people's.
+        reward_wrappers: The names of wrappers of your own, used in training, that changed only the reward.
         **settings: Arguments of ExecBook-v0 that differ from training, and hints for reading ``past_days``.
             ``latency_ms`` is how long new orders wait for cancels, so it must cover the broker's answer.
     """
@@ -80,31 +78,24 @@ class LivePlacement:
         *,
         expected_volume: float | None = None,
         book_shows_own_orders: bool = False,
+        reward_wrappers: Sequence[str] = (),
         **settings: Any,
     ) -> None:
-        policy = snapshot if isinstance(snapshot, Snapshot) else load_snapshot(snapshot)
-        trained = TrainedWith.of(policy)
-        self._settings = BookSettings.from_kwargs(**live_settings(BookSettings, trained, settings))
-        trained.require_interface("the snapshot", self._settings)
-        for wrapper in trained.other_wrappers:
-            warnings.warn(
-                f"The policy was trained through {wrapper}, which is not repeated live. That is safe only if it left "
-                "observations and actions alone.",
-                stacklevel=2,
-            )
+        self._settings = self._open_policy(BookSettings, snapshot, settings, reward_wrappers)
         options = self._settings.options
         past = None if past_days is None else load_book(past_days, options)
-        self._zone = (past.timezone if past else None) or ExchangeClock(options).exchange_zone or options.hints.timezone
-        parsed = parse_order(order, options.hints, zone=self._zone)
+        zone = (past.timezone if past else None) or ExchangeClock(options).exchange_zone or options.hints.timezone
+        parsed = parse_order(order, options.hints, zone=zone)
         self._parent, self._lot, self._tick = _parent(self._settings, past, parsed, expected_volume)
         self._shows_own = flag("book_shows_own_orders", book_shows_own_orders)
-        self._predictor, self._space = Predictor("the snapshot", policy), action_space(self._settings.action)
+        self._space = action_space(self._settings.action)
         self._rules = self._settings.kernel_rules()[0]
         self._rules["is_live"], self._rules["queue"] = True, 0  # the queue model only decides simulated fills
         self._slots = blank_slots(1, n_entries=_JOURNAL_ENTRIES)
         self._slot = Slot(*(array[0] for array in self._slots[: len(Slot._fields)]))
-        depth = ((trained.settings or {}) | settings).get("levels", options.levels)  # it must see no more than it did
-        self._book = LiveFeed(parsed["instrument"], depth, min(self._lot, 1.0), self._zone)
+        # The policy must see no more levels than it did in training.
+        depth = ((self._trained.settings or {}) | settings).get("levels", options.levels)
+        self._book = LiveFeed(parsed["instrument"], depth, min(self._lot, 1.0), zone)
         self._has_begun, self._now = False, 0
         self._unfilled: dict[int, tuple[str, float]] = {}  # by child: its type, and the most that could still fill
 
@@ -148,7 +139,7 @@ class LivePlacement:
 
     def advance(self, now: Any) -> list[Instruction]:
         """Say that the clock has reached ``now``, and that every event up to it has been given."""
-        return self._advance(moment("now", now, self._zone))
+        return self._advance(self._book.time_of("now", now))
 
     def fill(self, child_id: int, quantity: float) -> None:
         """Report one fill of a child order: its own shares, and not the child's total so far."""
@@ -196,13 +187,16 @@ class LivePlacement:
     def _open_children(self) -> list[tuple[int, float]]:
         """The id and the bid of each limit order that rests, or is on its way."""
         episode = self._slot.episode
-        resting = [(child, episode["queue_bid"]) for child in self._slot.children["id"][: episode["n_resting"]]]
+        children = [(child, episode["queue_bid"]) for child in self._slot.children["id"][: episode["n_resting"]]]
         is_on_its_way = episode["awaits"] == ORDERS_TO_ARRIVE and episode["resting"] > 0
-        return resting + [(episode["n_sent"], episode["rest_bid"])] * bool(is_on_its_way)
+        if is_on_its_way:
+            children.append((episode["n_sent"], episode["rest_bid"]))
+        return children
 
     def _cancel_all(self) -> list[Instruction]:
         now, unit = pd.Timestamp(self._now, unit="us"), self._book.price_unit
-        children, self._slot.episode["awaits"] = self._open_children(), NOTHING
+        children = self._open_children()
+        self._slot.episode["awaits"] = NOTHING
         return [Instruction(now, int(child), "cancel", float(in_units(abs(bid), unit)), 0.0) for child, bid in children]
 
     def _begin(self) -> None:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gym_exec._arrays import Floats
+from gym_exec._arrays import Floats, Records
 from gym_exec.desk.live.working_order import WorkingOrder
 from gym_exec.errors import DataError
-from gym_exec.execution.envs.batch import between, price_fills
+from gym_exec.execution.envs.batch import price_fills
 from gym_exec.execution.measures import benchmark_prices, slippages
 from gym_exec.market.bars.market import Market
 from gym_exec.market.orders.fills import read_fills
@@ -46,13 +46,10 @@ def progress_of(work: WorkingOrder, plan: Floats | None) -> Progress:
     scenario, orders = work.scenario, work.parent_orders()
     amount, end = orders["amount"][0], orders["end_bar"][0]
     if plan is None:
-        plan = np.append(scenario.market.columns["forecast"][1], 0.0)
-        plan *= between(orders["first_bar"], orders["end_bar"], plan[None])[0]
-        plan *= amount / plan.sum()
-        share = 1.0 if orders["on_close"][0] else work.auction_share
-        plan[end - 1 : end + 1] = plan[end - 1] * np.array([1 - share * work.has_auction, share * work.has_auction])
-    is_over = work.bar >= end and work.done
-    plan = np.where(np.arange(len(plan)) < work.bar + is_over, plan, 0.0)
+        plan = _following_the_forecast(work, orders)
+    is_auction_over = work.bar >= end and work.done
+    n_closed = work.bar + 1 if is_auction_over else work.bar
+    plan = np.where(np.arange(len(plan)) < n_closed, plan, 0.0)
     both = np.stack([work.fills, plan])
     if not orders["auction_volume"][0]:  # the auction, if there was one, is part of the last bar
         both[:, end - 1], both[:, end] = both[:, end - 1] + both[:, end], 0.0
@@ -60,12 +57,21 @@ def progress_of(work: WorkingOrder, plan: Floats | None) -> Progress:
     average = work.paid / work.priced if work.priced else math.nan
     measured = slippages(benchmark_prices(scenario, orders), orders["side"], np.array([average]))
     filled, planned = amount - work.remaining, plan.sum()
-    values = (
-        *(filled, planned, (planned - filled) / amount, average),
-        *(measured[f"slippage_{name}_bps"][0] for name in ("arrival", "vwap")),
-        *(figures["cost_bps"] - figures["unfilled_bps"]),
-    )
-    return Progress(*map(float, values))
+    cost, planned_cost = figures["cost_bps"] - figures["unfilled_bps"]
+    arrival, vwap = measured["slippage_arrival_bps"][0], measured["slippage_vwap_bps"][0]
+    lag = (planned - filled) / amount
+    return Progress(*map(float, (filled, planned, lag, average, arrival, vwap, cost, planned_cost)))
+
+
+def _following_the_forecast(work: WorkingOrder, orders: Records) -> Floats:
+    order, end = orders[0], orders["end_bar"][0]
+    plan = np.zeros_like(work.fills)
+    plan[order["first_bar"] : end] = work.scenario.market.columns["forecast"][1, order["first_bar"] : end]
+    plan *= order["amount"] / plan.sum()
+    if work.has_auction:
+        share = 1.0 if order["on_close"] else work.auction_share
+        plan[end - 1], plan[end] = plan[end - 1] * (1 - share), plan[end - 1] * share
+    return plan
 
 
 def planned_shares(plan: Any, today: Market, order: np.void) -> Floats:

@@ -8,16 +8,15 @@ import numpy as np
 
 from gym_exec._arguments import above_zero
 from gym_exec._arrays import Records
+from gym_exec.desk.live.bar_feed import ClosedBar, Place
 from gym_exec.desk.live.open_day import OpenDay
-from gym_exec.desk.live.stamps import Place
 from gym_exec.errors import ArgumentError
 from gym_exec.evaluation.predictor import Predictor
-from gym_exec.execution.envs.actions import action_space
-from gym_exec.execution.envs.batch import BarBatch
+from gym_exec.execution.envs.batch import BarBatch, action_space
 from gym_exec.execution.envs.observations import Group
 from gym_exec.execution.envs.scenario import Scenario
 from gym_exec.execution.envs.settings import AUTO
-from gym_exec.execution.kernel.agent_view import OBSERVATION_NAMES, observe, step_quantity
+from gym_exec.execution.kernel.agent_view import SURPRISE_DAY
 from gym_exec.execution.kernel.fills import child_quantity, still_unsent, within_room
 from gym_exec.execution.kernel.records import ROUNDING
 from gym_exec.order_env.episodes import checked_actions
@@ -36,10 +35,10 @@ class WorkingOrder:
     """Its arrays are replaced and never changed, so a shallow copy can be thrown away."""
 
     def __init__(
-        self, scenario: Scenario, day: OpenDay, predictor: Predictor, placed: Records, *, router_takes_rates: bool
+        self, scenario: Scenario, day: OpenDay, predictor: Predictor, placed: Records, *, takes_rates: bool
     ) -> None:
         self._follows_volume = scenario.settings.slicing == "participation"
-        self._sends_rates = self._follows_volume and router_takes_rates
+        self._sends_rates = self._follows_volume and takes_rates
         self.scenario, self._day, self._predictor, self.placed = scenario, day, predictor, placed
         self.auction_share = day.auction_share
         # Today's auction has not happened, so the earlier days settle "auto".
@@ -61,7 +60,7 @@ class WorkingOrder:
     def parent_orders(self) -> Records:
         """The order alone, with what is known of its day by now."""
         orders = self._priced_by.parent_orders(self.placed)
-        orders["auction_forecast"] = self.auction_share * (self._is_separate and self.has_auction)
+        orders["auction_forecast"] = self.auction_share if self._joins_separate_auction else 0.0
         return orders
 
     @property
@@ -77,6 +76,10 @@ class WorkingOrder:
         return bool(is_apart and self.placed["end_bar"][0] == market.days["close_bar"][1])
 
     @property
+    def _joins_separate_auction(self) -> bool:
+        return self._is_separate and self.has_auction
+
+    @property
     def _commitment_is_firm(self) -> bool:
         """Whether the cut-off has passed."""
         return bool(self._committed and self.bar > self.order["cutoff_bar"])
@@ -88,7 +91,8 @@ class WorkingOrder:
 
     @property
     def done(self) -> bool:
-        awaits_auction = (self._committed if self._is_separate else self.has_auction) and not self._auction_is_over
+        is_in_the_auction = self._committed > 0 if self._is_separate else self.has_auction
+        awaits_auction = is_in_the_auction and not self._auction_is_over
         return bool(self.remaining == 0 or (self.bar >= self.order["end_bar"] and not awaits_auction))
 
     @property
@@ -164,16 +168,14 @@ class WorkingOrder:
         self.placed, self.max_child = placed, max_child
         self.decide()
 
-    def take_bar(
-        self, place: Place, values: Mapping[str, float], others: Mapping[str, float], filled: float, price: float | None
-    ) -> None:
+    def take_bar(self, place: Place, closed: ClosedBar, others: Mapping[str, float]) -> None:
         """Bars that were skipped had no trades, as in the env's data."""
         end = int(self.order["end_bar"])
         while self.bar < min(place.bar, end):
             self._close_bar()
-        self._fill(filled, price)
+        self._fill(closed.filled, closed.price)
         if self.bar < end or (place.is_auction and self.has_auction):
-            self._day.add(min(self.bar, end - 1), values, is_closing_auction=place.is_auction)
+            self._day.add(min(self.bar, end - 1), closed.values, is_closing_auction=place.is_auction)
             self._day.add_others(min(self.bar, end - 1), others)
         if self.bar == end:
             self._auction_is_over = place.is_last
@@ -181,11 +183,15 @@ class WorkingOrder:
             self._close_bar()
 
     def _fill(self, shares: float, price: float | None) -> None:
-        room = self.remaining - (self._committed if self.bar < self.order["end_bar"] else 0.0)
-        has_begun = self.bar >= self.order["first_bar"]
-        if shares > room * has_begun + ROUNDING * self.order["amount"]:
-            outside = " outside the auction" if room < self.remaining else ""
-            state = f"only {room:g} shares are open{outside}" if has_begun else "it has not begun"
+        if self.bar < self.order["first_bar"]:
+            room, state = 0.0, "it has not begun"
+        elif self._committed and self.bar < self.order["end_bar"]:
+            room = self.remaining - self._committed
+            state = f"only {room:g} shares are open outside the auction"
+        else:
+            room = self.remaining
+            state = f"only {room:g} shares are open"
+        if shares > room + ROUNDING * self.order["amount"]:
             raise ArgumentError(
                 f"filled={shares:g} is more than this order could fill: {state}. Give this bar's alone."
             )
@@ -212,33 +218,47 @@ class WorkingOrder:
 
     def decide(self) -> None:
         """Ask the policy for the running step, as though the order had always had its present terms."""
-        orders, start, settings = self.parent_orders(), self._start, self.scenario.settings
-        is_firm, self.order = self._commitment_is_firm, orders[0]
-        if not (self.has_auction and (is_firm or self.is_paused)):
-            is_for_the_auction = self.order["on_close"] and self._is_separate and self.has_auction
-            self._committed = self.remaining if is_for_the_auction else 0.0
-        if self.done or not self.order["first_bar"] <= self.bar < self.order["end_bar"]:
-            return
-        # Through the env's own tables, written anew from the bars that had closed.
+        commitment_stays = self.has_auction and (self._commitment_is_firm or self.is_paused)
+        orders = self.parent_orders()
+        self.order = orders[0]
+        if not commitment_stays:
+            self._committed = self.remaining if self.order["on_close"] and self._joins_separate_auction else 0.0
+        if not self.done and self.order["first_bar"] <= self.bar < self.order["end_bar"]:
+            batch = self._batch_at_step_start(orders)
+            self._plan_step(batch, batch.quantity_asked(self._action(batch)))
+
+    def _batch_at_step_start(self, orders: Records) -> BarBatch:
+        """The env's own episode, with the real fills, and with tables written anew from the bars that had closed."""
+        start, amount = self._start, self.order["amount"]
         self.scenario.groups = [group.so_far(start.bar) for group in self._groups]
         batch = BarBatch.of_each(self.scenario, orders)
-        number = (start.bar - self.order["first_bar"]) // settings.bars_per_step
-        order, step, episode = batch.tables.orders[0], batch.tables.steps[0, number], batch.slots.episodes[0]
-        since, commits = self.fills[start.bar : self.bar].sum(), step["auction_share"] > 0
-        left = order["amount"] - self.fills[: start.bar].sum() - (0.0 if commits else self._committed)
-        episode["step"], episode["left"] = number, left if left > ROUNDING * order["amount"] else 0.0
-        episode["standing"], episode["rounded_off"] = start.standing, start.rounded_off
-        observe(order, step, batch.tables.views[0, number], episode, batch.observations[0])
-        self._predictor = copy.copy(start.predictor)
+        number = (start.bar - self.order["first_bar"]) // self.scenario.settings.bars_per_step
+        left = amount - self.fills[: start.bar].sum()
+        commits_in_this_step = batch.tables.steps[0, number]["auction_share"] > 0
+        if not commits_in_this_step:
+            left -= self._committed
+        if left <= ROUNDING * amount:
+            left = 0.0
+        batch.resume_at(number, left=left, standing=start.standing, rounded_off=start.rounded_off)
+        return batch
+
+    def _action(self, batch: BarBatch) -> float:
+        self._predictor = copy.copy(self._start.predictor)  # a step that is decided again must not advance its memory
         masks = batch.action_masks() if self._predictor.takes_masks else None
-        action = self._predictor(batch.observations, np.array([number == 0]), masks)
-        action = checked_actions(action, 1, action_space(settings.action))[0]
-        quantity = step_quantity(batch.rules[0], order, step, episode, action)
-        if commits and self.bar <= order["cutoff_bar"] and not self.is_paused:
-            wanted = quantity * step["auction_share"]
-            self._committed = self._limited(child_quantity(wanted, self.remaining, order["lot"], False))
+        is_first_step = self._start.bar == self.order["first_bar"]
+        answer = self._predictor(batch.observations, np.array([is_first_step]), masks)
+        return float(checked_actions(answer, 1, action_space(self.scenario.settings.action))[0])
+
+    def _plan_step(self, batch: BarBatch, quantity: float) -> None:
+        """Share the step's quantity out between the auction and the bars that are still to come."""
+        order, step = self.order, batch.next_steps[0]
+        unsent = quantity - self.fills[self._start.bar : self.bar].sum()
+        if step["auction_share"] > 0:
+            if self.bar <= order["cutoff_bar"] and not self.is_paused:
+                wanted = quantity * step["auction_share"]
+                self._committed = self._limited(child_quantity(wanted, self.remaining, order["lot"], False))
+            unsent -= self._committed
+        self._unsent, self._rounded_off = max(unsent, 0.0), self._start.rounded_off
         self._rate, self._slices = quantity * step["rate_per_share"], batch.tables.terms["slice"][0]
-        level = np.exp(batch.observations[0, OBSERVATION_NAMES.index("surprise_day")])
-        self._expected_volumes = self.scenario.bars.forecast[order["row"]] * (order["day_volume"] * level)
-        self._unsent = max(quantity - since - (self._committed if commits else 0.0), 0.0)
-        self._rounded_off = start.rounded_off
+        volume_level = np.exp(batch.observations[0, SURPRISE_DAY])
+        self._expected_volumes = self.scenario.bars.forecast[order["row"]] * (order["day_volume"] * volume_level)
