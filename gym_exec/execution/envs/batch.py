@@ -1,5 +1,6 @@
 """A batch of episodes: the one Python layer over the kernel, under the envs, the baselines and evaluation."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -85,7 +86,8 @@ class BarBatch(EpisodeBatch):
             n_kept = 0
         self.tables = _empty_tables(size + n_kept, n_bars, self.rules, view_width)
         self._is_written = np.zeros(n_kept, bool)
-        self._begin_episodes, self._write_tables = FixedTypes(begin_episodes), FixedTypes(write_tables)
+        self._begin_episodes: Callable[..., None] = FixedTypes(begin_episodes)
+        self._write_tables: Callable[..., None] = FixedTypes(write_tables)
         self.slots = Slots(
             episodes=np.zeros(size, EPISODE),
             spare=np.zeros((size, 2), EPISODE),
@@ -107,6 +109,8 @@ class BarBatch(EpisodeBatch):
         """A batch without rewards that has begun one order in each slot. ``weights`` slice a step, if given."""
         batch = cls(scenario, len(orders), orders[:0], with_rewards=False, **changes)  # it keeps no further tables
         batch.orders, slots = orders, np.arange(len(orders))
+        # To fix their types takes many times as long as the one call that this batch makes.
+        batch._begin_episodes, batch._write_tables = begin_episodes, write_tables
         batch._write(slots, orders, weights)
         batch._begin(slots, slots)
         return batch
