@@ -12,10 +12,8 @@ from gym_exec._arrays import Floats, Ints
 from gym_exec.errors import counted
 from gym_exec.execution import measures
 from gym_exec.execution.baselines import BASELINES
-from gym_exec.execution.envs.actions import action_space
-from gym_exec.execution.envs.batch import BarBatch
+from gym_exec.execution.envs.batch import BarBatch, action_space
 from gym_exec.execution.envs.parent_orders import in_whole_shares
-from gym_exec.execution.envs.render import draw_episode
 from gym_exec.execution.envs.scenario import Scenario, market_of
 from gym_exec.execution.envs.settings import AUTO, Settings
 from gym_exec.execution.kernel.agent_view import OBSERVATION_BOUND, OBSERVATION_NAMES
@@ -152,7 +150,7 @@ class ExecOrderProblem(Scenario, Problem):
         return table.assign(order_id=list(self.order_ids)[order["id_index"]]) if order["id_index"] else table
 
     def draw(self, order: np.void, fills: Floats) -> "Figure":
-        return draw_episode(self.market, order, self.spell_out(order), fills)
+        return measures.draw_episode(self.market, order, self.spell_out(order), fills)
 
     @property
     def data_facts(self) -> dict[str, Any]:
