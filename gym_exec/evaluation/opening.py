@@ -107,21 +107,6 @@ def brought_along(kind: type[OrderSettings], trained: Mapping[str, Any], given: 
     return kind.overridden(own, given)
 
 
-def live_settings(kind: type[OrderSettings], trained: TrainedWith, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Refuses a snapshot of another env, and one whose wrappers changed its observations or actions."""
-    if trained.env_id != kind.env_id or trained.settings is None:
-        raise ArgumentError(
-            f"The snapshot does not say that it was trained on {kind.env_id}. Write snapshots while training, with "
-            "SnapshotCallback or write_snapshot, so that they carry the env's settings."
-        )
-    if trained.wrappers:
-        raise ArgumentError(
-            f"The policy was trained through {trained.wrappers[0]}, which live execution cannot repeat."
-        )
-    warn_of_unused(given, kind.names(Role.DATA, Role.TRAINING), "a live order")
-    return OpenedPolicy(None, trained).env_arguments(kind, given, Role.INTERFACE)
-
-
 def warn_of_unused(given: Mapping[str, Any], names: Iterable[str], job: str) -> None:
     if unused := [name for name in names if name in given]:
         warnings.warn(f"These arguments have no use in {job}, and are ignored: {', '.join(unused)}.", stacklevel=3)
