@@ -81,15 +81,13 @@ class Unpacker:
     def __init__(self, path: PurePath, size: int) -> None:
         self._path = path
         self._allowance = self._left = max(limits.FREE_UNPACKED_BYTES, limits.MAX_UNPACK_RATIO * size)
-        self._file: Member | None = None
-        self._mark = (0, self._left)  # the place in the file and what was left, when the ratio was last looked at
-        self._is_measured = False
 
     def members(self, member: Member, depth: int = 0) -> Iterator[Member]:
-        self._file = self._file or member
         kind = _format(member)
-        if kind not in ("zip", "tar", *_UNPACKERS):
-            yield dataclasses.replace(member if kind == "text" else _seekable(member), format=kind)
+        if kind == "text":
+            yield member
+        elif kind not in ("zip", "tar", *_UNPACKERS):
+            yield dataclasses.replace(_seekable(member), format=kind)
         elif depth >= _MAX_DEPTH:
             raise DataError(f"{member.name}: archives are nested more than {_MAX_DEPTH} deep. Unpack it first.")
         elif kind == "zip":
@@ -127,20 +125,6 @@ class Unpacker:
                 f"{self._path}: unpacks to more than {self._allowance // limits.MIB:,} MiB, the limit for an archive "
                 "of its size. If it is real data, unpack it first."
             )
-        (place, left), file = self._mark, self._file
-        if file and not self._is_measured and left - self._left >= limits.TEXT_BLOCK_BYTES:
-            self._mark = file.stream.tell(), self._left
-            if left - self._left > limits.MAX_UNPACK_RATIO * abs(file.stream.tell() - place):
-                self._measure(file)
-
-    def _measure(self, file: Member) -> None:
-        """Unpack a file that swells suspiciously without parsing it, which reaches the limit many times sooner."""
-        other = Unpacker(self._path, self._allowance // limits.MAX_UNPACK_RATIO)
-        self._is_measured = other._is_measured = True
-        with Path(self._path).open("rb") as stream:
-            for member in other.members(dataclasses.replace(file, stream=stream)):
-                while member.stream.read(limits.MIB):
-                    pass
 
 
 def check_whole_size(name: str, size: int) -> None:
@@ -177,8 +161,11 @@ def _format(member: Member) -> str:
             raise DataError(f"{member.name}: is {what}.")
     if head[257:263] in (b"ustar\x00", b"ustar "):
         return "tar"
-    by_name = "pickle" if head and {".pkl", ".pickle"} & set(member.path.suffixes) else "text"
-    return next((kind for signature, kind in _SIGNATURES.items() if head.startswith(signature)), by_name)
+    for signature, kind in _SIGNATURES.items():
+        if head.startswith(signature):
+            return kind
+    is_named_pickle = {".pkl", ".pickle"} & set(member.path.suffixes)  # the oldest protocols have no signature
+    return "pickle" if head and is_named_pickle else "text"
 
 
 def _seekable(member: Member) -> Member:
@@ -186,6 +173,7 @@ def _seekable(member: Member) -> Member:
         return member
     whole = io.BytesIO()
     while data := member.stream.read(limits.TEXT_BLOCK_BYTES):
-        check_whole_size(member.name, whole.tell() + whole.write(data))
+        whole.write(data)
+        check_whole_size(member.name, whole.tell())
     whole.seek(0)
     return dataclasses.replace(member, stream=whole)

@@ -1,8 +1,11 @@
-"""CSV and its relatives. Arrow splits each block of lines; a block that it cannot split evenly goes row by row."""
+"""CSV and its relatives. Arrow splits each block of lines; a block that it cannot split evenly goes row by row.
+
+Arrow is given blocks, and not the stream, because it cannot find its way back from an unclosed quote, and numbers
+rows where our errors name lines.
+"""
 
 import csv
 import dataclasses
-import itertools
 import os
 import re
 from collections import deque
@@ -17,69 +20,98 @@ import pyarrow.csv
 from gym_exec.errors import DataError
 from gym_exec.market.read import limits
 from gym_exec.market.read.archives import Member
-from gym_exec.market.read.decoding import count_lines
-from gym_exec.market.read.header import count_values, find_header, is_remark, with_missing_name
+from gym_exec.market.read.decoding import Block, count_lines, last_line
+from gym_exec.market.read.header import find_header, is_remark, with_missing_name
 from gym_exec.market.read.names import Vocabulary
 from gym_exec.market.read.report import ReadReport
 from gym_exec.market.read.table import SAMPLE_ROWS, EmptyError, RawRows, Table, cast_or_none, plain
 
+_DELIMITERS = ",;\t|"
+_DECLARED_DELIMITER = re.compile(r'"?sep=([,;|\t])"?[,;\s]*', re.IGNORECASE)  # a first line that Excel obeys
+_MARKUP = re.compile(r"<(!doctype|html|\?xml)", re.IGNORECASE)
+_OPEN_QUOTE = "a quote is opened and never closed"
+_OPENING_LINES = limits.MAX_HEADER_ROWS + SAMPLE_ROWS
+_OPENING_BYTES = 65_536
+_DIALECT_LINES = 12
 _MAX_LINES_IN_A_ROW = 100
 _ENOUGH_BROKEN_LINES = 10_000
 _MAX_THREADS = 4
 
 
-def delimited_table(
-    member: Member, blocks: Iterator[tuple[int, bytes]], vocabulary: Vocabulary, report: ReadReport
-) -> Table:
-    wanted = limits.MAX_HEADER_ROWS + SAMPLE_ROWS
+def delimited_table(member: Member, blocks: Iterator[Block], vocabulary: Vocabulary, report: ReadReport) -> Table:
     opening = b""
-    while opening.count(b"\n", 0, 65536) < wanted and len(opening) < 65536 and (block := next(blocks, None)):
-        opening += block[1]
-    raw_lines = opening.split(b"\n", wanted)[:-1]
-    lines = [line.decode() for line in raw_lines]
+    for block in blocks:
+        opening += block.text
+        if len(opening) >= _OPENING_BYTES or opening.count(b"\n") >= _OPENING_LINES:
+            break
+    lines = [line.decode() for line in opening.split(b"\n", _OPENING_LINES)[:-1]]
     delimiter = _delimiter(lines)
-    rows = [_split(line, delimiter) or [] for line in lines]
-    _split_spaced_header(rows, vocabulary)
+    # A row with an unclosed quote must still be seen as a row here, or it could be passed over as a title.
+    rows = [_split(line, delimiter) or _split(line.replace('"', ""), delimiter) or [] for line in lines]
     header = find_header(rows, vocabulary)
     if header is None:
-        first = next((line.strip() for line in lines if line.strip()), "")
-        if not first:
-            raise EmptyError(f"{member.name}: is empty.")
-        what = "a web page or XML" if re.match(r"<(!doctype|html|\?xml)", first, re.IGNORECASE) else repr(first[:80])
-        raise DataError(
-            f"{member.name}: no table starts in its first {limits.MAX_HEADER_ROWS} lines. It opens with {what}."
-        )
+        raise _no_table(member.name, lines)
+    if header.row is not None and _split(lines[header.row], delimiter) is None:
+        raise DataError(f"{member.name}, line {header.row + 1}: {_OPEN_QUOTE}. Fix the header.")
     report.tally("Title and unit rows passed over", header.skipped, member.name)
-    data = [row for row in rows[header.start :][:SAMPLE_ROWS] if any(row)]
+
+    first_rows = [row for row in rows[header.start :][:SAMPLE_ROWS] if any(row)]
     names = header.names
-    while len(names) > 1 and not names[-1] and not any(any(row[len(names) - 1 :]) for row in data):
+    while len(names) > 1 and not names[-1] and not any(any(row[len(names) - 1 :]) for row in first_rows):
         names = names[:-1]  # a separator at the end of each line
     if header.tickers is None:
-        names = with_missing_name(names, data, vocabulary)
-    width = max(len(names), len(data[0]) if data else 0)
-    splitter = _Splitter(
-        delimiter, len(names), width, vocabulary.pads_short_rows, vocabulary.hints.on_bad_rows == "drop"
-    )
-    first_block = header.start + 1, opening[sum(len(line) + 1 for line in raw_lines[: header.start]) :]
+        names = with_missing_name(names, first_rows, vocabulary)
+    width = max(len(names), len(first_rows[0])) if first_rows else len(names)
+    drops_bad_rows = vocabulary.hints.on_bad_rows == "drop"
+    splitter = _Splitter(delimiter, len(names), width, vocabulary.pads_short_rows, drops_bad_rows)
+    first_block = Block(header.start + 1, opening.split(b"\n", header.start)[-1])
 
     def batches(positions: Sequence[int]) -> Iterator[RawRows]:
-        def split(line: int, block: bytes) -> RawRows:
-            return splitter.at_once(block, line, positions) or splitter.row_by_row(block, line, positions)
+        def split(block: Block) -> RawRows:
+            return splitter.at_once(block, positions) or splitter.row_by_row(block, positions)
 
-        if first_block[1]:
-            yield split(*first_block)
+        if first_block.text:
+            yield split(first_block)
         yield from _in_threads(split, blocks)
 
-    return Table(member.name, member.path, names, batches, "line", header.tickers, delimiter, data)
+    return Table(member.name, member.path, names, batches, "line", header.tickers, delimiter, first_rows)
 
 
-def _in_threads(split: Callable[[int, bytes], RawRows], blocks: Iterator[tuple[int, bytes]]) -> Iterator[RawRows]:
-    """In order, and only a few blocks ahead. Arrow lets go of the interpreter while it parses."""
+def _no_table(name: str, lines: list[str]) -> DataError:
+    first = next((line.strip() for line in lines if line.strip()), "")
+    if not first:
+        return EmptyError(f"{name}: is empty.")
+    what = "a web page or XML" if _MARKUP.match(first) else repr(first[:80])
+    return DataError(f"{name}: no table starts in its first {limits.MAX_HEADER_ROWS} lines. It opens with {what}.")
+
+
+def _delimiter(lines: list[str]) -> str:
+    """That of the last of these lines, which are past any titles. A space stands for any run of white space."""
+    if lines and (declared := _DECLARED_DELIMITER.fullmatch(lines[0])):
+        return declared[1]
+    filled = [line for line in lines if line.strip(_DELIMITERS + " ") and not line.startswith(("# ", "//"))]
+    later_half = filled[len(filled) // 2 :]
+    sample = later_half[-_DIALECT_LINES:]
+    present = [mark for mark in _DELIMITERS if any(mark in line for line in sample)]
+    common = [mark for mark in present if sum(mark in line for line in sample) > len(sample) / 2]
+    if not present:
+        return " "
+    if len(present) == len(common) == 1:
+        return present[0]
+    import clevercsv  # it takes a quarter of a second to load, so it is asked only if there is a choice
+
+    text = re.sub("['\0]", "", "\n".join(sample))  # it would take 1'234 for a quote, and it refuses a NUL
+    dialect = clevercsv.Detector().detect(text, delimiters=present if common else [*present, " "])
+    return str(dialect.delimiter) if dialect and dialect.delimiter else ","
+
+
+def _in_threads(split: Callable[[Block], RawRows], blocks: Iterator[Block]) -> Iterator[RawRows]:
+    """In order, and only a few blocks ahead. Splitting is most of a large file's time, and Arrow frees the GIL."""
     n_threads = min(os.cpu_count() or 1, _MAX_THREADS)
     with ThreadPoolExecutor(n_threads) as pool:
         ahead: deque[Future[RawRows]] = deque()
-        for line, block in blocks:
-            ahead.append(pool.submit(split, line, block))
+        for block in blocks:
+            ahead.append(pool.submit(split, block))
             if len(ahead) > n_threads:
                 yield ahead.popleft().result()
         while ahead:
@@ -95,15 +127,18 @@ class _Splitter:
     pads_short_rows: bool
     drops_bad_rows: bool
 
-    def at_once(self, block: bytes, line: int, positions: Sequence[int]) -> RawRows | None:
-        if self.delimiter == " " or (b'"' in block and self.delimiter.encode() + b' "' in block):
-            return None
+    def at_once(self, block: Block, positions: Sequence[int]) -> RawRows | None:
+        """None unless each line is one row of the table."""
+        line, text = block
+        has_quotes = b'"' in text
+        if self.delimiter == " " or (has_quotes and self.delimiter.encode() + b' "' in text):
+            return None  # Arrow does not skip spaces
         names = [str(position) for position in range(self.width)]
         spare = names[self.columns :]
         try:
             table = pyarrow.csv.read_csv(
-                pa.py_buffer(block),
-                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 1),
+                pa.py_buffer(text),
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
                 pyarrow.csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()),
@@ -113,7 +148,8 @@ class _Splitter:
             )
         except pa.ArrowInvalid:
             return None
-        if b'"' in block and (table.num_rows != count_lines(block) or block.count(b'"') % 2):
+        # Arrow lets an unclosed quote swallow the lines after it, and does not say so.
+        if has_quotes and (table.num_rows != count_lines(text) or self._ends_in_quotes(text)):
             return None
         if any(pc.any(pc.not_equal(table[name], "")).as_py() for name in spare):
             return None
@@ -121,37 +157,40 @@ class _Splitter:
         floats = {position: cast_or_none(texts, pa.float64()) for position, texts in columns.items()}
         return RawRows(columns, np.arange(line, line + table.num_rows), floats=floats)
 
-    def row_by_row(self, block: bytes, first_line: int, positions: Sequence[int]) -> RawRows:
-        batch = RawRows({}, np.empty(0, np.int64))
-        rows, lines = [], []
-        for index, row in self._rows(block.decode().split("\n")[:-1]):
-            if len(batch.broken) > _ENOUGH_BROKEN_LINES and not self.drops_bad_rows:
-                break  # the read will stop at the first of them
+    def row_by_row(self, block: Block, positions: Sequence[int]) -> RawRows:
+        rows, lines, broken, n_remarks = [], [], [], 0
+        for line, row in self._rows(block):
             if row is None:
-                batch.broken.append((first_line + index, "a quote is opened and never closed"))
+                broken.append((line, _OPEN_QUOTE))
             elif len(row) == self.columns or self._fits(row):
-                rows.append(row if len(row) >= self.columns else row + [""] * (self.columns - len(row)))
-                lines.append(first_line + index)
+                row += [""] * (self.columns - len(row))
+                rows.append(row)
+                lines.append(line)
             elif is_remark(row):
-                batch.remarks += 1
+                n_remarks += 1
             elif any(cell.strip(" \t\x00") for cell in row):
-                batch.broken.append((first_line + index, f"has {len(row)} field(s) where the table has {self.columns}"))
-        batch.columns = {position: pa.array([row[position] for row in rows], pa.string()) for position in positions}
-        batch.lines = np.array(lines, np.int64)
-        return batch
+                broken.append((line, f"has {len(row)} field(s) where the table has {self.columns}"))
+            if len(broken) > _ENOUGH_BROKEN_LINES and not self.drops_bad_rows:
+                break  # the read will stop at the first of them
+        columns = {position: pa.array([row[position] for row in rows], pa.string()) for position in positions}
+        return RawRows(columns, np.array(lines, np.int64), broken, n_remarks)
+
+    def _ends_in_quotes(self, text: bytes) -> bool:
+        return _split(last_line(text).decode(), self.delimiter) is None
 
     def _fits(self, row: list[str]) -> bool:
         if len(row) < self.columns:
             return self.pads_short_rows and len(row) > 1
         return not any(cell.strip() for cell in row[self.columns :])
 
-    def _rows(self, lines: list[str]) -> Iterator[tuple[int, list[str] | None]]:
+    def _rows(self, block: Block) -> Iterator[tuple[int, list[str] | None]]:
+        lines = block.text.decode().split("\n")[:-1]
         index = 0
         while index < len(lines):
             row, span = _split(lines[index], self.delimiter), 1
             if row is None:
                 row, span = self._row_of_several_lines(lines[index : index + _MAX_LINES_IN_A_ROW])
-            yield index, row
+            yield block.first_line + index, row
             index += span
 
     def _row_of_several_lines(self, lines: list[str]) -> tuple[list[str] | None, int]:
@@ -174,28 +213,3 @@ def _split(line: str, delimiter: str) -> list[str] | None:
     except csv.Error:
         return None
     return row if reader.line_num == 1 else None
-
-
-def _delimiter(lines: list[str]) -> str:
-    """The one that cuts the last of these lines, which are past any titles, into the cleanest values."""
-    if lines and (told := re.fullmatch(r'"?sep=([,;|\t])"?[,;\s]*', lines[0], re.IGNORECASE)):
-        return told[1]
-    sample = list(itertools.islice((line for line in reversed(lines) if line.strip(",;|\t ")), 12))
-    present = [mark for mark in ",;\t|" if any(mark in line for line in sample)]
-
-    def cleanness(mark: str) -> float:
-        rows = [_split(line, mark) or [] for line in sample]
-        return sum((count_values(row) + 0.01) / len(row) for row in rows if len(row) > 1)
-
-    if len(present) == 1 and 2 * sum(present[0] in line for line in sample) > len(sample):
-        return present[0]
-    best = max(present, key=cleanness, default=",")
-    return best if cleanness(best) >= 0.2 * cleanness(" ") else " "
-
-
-def _split_spaced_header(rows: list[list[str]], vocabulary: Vocabulary) -> None:
-    """Some terminals line the header up with spaces or tabs, whatever separates the data."""
-    for index, (row, following) in enumerate(itertools.pairwise(rows[:5])):
-        words = row[0].split() if len(row) == 1 else []
-        if len(words) == len(following) > 2 and all(map(vocabulary.role, words[:3])):
-            rows[index] = words

@@ -24,6 +24,8 @@ class Header:
     tickers: list[str] | None = None
     skipped: int = 0
     """Rows of titles, units and the like that were passed over."""
+    row: int | None = None
+    """The index of the row of names, if there is one."""
 
 
 def count_values(row: list[str]) -> int:
@@ -45,19 +47,21 @@ def find_header(rows: Grid, vocabulary: Vocabulary) -> Header | None:
         start = _first_data_row(rows)
         if start is None:
             return None
-        at = next((index for index in reversed(range(start)) if any(rows[index])), None)
-        if at is None or 2 * sum(map(bool, rows[at])) <= len(rows[start]) or is_remark(rows[at]):
-            numbered = rows[start] == [str(position) for position in range(len(rows[start]))]  # as pandas writes
-            return Header([""] * len(rows[start]), start + numbered, skipped=sum(map(any, rows[:start])))
-    header = Header([cell.strip() for cell in rows[at]], at + 1, skipped=sum(map(any, rows[:at])))
+        at = _row_of_unknown_names(rows, start)
+        if at is None:
+            width = len(rows[start])
+            is_numbered = rows[start] == [str(position) for position in range(width)]  # as pandas writes
+            return Header([""] * width, start + 1 if is_numbered else start, skipped=sum(map(any, rows[:start])))
+    header = Header([cell.strip() for cell in rows[at]], at + 1, skipped=sum(map(any, rows[:at])), row=at)
     if at > 0 and len(rows[at - 1]) == len(header.names) and not _take_tickers(header, rows[at - 1], vocabulary):
         _fill_names(header, rows[at - 1], vocabulary)
-    for index, row in enumerate(rows[at + 1 : at + 1 + _MAX_SUBHEADER_ROWS], at + 1):
+    for row in rows[at + 1 :][:_MAX_SUBHEADER_ROWS]:
         if not _take_tickers(header, row, vocabulary):
-            if len(row) != len(header.names) or any(_VALUE.fullmatch(cell.strip()) for cell in row):
+            if len(row) != len(header.names) or count_values(row):
                 break
-            header.skipped += any(row) and not _fill_names(header, row, vocabulary)
-        header.start = index + 1
+            if any(row) and not _fill_names(header, row, vocabulary):
+                header.skipped += 1
+        header.start += 1
     return header
 
 
@@ -88,7 +92,9 @@ def _kind(cell: str) -> str:
         return "day"
     if re.match(r"\d\d?:\d\d", cell):
         return "clock"
-    return "number" if _VALUE.fullmatch(cell) else "text" if cell else "empty"
+    if _VALUE.fullmatch(cell):
+        return "number"
+    return "text" if cell else "empty"
 
 
 def _can_hold(role: str | None, kind: str) -> bool:
@@ -110,6 +116,14 @@ def _best_known_row(rows: Grid, vocabulary: Vocabulary) -> int | None:
         if score > best_score and (score > values or score > 3):
             best, best_score = index, score
     return best
+
+
+def _row_of_unknown_names(rows: Grid, start: int) -> int | None:
+    """The row above the data, unless it is a remark, or has as few cells as a title."""
+    at = next((index for index in reversed(range(start)) if any(rows[index])), None)
+    if at is None or is_remark(rows[at]):
+        return None
+    return at if sum(map(bool, rows[at])) > len(rows[start]) / 2 else None
 
 
 def _first_data_row(rows: Grid) -> int | None:

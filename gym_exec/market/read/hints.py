@@ -45,7 +45,7 @@ class ReadHints:
     decimal: str | None = None
     """The decimal mark, ``"."`` or ``","``."""
     encoding: str | None = None
-    """The text encoding, if not UTF-8, UTF-16, GB18030 or Windows-1252."""
+    """The text encoding, if not UTF-8, UTF-16, GB18030, Windows-1252, Shift-JIS or Big5."""
     price_scale: float | None = None
     """What prices were multiplied by before they were written: 10000 where 1234500 means 123.45."""
     volume_unit: float | None = None
@@ -107,7 +107,10 @@ def _check_encoding(name: Any) -> None:
 
 
 def _checked_extras(names: object) -> tuple[str, ...]:
-    names = [names] if isinstance(names, str) else () if names is None else names
+    if names is None:
+        return ()
+    if isinstance(names, str):
+        names = [names]
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
         raise ArgumentError(f"extra_columns must be a list of column names, not {names!r}.")
     for name in names:

@@ -14,6 +14,7 @@ import numpy as np
 from gym_exec.errors import DataError
 from gym_exec.market.read import limits
 from gym_exec.market.read.archives import Member, check_whole_size
+from gym_exec.market.read.decoding import Block
 from gym_exec.market.read.header import find_header
 from gym_exec.market.read.names import Vocabulary
 from gym_exec.market.read.report import ReadReport
@@ -77,7 +78,7 @@ def json_kind(opening: bytes) -> str | None:
     return "document" if not row or (nested and not rest.strip()) else "lines"
 
 
-def json_lines_table(member: Member, blocks: Iterator[tuple[int, bytes]]) -> Table:
+def json_lines_table(member: Member, blocks: Iterator[Block]) -> Table:
     records = (
         (line, _json_row(text))
         for first, block in blocks

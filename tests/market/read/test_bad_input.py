@@ -42,6 +42,53 @@ def test_a_bad_row_stops_the_load_or_is_dropped_and_counted(tmp_path, row):
     assert sum(bars.attrs["dropped"].values()) == 1
 
 
+def minute_bars(count):
+    """Long lines with a last column that is not read, where a quote would swallow later rows unseen."""
+    stamps = pd.date_range("2024-01-16", periods=count, freq="min").astype(str)
+    return [f"{stamp},10.5,100,{'note ' * 100}" for stamp in stamps]
+
+
+@pytest.mark.parametrize("column", [0, 3])
+@pytest.mark.parametrize(("count", "bad"), [(50, 0), (50, 25), (50, 49), (20_000, 3), (20_000, 12_000)])
+def test_an_unclosed_quote_names_its_line_and_spoils_no_other(tmp_path, count, bad, column):
+    lines = minute_bars(count)
+    cells = lines[bad].split(",")
+    cells[column] = '"' + cells[column]
+    lines[bad] = ",".join(cells)
+    path = save(tmp_path / "A.csv", "\n".join(["datetime,close,volume,note", *lines]))
+    with pytest.raises(DataError, match=f"A.csv, line {bad + 2}: a quote is opened and never closed"):
+        read_bars(path)
+    with pytest.warns(UserWarning, match="Dropped 1 bad row"):
+        assert len(read_bars(path, on_bad_rows="drop")) == count - 1
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ('"' + CSV, 1),
+        ('"' + CSV.split("\n", 1)[1], 1),
+        ('datetime,close,volume,note\n2024-01-16 09:30,10,5,12" disc\n2024-01-16 09:31,10,5,"late\n', 3),
+    ],
+    ids=["the header", "the first row of a file with no header", "the last row, after a quote that is only text"],
+)
+def test_an_unclosed_quote_at_either_end(tmp_path, text, line):
+    with pytest.raises(DataError, match=f"A.csv, line {line}: a quote is opened and never closed"):
+        read_bars(save(tmp_path / "A.csv", text))
+
+
+def test_lines_are_counted_past_a_cell_of_several_lines(tmp_path):
+    text = 'datetime,close,volume,note\n2024-01-16 09:30,10,5,"one\ntwo"\n2024-01-16 09:31,ten,5,\n'
+    with pytest.raises(DataError, match="line 4: close 'ten'"):
+        read_bars(save(tmp_path / "A.csv", text))
+
+
+def test_a_damaged_byte_spoils_only_its_own_row(tmp_path):
+    content = CSV.replace("NA", "平安银行").encode().replace(b"10.62", b"10.\xff2")
+    with pytest.warns(UserWarning, match="Dropped 1 bad row"):
+        bars = read_bars(save(tmp_path / "bars.csv", content), on_bad_rows="drop")
+    assert bars["instrument"].tolist() == ["000001"] * 3 + ["平安银行"]
+
+
 def test_a_typed_stamp_far_outside_the_calendar(tmp_path):
     stamps = pa.array([1_705_051_800_000_000, 2**62], pa.timestamp("us"))
     pyarrow.parquet.write_table(pa.table({"time": stamps, "close": [1, 2], "volume": [1, 2]}), tmp_path / "A.parquet")
@@ -102,13 +149,6 @@ def test_the_limit_on_unpacked_size(tmp_path, monkeypatch, kind):
             archive.writestr("bars.csv", content)
     with pytest.raises(DataError, match="unpacks to more than 1 MiB"):
         read_bars(path)
-
-
-def test_a_file_that_swells_is_refused_before_it_is_parsed(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "FREE_UNPACKED_BYTES", 20 * limits.MIB)
-    content = gzip.compress(CSV.encode() + b"not a row\n" * 100_000) + 30 * gzip.compress(b"x\n" * 500_000)
-    with pytest.raises(DataError, match="unpacks to more than 20 MiB"):
-        read_bars(save(tmp_path / "bars.csv.gz", content))
 
 
 @pytest.mark.parametrize("line", ["\n", " \r\n", ",,,,,,\n"])

@@ -5,6 +5,8 @@ import gzip
 import lzma
 import re
 import shutil
+import subprocess
+import sys
 import zipfile
 
 import pandas as pd
@@ -32,6 +34,11 @@ TEXTS = {
     "chinese": CHINESE,
     "gbk": CHINESE.encode("gbk"),
     "windows-1252 title": ("Cours de la société\n" + CSV).encode("cp1252"),
+    "shift-jis": ("code,datetime,始値,高値,安値,終値,出来高\n" + BODY).encode("shift_jis"),
+    "big5": ("股票代號,時間戳,開盤價,最高價,最低價,收盤價,成交量\n" + BODY).encode("big5"),
+    "spaces": re.sub(r"(?<=\d) ", "T", CSV).replace(",", "   "),
+    "spaces under a title with a comma": "Bars, by minute\n" + re.sub(r"(?<=\d) ", "T", CSV).replace(",", " "),
+    "tabs and thousands": grouped("\t", ",", ".").replace('"', ""),
     "crlf": CSV.replace("\n", "\r\n"),
     "cr": CSV.replace("\n", "\r"),
     "pipes": CSV.replace(",", "|"),
@@ -64,6 +71,33 @@ TEXTS = {
 @pytest.mark.parametrize("form", TEXTS)
 def test_text(tmp_path, form):
     assert as_rows(read_bars(save(tmp_path / "bars.csv", TEXTS[form]))) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("万科A", "gbk"), ("五粮液", "gbk"), ("Nestlé", "cp1252"), ("AÇÃO", "cp1252"), ("トヨタ", "shift_jis")],
+)
+def test_one_name_shows_the_encoding(tmp_path, name, encoding):
+    bars = read_bars(save(tmp_path / "bars.csv", CSV.replace("NA", name).encode(encoding)))
+    assert set(bars["instrument"]) == {"000001", name}
+
+
+def test_the_encoding_may_show_only_late_in_a_file(tmp_path):
+    stamps = pd.date_range("2024-01-16", periods=10_000, freq="min").astype(str)
+    lines = ["symbol,datetime,close,volume,note", *(f"A,{stamp},10,5,{'x' * 500}" for stamp in stamps)]
+    content = "\n".join([*lines, "平安银行,2024-01-16 09:30:00,10,5,"]).encode("gbk")
+    assert set(read_bars(save(tmp_path / "bars.csv", content))["instrument"]) == {"A", "平安银行"}
+
+
+def test_any_other_encoding_is_given_as_a_hint(tmp_path):
+    assert as_rows(read_bars(save(tmp_path / "bars.csv", CSV.encode("utf-32")), encoding="utf-32")) == ROWS
+
+
+def test_a_clean_file_loads_no_library_that_guesses(tmp_path):
+    path = save(tmp_path / "bars.csv", CHINESE)
+    code = f"import sys, gym_exec; gym_exec.read_bars({str(path)!r}); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"chardet", "clevercsv"} & set(loaded)
 
 
 WRITERS = {
