@@ -11,15 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gym_exec._arrays import Ints
-from gym_exec.market.read.dates import (
-    DAY_US,
-    SECOND_US,
-    Clock,
-    DayOrder,
-    UnclearError,
-    parse_clock,
-    plain_days,
-)
+from gym_exec.market.read.dates import DAY_US, SECOND_US, Clock, DayOrder, UnclearError, parse_clock, plain_days
 from gym_exec.market.read.table import Mask, as_mask, cast_or_none, distinct, is_number
 
 T = TypeVar("T")
@@ -31,6 +23,10 @@ _DAY_THEN_DIGITS = r"^(?P<day>\d{8}|\d{4}[-/.]\d\d[-/.]\d\d)[T _-]*(?P<clock>\d{
 _YEAR_AFTER_CLOCK = r"^(\D+\d\d?) (\d\d?:\d\d.*) (\d{4})$"
 _FRACTION = r"(?P<whole>\d:\d\d:\d\d)[.,](?P<digits>\d{1,6})\d*"
 _SPREADSHEET_EPOCH_DAYS = 25_569
+# The sizes that each way of writing a stamp as a number has, from about 1980 to 2100 at least. None overlap.
+_EPOCH_SECONDS = (3e8, 4.2e9)
+_SPREADSHEET_DAYS = (10_000, 80_000)
+_DATE_DIGITS = (19_000_000, 22_000_000)
 
 
 @dataclasses.dataclass
@@ -46,14 +42,12 @@ class Stamps:
 
     def wall_us(self, zone: str | None = None) -> Ints:
         """The stamps on the clock of ``zone``, by default the one in which they were written."""
-        if self.zone is None or (zone is None and self.offset_s is not None):
-            return self.us if self.offset_s is None else self.us + self.offset_s * SECOND_US
-        return (
-            datetime_column(np.where(self.bad, 0, self.us), zone or self.zone)
-            .tz_localize(None)
-            .to_numpy()
-            .view(np.int64)
-        )
+        if self.offset_s is not None and (self.zone is None or zone is None):
+            return self.us + self.offset_s * SECOND_US
+        if self.zone is None:
+            return self.us
+        aware = datetime_column(np.where(self.bad, 0, self.us), zone or self.zone)
+        return aware.tz_localize(None).to_numpy().view(np.int64)
 
     def exchange_us(self, written_zone: str | None, exchange_zone: str | None) -> Ints:
         """On the exchange's clock. ``written_zone`` is that of stamps that name none, and by default the exchange's."""
@@ -104,11 +98,8 @@ class StampReader:
         codes, texts = distinct(array)
         texts = [re.sub(r"^(1899-12-3[01]|1900-01-01)[ T]|(?<=^\d{3})\.0$", "", text.strip()) for text in texts]
         self._clock_digits = max([self._clock_digits, *(len(text) for text in texts if text.isdecimal())])
-        if self._clock_digits > 6 and not self.clock_is_ms:  # 93000000 is 09:30:00.000, and so is 34200000
-            numbers = [int(text) for text in texts if text.isdecimal() and len(text) < 10]
-            self.clock_is_ms = all(n % 1000 == 0 and n <= 86_400_000 for n in numbers) and any(
-                n // 1000 % 100 > 59 or n // 100_000 % 100 > 59 for n in numbers
-            )
+        if self._clock_digits > len("HHMMSS") and not self.clock_is_ms:
+            self.clock_is_ms = _are_milliseconds([int(text) for text in texts if _is_bare_number(text)])
         midnight = days.wall_us() // DAY_US * DAY_US + fractions
         stamps = _join(midnight, days.bad, codes, _each(self._bare_clock, codes, texts))
         if stamps.zone is None and days.zone not in (None, "UTC"):
@@ -116,7 +107,7 @@ class StampReader:
         return stamps
 
     def _bare_clock(self, text: str) -> Clock | None:
-        if text.isdecimal() and len(text) < 10:
+        if _is_bare_number(text):
             if self.clock_is_ms:
                 return Clock(int(text) * 1000) if int(text) <= 86_400_000 else None
             # Leading zeros get lost, so 930 is 09:30 among short numbers and 00:09:30 among long ones.
@@ -164,6 +155,16 @@ class StampReader:
         return _join(midnight, np.array([day is None for day in days])[day_codes], clock_codes, clocks)
 
 
+def _is_bare_number(text: str) -> bool:
+    return text.isdecimal() and len(text) <= len("HHMMSSmmm")
+
+
+def _are_milliseconds(clocks: list[int]) -> bool:
+    """93000000 is 09:30:00.000, and so is 34200000. Only a count of milliseconds can show a 60th minute or second."""
+    are_whole_seconds = all(clock % 1000 == 0 and clock <= 86_400_000 for clock in clocks)
+    return are_whole_seconds and any(clock // 1000 % 100 > 59 or clock // 100_000 % 100 > 59 for clock in clocks)
+
+
 def _without_fractions(texts: pa.Array) -> tuple[pa.Array, Ints | int]:
     """The fractions of a second apart, in microseconds. With them, every trade's time would be a distinct one."""
     if texts.type != pa.string() or not pc.match_substring_regex(texts[:100], _FRACTION).true_count:
@@ -198,36 +199,51 @@ def _from_typed(array: pa.Array) -> Stamps:
 def _with_offsets(stamps: Stamps, texts: pa.Array) -> Stamps:
     codes, tails = distinct(pc.binary_slice(texts.cast(pa.binary()), -6, 1 << 30))
     clocks = [parse_clock("00:00" + "".join(re.findall(r"[-+][\d:]+$", tail))) for tail in tails]
-    offsets = np.array([clock.zone or 0 if clock else 0 for clock in clocks], np.int64)
+    offsets = np.array([clock.zone if clock and clock.zone else 0 for clock in clocks], np.int64)
     stamps.offset_s = offsets[codes] if offsets.any() else None
     return stamps
 
 
 def _from_numbers(array: pa.Array) -> Stamps:
-    """Epoch counts, spreadsheet serials and digits such as 202103010930. For 1980 to 2100 their sizes all differ."""
+    """Epoch counts, spreadsheet serials and digits such as 202103010930, told apart by their sizes."""
     size = np.nan_to_num(array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), posinf=0, neginf=0)
-    size = np.where((size > 0) & (size < 9e18), size, 0)
+    size = np.where((size > 0) & (size < 9e18), size, 0)  # what an int64 can hold
     exact = pa.types.is_integer(array.type)
     whole = (array.fill_null(0).to_numpy() if exact else size).astype(np.int64)
     us, good, zoned = np.zeros(len(size), np.int64), np.zeros(len(size), bool), np.zeros(len(size), bool)
+
+    def within(bounds: tuple[float, float], scale: int = 1) -> Mask:
+        return (size >= bounds[0] * scale) & (size < bounds[1] * scale)
+
     for per_second in (1, 10**3, 10**6, 10**9):
-        if (rows := (size >= 3e8 * per_second) & (size < 4.2e9 * per_second)).any():
-            scaled = whole[rows] // 1000 if per_second > SECOND_US else whole[rows] * (SECOND_US // per_second)
-            us[rows] = scaled if exact else np.round(size[rows] * (SECOND_US / per_second))
-            zoned |= rows
-    if (rows := (size >= 10_000) & (size < 80_000)).any():
-        us[rows] = np.round((size[rows] - _SPREADSHEET_EPOCH_DAYS) * 86_400).astype(np.int64) * SECOND_US
-        good |= rows
+        rows = within(_EPOCH_SECONDS, per_second)
+        if not exact:
+            us[rows] = np.round(size[rows] * (SECOND_US / per_second))
+        elif per_second > SECOND_US:
+            us[rows] = whole[rows] // (per_second // SECOND_US)
+        else:
+            us[rows] = whole[rows] * (SECOND_US // per_second)
+        zoned |= rows
+    rows = within(_SPREADSHEET_DAYS)
+    us[rows] = np.round((size[rows] - _SPREADSHEET_EPOCH_DAYS) * 86_400).astype(np.int64) * SECOND_US
+    good |= rows
     for clock_digits in (0, 4, 6, 9):
-        if (rows := (size >= 1.9e7 * 10**clock_digits) & (size < 2.2e7 * 10**clock_digits) & (size % 1 == 0)).any():
-            dates, clock = np.divmod(whole[rows], 10**clock_digits)
-            clock = clock * 10 ** (9 - clock_digits)
-            hour, minute, ms = clock // 10**7, clock // 10**5 % 100, clock % 10**5
-            unique, codes = np.unique(dates, return_inverse=True)
-            days = np.array([plain_days(str(date)) for date in unique], float)[codes]
-            us[rows] = np.nan_to_num(days).astype(np.int64) * DAY_US + (hour * 3_600_000 + minute * 60_000 + ms) * 1000
-            good[rows] = ~np.isnan(days) & (minute < 60) & (ms < 60_000) & (clock <= 24 * 10**7)
+        rows = within(_DATE_DIGITS, 10**clock_digits)
+        if rows.any():
+            rows &= size % 1 == 0
+            us[rows], good[rows] = _from_digits(whole[rows], clock_digits)
     return _by_majority(Stamps(us, ~(good | zoned)), zoned)
+
+
+def _from_digits(numbers: Ints, clock_digits: int) -> tuple[Ints, Mask]:
+    """YYYYMMDD and so many digits of HHMMSSmmm, as microseconds, and which of them are real stamps."""
+    dates, clock = np.divmod(numbers, 10**clock_digits)
+    clock = clock * 10 ** (len("HHMMSSmmm") - clock_digits)
+    hour, minute, ms = clock // 10**7, clock // 10**5 % 100, clock % 10**5
+    unique, codes = np.unique(dates, return_inverse=True)
+    days = np.array([plain_days(str(date)) for date in unique], float)[codes]
+    us = np.nan_to_num(days).astype(np.int64) * DAY_US + (hour * 3_600_000 + minute * 60_000 + ms) * 1000
+    return us, ~np.isnan(days) & (minute < 60) & (ms < 60_000) & (clock <= 24 * 10**7)
 
 
 def _join(midnight: Ints, bad: Mask, codes: Ints, clocks: list[Clock | None]) -> Stamps:
@@ -248,16 +264,20 @@ def _join(midnight: Ints, bad: Mask, codes: Ints, clocks: list[Clock | None]) ->
             utc = local.tz_convert(None).to_numpy().view(np.int64)
             offsets[rows] = np.where(local.isna(), 0, (wall[rows] - utc) // SECOND_US)
     stamps.us = wall - offsets * SECOND_US
-    if _by_majority(stamps, zoned).zone is not None:
-        if len(zones) == 1 and isinstance(zone := zones.pop(), str):
-            stamps.zone = zone
-        elif offsets.any():
-            stamps.offset_s = offsets
+    stamps = _by_majority(stamps, zoned)
+    if stamps.zone is None:
+        return stamps
+    first_zone, *other_zones = zones
+    if isinstance(first_zone, str) and not other_zones:
+        stamps.zone = first_zone
+    elif offsets.any():
+        stamps.offset_s = offsets
     return stamps
 
 
 def _by_majority(stamps: Stamps, zoned: Mask) -> Stamps:
     good = ~stamps.bad
     most_are_zoned = 2 * np.count_nonzero(zoned & good) > np.count_nonzero(good)
-    stamps.zone, stamps.odd = "UTC" if most_are_zoned else None, good & (zoned != most_are_zoned)
+    stamps.zone = "UTC" if most_are_zoned else None
+    stamps.odd = good & (zoned != most_are_zoned)
     return stamps

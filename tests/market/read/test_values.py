@@ -20,6 +20,7 @@ def read(tmp_path):
         *("2024-01-16T14:05:00", "2024/1/16 14:05", "2024.01.16 14:05", "20240116 140500", "202401161405"),
         *("20240116140500", "20240116140500000", "1/16/2024 2:05 PM", "16/01/2024 14:05", "16.01.2024 14:05:00"),
         *("16-Jan-24 14:05", '"Jan 16, 2024 2:05:00 pm"', "Tue Jan 16 14:05:00 2024", "2024年1月16日 下午2:05"),
+        *("16JAN2024 14:05", "2024-Jan-16 14:05", '"Tuesday, January 16th, 2024 14:05"', "2024. 1. 16. 14:05"),
         "45307.586805556",
     ],
 )
@@ -123,6 +124,8 @@ def test_the_instrument_comes_from_the_path_or_a_hint(read):
         ({"on_bad_rows": "skip"}, "drop, raise"),
         ({"trust_pickles": "no"}, "True or False"),
         ({"price_scale": 0}, "above 0"),
+        ({"price_scale": True}, "finite number"),
+        ({"bar_seconds": True}, "whole number"),
         ({"columns": {"Last": "close"}}, "our names to yours"),
     ],
 )
