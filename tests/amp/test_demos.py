@@ -98,6 +98,8 @@ def test_a_folder_of_clips_with_motion_weights_survives_saving(tmp_path):
     clip(tmp_path, "a.json", FrameDuration=0.5, MotionWeight=3, LoopMode="Wrap", Frames=[[x] for x in range(5)])
     clip(tmp_path, "b.txt", FrameDuration=1, Frames=[[0], [1]])
     (tmp_path / "README.txt").write_text("Two clips.")
+    (tmp_path / "rejected").mkdir()
+    clip(tmp_path / "rejected", FrameDuration=1, Frames=[[8], [9]])
     demos = load_demos(tmp_path)
     windows, weights = demos.windows(dt=0.25)
     assert weights == pytest.approx([0.75 / 8] * 8 + [0.25 / 4] * 4)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import re
 import unicodedata
 from collections.abc import Mapping
@@ -151,14 +152,16 @@ class Vocabulary:
             for position in positions
             if self.role(table.names[position]) and position not in found.values()
         )
-        for (ours, rank, position), following in zip(ranked, [*ranked[1:], None], strict=False):
-            if ours not in found and following and following[:2] == (ours, rank):
+        for (ours, _), equals in itertools.groupby(ranked, key=lambda entry: entry[:2]):
+            if ours in found:
+                continue
+            best, *rivals = (position for _, _, position in equals)
+            if rivals:
                 raise table.error(
-                    f"columns {position} and {following[2]} ({table.label(position)!r} and "
-                    f"{table.label(following[2])!r}) could both be the {ours}. Pass columns={{{ours!r}: {position}}} "
-                    "or the other position."
+                    f"columns {best} and {rivals[0]} ({table.label(best)!r} and {table.label(rivals[0])!r}) could "
+                    f"both be the {ours}. Pass columns={{{ours!r}: {best}}} or the other position."
                 )
-            found.setdefault(ours, position)
+            found[ours] = best
         return found
 
 

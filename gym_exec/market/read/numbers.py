@@ -19,8 +19,9 @@ _SUFFIXES = {"k|千": 3, "万|萬": 4, "m|mn|mio": 6, "亿|億": 8, "b|bn": 9}  
 
 def _pattern(mark: str) -> str:
     group = rf"[{',' if mark == '.' else '.'} ']"
-    whole = rf"\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}}"  # the last is India's 12,34,567
-    whole = whole if mark == "." else whole.rsplit("|", 1)[0]
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+"
+    if mark == ".":
+        whole += r"|[1-9]\d?(?:,\d\d)+,\d{3}"  # India's 12,34,567
     return rf"^[-+]?(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?$"
 
 

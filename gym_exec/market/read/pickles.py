@@ -5,7 +5,6 @@ import datetime
 import functools
 import importlib
 import pickle
-import re
 import zoneinfo
 from collections.abc import Callable
 from typing import Any
@@ -99,6 +98,10 @@ _STAND_INS: dict[tuple[str, str], Any] = {
 class _RefusedError(Exception):
     """The pickle names something that is not on the list."""
 
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.name = name
+
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
@@ -117,7 +120,7 @@ def load_frame(member: Member, *, trusted: bool) -> pd.DataFrame:
     try:
         loaded = pd.read_pickle(member.stream) if trusted else _Unpickler(member.stream).load()
     except (_RefusedError, ModuleNotFoundError) as refused:
-        if re.search(r"\bqlib\b", str(refused)):
+        if "qlib" in (refused.name or "").split("."):
             raise DataError(f"{member.name}: {_QLIB_OBJECT}") from None
         if isinstance(refused, ModuleNotFoundError):
             raise DataError(f"{member.name}: the pickle needs a package that is not installed ({refused}).") from None

@@ -40,20 +40,24 @@ class ReadReport:
     @property
     def notes(self) -> list[str]:
         """Sentences on what was assumed, converted or passed over."""
-        return [
-            text if count is None else f"{text}: {count:,}{f' (first: {first})' if first else ''}."
-            for text, (count, first) in self._notes.items()
-        ]
+        notes = []
+        for text, (count, first) in self._notes.items():
+            if count is None:
+                notes.append(text)
+            else:
+                notes.append(f"{text}: {count:,} (first: {first})." if first else f"{text}: {count:,}.")
+        return notes
 
     @property
     def warnings(self) -> list[str]:
         """Sentences on what may make results wrong: one for each kind of finding, with its first cases."""
-        return [
-            f"{what}: {', '.join(list(cases)[:_CASES_NAMED])}"
-            + f" and {len(cases) - _CASES_NAMED:,} more" * (len(cases) > _CASES_NAMED)
-            + f". {advice}"
-            for (what, advice), cases in self._warnings.items()
-        ]
+        sentences = []
+        for (what, advice), cases in self._warnings.items():
+            named = ", ".join(list(cases)[:_CASES_NAMED])
+            if len(cases) > _CASES_NAMED:
+                named += f" and {len(cases) - _CASES_NAMED:,} more"
+            sentences.append(f"{what}: {named}. {advice}")
+        return sentences
 
     def warn(self, what: str, case: str, advice: str) -> None:
         self._warnings.setdefault((what, advice), {})[case] = None

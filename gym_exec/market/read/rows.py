@@ -15,9 +15,9 @@ from gym_exec._arrays import Floats, Ints
 from gym_exec.errors import DataError
 from gym_exec.market.read import limits
 from gym_exec.market.read.dates import DAY_US, UnclearError, looks_like_day
+from gym_exec.market.read.files import day_in_path
 from gym_exec.market.read.header import is_remark
 from gym_exec.market.read.numbers import NumberReader
-from gym_exec.market.read.paths import day_in_path
 from gym_exec.market.read.source import TableSource
 from gym_exec.market.read.stamps import StampReader, Stamps
 from gym_exec.market.read.table import Mask, RawRows, Table, as_mask, as_python, cell_text, distinct
@@ -28,6 +28,7 @@ ADVICE = 'Fix the row or pass on_bad_rows="drop".'
 MOSTLY_BAD = "Most rows here are bad, so check how they are written, and which column is which (columns=)."
 # Beside a column of times, a date may carry midnight, or the whole hour that midnight is in another zone.
 _ROUND_TIME = re.compile(r"(?<![\d:])(0?0:00|12:00(:00)? ?am).*|00:00", re.IGNORECASE)
+_CLOCK_CELL = re.compile(r"(0 days |1899-12-3\d |1900-01-01 |[上下]午 ?)?\d\d?[:时h]\d\d.*|0[.,]\d+|[12]?\d{1,8}")
 _REMARKS = "a comment, total or repeated header"
 _KEPT_AS_TEXT = r"""^="(.*)"$|^'(\d[\w.]*)$"""  # how spreadsheets keep 007 from becoming 7
 
@@ -35,16 +36,17 @@ _KEPT_AS_TEXT = r"""^="(.*)"$|^'(\d[\w.]*)$"""  # how spreadsheets keep 007 from
 class TableReader:
     """What stays the same through one table: its columns, decimal mark and way of writing times."""
 
-    def __init__(self, source: TableSource, table: Table, columns: Mapping[str, int]) -> None:
+    def __init__(self, source: TableSource, table: Table, columns: Mapping[str, int], advice: str = ADVICE) -> None:
         self.source, self.table, self.columns = source, table, dict(columns)
+        self.advice = advice
+        """The sentence that ends the error for a bad row."""
         self.numbers = NumberReader(source.hints.decimal, table.delimiter, source.report)
         self.stamps = StampReader(source.day_order, zone_is_given=source.hints.timezone is not None)
 
     def is_clock(self, ours: str) -> bool:
         """Whether a column holds times of day, and not dates or full stamps."""
         cells = self.table.sample(self.columns[ours])
-        pattern = r"(0 days |1899-12-3\d |1900-01-01 |[上下]午 ?)?\d\d?[:时h]\d\d.*|0[.,]\d+|[12]?\d{1,8}"
-        return 2 * sum(bool(re.fullmatch(pattern, cell)) and not _is_day(cell) for cell in cells) > len(cells)
+        return sum(1 for cell in cells if _CLOCK_CELL.fullmatch(cell) and not _is_day(cell)) > len(cells) / 2
 
     def choose_stamp_columns(self) -> None:
         """Leave ``datetime`` alone, or ``time`` with a ``date`` or with none if the path has the date."""
@@ -53,16 +55,22 @@ class TableReader:
             return
         dated = len(found) > 1 or day_in_path(self.table.path) is not None
         clocks = [ours for ours in found if ours != "date" and self.is_clock(ours)]
-        if not dated and clocks and all(cell.isdecimal() for cell in self.table.sample(found[clocks[0]])):
-            clocks = clocks if self.stamps.clock_is_ms else []  # whole spreadsheet serials
+        if clocks and not dated and not self.stamps.clock_is_ms:
+            are_serials = all(cell.isdecimal() for cell in self.table.sample(found[clocks[0]]))  # a spreadsheet's days
+            if are_serials:
+                clocks = []
         days = [ours for ours in found if ours not in clocks]
         for ours in found:
             del self.columns[ours]
-        day_cells = self.table.sample(found[days[0]]) if days and clocks else []
-        if clocks and not any(re.search(r"\d:\d\d", _ROUND_TIME.sub("", cell)) for cell in day_cells):
-            self.columns |= {"time": found[clocks[-1]]} | ({"date": found[days[-1]]} if days else {})
-        else:
+        if not clocks or (days and self._has_times_of_day(found[days[0]])):
             self.columns["datetime"] = found[days[0]]
+            return
+        self.columns["time"] = found[clocks[-1]]
+        if days:
+            self.columns["date"] = found[days[-1]]
+
+    def _has_times_of_day(self, position: int) -> bool:
+        return any(re.search(r"\d:\d\d", _ROUND_TIME.sub("", cell)) for cell in self.table.sample(position))
 
 
 def _is_day(cell: str) -> bool:
@@ -76,6 +84,7 @@ class Rows:
         self._reader, self._batch, self._report = reader, batch, reader.source.report
         self._faults: list[tuple[Mask, str, Callable[[int], str]]] = []
         self._skips: list[tuple[Mask, str]] = []
+        self._drops_bad_rows = reader.source.hints.on_bad_rows == "drop"
         self.lines = batch.lines
 
     def __len__(self) -> int:
@@ -134,7 +143,10 @@ class Rows:
 
     def is_sound(self) -> Mask:
         """Rows in which nothing has been found wrong so far."""
-        return ~functools.reduce(np.logical_or, (rows for rows, _, _ in self._faults), np.zeros(len(self), bool))
+        sound = np.ones(len(self), bool)
+        for rows, _, _ in self._faults:
+            sound &= ~rows
+        return sound
 
     def is_empty(self, ours: str) -> Mask:
         array = self.raw(ours)
@@ -188,36 +200,50 @@ class Rows:
 
     def keep(self) -> Mask | None:
         """The rows to keep, or None for all. Raises at the first bad row, unless those are to be dropped."""
-        broken, self._batch.broken = self._batch.broken, []
+        broken, self._batch.broken = self._batch.broken, []  # so that a second call counts nothing again
         self._report.drop(_REMARKS, self._batch.remarks)
         self._batch.remarks = 0
         if not (self._faults or self._skips or broken):
             return None
         keep = self.is_sound()
-        bad = ~keep & ~np.logical_and.reduce([self.is_empty(ours) for ours in self._reader.columns])
+        is_blank = np.logical_and.reduce([self.is_empty(ours) for ours in self._reader.columns])
+        bad = ~keep & ~is_blank
         for rows, reason in self._skips:
             self._report.drop(reason, int(np.count_nonzero(rows & (keep | bad))))
-            keep, bad = keep & ~rows, bad & ~rows
-        dropping = self._reader.source.hints.on_bad_rows == "drop"
+            keep &= ~rows
+            bad &= ~rows
+        self._pass_over_remarks(bad)
+        if self._drops_bad_rows:
+            self._count_dropped(bad, len(broken))
+        elif broken or bad.any():
+            raise self._first_error(bad, broken, n_kept=int(keep.sum()))
+        return keep
+
+    def _pass_over_remarks(self, bad: Mask) -> None:
+        """Take the comments, totals and repeated headers out of ``bad``."""
         for row in np.flatnonzero(bad).tolist():
             if self._is_remark(row):
                 bad[row] = False
                 self._report.drop(_REMARKS, 1)
-            elif not dropping:
-                describe = next(describe for rows, _, describe in self._faults if rows[row])
-                broken = [*broken, (int(self.lines[row]), describe(row))]
-                break
-        if broken and not dropping:
-            line, cause = min(broken)
-            n_bad = len(broken) - bool(bad.any()) + int(bad.sum())
-            if n_bad > max(keep.sum(), 1):  # dropping them would leave little
-                raise DataError(f"{self.where(line)}: {cause}. {MOSTLY_BAD}")
-            raise DataError(f"{self.where(line)}: {cause}. {ADVICE}")
-        self._report.drop("a line that does not split into the table's columns", len(broken), bad=True)
+            elif not self._drops_bad_rows:
+                return  # the read stops at this row
+
+    def _count_dropped(self, bad: Mask, n_broken: int) -> None:
+        """Each row counts once, under the first fault that was found in it."""
+        self._report.drop("a line that does not split into the table's columns", n_broken, bad=True)
         for rows, reason, _ in self._faults:
             self._report.drop(reason, int(np.count_nonzero(rows & bad)), bad=True)
             bad = bad & ~rows
-        return keep
+
+    def _first_error(self, bad: Mask, broken: list[tuple[int, str]], n_kept: int) -> DataError:
+        causes = list(broken)
+        if bad.any():
+            row = int(bad.argmax())
+            describe = next(describe for rows, _, describe in self._faults if rows[row])
+            causes.append((int(self.lines[row]), describe(row)))
+        line, cause = min(causes)
+        would_leave_little = len(broken) + bad.sum() > max(n_kept, 1)
+        return DataError(f"{self.where(line)}: {cause}. {MOSTLY_BAD if would_leave_little else self._reader.advice}")
 
     def _is_remark(self, row: int) -> bool:
         columns = sorted(self._reader.columns.items(), key=lambda item: item[1])

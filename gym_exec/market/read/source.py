@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gym_exec.errors import DataError, GymExecError
-from gym_exec.market.read import binary, columnar, records
+from gym_exec.market.read import columnar, records
 from gym_exec.market.read.archives import Member, Unpacker, check_whole_size
 from gym_exec.market.read.dates import DayOrder
 from gym_exec.market.read.decoding import line_blocks, utf8_pieces
@@ -56,7 +56,8 @@ class TableSource:
         # Data in memory counts a byte a row.
         self.bytes_total = sum(self._sizes) if self.files else len(source)  # type: ignore[arg-type]
         self.bytes_read = 0
-        self._position: Callable[[RawRows], int] = lambda batch: int(batch.lines.max(initial=0))
+        self._bytes_of_earlier_files = 0
+        self._open_file: Member | None = None
         self._places: dict[tuple[int, int], tuple[str, str]] = {}
         self.day_order = DayOrder(self.hints, self.report, self._dates_ahead)
 
@@ -75,25 +76,32 @@ class TableSource:
         """Each table, after its file's index and the number to add to its lines. Starts the report afresh."""
         self.report.reset()
         self.day_order = DayOrder(self.hints, self.report, self._dates_ahead)
-        self.bytes_read = done = 0
+        self.bytes_read = self._bytes_of_earlier_files = 0
         if self._passed_over:
             self.report.tally("Files passed over as other data", len(self._passed_over), str(self._passed_over[0]))
         if not self.files:
             yield 0, 0, _guarded(self._in_memory())
         for file, (path, size) in enumerate(zip(self.files, self._sizes, strict=True)):
             with opened(path) as member:
-                self._position = lambda batch, m=member, done=done: done + (0 if m.stream.closed else m.stream.tell())  # type: ignore[misc]
+                self._open_file = member
                 for part, table in enumerate(self._file_tables(member, size, self.report)):
                     if (table.name, table.unit) != (member.name, "line"):
                         self._places[file, part] = table.name, table.unit
                     yield file, part << LINE_BITS, _guarded(table)
-            self.bytes_read = done = done + size
+            self._bytes_of_earlier_files += size
+            self.bytes_read = self._bytes_of_earlier_files
         self.bytes_read = self.bytes_total
 
     def batches(self, table: Table, positions: Sequence[int]) -> Iterator[RawRows]:
         for batch in table.batches(sorted(set(positions))):
             self.bytes_read = min(max(self.bytes_read, self._position(batch)), self.bytes_total)
             yield batch
+
+    def _position(self, batch: RawRows) -> int:
+        if self._open_file is None:
+            return int(batch.lines.max(initial=0))
+        stream = self._open_file.stream
+        return self._bytes_of_earlier_files + (0 if stream.closed else stream.tell())
 
     def _in_memory(self) -> Table:
         if self._frame is not None:
@@ -118,25 +126,28 @@ class TableSource:
         elif member.format == "feather":
             yield columnar.feather_table(member, self.vocabulary)
         elif member.format == "tdx":
-            yield binary.tdx_table(member)
+            yield columnar.tdx_table(member)
         elif member.format == "qlib":
-            yield binary.qlib_table(member)
+            yield columnar.qlib_table(member)
         elif member.format == "pickle":
             frame = load_frame(member, trusted=self.hints.trust_pickles)
             yield columnar.frame_table(frame, self.vocabulary, member.name, member.path)
         else:
-            pieces = utf8_pieces(member, self.hints.encoding, report)
-            opening = next(pieces, b"")
-            pieces = itertools.chain([opening], pieces)
-            kind = records.json_kind(opening)
-            if kind == "document":
-                if member.stream.seekable():
-                    check_whole_size(member.name, Path(member.path).stat().st_size)
-                yield records.json_document_table(member, pieces)
-            elif kind == "lines":
-                yield records.json_lines_table(member, line_blocks(pieces, member.name))
-            else:
-                yield delimited_table(member, line_blocks(pieces, member.name), self.vocabulary, report)
+            yield self._text_table(member, report)
+
+    def _text_table(self, member: Member, report: ReadReport) -> Table:
+        pieces = utf8_pieces(member, self.hints.encoding, report)
+        opening = next(pieces, b"")
+        pieces = itertools.chain([opening], pieces)
+        kind = records.json_kind(opening)
+        if kind == "document":
+            if member.stream.seekable():
+                check_whole_size(member.name, Path(member.path).stat().st_size)
+            return records.json_document_table(member, pieces)
+        blocks = line_blocks(pieces, member.name)
+        if kind == "lines":
+            return records.json_lines_table(member, blocks)
+        return delimited_table(member, blocks, self.vocabulary, report)
 
     def _dates_ahead(self) -> Iterator[str]:
         """A second pass, made only if the first dates do not show whether the day or the month comes first."""

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from gym_exec.errors import ArgumentError, DataError, suggest
+from gym_exec.errors import ArgumentError, DataError
+from gym_exec.market.read.files import find_files
 from gym_exec.wrappers.amp import AMPWarning, archive
 from gym_exec.wrappers.amp.clips import read_clip
 from gym_exec.wrappers.amp.demos import Demonstrations, as_frames, kept, read_saved, split_episodes
@@ -19,6 +20,7 @@ from gym_exec.wrappers.amp.frames import Episode
 from gym_exec.wrappers.amp.minari_datasets import find_dataset, is_dataset, read_dataset
 
 _DATA_SUFFIXES = {".npz", ".npy", ".json", ".txt", ".csv", ".tsv", ".gz", ".zip", ".xlsx", ".parquet", ".feather"}
+_NOT_DEMOS = re.compile(r"~|readme|licen", re.IGNORECASE)
 
 
 def load_demos(
@@ -82,22 +84,14 @@ def _read_all_but_tables(names: Sequence[Any]) -> tuple[list[Demonstrations], li
 def _files(name: str | os.PathLike[str]) -> list[Path]:
     if dataset := find_dataset(name):
         return [dataset]
-    path = Path(name).expanduser()
-    if not path.is_dir():
-        if not path.is_file():
-            advice = suggest(path.name, os.listdir(path.parent)) if path.parent.is_dir() else ""  # noqa: PTH208
-            raise DataError(f"{path}: no such file or folder.{f' {advice}' if advice.startswith('Did') else ''}")
-        return [path]
-    files = [
-        file
-        for file in sorted(path.iterdir())
-        if file.is_file()
-        and file.suffix.lower() in _DATA_SUFFIXES
-        and not re.match(r"(?i)[.~]|readme|licen", file.name)
-    ]
-    if not files:
-        raise DataError(f"{path}: holds no demonstrations (.npz, JSON clips or tables).")
-    return files
+    folder = Path(name).expanduser()
+
+    def is_wanted(file: Path) -> bool:
+        if folder.is_dir() and file.parent != folder:  # a sub-folder may hold the clips that were set aside
+            return False
+        return file.suffix.lower() in _DATA_SUFFIXES and not _NOT_DEMOS.match(file.name)
+
+    return find_files(name, is_wanted, "demonstrations (.npz, JSON clips or tables)")[0]
 
 
 def _read_binary_or_clip(path: Path) -> Demonstrations | None:

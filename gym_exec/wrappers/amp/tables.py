@@ -12,7 +12,7 @@ from gym_exec.errors import DataError
 from gym_exec.market.read.archives import Unpacker
 from gym_exec.market.read.hints import ReadHints
 from gym_exec.market.read.names import Vocabulary, normalised
-from gym_exec.market.read.rows import ADVICE, Rows, TableReader, clean_name
+from gym_exec.market.read.rows import Rows, TableReader, clean_name
 from gym_exec.market.read.source import TableSource, opened
 from gym_exec.market.read.table import Table
 from gym_exec.wrappers.amp.demos import Demonstrations, as_frames, kept, kept_columns
@@ -27,6 +27,7 @@ _COLUMNS = {
     "episode_weight": "episodeweight",
 }
 _VALUE = re.compile(r"\d|^\W*(nan?|n/a|null|none|inf(inity)?|true|false|)$|^#", re.IGNORECASE)
+_SKIPPED_STEP = 1.5  # times the shortest gap between steps
 
 
 def read_table(
@@ -52,10 +53,7 @@ def read_table(
         names = names or list(features)
         if set(features) != set(names):
             raise table.error(f"has the features {', '.join(features)}, but an earlier table has {', '.join(names)}.")
-        try:
-            rows = _read_rows(tables, table, roles, {f"feature {name!r}": features[name] for name in names})
-        except DataError as error:
-            raise DataError(str(error).replace(ADVICE, "Fix the row, or leave its episode out.")) from None
+        rows = _read_rows(tables, table, roles, {f"feature {name!r}": features[name] for name in names})
         place = f"{table.name}, episode" if table.name else "Episode"
         episodes += [_episode(f"{place} {key}", part, roles) for key, part in rows.groupby("episode", sort=False)]
     return Demonstrations._of(episodes, names)
@@ -93,7 +91,8 @@ def _holds_words(cells: list[str]) -> bool:
 def _read_rows(
     source: TableSource, table: Table, roles: Mapping[str, int], features: Mapping[str, int]
 ) -> pd.DataFrame:
-    reader, parts = TableReader(source, table, {**roles, **features}), []
+    reader = TableReader(source, table, {**roles, **features}, advice="Fix the row, or leave its episode out.")
+    parts = []
     for batch in source.batches(table, list(reader.columns.values())):
         rows = Rows(reader, batch)
         codes, labels = rows.labels("episode", clean_name, "is not usable")
@@ -117,7 +116,9 @@ def _episode(label: str, rows: pd.DataFrame, roles: Mapping[str, int]) -> Episod
     if order := next((name for name in ("seconds", "step") if name in roles), None):
         rows = rows.sort_values(order, kind="stable")
         gaps = np.diff(rows[order].to_numpy())
-        is_odd = (gaps == 0) | ((gaps > 1.5 * gaps.min(initial=np.inf)) & (order == "step") & gaps.all())
+        is_odd = gaps == 0
+        if order == "step" and not is_odd.any():
+            is_odd = gaps > _SKIPPED_STEP * gaps.min(initial=np.inf)
         if is_odd.any():
             before, after = rows[order].iloc[is_odd.argmax() :][:2]
             fault = f"{before:g} comes twice" if before == after else f"{before:g} is followed by {after:g}"
