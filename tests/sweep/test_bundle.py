@@ -9,7 +9,7 @@ import pytest
 from gym_exec.experiments.sweep import bundle
 from gym_exec.experiments.sweep.config import read_sweep
 from gym_exec.experiments.sweep.inputs import Inputs
-from gym_exec.market.read.paths import instrument_in_path
+from gym_exec.market.read.files import instrument_in_path
 from tests.experiments_folder.support import write_files
 
 

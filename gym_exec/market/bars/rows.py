@@ -11,8 +11,8 @@ from gym_exec._arrays import Floats
 from gym_exec.errors import DataError
 from gym_exec.market.bars import trades, units
 from gym_exec.market.bars.columns import bar_columns
+from gym_exec.market.read.files import instrument_in_path
 from gym_exec.market.read.names import ORDERS, TRADE_PRICE, Vocabulary, normalised
-from gym_exec.market.read.paths import instrument_in_path
 from gym_exec.market.read.rows import Rows, TableReader
 from gym_exec.market.read.source import TableSource
 from gym_exec.market.read.stamps import Stamps

@@ -26,9 +26,8 @@ from gym_exec.market.book.rows import is_snapshot, to_records
 from gym_exec.market.read import limits
 from gym_exec.market.read.archives import Member
 from gym_exec.market.read.dates import DAY_US, SECOND_US, plain_days
-from gym_exec.market.read.files import find_files
+from gym_exec.market.read.files import day_in_path, find_files, instrument_in_path
 from gym_exec.market.read.hints import ReadHints
-from gym_exec.market.read.paths import day_in_path, instrument_in_path
 from gym_exec.market.read.report import ReadReport
 from gym_exec.market.read.rows import Rows, TableReader
 from gym_exec.market.read.source import TableSource

@@ -12,9 +12,8 @@ import pyarrow.compute as pc
 
 from gym_exec._arrays import Floats, Ints
 from gym_exec.errors import DataError
-from gym_exec.market.read.files import stem
+from gym_exec.market.read.files import partition_instrument, stem
 from gym_exec.market.read.names import UNNAMED, find_column, missing_column, normalised, require
-from gym_exec.market.read.paths import partition_instrument
 from gym_exec.market.read.rows import Rows, TableReader
 from gym_exec.market.read.source import TableSource
 from gym_exec.market.read.table import Table

@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from gym_exec.market.read.binary import without_qlib_extras
-from gym_exec.market.read.files import stem
+from gym_exec.market.read.files import stem, without_qlib_extras
 from gym_exec.market.read.table import Table
 
 _OHLCV = ("open", "high", "low", "close", "volume")
