@@ -24,8 +24,7 @@ from gym_exec.errors import ArgumentError
 from gym_exec.order_env import is_order_env
 from gym_exec.snapshots.convert import load_normalizer
 from gym_exec.snapshots.errors import NotFoundError, SnapshotError, SnapshotWarning
-from gym_exec.snapshots.series import Series
-from gym_exec.snapshots.store import CHECKPOINT, Content
+from gym_exec.snapshots.store import CHECKPOINT, Content, Series
 
 _MODEL, _STATE, _REPLAY = "model.zip", "state.pkl", "replay_buffer.pkl"
 

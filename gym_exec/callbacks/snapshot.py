@@ -23,8 +23,7 @@ from gym_exec.errors import ArgumentError, GymExecError, MissingExtraError, Usag
 from gym_exec.snapshots.codec import checked_metadata
 from gym_exec.snapshots.errors import ExportError, SnapshotWarning, WriteError
 from gym_exec.snapshots.export import Exporter, check_finite, describe_model, export_refusal
-from gym_exec.snapshots.series import Series
-from gym_exec.snapshots.store import SNAPSHOT
+from gym_exec.snapshots.store import SNAPSHOT, Series
 
 # The newest, and one to fall back on. Replay buffers make them too large to keep as many as snapshots.
 _CHECKPOINTS_KEPT = 2

@@ -27,7 +27,7 @@ def check(
 ) -> None:
     """Test a simulator's conformance, and time it apart from the link. Exits with 1 if a check fails."""
     from gym_exec.sim.check import check_simulator
-    from gym_exec.sim.settings import Settings
+    from gym_exec.sim.launch import Settings
 
     if not command and not address:
         raise ArgumentError("Name the simulator, as in: gym-exec sim check -- ./my_simulator --its-option")

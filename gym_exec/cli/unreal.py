@@ -34,8 +34,8 @@ def train(
 ) -> None:
     """Be a game's external trainer: print the options to start it with, then train it with PPO."""
     from gym_exec.unreal import Timeouts, listen, read_networks
+    from gym_exec.unreal.config import PPOSettings
     from gym_exec.unreal.session import exiting_on_signals, run, say
-    from gym_exec.unreal.settings import PPOSettings
 
     settings = {}
     for change in changes or []:

@@ -13,10 +13,10 @@ import numpy as np
 from gym_exec._arguments import whole_number
 from gym_exec._arrays import Array
 from gym_exec._process import describe_status
+from gym_exec.sim.launch import Settings
 from gym_exec.sim.link import Link
 from gym_exec.sim.protocol import MAX_AGENTS, STEP, Field
 from gym_exec.sim.segment import AUTORESET, BUSY_NS, Segment
-from gym_exec.sim.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from gymnasium.utils import EzPickle
 
 from gym_exec._arrays import Array
 from gym_exec.errors import ArgumentError, UsageError
-from gym_exec.sim.inputs import ActionCheck, check_seed, encode_options
-from gym_exec.sim.link import Link
+from gym_exec.sim.launch import Settings, Word
+from gym_exec.sim.link import Link, check_seed, encode_options
 from gym_exec.sim.protocol import STEP
 from gym_exec.sim.segment import Segment
-from gym_exec.sim.settings import Settings, Word
+from gym_exec.sim.spaces import ActionCheck
 
 
 class ExternalSimEnv(gym.Env[Any, Any], EzPickle):

@@ -1,5 +1,6 @@
 """The trainer's end of the link to one simulator."""
 
+import json
 import os
 import shlex
 import sys
@@ -8,13 +9,15 @@ import weakref
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
+from gym_exec._arguments import whole_number
 from gym_exec._arrays import Array
+from gym_exec._json import json_form
 from gym_exec._process import Guard, describe_status, uninterrupted
-from gym_exec.errors import UsageError
+from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.sim import protocol
 from gym_exec.sim.address import Address, Listener
 from gym_exec.sim.errors import (
@@ -25,10 +28,9 @@ from gym_exec.sim.errors import (
     SimulatorNeverConnected,
     SimulatorStalled,
 )
-from gym_exec.sim.process import Process
+from gym_exec.sim.launch import Process, Settings
 from gym_exec.sim.protocol import ENTROPY_SEED, RESET, SKIP, UNSEEDED, USER_SEED, Role
 from gym_exec.sim.segment import OPTIONS_SIZE, Segment, create_file, path_to, segment_size
-from gym_exec.sim.settings import Settings
 from gym_exec.sim.spaces import Structure
 from gym_exec.sim.stream import SLICE_S, Closed, Overdue, Silent, Stream, Turn
 
@@ -259,3 +261,23 @@ class Link:
         if self._finalizer.alive:
             self.exit_status = self._resources.release(grace_s)
             self._finalizer.detach()
+
+
+def check_seed(seed: Any) -> None:
+    if seed is not None:
+        whole_number("The seed", seed, most=2**64 - 1)
+
+
+def encode_options(options: dict[str, Any] | None) -> bytes:
+    """The options of a reset as JSON; nothing at all for none."""
+    if not options:
+        return b""
+    try:
+        text = json.dumps(options, default=json_form).encode()
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"The options of reset cross the link as JSON, and {error}. Pass plain values.") from None
+    if len(text) >= protocol.MAX_TEXT_BYTES:
+        raise ArgumentError(
+            f"The options of reset take {len(text)} bytes as JSON; keep under {protocol.MAX_TEXT_BYTES}."
+        )
+    return text

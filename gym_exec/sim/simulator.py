@@ -18,9 +18,9 @@ from gym_exec.errors import ArgumentError, GymExecError, UsageError
 from gym_exec.sim import protocol
 from gym_exec.sim.address import Address
 from gym_exec.sim.errors import ProtocolError, SimulatorError, SimulatorFailed
+from gym_exec.sim.launch import timeout
 from gym_exec.sim.protocol import MAX_NAME_BYTES, RESET, STEP, TURNS, UNSEEDED, Declaration, Role, within
 from gym_exec.sim.segment import AUTORESET, BUSY_NS, OPTIONS_SIZE, Segment, segment_size
-from gym_exec.sim.settings import timeout
 from gym_exec.sim.spaces import Structure, fields_of
 from gym_exec.sim.stream import SLICE_S, Closed, Overdue, Silent, Stream
 

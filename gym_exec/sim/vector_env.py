@@ -11,9 +11,8 @@ from gymnasium.vector.utils import batch_space
 from gym_exec._arrays import Array
 from gym_exec._envs import AutoresetMode, checked_autoreset_mode
 from gym_exec.errors import ArgumentError, UsageError
-from gym_exec.sim.batch import Seen
-from gym_exec.sim.inputs import check_seed, encode_options
-from gym_exec.sim.relaunching import make_batch
+from gym_exec.sim.batch import Seen, make_batch
+from gym_exec.sim.link import check_seed, encode_options
 
 
 class ExternalSimVectorEnv(VectorEnv[Any, Any, Array]):

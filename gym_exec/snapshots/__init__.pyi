@@ -3,8 +3,8 @@ from .errors import SnapshotError as SnapshotError
 from .errors import SnapshotWarning as SnapshotWarning
 from .export import make_snapshot as make_snapshot
 from .export import write_snapshot as write_snapshot
-from .follow import SnapshotFollower as SnapshotFollower
 from .foreign import write_mlp_snapshot as write_mlp_snapshot
 from .foreign import write_onnx_snapshot as write_onnx_snapshot
 from .runtime import Snapshot as Snapshot
+from .runtime import SnapshotFollower as SnapshotFollower
 from .runtime import load_snapshot as load_snapshot

@@ -1,16 +1,21 @@
 """Between Python values and what a snapshot stores: JSON, with its arrays set aside in a safetensors file."""
 
+import platform
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from types import ModuleType
 from typing import Any
 
+import gymnasium
 import numpy as np
 import safetensors.numpy
 from gymnasium import ActionWrapper, ObservationWrapper, RewardWrapper, spaces
 from gymnasium.envs.registration import EnvSpec
 
+import gym_exec
 from gym_exec._arrays import Array
+from gym_exec._envs import env_attribute
 from gym_exec._json import Json, as_json, json_form
 from gym_exec.errors import ArgumentError
 from gym_exec.snapshots.errors import ExportError
@@ -148,3 +153,31 @@ def checked_metadata(metadata: Mapping[str, Any] | None) -> Json:
                 f"metadata[{key!r}] cannot be stored: {error}. Use text, finite numbers, None, lists and dicts."
             ) from error
     return checked
+
+
+def describe_spec(env: Any) -> Json | None:
+    return encode_spec(env_attribute(env, "spec"))
+
+
+def versions(*trainers: ModuleType) -> dict[str, str]:
+    libraries = (gym_exec, *trainers, gymnasium, np)
+    return {"python": platform.python_version()} | {library.__name__: str(library.__version__) for library in libraries}
+
+
+def refusal(env: Any, *owners: object) -> str | None:
+    """Why the env forbids an export, or one of ``owners`` does, such as the model. ``None`` if nothing does."""
+    if env_attribute(env, "sees_the_future"):
+        return "its env shows it the future (sees_the_future is true), which no live program can do"
+    reasons = [env_attribute(env, "export_refusal"), *(getattr(owner, "export_refusal", None) for owner in owners)]
+    return next((str(reason) for reason in reasons if reason), None)
+
+
+def describe_origin(env: Any, action_space: gymnasium.Space[Any], metadata: Json, *owners: object) -> Json:
+    """The manifest's fields on the env and the run. Raises ``ExportError`` if there is a ``refusal``."""
+    if reason := refusal(env, *owners):
+        raise ExportError(f"This policy must not be exported: {reason.rstrip('.')}.")
+    # An order env's spaces have its facts too, which serves where the env is gone, as it is from a saved model.
+    facts = env_attribute(env, "training_facts") or getattr(action_space, "training_facts", None)
+    if facts is not None:
+        metadata = checked_metadata({"training_facts": facts}) | metadata
+    return {"score": None, "run": None, "env_spec": encode_spec(env_attribute(env, "spec")), "metadata": metadata}

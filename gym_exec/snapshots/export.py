@@ -21,15 +21,13 @@ from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, GymExecError, MissingExtraError
 from gym_exec.snapshots.actor import find_actor
 from gym_exec.snapshots.arguments import Input
-from gym_exec.snapshots.codec import checked_metadata, decode_space, encode_policy
-from gym_exec.snapshots.describe_policy import NeedsOnnxError, describe_interface, describe_network
-from gym_exec.snapshots.engines import NumpyEngine, OnnxEngine
+from gym_exec.snapshots.codec import checked_metadata, decode_space, describe_origin, encode_policy, refusal, versions
+from gym_exec.snapshots.describe import NeedsOnnxError, describe_interface, describe_network
+from gym_exec.snapshots.engines import NumpyEngine, OnnxEngine, probe_observations, verify
 from gym_exec.snapshots.errors import ExportError, SnapshotWarning
 from gym_exec.snapshots.onnx_export import export_onnx
-from gym_exec.snapshots.origin import describe_origin, refusal, versions
 from gym_exec.snapshots.runtime import Snapshot
 from gym_exec.snapshots.store import ONNX_FILE, SNAPSHOT, WEIGHTS_FILE, free_folder, is_plain_name
-from gym_exec.snapshots.verify import probe_observations, verify
 
 _RESERVED_NAMES = (SNAPSHOT.manifest_name, WEIGHTS_FILE, ONNX_FILE)
 

@@ -15,13 +15,19 @@ from gym_exec._envs import normalizes_observations, single_spaces
 from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, GymExecError
 from gym_exec.snapshots.arguments import Input
-from gym_exec.snapshots.codec import checked_metadata, choice_sizes, encode_policy, encode_space
+from gym_exec.snapshots.codec import (
+    checked_metadata,
+    choice_sizes,
+    describe_origin,
+    encode_policy,
+    encode_space,
+    versions,
+)
+from gym_exec.snapshots.engines import PROBES, probe_observations, same_actions
 from gym_exec.snapshots.errors import ExportError, SnapshotWarning
 from gym_exec.snapshots.foreign_onnx import adapted_graph
-from gym_exec.snapshots.origin import describe_origin, versions
 from gym_exec.snapshots.runtime import Snapshot
 from gym_exec.snapshots.store import ONNX_FILE, SNAPSHOT, WEIGHTS_FILE, free_folder
-from gym_exec.snapshots.verify import PROBES, probe_observations, same_actions
 
 # With PyTorch's default constants.
 _ACTIVATIONS: dict[str, Json] = {

@@ -5,11 +5,11 @@ from .export import export_policy as export_policy
 from .game import GameStopped as GameStopped
 from .link import GameLink as GameLink
 from .link import Timeouts as Timeouts
-from .network import Network as Network
-from .network import read_network as read_network
+from .networks import Network as Network
 from .networks import Networks as Networks
+from .networks import read_network as read_network
 from .networks import read_networks as read_networks
 from .ppo import UnrealPPO as UnrealPPO
+from .session import attach as attach
+from .session import listen as listen
 from .session import train as train
-from .start import attach as attach
-from .start import listen as listen

@@ -1,20 +1,28 @@
-"""What a game says of itself: its networks, its schemas, its buffer, and the names of its shared memory."""
+"""What a game says of itself in the engine's JSON files: its PPO settings, networks, schemas and buffer."""
 
+import json
 import os
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Generic, Literal, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, model_validator
 
-from gym_exec.errors import DataError
-from gym_exec.unreal.documents import Document, read_json, validate
-from gym_exec.unreal.hashes import hash_schema, hash_words
-from gym_exec.unreal.network import MAX_BYTES
-from gym_exec.unreal.networks import ROLES, Networks
-from gym_exec.unreal.schema import ActionNode, ObservationNode, Size
-from gym_exec.unreal.settings import PPOSettings
+from gym_exec.errors import ArgumentError, DataError, suggest
+from gym_exec.unreal.networks import MAX_BYTES, ROLES, Networks, read_bounded
+from gym_exec.unreal.schema import ActionNode, Document, ObservationNode, Size, hash_schema, hash_words
+
+MAX_JSON_BYTES = 1 << 24
+MAX_JSON_DEPTH = 64
+D = TypeVar("D", bound=Document)
+_ADVICE = "Use the file as the game wrote it; the formats of Unreal Engine 5.5, 5.6 and 5.8 are known."
+
+_Count = Annotated[int, Field(ge=0, lt=2**31)]
+_Positive = Annotated[int, Field(ge=1, lt=2**31)]
+_Weight = Annotated[float, Field(ge=0)]
+_Share = Annotated[float, Field(ge=0, le=1)]
 
 DATA_FILE, TRAINER_FILE = "data-config.json", "trainer-config.json"
 MAX_BUFFER_BYTES = 1 << 36
@@ -22,10 +30,108 @@ MAX_BUFFER_BYTES = 1 << 36
 _MOVED_IN_58 = ("Device", "UseTensorBoard", "UseMLflow")
 
 T = TypeVar("T")
-_One = Annotated[list[T], Field(min_length=1, max_length=1)]
-_AtMostOne = Annotated[list[T], Field(max_length=1)]
-_Four = Annotated[list[T], Field(min_length=4, max_length=4)]
+One = Annotated[list[T], Field(min_length=1, max_length=1)]
+AtMostOne = Annotated[list[T], Field(max_length=1)]
+Four = Annotated[list[T], Field(min_length=4, max_length=4)]
 _Capacity = Annotated[int, Field(ge=1, lt=2**31)]
+
+
+class IncompleteFile(DataError):
+    """Missing or not JSON, as a file is while a game writes it."""
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        raise IncompleteFile(f"There is no {path}. The game writes it when it starts training.")
+    data = read_bounded(path, MAX_JSON_BYTES)
+    too_deep = DataError(f"{path} is nested deeper than the limit of {MAX_JSON_DEPTH} levels. {_ADVICE}")
+    try:
+        content = json.loads(data)  # Given bytes, it tells UTF-8 from UTF-16 and skips a byte-order mark.
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise IncompleteFile(f"{path} is cut off, or is not JSON in UTF-8 or UTF-16: {error}. {_ADVICE}") from None
+    if not isinstance(content, dict):
+        raise DataError(f"{path} holds a JSON {type(content).__name__}, not an object. {_ADVICE}")
+    level: list[Any] = [content]
+    for _ in range(MAX_JSON_DEPTH):
+        groups = (item.values() if isinstance(item, dict) else item for item in level)
+        level = [value for group in groups for value in group if isinstance(value, dict | list)]
+    if level:
+        raise too_deep
+    return content
+
+
+def first_problem(error: ValidationError) -> tuple[str, str]:
+    """The key at fault, and what is wrong with it."""
+    found = error.errors(include_url=False)[0]
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in found["loc"]).lstrip(".")
+    if found["type"] == "missing":
+        return key, "is missing"
+    if found["type"] == "value_error":
+        return key, str(found["ctx"]["error"])
+    return key, f"is {found['input']!r:.60}: {found['msg'][0].lower()}{found['msg'][1:]}"
+
+
+def validate(model: type[D], content: Any, path: Path) -> D:
+    try:
+        return model.model_validate(content)
+    except ValidationError as error:
+        key, problem = first_problem(error)
+        raise DataError(f"{path}: {key or 'the config'} {problem}. {_ADVICE}") from None
+
+
+class PPOSettings(Document):
+    """The defaults are the engine's. docs/unreal.md says what each one does here."""
+
+    iteration_num: _Count = 1_000_000
+    iterations_per_gather: _Positive = 32
+    critic_warmup_iterations: _Count = 8
+    learning_rate_policy: _Weight = 1e-4
+    learning_rate_critic: _Weight = 1e-3
+    learning_rate_decay: _Share = 1.0
+    weight_decay: _Weight = 1e-4
+    policy_batch_size: _Positive = 1024
+    critic_batch_size: _Positive = 4096
+    policy_window: _Positive = 16
+    epsilon_clip: _Weight = 0.2
+    action_surrogate_weight: _Weight = 1.0
+    action_entropy_weight: _Weight = 0.0
+    action_regularization_weight: _Weight = 1e-3
+    return_regularization_weight: _Weight = 1e-4
+    gae_lambda: _Share = 0.95
+    discount_factor: _Share = 0.99
+    advantage_normalization: bool = True
+    advantage_min: float = 0.0
+    advantage_max: float = 10.0
+    use_grad_norm_max_clipping: bool = False
+    grad_norm_max: _Weight = 0.5
+    trim_episode_start_step_num: _Count = 0
+    trim_episode_end_step_num: _Count = 0
+    seed: int = 1234
+    device: Literal["GPU", "CPU"] = "GPU"
+    use_tensor_board: bool = False
+    save_snapshots: bool = False
+    iterations_per_snapshot: _Positive = 1000
+    use_mlflow: bool = Field(default=False, alias="UseMLflow")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.advantage_min > self.advantage_max:
+            raise ValueError(f"has AdvantageMin {self.advantage_min} above AdvantageMax {self.advantage_max}")
+        return self
+
+    def replace(self, changes: Mapping[str, Any]) -> Self:
+        """A copy with ``changes``, whose keys are the engine's names, such as ``EpsilonClip``."""
+        values = self.model_dump(by_alias=True)
+        for name in changes:
+            if name not in values:
+                raise ArgumentError(f"There is no PPO setting {name!r}. {suggest(str(name), values)}")
+        try:
+            return self.model_validate({**values, **changes})
+        except ValidationError as error:
+            key, problem = first_problem(error)
+            raise ArgumentError(f"The setting {key or 'list'} {problem}.") from None
 
 
 class _Trainer(Document):
@@ -50,11 +156,11 @@ class _Buffer(Document):
     has_completions: Literal[True]
     has_final_observations: Literal[True]
     has_final_memory_states: Literal[True]
-    observations: _One[_Stream]
-    actions: _One[_Stream]
-    action_modifiers: _AtMostOne[_Stream] = Field(default_factory=list)
-    memory_states: _One[_Stream]
-    rewards: _One[_Stream]
+    observations: One[_Stream]
+    actions: One[_Stream]
+    action_modifiers: AtMostOne[_Stream] = Field(default_factory=list)
+    memory_states: One[_Stream]
+    rewards: One[_Stream]
 
 
 class _Schema(Document, Generic[T]):
@@ -63,13 +169,13 @@ class _Schema(Document, Generic[T]):
 
 
 class _Schemas(Document):
-    observations: _One[_Schema[ObservationNode]]
-    actions: _One[_Schema[ActionNode]]
+    observations: One[_Schema[ObservationNode]]
+    actions: One[_Schema[ActionNode]]
 
 
 class _Data(Document):
-    networks: _Four[_Network]
-    replay_buffers: _One[_Buffer]
+    networks: Four[_Network]
+    replay_buffers: One[_Buffer]
     schemas: _Schemas
 
     @model_validator(mode="after")
@@ -90,34 +196,6 @@ class _Data(Document):
                         f"{stream.schema_id}, where {width} and {schema_id} are needed"
                     )
         return self
-
-
-class _NetworkName(Document):
-    network_id: int
-    guid: str
-
-
-class _BufferNames(Document):
-    episode_starts_guid: str
-    episode_lengths_guid: str
-    episode_completion_modes_guid: str
-    episode_final_observations_guids: _One[str]
-    episode_final_memory_states_guids: _One[str]
-    observations_guids: _One[str]
-    actions_guids: _One[str]
-    action_modifiers_guids: _AtMostOne[str] = Field(default_factory=list)
-    memory_states_guids: _One[str]
-    rewards_guids: _One[str]
-
-
-class _Names(Document):
-    process_num: Literal[1] = 1
-    network_guids: _Four[_NetworkName]
-    replay_buffers: _One[_BufferNames]
-
-
-class _NamesInside(Document):
-    shared_memory: _Names
 
 
 @dataclass(frozen=True)
@@ -203,49 +281,3 @@ def read_config(path: str | os.PathLike[str]) -> GameConfig:
         network_bytes=tuple(network.max_byte_num for network in data.networks),
         settings=settings,
     )
-
-
-class Placement(NamedTuple):
-    """An array in shared memory."""
-
-    segment: str
-    dtype: str
-    shape: tuple[int, ...]
-
-
-def read_placements(path: Path, config: GameConfig) -> dict[str, Placement]:
-    """Where one game's arrays are, by network role or by the name that they have in a batch."""
-    content = read_json(path)
-    is_split = config.dialect != "5.5"
-    names = validate(_Names, content, path) if is_split else validate(_NamesInside, content, path).shared_memory
-    buffer, episodes, steps = names.replay_buffers[0], config.max_episodes, config.max_steps
-    if [item.network_id for item in names.network_guids] != [0, 1, 2, 3]:
-        raise DataError(f"{path}: the NetworkId values of NetworkGuids are not 0, 1, 2, 3. Start the game again.")
-    if config.modifier_size and not buffer.action_modifiers_guids:
-        raise DataError(f"{path}: ActionModifiersGuids is missing, though the game has modifiers. Start it again.")
-
-    def floats(guids: list[str], *shape: int) -> Placement:
-        return Placement(guids[0] if guids else "", "<f4", shape)
-
-    placements = {
-        **{
-            role: Placement(item.guid, "u1", (size,))
-            for role, item, size in zip(ROLES, names.network_guids, config.network_bytes, strict=True)
-        },
-        "starts": Placement(buffer.episode_starts_guid, "<i4", (episodes,)),
-        "lengths": Placement(buffer.episode_lengths_guid, "<i4", (episodes,)),
-        "completions": Placement(buffer.episode_completion_modes_guid, "u1", (episodes,)),
-        "final_observations": floats(
-            buffer.episode_final_observations_guids, episodes, config.observations.vector_size
-        ),
-        "final_memories": floats(buffer.episode_final_memory_states_guids, episodes, config.memory_size),
-        "observations": floats(buffer.observations_guids, steps, config.observations.vector_size),
-        "actions": floats(buffer.actions_guids, steps, config.actions.vector_size),
-        "modifiers": floats(buffer.action_modifiers_guids, steps, config.modifier_size),
-        "memories": floats(buffer.memory_states_guids, steps, config.memory_size),
-        "rewards": floats(buffer.rewards_guids, steps),
-    }
-    used = [item.segment for item in placements.values() if all(item.shape)]
-    if len(set(used)) < len(used):
-        raise DataError(f"{path} gives two arrays the same shared memory. Start the game again.")
-    return placements

@@ -16,14 +16,13 @@ from gym_exec._json import Json
 from gym_exec.errors import ArgumentError
 from gym_exec.snapshots.actor import Actor, find_actor
 from gym_exec.snapshots.codec import choice_sizes
-from gym_exec.snapshots.describe_policy import NeedsOnnxError, describe_interface, describe_network
+from gym_exec.snapshots.describe import NeedsOnnxError, describe_interface, describe_network
 from gym_exec.snapshots.errors import ExportError
 from gym_exec.snapshots.export import check_finite, export_refusal, was_normalized
 from gym_exec.unreal.config import GameConfig
-from gym_exec.unreal.distributions import MIN_LOG_STD
 from gym_exec.unreal.layers import Layer, make_layer
-from gym_exec.unreal.network import Network
-from gym_exec.unreal.networks import Networks
+from gym_exec.unreal.networks import Network, Networks
+from gym_exec.unreal.policy import MIN_LOG_STD
 from gym_exec.unreal.schema import ActionNode
 
 _LEAF_TYPES = {"box": "Continuous", "choice": "DiscreteExclusive", "binary": "DiscreteInclusive"}

@@ -13,9 +13,9 @@ from gym_exec._arrays import Array
 from gym_exec.sim.errors import ProtocolError, SimulatorError, SimulatorExited, SimulatorFailed
 from gym_exec.unreal import segments
 from gym_exec.unreal.batch import Batch, copy_batch
-from gym_exec.unreal.config import GameConfig, read_config, read_placements
-from gym_exec.unreal.network import Network, parse_network
-from gym_exec.unreal.networks import ROLES
+from gym_exec.unreal.config import GameConfig, read_config
+from gym_exec.unreal.networks import ROLES, Network, parse_network
+from gym_exec.unreal.segments import read_placements
 
 _REREAD_S = 0.25
 

@@ -17,11 +17,9 @@ from gym_exec.errors import ArgumentError, DataError, GymExecError, UsageError
 from gym_exec.sim.errors import SimulatorError, SimulatorNeverConnected, SimulatorStalled
 from gym_exec.unreal import segments
 from gym_exec.unreal.batch import Batch, join
-from gym_exec.unreal.config import GameConfig, check_sizes
-from gym_exec.unreal.documents import IncompleteFile
+from gym_exec.unreal.config import GameConfig, IncompleteFile, check_sizes
 from gym_exec.unreal.game import Game, GameStopped, Phase, Slot
-from gym_exec.unreal.network import Network, parse_network
-from gym_exec.unreal.networks import ROLES, Archive, Networks
+from gym_exec.unreal.networks import ROLES, Archive, Network, Networks, parse_network
 
 _POLL_S = 0.001
 _PING_S = 0.05

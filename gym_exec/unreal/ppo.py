@@ -29,8 +29,7 @@ from gym_exec.unreal.config import GameConfig, check_sizes
 from gym_exec.unreal.game import GameStopped
 from gym_exec.unreal.layers import Layer
 from gym_exec.unreal.link import GameLink
-from gym_exec.unreal.network import read_network
-from gym_exec.unreal.networks import ROLES, Networks
+from gym_exec.unreal.networks import ROLES, Networks, read_network
 from gym_exec.unreal.normalization import Normalizer, warn_of_automatic_actions
 from gym_exec.unreal.policy import GamePolicy, game_spaces
 from gym_exec.unreal.update import Update

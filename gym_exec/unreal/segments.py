@@ -1,7 +1,7 @@
-"""Named shared memory. What the game made is only ever mapped: its name is the game's to remove.
+"""Named shared memory: where a game's arrays are, and how to map them.
 
-On POSIX, ``multiprocessing.shared_memory`` will not do: it unlinks what it has merely attached to, when the process
-exits and when mapping fails.
+What the game made is only ever mapped: its name is the game's to remove. On POSIX, ``multiprocessing.shared_memory``
+will not do: it unlinks what it has merely attached to, when the process exits and when mapping fails.
 """
 
 import base64
@@ -13,12 +13,18 @@ import sys
 import threading
 import uuid
 from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from gym_exec._arrays import Array
+from gym_exec.errors import DataError
 from gym_exec.sim.errors import ProtocolError, SimulatorError
-from gym_exec.unreal.config import Placement
+from gym_exec.unreal.config import AtMostOne, Four, GameConfig, One, read_json, validate
+from gym_exec.unreal.networks import ROLES
+from gym_exec.unreal.schema import Document
 
 if sys.platform == "win32":
     from multiprocessing.shared_memory import SharedMemory
@@ -52,6 +58,80 @@ else:
     def remove_own(name: str) -> None:
         with suppress(FileNotFoundError):
             shm_unlink(f"/{name}")
+
+
+class _NetworkName(Document):
+    network_id: int
+    guid: str
+
+
+class _BufferNames(Document):
+    episode_starts_guid: str
+    episode_lengths_guid: str
+    episode_completion_modes_guid: str
+    episode_final_observations_guids: One[str]
+    episode_final_memory_states_guids: One[str]
+    observations_guids: One[str]
+    actions_guids: One[str]
+    action_modifiers_guids: AtMostOne[str] = Field(default_factory=list)
+    memory_states_guids: One[str]
+    rewards_guids: One[str]
+
+
+class _Names(Document):
+    process_num: Literal[1] = 1
+    network_guids: Four[_NetworkName]
+    replay_buffers: One[_BufferNames]
+
+
+class _NamesInside(Document):
+    shared_memory: _Names
+
+
+class Placement(NamedTuple):
+    """An array in shared memory."""
+
+    segment: str
+    dtype: str
+    shape: tuple[int, ...]
+
+
+def read_placements(path: Path, config: GameConfig) -> dict[str, Placement]:
+    """Where one game's arrays are, by network role or by the name that they have in a batch."""
+    content = read_json(path)
+    is_split = config.dialect != "5.5"
+    names = validate(_Names, content, path) if is_split else validate(_NamesInside, content, path).shared_memory
+    buffer, episodes, steps = names.replay_buffers[0], config.max_episodes, config.max_steps
+    if [item.network_id for item in names.network_guids] != [0, 1, 2, 3]:
+        raise DataError(f"{path}: the NetworkId values of NetworkGuids are not 0, 1, 2, 3. Start the game again.")
+    if config.modifier_size and not buffer.action_modifiers_guids:
+        raise DataError(f"{path}: ActionModifiersGuids is missing, though the game has modifiers. Start it again.")
+
+    def floats(guids: list[str], *shape: int) -> Placement:
+        return Placement(guids[0] if guids else "", "<f4", shape)
+
+    placements = {
+        **{
+            role: Placement(item.guid, "u1", (size,))
+            for role, item, size in zip(ROLES, names.network_guids, config.network_bytes, strict=True)
+        },
+        "starts": Placement(buffer.episode_starts_guid, "<i4", (episodes,)),
+        "lengths": Placement(buffer.episode_lengths_guid, "<i4", (episodes,)),
+        "completions": Placement(buffer.episode_completion_modes_guid, "u1", (episodes,)),
+        "final_observations": floats(
+            buffer.episode_final_observations_guids, episodes, config.observations.vector_size
+        ),
+        "final_memories": floats(buffer.episode_final_memory_states_guids, episodes, config.memory_size),
+        "observations": floats(buffer.observations_guids, steps, config.observations.vector_size),
+        "actions": floats(buffer.actions_guids, steps, config.actions.vector_size),
+        "modifiers": floats(buffer.action_modifiers_guids, steps, config.modifier_size),
+        "memories": floats(buffer.memory_states_guids, steps, config.memory_size),
+        "rewards": floats(buffer.rewards_guids, steps),
+    }
+    used = [item.segment for item in placements.values() if all(item.shape)]
+    if len(set(used)) < len(used):
+        raise DataError(f"{path} gives two arrays the same shared memory. Start the game again.")
+    return placements
 
 
 def _enough(found: int, needed: int) -> int:

@@ -10,9 +10,8 @@ from torch import Tensor
 
 from gym_exec._arrays import Array
 from gym_exec.unreal.batch import Batch
-from gym_exec.unreal.distributions import evaluate_actions
-from gym_exec.unreal.policy import GamePolicy
-from gym_exec.unreal.settings import PPOSettings
+from gym_exec.unreal.config import PPOSettings
+from gym_exec.unreal.policy import GamePolicy, evaluate_actions
 
 _CHUNK = 8192
 _MAX_LOG_RATIO = 20.0

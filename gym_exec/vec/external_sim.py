@@ -12,10 +12,9 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices,
 from gym_exec._arrays import Array
 from gym_exec._restart import cut_info
 from gym_exec.errors import UsageError
-from gym_exec.sim.batch import Seen
+from gym_exec.sim.batch import Seen, make_batch
 from gym_exec.sim.env import ExternalSimEnv, info_row
-from gym_exec.sim.inputs import encode_options
-from gym_exec.sim.relaunching import make_batch
+from gym_exec.sim.link import encode_options
 
 _GOING_ON = {"TimeLimit.truncated": False, "restarted": False}
 

@@ -8,7 +8,7 @@ import torch
 
 from gym_exec.errors import ArgumentError, DataError, UsageError
 from gym_exec.wrappers import AMPWarning, Demonstrations, Discriminator
-from gym_exec.wrappers.amp.memory import Replay
+from gym_exec.wrappers.amp.discriminator import Replay
 from gym_exec.wrappers.amp.network import ACTIVATIONS
 from tests.amp.envs import SMALL
 

@@ -12,7 +12,7 @@ import pytest
 from gym_exec.errors import ArgumentError, DataError, UsageError
 from gym_exec.sim import build_simulator, include_dir
 from gym_exec.sim.check import check_simulator
-from gym_exec.sim.settings import Settings
+from gym_exec.sim.launch import Settings
 from tests.programs import ROOT, require_compiler
 from tests.sim.support import EXAMPLES, HERE, SANITISERS, WARNINGS, build, make
 

@@ -12,10 +12,9 @@ import pytest
 
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.unreal import UnrealPPO, attach, read_config, read_networks
-from gym_exec.unreal.config import check_sizes, read_placements
-from gym_exec.unreal.hashes import hash_schema, hash_words
-from gym_exec.unreal.schema import ActionNode, ObservationNode
-from gym_exec.unreal.segments import create, new_guid, remove_own
+from gym_exec.unreal.config import check_sizes
+from gym_exec.unreal.schema import ActionNode, ObservationNode, hash_schema, hash_words
+from gym_exec.unreal.segments import create, new_guid, read_placements, remove_own
 from tests.unreal.support import PATIENT, SHARED_MEMORY, needs_dev_shm
 
 

@@ -13,7 +13,7 @@ from gym_exec.errors import DataError
 from gym_exec.sim import ProtocolError
 from gym_exec.unreal import Network, read_config, read_network
 from gym_exec.unreal.batch import copy_batch
-from gym_exec.unreal.config import read_placements
+from gym_exec.unreal.segments import read_placements
 from tests.unreal.support import layer_zoo
 
 SNAPSHOTS = [Network(layer, 0).to_bytes() for layer in layer_zoo().values()]

@@ -10,7 +10,7 @@ from gym_exec.errors import DataError, UsageError
 from gym_exec.sim import SimulatorExited
 from gym_exec.unreal import Batch, UnrealPPO, read_config, read_networks
 from gym_exec.unreal.batch import trim
-from gym_exec.unreal.distributions import choose_actions, evaluate_actions
+from gym_exec.unreal.policy import choose_actions, evaluate_actions
 from gym_exec.unreal.update import Update, cut_windows, estimate_advantages
 from tests.unreal.support import TINY, give_cue, last_words, settings_option, trained_score
 

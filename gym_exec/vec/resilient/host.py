@@ -1,22 +1,91 @@
 """The envs of one worker. A host does what it is told and reports; every decision is the supervisor's."""
 
 import pickle
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import load_env_creator
 
 from gym_exec._envs import env_layers
-from gym_exec._restart import EnvContext, NonFiniteError, keeping_logs, monitor_logs, require_finite, using_context
+from gym_exec._restart import (
+    EnvContext,
+    NonFiniteError,
+    keeping_logs,
+    monitor_logs,
+    require_env,
+    require_finite,
+    using_context,
+)
 from gym_exec.errors import ArgumentError
-from gym_exec.vec.resilient.observations import ObservationTable, row_dtype
-from gym_exec.vec.resilient.protocol import EnvDescription, Fault, Reply, Request, dumps
-from gym_exec.vec.resilient.recipe import Recipe
+from gym_exec.vec.resilient.protocol import EnvDescription, Fault, ObservationTable, Reply, Request, dumps, row_dtype
+
+borrowed_ids: set[str] = set()  # In a worker, the env ids that are copies of the trainer's.
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """An env function, packed so that a worker can run it without the trainer's script, and the trainer's env ids."""
+
+    env_fn: bytes
+    specs: dict[str, bytes]
+
+    def make(self) -> gym.Env[Any, Any]:
+        for env_id, spec in self.specs.items():
+            if env_id not in gym.registry:
+                with suppress(Exception):  # If the env needs this id, gym.make says that it is missing.
+                    gym.registry[env_id] = pickle.loads(spec)
+                    borrowed_ids.add(env_id)
+        # The env's own module may register its id again as it is imported.
+        warnings.filterwarnings("ignore", message=".*Overriding environment")
+        return require_env(pickle.loads(self.env_fn)())
+
+
+def pack_recipes(env_fns: Sequence[Callable[[], gym.Env[Any, Any]]]) -> list[Recipe]:
+    specs = _pack_registry()
+    recipes: dict[int, Recipe] = {}
+    for slot, env_fn in enumerate(env_fns):
+        if not callable(env_fn):
+            raise ArgumentError(f"env_fns[{slot}] is {env_fn!r}. Pass a function that makes the env: lambda: ...")
+        if id(env_fn) not in recipes:
+            try:
+                recipes[id(env_fn)] = Recipe(cloudpickle.dumps(env_fn), specs)
+            except Exception as error:
+                raise ArgumentError(
+                    f"env_fns[{slot}] cannot be sent to a worker: {error}. Create that object inside the function."
+                ) from error
+    return [recipes[id(env_fn)] for env_fn in env_fns]
+
+
+@dataclass(frozen=True)
+class _DeferredEntryPoint:
+    """Unpickles an entry point only when it is used, so that an unrelated id imports nothing."""
+
+    pickled: bytes
+
+    def __call__(self, **kwargs: Any) -> Any:
+        return pickle.loads(self.pickled)(**kwargs)
+
+
+def _pack_registry() -> dict[str, bytes]:
+    specs = {}
+    for env_id, spec in gym.registry.items():
+        with suppress(Exception):  # An id that cannot be pickled must not stop envs that do not use it.
+            creator: Any = spec.entry_point
+            if isinstance(creator, str) and creator.startswith("__main__:"):
+                creator = load_env_creator(creator)
+            if callable(creator):
+                creator = _DeferredEntryPoint(cloudpickle.dumps(creator))
+            specs[env_id] = cloudpickle.dumps(replace(spec, entry_point=creator, vector_entry_point=None))
+    return specs
 
 
 class Build(NamedTuple):

@@ -11,10 +11,9 @@ import numpy as np
 
 from gym_exec._restart import MAX_FAILURES_IN_A_ROW, EnvFailedError, logger
 from gym_exec.errors import ArgumentError
-from gym_exec.vec.resilient.observations import ObservationTable, row_dtype
+from gym_exec.vec.resilient.host import Recipe
 from gym_exec.vec.resilient.pool import Outcome, WorkerPool
-from gym_exec.vec.resilient.protocol import Cause, EnvDescription, Fault, Request
-from gym_exec.vec.resilient.recipe import Recipe
+from gym_exec.vec.resilient.protocol import Cause, EnvDescription, Fault, ObservationTable, Request, row_dtype
 from gym_exec.vec.resilient.slot import Slot, State
 
 OnFailure = Literal["restart", "ignore", "raise"]

@@ -18,11 +18,10 @@ from gym_exec._process import usable_cores
 from gym_exec._restart import EnvFailedError, cut_info
 from gym_exec.errors import ArgumentError, GymExecError, UsageError
 from gym_exec.vec.resilient import check, host
+from gym_exec.vec.resilient.host import pack_recipes
 from gym_exec.vec.resilient.local import START_METHODS, LocalTransport
-from gym_exec.vec.resilient.observations import ObservationTable
 from gym_exec.vec.resilient.pool import WorkerPool
-from gym_exec.vec.resilient.protocol import Fault
-from gym_exec.vec.resilient.recipe import pack_recipes
+from gym_exec.vec.resilient.protocol import Fault, ObservationTable
 from gym_exec.vec.resilient.remote import RayTransport
 from gym_exec.vec.resilient.supervisor import Health, OnFailure, Supervisor
 

@@ -3,7 +3,8 @@
 import math
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple, TypedDict, Unpack
 
@@ -18,10 +19,60 @@ from gym_exec.wrappers.amp.discriminator import Discriminator
 from gym_exec.wrappers.amp.features import Choice, EnvView, Features, pick
 from gym_exec.wrappers.amp.frames import Floats, first_bad_value
 from gym_exec.wrappers.amp.load import read_demos
-from gym_exec.wrappers.amp.objective import Settings, style_reward
-from gym_exec.wrappers.amp.returns import Returns, mean_returns
+from gym_exec.wrappers.amp.network import Settings, style_reward
+
+_KEPT, _ENOUGH = 100, 20
+_EARLY_SHARE, _CORRELATION = 0.5, 0.9
+
+
+Finished = tuple[float, float, float, bool]  # task return, style return, length, terminated
 
 _STEPS_UNTRAINED = 20_000  # of each env; far more than any rollout
+
+
+def mean_returns(episodes: Sequence[Finished]) -> dict[str, float]:
+    if not episodes:
+        return {}
+    task, style, *_ = np.mean(episodes, axis=0).tolist()
+    return {"task_return": task, "style_return": style}
+
+
+class Returns:
+    """Task and style return of recent episodes, and whether the style reward pays for mere survival."""
+
+    def __init__(self, n_envs: int) -> None:
+        self._task, self._style, self._length = np.zeros(n_envs), np.zeros(n_envs), np.zeros(n_envs)
+        self.finished: deque[Finished] = deque(maxlen=_KEPT)
+        self._has_warned = False
+
+    def begin(self, slots: Flags) -> None:
+        self._task[slots] = self._style[slots] = self._length[slots] = 0
+
+    def add(self, task: np.ndarray, style: np.ndarray, is_real: Flags, terminated: Flags, done: Flags) -> None:
+        """A step that is not real is followed by ``begin``, so its episode never counts."""
+        self._task += task
+        self._style += style
+        self._length += 1
+        if any(done.tolist()):
+            ended = done & is_real
+            columns = (self._task, self._style, self._length, terminated)
+            self.finished.extend(zip(*(column[ended].tolist() for column in columns), strict=True))
+
+    def warn_of_survival_pay(self) -> None:
+        if self._has_warned or len(self.finished) < _ENOUGH:
+            return
+        _, style, lengths, terminated = np.transpose(self.finished)
+        early = np.mean((terminated > 0) & (lengths < lengths.max()))
+        if early > _EARLY_SHARE and style.std() > 0 and (link := np.corrcoef(style, lengths)[0, 1]) > _CORRELATION:
+            self._has_warned = True
+            warnings.warn(
+                f"The style reward pays for mere survival: {early:.0%} of recent episodes terminated early, and their "
+                f"style return follows their length (correlation {link:.2f}). The reward is never negative, so the "
+                "agent learns to last whatever the demonstrations show. If lasting is not the aim, use episodes of "
+                "a fixed length; to see what the demonstrations add, compare with random ones.",
+                AMPWarning,
+                stacklevel=4,
+            )
 
 
 class Options(TypedDict, total=False):
