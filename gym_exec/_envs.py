@@ -5,8 +5,11 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
+import numpy as np
 
 from gym_exec._arguments import one_of
+from gym_exec._arrays import Flags
+from gym_exec.errors import ArgumentError, UsageError
 
 if TYPE_CHECKING or hasattr(gymnasium.vector, "AutoresetMode"):
     from gymnasium.vector import AutoresetMode
@@ -42,6 +45,19 @@ def autoreset_mode_of(envs: "gymnasium.vector.VectorEnv[Any, Any, Any]") -> Auto
     # The attribute comes first: the metadata can be one dict that all vector envs of a class write their mode to.
     mode = getattr(envs.unwrapped, "autoreset_mode", None) or envs.metadata.get("autoreset_mode")
     return AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+
+
+def split_reset_mask(
+    options: dict[str, Any] | None, num_envs: int, *, is_first: bool = False
+) -> tuple[Flags, dict[str, Any]]:
+    """The envs that a vector env's ``reset`` is for, and its other options."""
+    others = dict(options or {})
+    chosen = np.array(others.pop("reset_mask", np.ones(num_envs, bool)))
+    if chosen.shape != (num_envs,) or chosen.dtype != bool:
+        raise ArgumentError(f"reset_mask is {chosen!r}. Pass an array of {num_envs} booleans.")
+    if is_first and not chosen.all():
+        raise UsageError("The first reset must reset every env. Call it without reset_mask.")
+    return chosen, others
 
 
 def env_layers(env: Any) -> list[Any]:

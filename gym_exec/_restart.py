@@ -4,7 +4,7 @@ import logging
 import math
 import time
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -159,7 +159,10 @@ class Lineage:
         )
 
 
-def require_env(built: object) -> gym.Env[Any, Any]:
+def build_env(make: Callable[[], object], context: EnvContext, logs: Iterable[Path]) -> gym.Env[Any, Any]:
+    """A new env, in the place of one that wrote the ``logs``."""
+    with using_context(context), _keeping_logs(logs):
+        built = make()
     if not isinstance(built, gym.Env):
         raise ArgumentError(f"The env function returned {type(built).__name__}; it must return a gymnasium.Env.")
     return built
@@ -216,7 +219,7 @@ def monitor_logs(env: gym.Env[Any, Any]) -> list[Path]:
 
 
 @contextmanager
-def keeping_logs(logs: Iterable[Path]) -> Iterator[None]:
+def _keeping_logs(logs: Iterable[Path]) -> Iterator[None]:
     """Leave a copy beside each log that is emptied meanwhile. It is made first, since a build can kill the process."""
     copies = []
     for log in logs:

@@ -70,7 +70,7 @@ def _stateful_parts(env: VecEnv | None, callback: object) -> dict[str, Any]:
 def _normalizers(env: VecEnv | None) -> dict[str, VecNormalize]:
     """By file name, outermost first."""
     found = [layer for layer in env_layers(env) if isinstance(layer, VecNormalize)]
-    return {f"vecnormalize{f'-{i + 1}' if i else ''}.pkl": layer for i, layer in enumerate(found)}
+    return {"vecnormalize.pkl" if n == 1 else f"vecnormalize-{n}.pkl": layer for n, layer in enumerate(found, start=1)}
 
 
 def checkpoint_contents(model: BaseAlgorithm, callback: object) -> tuple[Json, dict[str, Content]]:

@@ -20,9 +20,9 @@ from gym_exec._arguments import large_count, one_of
 from gym_exec._json import Json
 from gym_exec.callbacks.checkpoint import checkpoint_contents, checkpoint_series
 from gym_exec.errors import ArgumentError, GymExecError, MissingExtraError, UsageError
-from gym_exec.snapshots.codec import checked_metadata
-from gym_exec.snapshots.errors import ExportError, SnapshotWarning, WriteError
-from gym_exec.snapshots.export import Exporter, check_finite, describe_model, export_refusal
+from gym_exec.snapshots.codec import checked_metadata, refusal
+from gym_exec.snapshots.errors import ExportError, SnapshotWarning, writing
+from gym_exec.snapshots.export import Exporter, check_finite, describe_model
 from gym_exec.snapshots.store import SNAPSHOT, Series
 
 # The newest, and one to fall back on. Replay buffers make them too large to keep as many as snapshots.
@@ -93,7 +93,7 @@ class SnapshotCallback(BaseCallback):
 
     def _on_training_start(self) -> None:
         self._started = True
-        if reason := export_refusal(self.model, self.training_env):
+        if reason := refusal(self.training_env, self.model, self.model.policy):
             # The model's zip knows nothing of its env, so `gym-exec export` would otherwise let a checkpoint through.
             vars(self.model).setdefault("export_refusal", reason)
         self._exporter = self._make_exporter()
@@ -122,12 +122,9 @@ class SnapshotCallback(BaseCallback):
 
     @staticmethod
     def _prepare(series: Series) -> None:
-        try:
-            series.folder.mkdir(parents=True, exist_ok=True)
-            series.sweep()
+        with writing(f"to the folder {series.folder}"):
+            series.prepare()
             tempfile.TemporaryFile(dir=series.folder).close()
-        except OSError as error:
-            raise WriteError(f"Cannot write to the folder {series.folder}: {error.strerror}.") from error
 
     def _schedule_next(self) -> None:
         self._next_timestep = (self.model.num_timesteps // self._every_steps + 1) * self._every_steps

@@ -35,6 +35,7 @@ def check(
     failures = 0
     for finding in check_simulator(settings, n_agents=agents, n_steps=steps):
         print(f"{finding.verdict:<5} {finding.topic:<18} {finding.detail}", flush=True)
-        failures += finding.verdict == "FAIL"
+        if finding.verdict == "FAIL":
+            failures += 1
     print(f"{failures} check(s) failed." if failures else "The simulator conforms.")
     raise typer.Exit(1 if failures else 0)

@@ -39,9 +39,10 @@ def train(
 
     settings = {}
     for change in changes or []:
-        name, equals, settings[name] = change.partition("=")
+        name, equals, value = change.partition("=")
         if not equals:
             raise ArgumentError(f"--set takes NAME=VALUE, as in EpsilonClip=0.1; got {change!r}.")
+        settings[name] = value
     # A mistake shows now, and not after the game has started. The game's own advantage limits are not yet known.
     PPOSettings().replace({"AdvantageMin": -sys.float_info.max, "AdvantageMax": sys.float_info.max} | settings)
     networks = None if start_from is None else read_networks(start_from)

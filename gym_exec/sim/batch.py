@@ -64,7 +64,8 @@ class AgentBatch:
         each = first.n_agents
         self.slices = [slice(start, start + each) for start in range(0, size, each)]
         try:
-            if each != self._wanted and not (n_simulators is None and settings.command and size % each == 0):
+            can_launch_more = n_simulators is None and settings.command and size % each == 0
+            if each != self._wanted and not can_launch_more:
                 raise ArgumentError(
                     f"The simulator has {each} agents, and {self._wanted} were asked of it. "
                     f"Ask for {each} envs for each simulator."
@@ -74,6 +75,7 @@ class AgentBatch:
         except BaseException:
             self.close()
             raise
+        self.lineages: list[Lineage] = []  # one for each simulator, if they are relaunched
         self._no_values: Array = np.full(size, np.nan)
         self._checks = [ActionCheck(field, batch=(size,)) for field in self.actions.fields]
 
@@ -85,12 +87,8 @@ class AgentBatch:
     def connect_another(self) -> Link:
         """A link to one more simulator, which must be like the first."""
         link = self._connect()
-        first, other = (
-            (each.n_agents, each.observations.space, each.actions.space, each.info_keys, each.has_masks)
-            for each in (self._first, link)
-        )
-        names = ([f.name for f in each.observations.fields + each.actions.fields] for each in (self._first, link))
-        if first != other or next(names) != next(names):
+        first, other = _declared(self._first), _declared(link)
+        if first != other or _field_names(self._first) != _field_names(link):
             link.close()
             raise ProtocolError(
                 "Every launch of a simulator must declare the same agents, spaces, info and masks. "
@@ -108,8 +106,6 @@ class AgentBatch:
             raise ArgumentError(f"There are {len(seeds)} seeds for {self.size} envs. Pass one each, or one number.")
         for seed in seeds:
             check_seed(seed)
-        if self.links[0].fresh.any() and not chosen.all():
-            raise UsageError("The first reset must reset every env. Call it without reset_mask.")
         for link, part in zip(self.links, self.slices, strict=True):
             with suppress(SimulatorError):  # The link keeps its failure, and the wait meets it again.
                 link.start_resets(seeds[part], options[part], chosen[part])
@@ -137,11 +133,8 @@ class AgentBatch:
         link.start()
 
     def finish_step(self, resetting: Array | None = None) -> Step:
-        reward, terminated, truncated = (
-            self._array("reward"),
-            self._array("terminated") != 0,
-            self._array("truncated") != 0,
-        )
+        reward = self._array("reward")
+        terminated, truncated = self._array("terminated") != 0, self._array("truncated") != 0
         if resetting is not None:
             reward[resetting] = terminated[resetting] = truncated[resetting] = 0
         has_final = self._autoreset and np.count_nonzero(terminated | truncated)
@@ -175,19 +168,22 @@ class AgentBatch:
 
     def info_masks(self) -> Array | None:
         masks = [mask for link in self.links if (mask := link.info_masks()) is not None]
-        return None if not masks else masks[0] if len(masks) == 1 else np.concatenate(masks)
-
-    @property
-    def pids(self) -> list[int | None]:
-        return [link.pid for link in self.links]
-
-    @property
-    def restarts(self) -> int:
-        return 0
+        if not masks:
+            return None
+        return masks[0] if len(masks) == 1 else np.concatenate(masks)
 
     def close(self) -> None:
         for link in self.links:
             link.close()
+
+
+def _declared(link: Link) -> tuple[Any, ...]:
+    return link.n_agents, link.observations.space, link.actions.space, link.info_keys, link.has_masks
+
+
+def _field_names(link: Link) -> list[str]:
+    """Dict spaces are equal whatever the order of their keys, but the order of the fields matters."""
+    return [field.name for field in link.observations.fields + link.actions.fields]
 
 
 def _join(parts: Sequence[Array]) -> Array:
@@ -199,26 +195,22 @@ class RelaunchingBatch(AgentBatch):
 
     def __init__(self, size: int, n_simulators: int | None, settings: Settings, *, autoreset: bool) -> None:
         super().__init__(size, n_simulators, settings, autoreset=autoreset)
-        self._lineages = [Lineage(EnvContext(worker_index=i, slot=part.start)) for i, part in enumerate(self.slices)]
+        self.lineages = [Lineage(EnvContext(worker_index=i, slot=part.start)) for i, part in enumerate(self.slices)]
         # Simulators whose agents have lost their episodes, and have not had the cut step that says so.
         self._lost: set[int] = set()
         # A copy, since a simulator that dies in a step may leave half a result in the shared memory.
         self._last_seen = self._read()
         self._is_closed = False
 
-    @property
-    def restarts(self) -> int:
-        return sum(lineage.restarts for lineage in self._lineages)
-
     def reset(self, seeds: Sequence[int | None], options: Sequence[bytes], chosen: Array) -> Seen:
         self._start_reset(seeds, options, chosen)
         for index, part in enumerate(self.slices):
-            self._lineages[index].request_seed(next((seed for seed in seeds[part] if seed is not None), None))
+            self.lineages[index].request_seed(next((seed for seed in seeds[part] if seed is not None), None))
             try:
                 require_finite(self.links[index].finish().observation)
             except (SimulatorError, NonFiniteError) as error:
                 self._relaunch(index, error, "reset", options[part])
-            self._lineages[index].reset_succeeded()
+            self.lineages[index].reset_succeeded()
             if chosen[part].all():
                 self._lost.discard(index)
         seen = self._read().with_rows(self._lost_agents() & ~chosen, self._last_seen)
@@ -237,10 +229,11 @@ class RelaunchingBatch(AgentBatch):
             except (SimulatorError, NonFiniteError) as error:
                 self._relaunch(index, error, "step", [b""] * link.n_agents)
             if index not in self._lost:
-                self._lineages[index].step_succeeded()
+                self.lineages[index].step_succeeded()
         step = super().finish_step(resetting)
         if self._lost:
-            step = self._with_cut(step, self._lost_agents() & (True if resetting is None else ~resetting))
+            lost = self._lost_agents()
+            step = self._with_cut(step, lost if resetting is None else lost & ~resetting)
         self._last_seen = step.seen.copy()
         self._lost.clear()
         return step
@@ -260,7 +253,7 @@ class RelaunchingBatch(AgentBatch):
             raise error
         self._lost.add(index)
         self.links[index].abandon(str(error))
-        lineage = self._lineages[index]
+        lineage = self.lineages[index]
         while True:
             try:
                 lineage.fail_and_pause(error, phase, f"simulator {index}")
@@ -291,6 +284,22 @@ def _reset_new(link: Link, seed: int | None, options: Sequence[bytes]) -> None:
     except BaseException:
         link.close()
         raise
+
+
+class BatchStatus:
+    """What both vector envs tell of their simulators."""
+
+    _batch: AgentBatch
+
+    @property
+    def pids(self) -> list[int | None]:
+        """The process id of each launched simulator."""
+        return [link.pid for link in self._batch.links]
+
+    @property
+    def restarts(self) -> int:
+        """How often a simulator has been relaunched."""
+        return sum(lineage.restarts for lineage in self._batch.lineages)
 
 
 def make_batch(

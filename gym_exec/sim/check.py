@@ -18,6 +18,9 @@ from gym_exec.sim.link import Link
 from gym_exec.sim.protocol import MAX_AGENTS, STEP, Field
 from gym_exec.sim.segment import AUTORESET, BUSY_NS, Segment
 
+_TOPICS = {"observations": "finite and inside their space", "rewards": "finite", "masks": "always allow a choice"}
+_UNBOUNDED = 1e30  # Beyond this, a bound stands for infinity.
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -50,7 +53,8 @@ def check_simulator(settings: Settings, *, n_agents: int, n_steps: int) -> Itera
         yield _ok("info keys", ", ".join(link.memory().info) or "none")
         for topic, fine in _TOPICS.items():
             if topic != "masks" or link.has_masks:
-                yield Finding("FAIL", topic, first.problems[topic]) if topic in first.problems else _ok(topic, fine)
+                problem = first.problems.get(topic)
+                yield Finding("FAIL", topic, problem) if problem else _ok(topic, fine)
         if first.episodes:
             yield _ok("episodes", f"{first.episodes} ended in {n_steps} steps")
         else:
@@ -76,13 +80,6 @@ def check_simulator(settings: Settings, *, n_agents: int, n_steps: int) -> Itera
     else:
         yield Finding("note", "simulator time", "not reported in word 2 of `control`, so the next line has both parts")
         yield _ok("step time", _describe_times(replay.link_ns))
-
-
-_TOPICS = {
-    "observations": "finite and inside their space",
-    "rewards": "finite",
-    "masks": "always allow a choice",
-}
 
 
 def _ok(topic: str, detail: str) -> Finding:
@@ -123,7 +120,7 @@ def _play(link: Link, n_steps: int, *, seed: int, autoreset: bool = False) -> _R
 
 def _as_bytes(observation: list[Array], info: dict[str, Array], agents: Array | slice) -> bytes:
     """An info key that has no values counts as absent, since a simulator may name it only later."""
-    values = [key.encode() + own.tobytes() for key, column in info.items() if not np.isnan(own := column[agents]).all()]
+    values = [key.encode() + row[agents].tobytes() for key, row in info.items() if not np.isnan(row[agents]).all()]
     return b"".join([array[agents].tobytes() for array in observation] + values)
 
 
@@ -143,7 +140,8 @@ def _draw_actions(link: Link, memory: Segment, rng: np.random.Generator) -> None
         elif low.dtype.kind == "f":
             low, high = low.astype(float), high.astype(float)
             centre = np.clip(0.0, low, high)
-            low, high = np.where(low < -1e30, centre - 1, low), np.where(high > 1e30, centre + 1, high)
+            low = np.where(low < -_UNBOUNDED, centre - 1, low)
+            high = np.where(high > _UNBOUNDED, centre + 1, high)
             target[:] = rng.uniform(low, high, target.shape)
         else:
             target[:] = rng.integers(low, high, target.shape, low.dtype, endpoint=True)
@@ -161,11 +159,11 @@ def _inspect(link: Link, memory: Segment, rollout: _Rollout, when: str, ended: A
                 f"{leaf.label}{where or ''} of agent {agent} is {values[agent][index]} {when}; "
                 f"it must be finite and from {leaf.low[index]} to {leaf.high[index]}",
             )
-    for agent in np.flatnonzero(~np.isfinite(memory.reward))[:1]:
+    for agent in np.flatnonzero(~np.isfinite(memory.reward)):
         rollout.problems.setdefault("rewards", f"the reward of agent {agent} is {memory.reward[agent]} {when}")
     if link.has_masks:
         stuck = np.any([~flags.any(axis=1) for flags in _mask_groups(link.actions.fields, memory.mask)], axis=0)
-        for agent in np.flatnonzero(stuck if ended is None else stuck & ~ended)[:1]:
+        for agent in np.flatnonzero(stuck if ended is None else stuck & ~ended):
             rollout.problems.setdefault("masks", f"the mask of agent {agent} allows no choice {when}")
 
 

@@ -47,9 +47,8 @@ class Settings:
         self.command = None if command is None else _words(command)
         self.address = None if address in (None, "auto") else Address.parse(str(address))
         self.timeout_s = timeout("timeout_s", timeout_s)
-        self.connect_timeout_s = timeout(
-            "connect_timeout_s", timeout_s if connect_timeout_s is None else connect_timeout_s
-        )
+        connect_timeout_s = timeout_s if connect_timeout_s is None else connect_timeout_s
+        self.connect_timeout_s = timeout("connect_timeout_s", connect_timeout_s)
         self.max_busy_s = timeout("max_busy_s", max_busy_s)
         if cwd is not None and not (isinstance(cwd, (str, os.PathLike)) and Path(cwd).is_dir()):
             raise ArgumentError(f"cwd is {cwd!r}, which is not a folder. Pass the one to run the simulator in.")
@@ -65,9 +64,8 @@ class Settings:
 def _words(command: Any) -> list[str]:
     if isinstance(command, (str, os.PathLike)):
         command = [command]
-    if not (
-        isinstance(command, Sequence) and command and all(isinstance(w, (str, os.PathLike, Real)) for w in command)
-    ):
+    words = command if isinstance(command, Sequence) else []
+    if not words or not all(isinstance(word, (str, os.PathLike, Real)) for word in words):
         raise ArgumentError(f"command is {command!r}. Pass a program and its arguments, as in ['./sim', '--fast'].")
     return [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in command]
 

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import socket
 import sys
 import time
 import weakref
@@ -106,23 +107,28 @@ class Link:
                 if not (settings.quiet and settings.address):
                     setting = f"{protocol.ADDRESS_VARIABLE}={shlex.quote(address)}"
                     print(f"Waiting for a simulator. Start it with {setting}", file=sys.stderr, flush=True)
-            deadline = time.monotonic() + settings.connect_timeout_s
-            last_looks = 2  # A simulator may connect, say why it fails and end between two looks.
-            while not (caller := listener.poll(SLICE_S if last_looks == 2 else 0)):
-                if process and not process.is_alive():
-                    if last_looks == 0:
-                        self._fail(Closed(), "before it connected", "connect_timeout_s")
-                    last_looks -= 1
-                elif time.monotonic() > deadline:
-                    self._give_up(
-                        SimulatorNeverConnected,
-                        f"never connected within {settings.connect_timeout_s:g} s. It must connect to the address in "
-                        f"its variable {protocol.ADDRESS_VARIABLE}. If it is slow to start, raise connect_timeout_s.",
-                    )
-            self._stream = self._resources.stream = Stream(caller[0], process.is_alive if process else lambda: True)
+            sock, greeting = self._await_caller(listener, process)
+            self._stream = self._resources.stream = Stream(sock, process.is_alive if process else lambda: True)
         if guard and not process:
             guard.close()
-        return caller[1]
+        return greeting
+
+    def _await_caller(self, listener: Listener, process: Process | None) -> tuple[socket.socket, bytes]:
+        timeout_s = self._settings.connect_timeout_s
+        deadline = time.monotonic() + timeout_s
+        while not (caller := listener.poll(SLICE_S)):
+            if process and not process.is_alive():
+                # It may have connected, said why it fails and ended since. One look accepts it, and the next hears it.
+                if caller := listener.poll(0) or listener.poll(0):
+                    break
+                self._fail(Closed(), "before it connected", "connect_timeout_s")
+            if time.monotonic() > deadline:
+                self._give_up(
+                    SimulatorNeverConnected,
+                    f"never connected within {timeout_s:g} s. It must connect to the address in its variable "
+                    f"{protocol.ADDRESS_VARIABLE}. If it is slow to start, raise connect_timeout_s.",
+                )
+        return caller
 
     def _shake_hands(self, greeting: bytes, wanted_agents: int) -> None:
         stream, timeout_s, max_busy_s = self._stream, self._settings.connect_timeout_s, self._settings.max_busy_s
@@ -230,21 +236,21 @@ class Link:
             self._stream.send_error(f"the simulator broke the protocol: {fault}")
             self._give_up(ProtocolError, f"broke the protocol {when}: {fault}.")
         if isinstance(fault, SimulatorFailed):
-            self._give_up(SimulatorFailed, f"reported an error {when}: {fault}", _GRACE_S)
+            self._give_up(SimulatorFailed, f"reported an error {when}: {fault}", report=str(fault))
         process = self._resources.process
         # Its status is read before our side closes, or a simulator that then left politely would look like the cause.
         status = process.wait(1.0) if process else None
         how = "exited, or closed its connection," if status is None else describe_status(status)
         self._give_up(SimulatorExited, f"{how} {when}.")
 
-    def _give_up(self, kind: type[SimulatorError], what: str, grace_s: float = 0.0) -> NoReturn:
+    def _give_up(self, kind: type[SimulatorError], what: str, report: str | None = None) -> NoReturn:
+        """A simulator that has sent a ``report`` of its own error gets time to leave. It usually prints that too."""
         process = self._resources.process
         message = f"{self._name} {what}"
         self._ended = (kind, message)
-        self.close(grace_s)
+        self.close(0.0 if report is None else _GRACE_S)
         tail = process.stderr_tail if process else ""
-        # A simulator that reports an error usually prints it too.
-        if tail and not (kind is SimulatorFailed and tail.endswith(what.splitlines()[-1].split(": ", 1)[-1])):
+        if tail and not (report and tail.endswith(report.splitlines()[-1])):
             message += f"\nThe end of its stderr:\n{tail}"
         self._ended = (kind, message)
         raise kind(message) from None

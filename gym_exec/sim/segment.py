@@ -28,7 +28,9 @@ def _layout(declaration: Declaration) -> tuple[list[tuple[int, np.dtype[Any], tu
     arrays += [(dtype, (n,)) for dtype in ("u1", "u1", "u8", "f8", "u1", "u1")]
     arrays.append(("u1", (n, declaration.mask_size)))
     for field in declaration.fields:
-        arrays += [(field.low.dtype, (n, *field.low.shape))] * (1 if field.role == Role.ACTION else 2)
+        arrays.append((field.low.dtype, (n, *field.low.shape)))
+        if field.role != Role.ACTION:
+            arrays.append(arrays[-1])  # for the values with which an episode ended
     placed, size = [], 0
     for dtype, shape in arrays:
         placed.append((size, np.dtype(dtype), shape))
@@ -73,8 +75,7 @@ class Segment:
                 self.info[field.name], self.final_info[field.name] = next(views), next(views)
             else:
                 spare.append((next(views), next(views)))
-        self._info_slots = [(self.final_info[key], self.info[key]) for key in self.info]
-        self._info_slots += [(final, current) for current, final in spare]
+        self._info_slots = [*zip(self.info.values(), self.final_info.values(), strict=True), *spare]
 
     def set_defaults(self) -> None:
         """Every choice is allowed, and no info has a value, until the simulator says otherwise."""
@@ -98,8 +99,9 @@ class Segment:
             raise ProtocolError(f"the info key {key!r} is empty or in use already")
         if not self.has_spare_info:
             raise ProtocolError(f"no spare info slot is left for the key {key!r}")
-        # `info` comes last, so that a call which Ctrl-C cuts short can be made again.
-        self.final_info[key], self.info[key] = self._info_slots[len(self.info)]
+        current, final = self._info_slots[len(self.info)]
+        self.final_info[key] = final
+        self.info[key] = current  # Last, so that a call which Ctrl-C cuts short can be made again.
 
 
 def create_file(size: int) -> IO[bytes]:

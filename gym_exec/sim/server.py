@@ -72,7 +72,8 @@ class _Server:
                 else:
                     warnings.warn(f"Only the first {MAX_INFO_KEYS} info keys cross the link.", stacklevel=1)
         for key, column in sim.info.items():
-            column[agent] = value if _is_number(value := info.get(key)) else np.nan
+            value = info.get(key)
+            column[agent] = value if _is_number(value) else np.nan
         if self._has_masks:
             env = self._envs[agent]
             mask = env.get_wrapper_attr("action_masks")() if self._has_mask_method else info.get("action_mask")
@@ -82,10 +83,9 @@ class _Server:
     def _flatten(self, mask: Any) -> Any:
         """Gymnasium nests a mask as the space is nested; sb3-contrib's is flat already."""
         flags = _flags(self._actions.leaves(mask) if isinstance(mask, Mapping) else mask)
-        if flags.size != self._sim.mask.shape[1]:
-            raise DataError(
-                f"The env's mask has {flags.size} flags, not one for each of {self._sim.mask.shape[1]} choices."
-            )
+        choices = self._sim.mask.shape[1]
+        if flags.size != choices:
+            raise DataError(f"The env's mask has {flags.size} flags, not one for each of {choices} choices.")
         return flags
 
 

@@ -122,7 +122,7 @@ class Structure:
         for field, keys in zip(self.fields, self._keys, strict=True):
             leaf = value
             for key in keys:
-                if not (isinstance(leaf, Mapping) and key in leaf if isinstance(key, str) else _has_item(leaf, key)):
+                if not _has_item(leaf, key):
                     raise ArgumentError(f"{field.label} is missing. The space is {self.space}.")
                 leaf = leaf[key]
             found.append(leaf)
@@ -134,8 +134,10 @@ def _copy_leaf(field: Field, array: Array, agent: int) -> Any:
     return array[agent] if field.kind is Kind.DISCRETE else array[agent, ...].copy()
 
 
-def _has_item(sequence: Any, position: int) -> bool:
-    return isinstance(sequence, (tuple, list, np.ndarray)) and position < len(sequence)
+def _has_item(value: Any, key: str | int) -> bool:
+    if isinstance(key, str):
+        return isinstance(value, Mapping) and key in value
+    return isinstance(value, (tuple, list, np.ndarray)) and key < len(value)
 
 
 def _fill(node: Any, leaves: Sequence[Any]) -> Any:
@@ -156,7 +158,6 @@ class ActionCheck:
         self._field = field
         self._shape = batch + field.low.shape
         self._is_float = field.low.dtype.kind == "f"
-        self._low, self._high = field.low, field.high
         self._span = (int(field.low), int(field.high)) if field.kind == Kind.DISCRETE and not batch else None
 
     def __call__(self, action: Any) -> Any:
@@ -177,14 +178,14 @@ class ActionCheck:
             # As in process, it is for the env to clip a continuous action.
             if np.count_nonzero(np.isnan(array)):
                 raise self._refuse("holds NaN")
-        elif np.count_nonzero(unfit := self._find_unfit(array, kind == "f")):
-            low, high = (np.broadcast_to(bound, self._shape)[unfit][0] for bound in (self._low, self._high))
+            return array
+        unfit = (array < self._field.low) | (array > self._field.high)
+        if kind == "f":
+            unfit |= array != np.floor(array)
+        if np.count_nonzero(unfit):
+            low, high = (np.broadcast_to(bound, self._shape)[unfit][0] for bound in (self._field.low, self._field.high))
             raise self._refuse(f"holds {array[unfit][0]}, which is not a whole number from {low} to {high}")
         return array
-
-    def _find_unfit(self, array: Array, may_have_fractions: bool) -> Array:
-        unfit: Array = (array < self._low) | (array > self._high)
-        return unfit | (array != np.floor(array)) if may_have_fractions else unfit
 
     def _refuse(self, problem: str) -> ArgumentError:
         return ArgumentError(f"The {self._field.label} {problem}. Pass a member of action_space.")

@@ -105,11 +105,11 @@ class Stream:
         return bytes(whole)
 
     def _read_some(self, size: int, deadline: float) -> bytes:
-        while not self._to_hear_again:
+        chunk = self._to_hear_again.pop() if self._to_hear_again else None
+        while chunk is None:
             try:
                 self._heard.extend(map(self._receive, (size,)))
                 chunk = self._heard[-1]
-                break
             except TimeoutError:
                 alive = self._is_alive()
                 # What was said just before a death, or while this process was stopped, still counts.
@@ -117,8 +117,6 @@ class Stream:
                     raise (Silent if alive else Closed) from None
             except OSError:
                 raise Closed from None
-        else:
-            chunk = self._to_hear_again.pop()
         if not chunk:
             raise Closed
         return chunk

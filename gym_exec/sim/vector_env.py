@@ -9,13 +9,13 @@ from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from gym_exec._arrays import Array
-from gym_exec._envs import AutoresetMode, checked_autoreset_mode
-from gym_exec.errors import ArgumentError, UsageError
-from gym_exec.sim.batch import Seen, make_batch
+from gym_exec._envs import AutoresetMode, checked_autoreset_mode, split_reset_mask
+from gym_exec.errors import UsageError
+from gym_exec.sim.batch import BatchStatus, Seen, make_batch
 from gym_exec.sim.link import check_seed, encode_options
 
 
-class ExternalSimVectorEnv(VectorEnv[Any, Any, Array]):
+class ExternalSimVectorEnv(BatchStatus, VectorEnv[Any, Any, Array]):
     """Takes the arguments of ``ExternalSimEnv``, and:
 
     - ``n_simulators``: how many processes share the envs. ``None`` asks one simulator for all of them, and launches
@@ -47,16 +47,6 @@ class ExternalSimVectorEnv(VectorEnv[Any, Any, Array]):
         self._all: Array = np.ones(self.num_envs, bool)
         self._is_stepping = False
 
-    @property
-    def pids(self) -> list[int | None]:
-        """The process id of each launched simulator."""
-        return self._batch.pids
-
-    @property
-    def restarts(self) -> int:
-        """How often a simulator has been relaunched."""
-        return self._batch.restarts
-
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
@@ -67,10 +57,7 @@ class ExternalSimVectorEnv(VectorEnv[Any, Any, Array]):
         else:
             check_seed(seed)
             seeds = [None if seed is None else int(seed) + agent for agent in range(self.num_envs)]
-        options = dict(options or {})
-        chosen = np.asarray(options.pop("reset_mask", self._all))
-        if chosen.shape != (self.num_envs,) or chosen.dtype != bool:
-            raise ArgumentError(f"reset_mask is {chosen!r}. Pass an array of {self.num_envs} booleans.")
+        chosen, options = split_reset_mask(options, self.num_envs, is_first=bool(batch.links[0].fresh.any()))
         self._catch_up()
         seen = batch.reset(seeds, [encode_options(options)] * self.num_envs, chosen)
         if isinstance(seed, Integral):
@@ -109,7 +96,13 @@ class ExternalSimVectorEnv(VectorEnv[Any, Any, Array]):
             self._ended, self._is_stepping = self._ended | self._batch.ended_in_last_turn(), False
 
     def _infos(self, seen: Seen, restarted: Array | None, chosen: Array | None = None) -> dict[str, Any]:
-        infos = _mark_present(seen.info, chosen)
+        """Gymnasium's batched info: beside each key, ``_key`` says which envs have a value."""
+        infos = {}
+        for key, column in seen.info.items():
+            present = ~np.isnan(column) if chosen is None else ~np.isnan(column) & chosen
+            if np.count_nonzero(present):
+                column[~present] = 0.0
+                infos[key], infos[f"_{key}"] = column, present
         if self._reports_restarts:
             infos["restarted"] = np.zeros(self.num_envs, bool) if restarted is None else restarted.copy()
             infos["_restarted"] = self._present(chosen)
@@ -129,14 +122,3 @@ class ExternalSimVectorEnv(VectorEnv[Any, Any, Array]):
     def close_extras(self, **kwargs: Any) -> None:
         if hasattr(self, "_batch"):  # Older Gymnasiums also close an env whose constructor raised.
             self._batch.close()
-
-
-def _mark_present(columns: dict[str, Array], chosen: Array | None = None) -> dict[str, Any]:
-    """Gymnasium's batched info: beside each key, ``_key`` says which envs have a value."""
-    infos = {}
-    for key, column in columns.items():
-        present = ~np.isnan(column) if chosen is None else ~np.isnan(column) & chosen
-        if np.count_nonzero(present):
-            column[~present] = 0.0
-            infos[key], infos[f"_{key}"] = column, present
-    return infos

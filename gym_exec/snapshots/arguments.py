@@ -1,7 +1,6 @@
 """Checks on what ``predict`` is given. A live program must hear of a bad observation, not act on it."""
 
-from collections.abc import Mapping
-from itertools import pairwise
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from gym_exec._arrays import Array
 from gym_exec._json import Json
 from gym_exec.errors import ArgumentError
+from gym_exec.snapshots.codec import choice_slices
 
 # `FALSE in flags.tobytes()` is `not flags.all()` at a tenth of the cost, on arrays of an observation's size.
 FALSE, TRUE = 0, 1
@@ -100,6 +100,12 @@ def read_observation(observation: Any, inputs: list[Input], frames: dict[int, Ar
     return arrays, counts.pop()
 
 
+def join_inputs(policy: Json, values: Sequence[Any]) -> Any:
+    """The observation that has one of ``values`` for each of the policy's inputs."""
+    keys = [item["key"] for item in policy["inputs"]]
+    return values[0] if keys == [None] else dict(zip(keys, values, strict=True))
+
+
 class StateSlots:
     """What a policy remembers between steps: LSTM states, then the older frames of each stack."""
 
@@ -139,7 +145,7 @@ class MaskReader:
 
     def __init__(self, sizes: list[int]) -> None:
         self._width = sum(sizes)
-        self._parts = list(pairwise(np.cumsum([0, *sizes]).tolist()))
+        self._parts = choice_slices(sizes)
 
     def read(self, value: Any, count: int | None) -> Array:
         masks = value if type(value) is np.ndarray and value.dtype == bool else _numbers(value, "action_masks") != 0
@@ -148,8 +154,9 @@ class MaskReader:
             if masks.size != self._width * (count or 1) or (masks.ndim > 1 and count not in (None, len(masks))):
                 raise ArgumentError(f"action_masks has shape {masks.shape}, but this observation needs {shape}.")
             masks = masks.reshape(shape)
-        for start, end in self._parts:
-            part = masks[..., start:end]
-            if TRUE not in part.tobytes() if count is None else not part.any(1).all():
+        for part in self._parts:
+            flags = masks[..., part]
+            allows_some = TRUE in flags.tobytes() if count is None else flags.any(1).all()
+            if not allows_some:
                 raise ArgumentError("action_masks allows no action. At least one flag of each choice must be True.")
         return masks

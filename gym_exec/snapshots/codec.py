@@ -4,6 +4,7 @@ import platform
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import accumulate, pairwise
 from types import ModuleType
 from typing import Any
 
@@ -91,6 +92,19 @@ def choice_sizes(space: spaces.Space[Any]) -> list[int]:
     return [2] * space.shape[0]
 
 
+def choice_slices(sizes: list[int]) -> list[slice]:
+    """Where the choices of each part lie in a flat row of scores or masks."""
+    return [slice(start, end) for start, end in pairwise(accumulate(sizes, initial=0))]
+
+
+def describe_input(key: str | None, space: spaces.Space[Any], wrappers: list[Json], *, pixels: bool = False) -> Json:
+    """One of the policy's ``inputs``. ``space`` is what the network sees, after the ``wrappers``."""
+    encoding: Json = {"op": "pixels" if pixels else "float"}
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        encoding = {"op": "one_hot", "sizes": choice_sizes(space)}
+    return {"key": key, "wrappers": wrappers, "shape": list(space.shape or ()), "encoding": encoding}
+
+
 def import_path(function: object) -> str | None:
     """``"module:name"``, if that leads back to this very function. A lambda or an inner function has none."""
     module, name = getattr(function, "__module__", None), getattr(function, "__name__", None)
@@ -99,11 +113,12 @@ def import_path(function: object) -> str | None:
     return f"{module}:{name}" if getattr(sys.modules.get(module), name, None) is function else None
 
 
-def encode_spec(spec: object) -> Json | None:
+def describe_spec(env: Any) -> Json | None:
     """An env's spec as JSON. A function becomes its import path, which is only ever read as text.
 
     Arguments with no JSON form, such as a DataFrame or a lambda, are named under ``omitted``.
     """
+    spec = env_attribute(env, "spec")
     if not isinstance(spec, EnvSpec):
         return None
     return {
@@ -155,10 +170,6 @@ def checked_metadata(metadata: Mapping[str, Any] | None) -> Json:
     return checked
 
 
-def describe_spec(env: Any) -> Json | None:
-    return encode_spec(env_attribute(env, "spec"))
-
-
 def versions(*trainers: ModuleType) -> dict[str, str]:
     libraries = (gym_exec, *trainers, gymnasium, np)
     return {"python": platform.python_version()} | {library.__name__: str(library.__version__) for library in libraries}
@@ -180,4 +191,4 @@ def describe_origin(env: Any, action_space: gymnasium.Space[Any], metadata: Json
     facts = env_attribute(env, "training_facts") or getattr(action_space, "training_facts", None)
     if facts is not None:
         metadata = checked_metadata({"training_facts": facts}) | metadata
-    return {"score": None, "run": None, "env_spec": encode_spec(env_attribute(env, "spec")), "metadata": metadata}
+    return {"score": None, "run": None, "env_spec": describe_spec(env), "metadata": metadata}

@@ -16,7 +16,7 @@ from gym_exec._arrays import Array
 from gym_exec._envs import env_layers
 from gym_exec._json import Json
 from gym_exec.snapshots.actor import Actor, QuantileMean, to_numpy
-from gym_exec.snapshots.codec import choice_sizes, encode_space
+from gym_exec.snapshots.codec import choice_sizes, describe_input, encode_space
 from gym_exec.snapshots.errors import ExportError
 
 _OBSERVATION_METHODS = ("reset", "step_wait", "normalize_obs", "_normalize_obs", "transpose_observations")
@@ -61,7 +61,8 @@ def describe_wrappers(wrappers: list[VecEnvWrapper], key: str | None, state: lis
         elif isinstance(wrapper, VecFrameStack):
             stack = wrapper.stacked_obs if key is None else wrapper.stacked_obs.sub_stacked_observations[key]
             if stack.n_stack > 1:
-                axis, shape = -len(space.shape) if stack.channels_first else -1, list(space.shape)
+                shape = list(space.shape)
+                axis = -len(shape) if stack.channels_first else -1
                 shape[axis] *= int(stack.n_stack) - 1
                 # VecNormalize gives float32 whatever its space says.
                 dtype = "float32" if any(step["op"] == "normalize" for step in steps) else str(space.dtype)
@@ -87,15 +88,11 @@ def describe_interface(model: BaseAlgorithm, env: VecEnv | None) -> Json:
         state += [{"name": "lstm_hidden", **slot}, {"name": "lstm_cell", **slot}]
     # The policy's own space sets the order in which a Dict's features are joined.
     seen = model.policy.observation_space
-    inputs = [
-        {
-            "key": key,
-            "wrappers": describe_wrappers(wrappers, key, state),
-            "shape": list(part(seen, key).shape),
-            "encoding": _describe_encoding(part(seen, key), model.policy.normalize_images),
-        }
-        for key in (seen.keys() if isinstance(seen, spaces.Dict) else [None])
-    ]
+    inputs = []
+    for key in seen.keys() if isinstance(seen, spaces.Dict) else [None]:
+        space = part(seen, key)
+        pixels = model.policy.normalize_images and is_image_space(space)
+        inputs.append(describe_input(key, space, describe_wrappers(wrappers, key, state), pixels=pixels))
     return {
         "observation_space": encode_space(raw_space),
         "action_space": encode_space(model.action_space),
@@ -103,12 +100,6 @@ def describe_interface(model: BaseAlgorithm, env: VecEnv | None) -> Json:
         "state": state,
         "mask_sizes": choice_sizes(model.action_space) if isinstance(model.policy, MaskableActorCriticPolicy) else None,
     }
-
-
-def _describe_encoding(space: spaces.Space[Any], normalize_images: bool) -> Json:
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return {"op": "one_hot", "sizes": choice_sizes(space)}
-    return {"op": "pixels" if normalize_images and is_image_space(space) else "float"}
 
 
 def describe_network(actor: Actor | None) -> Json:

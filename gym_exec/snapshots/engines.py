@@ -8,13 +8,14 @@ from gymnasium import spaces
 from gym_exec._arrays import Array
 from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, MissingExtraError
-from gym_exec.snapshots.arguments import Input, StateSlots
+from gym_exec.snapshots.arguments import Input, StateSlots, join_inputs
 from gym_exec.snapshots.errors import ExportError
-from gym_exec.snapshots.network import Lstm, Preprocessor, Step, build_head, compile_layers, mask_logits, run
+from gym_exec.snapshots.network import Lstm, Preprocessor, Step, build_head, compile_layers, run
 
 if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
 
+_FORBIDDEN = np.array(-np.inf, np.float32)
 PROBES = 32
 # This looks for a wrong computation. It must not trip on rounding, which on a GPU is coarse.
 _TOLERANCE = 1e-3
@@ -62,7 +63,7 @@ class NumpyEngine:
         latent = run(self._body, x)
         output = run(self._output, latent)
         if masks is not None:
-            output = mask_logits(output, masks)
+            output = np.where(masks, output, _FORBIDDEN)
         return run(self._head.steps, output) if rng is None else self._head.sample(latent, output, rng)
 
 
@@ -130,11 +131,11 @@ def verify(engine: NumpyEngine | OnnxEngine, model: "BaseAlgorithm", described: 
     """Raise ``ExportError`` unless ``engine`` gives ``model``'s deterministic actions."""
     raw = probe_observations(described, inputs, PROBES)
     state = StateSlots(described["state"]).read(None, None, PROBES)
-    seen: dict[Any, Any] = {
-        item.key: np.array(Preprocessor(steps, item.dtype).wrap(x, list(state)))
+    seen = [
+        np.array(Preprocessor(steps, item.dtype).wrap(x, list(state)))
         for item, steps, x in zip(inputs, described["inputs"], raw, strict=True)
-    }
-    expected, _ = model.predict(seen.get(None, seen), deterministic=True)
+    ]
+    expected, _ = model.predict(join_inputs(described, seen), deterministic=True)
     found = engine(raw, state, None, None)
     if found.shape != expected.shape or not same_actions(found, expected, model.action_space):
         raise ExportError(
@@ -144,6 +145,8 @@ def verify(engine: NumpyEngine | OnnxEngine, model: "BaseAlgorithm", described: 
 
 
 def same_actions(found: Array, expected: Array, space: spaces.Space[Any]) -> bool:
-    agree = np.isclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE * np.abs(expected).max().clip(1e-3, 100))
-    # Between two all but equal choices, rounding decides.
-    return bool((~agree).sum() <= (0 if isinstance(space, spaces.Box) else 1 + agree.size // 100))
+    scale = np.abs(expected).max().clip(1e-3, 100)
+    differ = ~np.isclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE * scale)
+    # Between two all but equal choices, rounding decides. So one in a hundred may differ.
+    allowed = 0 if isinstance(space, spaces.Box) else 1 + differ.size // 100
+    return bool(differ.sum() <= allowed)

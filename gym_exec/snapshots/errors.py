@@ -1,5 +1,8 @@
 """What can go wrong with a snapshot or a checkpoint."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from gym_exec.errors import DataError, GymExecError
 
 
@@ -21,3 +24,12 @@ class ExportError(GymExecError, ValueError):
 
 class SnapshotWarning(UserWarning):
     """Something was skipped, and training or prediction goes on."""
+
+
+@contextmanager
+def writing(what: str, advice: str = "") -> Iterator[None]:
+    """Turn a failure of the file system into a ``WriteError``."""
+    try:
+        yield
+    except OSError as error:
+        raise WriteError(f"Cannot write {what}: {error.strerror or error}. {advice}".rstrip()) from error

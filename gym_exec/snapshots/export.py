@@ -16,18 +16,19 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
+from gym_exec._atomic import free_folder
 from gym_exec._envs import env_layers, normalizes_observations
 from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, GymExecError, MissingExtraError
 from gym_exec.snapshots.actor import find_actor
 from gym_exec.snapshots.arguments import Input
-from gym_exec.snapshots.codec import checked_metadata, decode_space, describe_origin, encode_policy, refusal, versions
+from gym_exec.snapshots.codec import checked_metadata, decode_space, describe_origin, encode_policy, versions
 from gym_exec.snapshots.describe import NeedsOnnxError, describe_interface, describe_network
 from gym_exec.snapshots.engines import NumpyEngine, OnnxEngine, probe_observations, verify
 from gym_exec.snapshots.errors import ExportError, SnapshotWarning
 from gym_exec.snapshots.onnx_export import export_onnx
 from gym_exec.snapshots.runtime import Snapshot
-from gym_exec.snapshots.store import ONNX_FILE, SNAPSHOT, WEIGHTS_FILE, free_folder, is_plain_name
+from gym_exec.snapshots.store import ONNX_FILE, SNAPSHOT, WEIGHTS_FILE, is_plain_name
 
 _RESERVED_NAMES = (SNAPSHOT.manifest_name, WEIGHTS_FILE, ONNX_FILE)
 
@@ -55,9 +56,8 @@ def was_normalized(model: BaseAlgorithm) -> bool:
     return isinstance(model, OnPolicyAlgorithm) and model._last_original_obs is not None
 
 
-def export_refusal(model: BaseAlgorithm, env: VecEnv | None) -> str | None:
-    """Why the model, its policy or its env forbids an export, if one does."""
-    return refusal(env, model, model.policy)
+def lacks_statistics(model: BaseAlgorithm, env: VecEnv | None) -> bool:
+    return was_normalized(model) and not any(isinstance(layer, VecNormalize) for layer in env_layers(env))
 
 
 @contextmanager
@@ -167,7 +167,7 @@ def write_snapshot(
         ExportError: No snapshot would act as the model does.
     """
     target = free_folder(path)
-    SNAPSHOT.write(target.resolve(), *_export_once(model, env, onnx, metadata))
+    SNAPSHOT.write(target, *_export_once(model, env, onnx, metadata))
     return target
 
 
@@ -190,7 +190,7 @@ def _export_once(
     if not isinstance(env, VecEnv | gymnasium.Env | None):
         raise ArgumentError(f"env must be the VecEnv that the model acts in, not a {type(env).__name__}.")
     env = model.get_env() if env is None else model._wrap_env(env, monitor_wrapper=False)
-    if was_normalized(model) and not any(isinstance(layer, VecNormalize) for layer in env_layers(env)):
+    if lacks_statistics(model, env):
         raise ExportError(
             "The model was trained under VecNormalize, whose statistics are not in its zip file. Pass "
             "env=VecNormalize.load(path, venv), or VecNormalize(venv, norm_obs=False) if it scaled only rewards."

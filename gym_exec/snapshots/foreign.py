@@ -11,23 +11,18 @@ from gymnasium import spaces
 
 from gym_exec._arguments import above_zero, flag, one_of, whole_number
 from gym_exec._arrays import Array
+from gym_exec._atomic import free_folder
 from gym_exec._envs import normalizes_observations, single_spaces
 from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, GymExecError
-from gym_exec.snapshots.arguments import Input
-from gym_exec.snapshots.codec import (
-    checked_metadata,
-    choice_sizes,
-    describe_origin,
-    encode_policy,
-    encode_space,
-    versions,
-)
+from gym_exec.snapshots import codec
+from gym_exec.snapshots.arguments import join_inputs
+from gym_exec.snapshots.codec import choice_sizes, describe_input, encode_policy, encode_space
 from gym_exec.snapshots.engines import PROBES, probe_observations, same_actions
 from gym_exec.snapshots.errors import ExportError, SnapshotWarning
 from gym_exec.snapshots.foreign_onnx import adapted_graph
 from gym_exec.snapshots.runtime import Snapshot
-from gym_exec.snapshots.store import ONNX_FILE, SNAPSHOT, WEIGHTS_FILE, free_folder
+from gym_exec.snapshots.store import ONNX_FILE, SNAPSHOT, WEIGHTS_FILE
 
 # With PyTorch's default constants.
 _ACTIVATIONS: dict[str, Json] = {
@@ -141,16 +136,8 @@ def _interface(observation_space: spaces.Space[Any], action_space: spaces.Space[
     is_choice = isinstance(action_space, spaces.Discrete | spaces.MultiDiscrete)
     if flag("masks", masks) and not is_choice:
         raise ArgumentError(f"masks=True needs Discrete or MultiDiscrete actions, not {action_space}.")
-    inputs = [
-        {"key": key, "wrappers": [], "shape": list(space.shape or ()), "encoding": _encoding(space)}
-        for key, space in parts.items()
-    ]
+    inputs = [describe_input(key, space, []) for key, space in parts.items()]
     return described | {"inputs": inputs, "state": [], "mask_sizes": choice_sizes(action_space) if masks else None}
-
-
-def _encoding(space: spaces.Space[Any]) -> Json:
-    is_choice = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-    return {"op": "one_hot", "sizes": choice_sizes(space)} if is_choice else {"op": "float"}
 
 
 def _head(space: spaces.Space[Any], squash: bool) -> Json:
@@ -185,12 +172,13 @@ def _normalization(space: spaces.Space[Any], mean: Any, std: Any, clip: float | 
 
 
 def _linear_layers(pairs: Iterable[tuple[Any, Any]], layout: str, inputs: int, outputs: int) -> list[Json]:
-    is_transposed, layers = one_of("layout", layout, ("out_in", "in_out")) == "in_out", []
+    one_of("layout", layout, ("out_in", "in_out"))
+    layers = []
     for index, pair in enumerate(pairs if isinstance(pairs, Iterable) else [pairs]):
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
             raise ArgumentError(f"layers must be a list of (weight, bias) pairs; item {index} is {pair!r:.80}.")
         given = _numbers(f"The weight of layer {index}", pair[0])
-        weight = given.T if is_transposed else given
+        weight = given.T if layout == "in_out" else given
         bias = _numbers(f"The bias of layer {index}", np.zeros(weight.shape[:1]) if pair[1] is None else pair[1])
         if weight.ndim != 2 or weight.shape != (*bias.shape, inputs):
             advice = " Its weight fits the other layout." if weight.T.shape == (*bias.shape, inputs) else ""
@@ -208,8 +196,8 @@ def _linear_layers(pairs: Iterable[tuple[Any, Any]], layout: str, inputs: int, o
 
 def _fields(env: Any, algorithm: str, timestep: int, metadata: Mapping[str, Any] | None) -> Json:
     """The manifest, but for its ``policy``."""
-    labels = {"algorithm": str(algorithm), "timestep": whole_number("timestep", timestep), "versions": versions()}
-    origin = describe_origin(env, _spaces_of(env)[1], checked_metadata(metadata))
+    labels = {"algorithm": str(algorithm), "timestep": whole_number("timestep", timestep), "versions": codec.versions()}
+    origin = codec.describe_origin(env, _spaces_of(env)[1], codec.checked_metadata(metadata))
     if normalizes_observations(env):
         warnings.warn(
             "The env has a NormalizeObservation or a VecNormalize, and the snapshot takes no statistics from it. Put "
@@ -224,17 +212,16 @@ def _write(target: Path, fields: Json, policy: Json, files: dict[str, bytes], ow
     stored, weights = encode_policy(policy)
     fields, files = fields | {"policy": stored}, {WEIGHTS_FILE: weights, **files}
     _try_out(fields, policy, files, own)
-    SNAPSHOT.write(target.resolve(), fields, files)
+    SNAPSHOT.write(target, fields, files)
     return target
 
 
 def _try_out(fields: Json, policy: Json, files: dict[str, bytes], own: Callable[[Any], Any] | None) -> None:
     try:
         snapshot = Snapshot(None, fields, files)
-        inputs = [Input(item, snapshot.observation_space) for item in policy["inputs"]]
         for count in (1, PROBES):
-            seen = dict(zip([item.key for item in inputs], probe_observations(policy, inputs, count), strict=True))
-            found, _ = snapshot.predict(observations := seen.get(None, seen))
+            observations = join_inputs(policy, probe_observations(policy, snapshot._inputs, count))
+            found, _ = snapshot.predict(observations)
     except GymExecError:
         raise
     except Exception as error:  # onnxruntime's errors share no base

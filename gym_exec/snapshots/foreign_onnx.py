@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from gymnasium import spaces
 from gym_exec._arguments import one_of
 from gym_exec._json import Json
 from gym_exec.errors import DataError, MissingExtraError
+from gym_exec.snapshots.codec import choice_slices
 from gym_exec.snapshots.errors import ExportError
 
 _THEIRS = "source/"  # before each of the user's names, so that none meets one of ours
@@ -31,13 +31,7 @@ def adapted_graph(
     except ImportError as error:
         raise MissingExtraError("Reading an ONNX graph needs onnx: pip install onnx onnxruntime") from error
     graph = _Graph(onnx, source)
-    is_dict = isinstance(observation_space, spaces.Dict)
-    parts = dict(observation_space.spaces) if isinstance(observation_space, spaces.Dict) else {"": observation_space}
-    if graph.inputs.keys() != parts.keys() if is_dict else len(graph.inputs) != 1:
-        wanted = f"one for each key of the observation ({', '.join(parts)})" if is_dict else "one, for the observation"
-        raise ExportError(f"The graph has the inputs {', '.join(graph.inputs) or 'none'}, and needs {wanted}.")
-    for name in graph.inputs:
-        graph.feed(name, f"observation.{name}" if is_dict else "observation", parts[name if is_dict else ""])
+    _feed_observation(graph, observation_space)
     if output is None and len(graph.outputs) != 1:
         raise ExportError(f"The graph has the outputs {', '.join(graph.outputs)}. Name the action's with output=.")
     name = next(iter(graph.outputs)) if output is None else one_of("output", output, graph.outputs)
@@ -53,6 +47,19 @@ def adapted_graph(
     return graph.finished(values, action_space)
 
 
+def _feed_observation(graph: "_Graph", space: spaces.Space[Any]) -> None:
+    found = f"The graph has the inputs {', '.join(graph.inputs) or 'none'}"
+    if isinstance(space, spaces.Dict):
+        if graph.inputs.keys() != space.keys():
+            raise ExportError(f"{found}, and needs one for each key of the observation ({', '.join(space)}).")
+        for name in graph.inputs:
+            graph.feed(name, f"observation.{name}", space[name])
+    elif len(graph.inputs) == 1:
+        graph.feed(next(iter(graph.inputs)), "observation", space)
+    else:
+        raise ExportError(f"{found}, and needs one, for the observation.")
+
+
 def _bounded(graph: "_Graph", values: str, space: spaces.Box, head: Json) -> str:
     low, high = space.low.astype(np.float32), space.high.astype(np.float32)
     if head["tanh"]:
@@ -65,8 +72,8 @@ def _chosen(graph: "_Graph", scores: str, sizes: list[int], masks: bool) -> str:
     if masks:
         allowed = graph.new_input("action_masks", bool, [sum(sizes)])
         scores = graph.node("Where", allowed, scores, np.float32(-np.inf))
-    ends = pairwise(np.cumsum([0, *sizes]))
-    parts = [graph.node("Slice", scores, np.array([start]), np.array([end]), np.array([1])) for start, end in ends]
+    ends = [(np.array([part.start]), np.array([part.stop])) for part in choice_slices(sizes)]
+    parts = [graph.node("Slice", scores, start, stop, np.array([1])) for start, stop in ends]
     return graph.node("Concat", *(graph.node("ArgMax", part, axis=1) for part in parts), axis=1)
 
 
@@ -79,7 +86,8 @@ class _Graph:
     """
 
     def __init__(self, onnx: Any, source: str | os.PathLike[str] | bytes) -> None:
-        self._onnx, name = onnx, "The model" if isinstance(source, bytes) else str(source)
+        self._onnx = onnx
+        name = "The model" if isinstance(source, bytes) else str(source)
         try:
             model = onnx.load_from_string(source) if isinstance(source, bytes) else onnx.load(Path(source).expanduser())
             onnx.checker.check_model(model)

@@ -7,15 +7,15 @@ with their constants bound: no Python frame runs between them.
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import pairwise
 from operator import methodcaller
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from gym_exec._arrays import Array
 from gym_exec._json import Json
+from gym_exec.snapshots.codec import choice_slices
 
 Step = Callable[[Array], Any]
 
@@ -24,8 +24,6 @@ _HALF = np.array(0.5, np.float32)
 _ZERO = np.array(0.0, np.float32)
 
 _TO_FLOAT32 = methodcaller("astype", np.float32)
-
-_FORBIDDEN = np.array(-np.inf, np.float32)
 
 
 def run(steps: Iterable[Step], x: Array) -> Array:
@@ -183,18 +181,6 @@ class Preprocessor:
         return run(self._encode, self.wrap(x, state))
 
 
-class Head(Protocol):
-    #: From the network's output to the most likely action.
-    steps: list[Step]
-
-    def sample(self, latent: Array, output: Array, rng: np.random.Generator) -> Array:
-        """An action drawn as in training."""
-
-
-def mask_logits(logits: Array, masks: Array) -> Array:
-    return np.where(masks, logits, _FORBIDDEN)
-
-
 class _BoxHead:
     def __init__(self, head: Json, space: spaces.Box) -> None:
         low, high = space.low.ravel(), space.high.ravel()
@@ -227,7 +213,7 @@ class _ChoiceHead:
 
     def __init__(self, head: Json, space: spaces.Space[Any]) -> None:
         self._epsilon = head["epsilon"]
-        self._parts = [slice(*ends) for ends in pairwise(np.cumsum([0, *head["sizes"]]).tolist())]
+        self._parts = choice_slices(head["sizes"])
         self.steps: list[Step] = [methodcaller("argmax", -1), np.asarray] if space.shape == () else [self._choose]
 
     def _choose(self, logits: Array) -> Array:
@@ -249,7 +235,8 @@ class _BinaryHead:
         return run(self.steps, output + rng.logistic(size=output.shape))
 
 
-def build_head(head: Json, space: spaces.Space[Any]) -> Head:
+def build_head(head: Json, space: spaces.Space[Any]) -> _BoxHead | _ChoiceHead | _BinaryHead:
+    """A head's ``steps`` lead from the network's output to the likeliest action. ``sample`` draws as in training."""
     if isinstance(space, spaces.Box):
         return _BoxHead(head, space)
     return _ChoiceHead(head, space) if head["type"] == "choice" else _BinaryHead()

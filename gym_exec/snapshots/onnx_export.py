@@ -20,7 +20,7 @@ from gym_exec._arrays import Array
 from gym_exec._json import Json
 from gym_exec.errors import MissingExtraError
 from gym_exec.snapshots.actor import Actor
-from gym_exec.snapshots.arguments import StateSlots
+from gym_exec.snapshots.arguments import StateSlots, join_inputs
 from gym_exec.snapshots.engines import onnx_input_names, onnx_output_names
 from gym_exec.snapshots.errors import ExportError
 
@@ -39,13 +39,13 @@ class _Graph(nn.Module):
         observations, rest = arguments[: len(inputs)], arguments[len(inputs) :]
         state = [_cleared(value, slot, rest[len(slots)]) for slot, value in zip(slots, rest, strict=False)]
         masks = rest[-1] if self.described["mask_sizes"] else None
-        seen = {item["key"]: self._wrap(item, x, state) for item, x in zip(inputs, observations, strict=True)}
+        seen = [self._wrap(item, x, state) for item, x in zip(inputs, observations, strict=True)]
         if self.actor is None:
             extra = {} if masks is None else {"action_masks": masks}
-            action = self.policy._predict(seen.get(None, seen), deterministic=True, **extra)
+            action = self.policy._predict(join_inputs(self.described, seen), deterministic=True, **extra)
         else:
-            encoded = {item["key"]: self._encode(item["encoding"], seen[item["key"]]) for item in inputs}
-            action = self._act(self.actor, encoded.get(None, encoded), state, masks)
+            encoded = [self._encode(item["encoding"], x) for item, x in zip(inputs, seen, strict=True)]
+            action = self._act(self.actor, join_inputs(self.described, encoded), state, masks)
         return self._bound(action), *state
 
     def _constant(self, array: Array) -> Tensor:
@@ -109,11 +109,8 @@ def _cleared(value: Tensor, slot: Json, starts: Tensor) -> Tensor:
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    with (
-        warnings.catch_warnings(),
-        contextlib.redirect_stdout(io.StringIO()),
-        contextlib.redirect_stderr(io.StringIO()),
-    ):
+    discarded = io.StringIO()
+    with warnings.catch_warnings(), contextlib.redirect_stdout(discarded), contextlib.redirect_stderr(discarded):
         warnings.simplefilter("ignore")
         # A trace records one side of a branch on a tensor, and says so only by this warning.
         warnings.filterwarnings("error", "Converting a tensor", module=r"(?!torch\.)")

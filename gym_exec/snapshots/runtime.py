@@ -78,13 +78,9 @@ class Snapshot:
         first = self._inputs[0]
         self._direct = self._engine.direct if first.key is None and first.dtype.kind == "f" else None
         self._shape, self._dtype = first.shape, first.dtype
+        shapes = {item.key: item.shape for item in self._inputs}
         #: Two snapshots with the same interface can stand in for each other in the middle of an episode.
-        self._interface = (
-            {item.key: item.shape for item in self._inputs},
-            self.action_space,
-            self.takes_masks,
-            policy["state"],
-        )
+        self._interface = (shapes, self.action_space, self.takes_masks, policy["state"])
 
     def predict(
         self,
@@ -131,7 +127,7 @@ class Snapshot:
         for slot, older in frames.items():
             memory[slot] = older
         action = self._engine(arrays, memory, masks, None if deterministic else self._rng)
-        return action[0, ...] if adds_batch else action, tuple(memory) or None
+        return (action[0, ...] if adds_batch else action), tuple(memory) or None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Snapshot, self._source  # compiled steps do not pickle, and worker processes need the policy

@@ -6,7 +6,6 @@ and never changes afterwards.
 
 import hashlib
 import json
-import os
 import re
 import secrets
 from collections.abc import Callable, Mapping
@@ -16,10 +15,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any
 
-from gym_exec._atomic import PARTIAL_PREFIX, atomic_path, remove_folder, rename
+from gym_exec._atomic import PARTIAL_PREFIX, new_folder, remove_folder, rename
 from gym_exec._json import Json
-from gym_exec.errors import ArgumentError
-from gym_exec.snapshots.errors import NotFoundError, SnapshotError, WriteError
+from gym_exec.errors import refuse_newer
+from gym_exec.snapshots.errors import NotFoundError, SnapshotError, writing
 
 # A file's bytes, or a function that streams them, for files too large to hold twice.
 Content = bytes | Callable[[IO[bytes]], object]
@@ -45,13 +44,6 @@ def is_plain_name(name: object) -> bool:
     return isinstance(name, str) and name not in ("", ".", "..") and not set(name) & set("/\\:\0")
 
 
-def free_folder(path: str | os.PathLike[str]) -> Path:
-    target = Path(path).expanduser()
-    if os.path.lexists(target) and (not target.is_dir() or any(target.iterdir())):
-        raise ArgumentError(f"{target} already exists, and a snapshot never overwrites. Choose another path.")
-    return target
-
-
 def _lists_own_files(files: object) -> bool:
     return isinstance(files, dict) and all(
         is_plain_name(name) and isinstance(entry, dict) and "sha256" in entry and isinstance(entry.get("bytes"), int)
@@ -72,28 +64,23 @@ class Format:
 
     def write(self, path: Path, fields: Json, files: Mapping[str, Content]) -> None:
         """Store ``files`` and a manifest with ``fields`` at ``path``, which must be absent or empty."""
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with atomic_path(path) as partial:
-                partial.mkdir()
-                for name, content in files.items():
-                    with (partial / name).open("wb") as handle:
-                        if isinstance(content, bytes):
-                            handle.write(content)
-                        else:
-                            content(handle)
-                manifest = {
-                    "format": f"gym_exec.{self.noun}",
-                    "format_version": self.version,
-                    "created": datetime.now(UTC).isoformat(timespec="microseconds"),
-                    **fields,
-                    "files": {name: _fingerprint(partial / name) for name in files},
-                }
-                manifest["checksum"] = _checksum(manifest)
-                text = json.dumps(manifest, indent=2, allow_nan=False) + "\n"
-                (partial / self.manifest_name).write_bytes(text.encode())
-        except OSError as error:
-            raise WriteError(f"Cannot write the {self.noun} {path}: {error.strerror or error}.") from error
+        with writing(f"the {self.noun} {path}"), new_folder(path) as partial:
+            for name, content in files.items():
+                with (partial / name).open("wb") as handle:
+                    if isinstance(content, bytes):
+                        handle.write(content)
+                    else:
+                        content(handle)
+            manifest = {
+                "format": f"gym_exec.{self.noun}",
+                "format_version": self.version,
+                "created": datetime.now(UTC).isoformat(timespec="microseconds"),
+                **fields,
+                "files": {name: _fingerprint(partial / name) for name in files},
+            }
+            manifest["checksum"] = _checksum(manifest)
+            text = json.dumps(manifest, indent=2, allow_nan=False) + "\n"
+            (partial / self.manifest_name).write_bytes(text.encode())
 
     def read_manifest(self, path: Path) -> Json:
         """The manifest of the folder at ``path``, checked against its own checksum."""
@@ -104,12 +91,8 @@ class Format:
             raise self._damaged(path, f"{name} is cut off or is not JSON ({error})") from error
         if not isinstance(manifest, dict) or manifest.get("format") != f"gym_exec.{self.noun}":
             raise SnapshotError(f"{path / name} is not the manifest of a gym_exec {self.noun}.")
-        version = manifest.get("format_version")
-        if isinstance(version, int) and version > self.version:
-            raise SnapshotError(
-                f"The {self.noun} {path} has format version {version}, which is newer than this release of gym_exec "
-                f"can read (up to {self.version}). Upgrade gym_exec."
-            )
+        if isinstance(version := manifest.get("format_version"), int):
+            refuse_newer(f"The {self.noun} {path}", version, self.version, SnapshotError)
         if manifest.get("checksum") != _checksum(manifest):
             raise self._damaged(path, f"{name} was altered, for it does not match its checksum")
         if not _lists_own_files(manifest.get("files")):
@@ -207,7 +190,8 @@ class Series:
     def append(self, fields: Json, files: Mapping[str, Content]) -> Path:
         """Write the next entry. ``fields`` has its ``timestep``, ``run`` and ``score``."""
         entries = self.entries()
-        path = self.folder / f"{_serial(entries[-1]) + 1 if entries else 1:06d}-step-{fields['timestep']}"
+        serial = _serial(entries[-1]) + 1 if entries else 1
+        path = self.folder / f"{serial:06d}-step-{fields['timestep']}"
         self.format.write(path, {**fields, "name": path.name}, files)
         return path
 
@@ -228,8 +212,9 @@ class Series:
             if path != best and all(file.name in written for file in path.iterdir()):
                 _discard(path, path.name)
 
-    def sweep(self) -> None:
-        """Delete the half-written entries that a killed writer left."""
+    def prepare(self) -> None:
+        """Make the folder, and sweep away the half-written entries that a killed writer left."""
+        self.folder.mkdir(parents=True, exist_ok=True)
         for path in self._children():
             if match := _LEFTOVER.fullmatch(path.name):
                 _discard(path, match[1])
@@ -244,9 +229,6 @@ class Series:
 
     def _named_by_hand(self) -> list[Path]:
         """Exported or renamed entries, oldest first."""
-        paths = [
-            path
-            for path in self._children()
-            if not path.name.startswith(".") and (path / self.format.manifest_name).is_file()
-        ]
+        visible = (path for path in self._children() if not path.name.startswith("."))
+        paths = [path for path in visible if (path / self.format.manifest_name).is_file()]
         return sorted(paths, key=lambda path: self.format.read_manifest(path)["created"])

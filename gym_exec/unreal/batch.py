@@ -1,7 +1,7 @@
 """Episodes from a game: copied out of shared memory, checked, and cut to what can be trusted."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 
 import numpy as np
 
@@ -70,10 +70,8 @@ def trim(batch: Batch, first: int, last: Array | int) -> Batch:
     for final, source in _FINALS.items():
         arrays[final] = getattr(batch, final)[kept]
         arrays[final][shortened] = getattr(batch, source)[(starts + stops)[kept][shortened]]
-    lengths = (stops - first)[kept]
-    return replace(
-        batch, **arrays, lengths=lengths, terminated=batch.terminated[kept], overflowed=batch.overflowed[kept]
-    )
+    lengths, terminated, overflowed = (stops - first)[kept], batch.terminated[kept], batch.overflowed[kept]
+    return Batch(**arrays, lengths=lengths, terminated=terminated, overflowed=overflowed)
 
 
 def _refuse(problem: str) -> ProtocolError:
@@ -97,14 +95,13 @@ def copy_batch(shared: Mapping[str, Array], episodes: int, steps: int) -> Batch:
     """The first rows of the game's arrays. All checks are made on the copies, which the game cannot change."""
     max_episodes, max_steps = len(shared["lengths"]), len(shared["rewards"])
     if not (1 <= episodes <= max_episodes and 1 <= steps <= max_steps):
-        raise _refuse(
-            f"it counts {episodes:,} episodes and {steps:,} steps, in room for {max_episodes} and {max_steps}"
-        )
-    starts, lengths, completions = (
-        shared[name][:episodes].astype(int) for name in ("starts", "lengths", "completions")
-    )
+        room = f"{max_episodes} and {max_steps}"
+        raise _refuse(f"it counts {episodes:,} episodes and {steps:,} steps, in room for {room}")
+    starts, lengths = shared["starts"][:episodes].astype(int), shared["lengths"][:episodes].astype(int)
+    completions = shared["completions"][:episodes].astype(int)
     _check_episodes(starts, lengths, completions, steps)
-    arrays = {name: shared[name][: episodes if name in _FINALS else steps].copy() for name in (*_PER_STEP, *_FINALS)}
+    arrays = {name: shared[name][:steps].copy() for name in _PER_STEP}
+    arrays |= {name: shared[name][:episodes].copy() for name in _FINALS}
     for name, values in arrays.items():
         if not np.isfinite(values).all():
             place = np.argwhere(~np.isfinite(values))[0].tolist()

@@ -16,24 +16,22 @@ from gym_exec.unreal.schema import ActionNode, Document, ObservationNode, Size, 
 
 MAX_JSON_BYTES = 1 << 24
 MAX_JSON_DEPTH = 64
-D = TypeVar("D", bound=Document)
 _ADVICE = "Use the file as the game wrote it; the formats of Unreal Engine 5.5, 5.6 and 5.8 are known."
-
-_Count = Annotated[int, Field(ge=0, lt=2**31)]
-_Positive = Annotated[int, Field(ge=1, lt=2**31)]
-_Weight = Annotated[float, Field(ge=0)]
-_Share = Annotated[float, Field(ge=0, le=1)]
-
 DATA_FILE, TRAINER_FILE = "data-config.json", "trainer-config.json"
 MAX_BUFFER_BYTES = 1 << 36
 # Engine 5.8 keeps these at the top of the trainer's config, and earlier ones among the PPO settings.
 _MOVED_IN_58 = ("Device", "UseTensorBoard", "UseMLflow")
 
+Dialect = Literal["5.5", "5.6", "5.8"]
+D = TypeVar("D", bound=Document)
 T = TypeVar("T")
 One = Annotated[list[T], Field(min_length=1, max_length=1)]
 AtMostOne = Annotated[list[T], Field(max_length=1)]
 Four = Annotated[list[T], Field(min_length=4, max_length=4)]
-_Capacity = Annotated[int, Field(ge=1, lt=2**31)]
+_Count = Annotated[int, Field(ge=0, lt=2**31)]
+_Positive = Annotated[int, Field(ge=1, lt=2**31)]
+_Weight = Annotated[float, Field(ge=0)]
+_Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class IncompleteFile(DataError):
@@ -151,8 +149,8 @@ class _Stream(Document):
 
 class _Buffer(Document):
     id: Literal[0]
-    max_episode_num: _Capacity
-    max_step_num: _Capacity
+    max_episode_num: _Positive
+    max_step_num: _Positive
     has_completions: Literal[True]
     has_final_observations: Literal[True]
     has_final_memory_states: Literal[True]
@@ -202,7 +200,7 @@ class _Data(Document):
 class GameConfig:
     """A game's description of itself. ``modifier_size`` is 0 where actions have no masks, as in the 5.5 dialect."""
 
-    dialect: Literal["5.5", "5.6", "5.8"]
+    dialect: Dialect
     observations: ObservationNode
     actions: ActionNode
     memory_size: int
@@ -270,8 +268,11 @@ def read_config(path: str | os.PathLike[str]) -> GameConfig:
     size = 4 * max(buffer.max_step_num, buffer.max_episode_num) * sum(item.vector_dimension_num for item in streams)
     if size > MAX_BUFFER_BYTES:
         raise DataError(f"{data_path}: the buffer's {size:,} bytes pass the limit of {MAX_BUFFER_BYTES:,}. Shorten it.")
+    dialect: Dialect = "5.5"
+    if is_split:
+        dialect = "5.8" if "Device" in trainer else "5.6"
     return GameConfig(
-        dialect="5.5" if not is_split else "5.8" if "Device" in trainer else "5.6",
+        dialect=dialect,
         observations=data.schemas.observations[0].root,
         actions=data.schemas.actions[0].root,
         memory_size=buffer.memory_states[0].vector_dimension_num,

@@ -8,17 +8,16 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.torch_layers import FlattenExtractor, MlpExtractor
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv
 
 from gym_exec._arrays import Array
-from gym_exec._envs import env_layers
 from gym_exec._json import Json
 from gym_exec.errors import ArgumentError
 from gym_exec.snapshots.actor import Actor, find_actor
-from gym_exec.snapshots.codec import choice_sizes
+from gym_exec.snapshots.codec import choice_sizes, refusal
 from gym_exec.snapshots.describe import NeedsOnnxError, describe_interface, describe_network
 from gym_exec.snapshots.errors import ExportError
-from gym_exec.snapshots.export import check_finite, export_refusal, was_normalized
+from gym_exec.snapshots.export import check_finite, lacks_statistics
 from gym_exec.unreal.config import GameConfig
 from gym_exec.unreal.layers import Layer, make_layer
 from gym_exec.unreal.networks import Network, Networks
@@ -80,11 +79,12 @@ def _mlp(actor: Actor | None, size: int) -> list[Layer]:
 
 
 def _encoder(interface: Json, size: int) -> Layer:
-    (source, *others), layers = interface["inputs"], []
+    source, *others = interface["inputs"]
     if others or source["key"] is not None or source["encoding"]["op"] == "pixels":
         raise _refuse("it takes a Dict or an image, and a game gives one flat vector")
     if interface["state"]:
         raise _refuse("it is recurrent or stacks frames, and the engine has its own kind of memory")
+    layers = []
     for step in source["wrappers"]:
         layers.append(_elementwise("Normalize", size, mean=step["mean"], scale=step["std"]))
         if step["clip"] is not None:
@@ -94,7 +94,8 @@ def _encoder(interface: Json, size: int) -> Layer:
 
 def _leaves(node: ActionNode) -> Iterator[tuple[str, int]]:
     if node.type in ("And", "Array"):
-        for child in node.children * (node.count if node.type == "Array" else 1):
+        repeats = node.count if node.type == "Array" else 1
+        for child in node.children * repeats:
             yield from _leaves(child)
     elif node.type != "Null":
         yield node.type.removeprefix("Named"), node.count
@@ -158,13 +159,14 @@ def export_policy(model: BaseAlgorithm, config: GameConfig | None = None, *, env
     if not isinstance(model, BaseAlgorithm) or not (config is None or isinstance(config, GameConfig)):
         raise ArgumentError("export_policy takes a Stable-Baselines3 model, and what read_config() returns.")
     env = model.get_env() if env is None else env
-    if reason := export_refusal(model, env):
+    if reason := refusal(env, model, model.policy):
         raise _refuse(reason.rstrip("."))
-    if was_normalized(model) and not any(isinstance(layer, VecNormalize) for layer in env_layers(env)):
+    if lacks_statistics(model, env):
         raise _refuse("it was trained under VecNormalize. Pass env=VecNormalize.load(path, venv)")
     check_finite(model, env)
     actor, interface = find_actor(model), describe_interface(model, env)
-    size, memory = spaces.flatdim(model.observation_space), 0 if config is None else config.memory_size
+    size = spaces.flatdim(model.observation_space)
+    memory = 0 if config is None else config.memory_size
     encoder, layers = _encoder(interface, size), _mlp(actor, size)
     assert actor is not None
     if config is not None and not size == config.observations.vector_size == config.observations.encoded_size:

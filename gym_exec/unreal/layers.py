@@ -177,6 +177,11 @@ def _spread(inputs: int, output_sizes: Array, **_: Any) -> _Sizes:
     return inputs, sum(output_sizes.tolist()), [(inputs, size) for size in output_sizes.tolist()]
 
 
+def _experts(inputs: int, outputs: int, k: int, **_: Any) -> _Sizes:
+    gate, expert = (inputs, k), (inputs, outputs)
+    return inputs, outputs, [gate] + k * [expert]
+
+
 def _slice(inputs: int, offset: int, size: int) -> _Sizes:
     if offset + size > inputs:
         raise DataError(f"a Slice takes {size} values from position {offset} of only {inputs}")
@@ -185,10 +190,10 @@ def _slice(inputs: int, offset: int, size: int) -> _Sizes:
 
 def _film(**fields: Any) -> _Sizes:
     parts = [(fields[f"{part}_in"], fields[f"{part}_out"]) for part in ("prefix", "condition", "postfix")]
-    modulated, modulation = parts[0][1], parts[1][1]
-    if (modulation, parts[2][0]) != (2 * modulated, modulated):
-        raise DataError(f"a FiLM has {modulated} values, {modulation} to modulate them, and {parts[2][0]} after that")
-    return parts[0][0] + parts[1][0], parts[2][1], parts
+    (own, modulated), (condition, modulation), (after, outputs) = parts
+    if (modulation, after) != (2 * modulated, modulated):
+        raise DataError(f"a FiLM has {modulated} values, {modulation} to modulate them, and {after} after that")
+    return own + condition, outputs, parts
 
 
 def convolved_size(sides: Sequence[int], kernel: int, stride: int, padding: int) -> int:
@@ -225,11 +230,7 @@ _SIZES: dict[str, Callable[..., _Sizes]] = {
     "AggregateSet": _set,
     "AggregateOrExclusive": _or_exclusive,
     "AggregateOrInclusive": _or_inclusive,
-    "SparseMixtureOfExperts": lambda inputs, outputs, k, **_: (
-        inputs,
-        outputs,
-        [(inputs, k)] + k * [(inputs, outputs)],
-    ),
+    "SparseMixtureOfExperts": _experts,
     "Tile": lambda inputs, repeats: (inputs, inputs * repeats, []),
     "Spread": _spread,
     "Slice": _slice,

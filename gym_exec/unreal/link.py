@@ -166,7 +166,8 @@ class GameLink:
                 for number, data in enumerate(files.values()):
                     game.offer_network(number, data)
                     self._await_lowered(game, Slot.NETWORK, f"load the {ROLES[number]}")
-                game.phase, game.is_current = Phase.PLAYING if game.has_loaded else Phase.RESUMING, True
+                game.phase = Phase.PLAYING if game.has_loaded else Phase.RESUMING
+                game.is_current = True
             self._files = files
             self._await_resumption()
 
@@ -324,7 +325,7 @@ class GameLink:
                 f"{absent[0].name} did not start training within {self._timeouts.connect_s:g} s. Start it with the "
                 "options of this run of the trainer, or raise the connect timeout."
             )
-        return max(absent, key=lambda game: game.is_raised(Slot.CONFIG))
+        return max(absent, key=lambda game: game.is_raised(Slot.CONFIG))  # the first that has arrived
 
     def _greet(self, game: Game) -> Networks:
         game.phase = Phase.GREETING
@@ -357,10 +358,12 @@ class GameLink:
 
     def _checked_files(self, networks: Networks) -> dict[str, bytes]:
         """The game's loader has no bounds checks, and does not report a bad network."""
-        if not isinstance(networks, tuple | list) or [isinstance(item, Network) for item in networks] != [True] * 4:
+        are_four = isinstance(networks, tuple | list) and len(networks) == len(ROLES)
+        if not are_four or not all(isinstance(item, Network) for item in networks):
             raise ArgumentError("send() takes Networks(policy, critic, encoder, decoder), each of them a Network.")
         files = Networks(*networks).files()
-        check_sizes(parsed := self._parse(files), self.config)
+        parsed = self._parse(files)
+        check_sizes(parsed, self.config)
         for role, new, own, size in zip(ROLES, parsed, self.networks, self.config.network_bytes, strict=True):
             if len(files[f"{role}.bin"]) != size or new.compatibility_hash != own.compatibility_hash:
                 raise DataError(

@@ -109,9 +109,8 @@ def _sequence(layer: Any, x: Tensor) -> Tensor:
 def _concat(layer: Any, x: Tensor) -> Tensor:
     if not layer.k:
         return x
-    return torch.cat(
-        [child(part) for child, part in zip(layer.layers, torch.split(x, layer.input_sizes, -1), strict=True)], -1
-    )
+    parts = torch.split(x, layer.input_sizes, -1)
+    return torch.cat([child(part) for child, part in zip(layer.layers, parts, strict=True)], -1)
 
 
 def _memory_cell(cell: Any, z: Tensor) -> Tensor:
@@ -163,9 +162,8 @@ def _or_exclusive(layer: Any, x: Tensor) -> Tensor:
     chosen = x[..., x.shape[-1] - layer.k :]
     encoded = x.new_zeros((*x.shape[:-1], layer.encoding_size))
     for index, (child, encoder) in enumerate(zip(layer.layers, layer.encoders, strict=True)):
-        encoded = torch.where(
-            chosen[..., index, None] != 0, encoder(child(x[..., : layer.input_sizes[index]])), encoded
-        )
+        own = encoder(child(x[..., : layer.input_sizes[index]]))
+        encoded = torch.where(chosen[..., index, None] != 0, own, encoded)
     return torch.cat([encoded, chosen], -1)
 
 
@@ -191,7 +189,8 @@ def _film(layer: Any, x: Tensor) -> Any:
 def _conv_1d(layer: Any, x: Tensor) -> Tensor:
     signal, padding = layer.layer(x).reshape(-1, layer.inputs, layer.length), layer.padding
     if layer.mode:  # wraps around
-        signal, padding = signal[..., torch.arange(-padding, layer.length + padding, device=x.device) % layer.length], 0
+        positions = torch.arange(-padding, layer.length + padding, device=x.device) % layer.length
+        signal, padding = signal[..., positions], 0
     return functional.conv1d(signal, layer.weight, layer.bias, padding=padding).reshape(*x.shape[:-1], -1)
 
 

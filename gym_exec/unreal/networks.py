@@ -16,7 +16,7 @@ import numpy as np
 from gym_exec._arrays import Array
 from gym_exec._atomic import write_atomically
 from gym_exec.errors import ArgumentError, DataError, GymExecError
-from gym_exec.snapshots.errors import SnapshotWarning, WriteError
+from gym_exec.snapshots.errors import SnapshotWarning, writing
 from gym_exec.snapshots.store import SNAPSHOT, Format, Series
 from gym_exec.unreal.layers import CHILD, COUNT, FIELDS, MAX_WIDTH, Field, Layer, make_layer
 
@@ -216,12 +216,10 @@ class Networks(NamedTuple):
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the four files into ``folder``."""
         target = Path(folder).expanduser()
-        try:
+        with writing(f"the networks to {target}"):
             target.mkdir(parents=True, exist_ok=True)
             for name, content in self.files().items():
                 write_atomically(target / name, content)
-        except OSError as error:
-            raise WriteError(f"Cannot write the networks to {target}: {error.strerror}.") from None
 
 
 ROLES = Networks._fields
@@ -259,11 +257,8 @@ class Archive:
         self._series = Series(folder / "networks", _FORMAT)
         self._run = secrets.token_hex(8)
         self.newest: Path | None = None
-        try:
-            self._series.folder.mkdir(parents=True, exist_ok=True)
-            self._series.sweep()
-        except OSError as error:
-            raise WriteError(f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from None
+        with writing(f"to {folder}", "Choose another folder."):
+            self._series.prepare()
 
     def add_initial(self, networks: Networks) -> None:
         if not self._series.entries():  # Untrained networks must not pass for the newest of an earlier run.

@@ -23,7 +23,7 @@ from stable_baselines3.common.utils import get_device, update_learning_rate
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from gym_exec._arrays import Array
-from gym_exec.errors import ArgumentError, DataError, UsageError
+from gym_exec.errors import ArgumentError, DataError, UsageError, refuse_newer
 from gym_exec.unreal.batch import Batch, trim
 from gym_exec.unreal.config import GameConfig, check_sizes
 from gym_exec.unreal.game import GameStopped
@@ -35,6 +35,7 @@ from gym_exec.unreal.policy import GamePolicy, game_spaces
 from gym_exec.unreal.update import Update
 
 _SAVE_FORMAT = 1
+_DECAY_EVERY = 1000  # updates
 _CONFIG = TypeAdapter(GameConfig)
 # Well above rounding, and above what the engine's approximate exponential should cause.
 _MEMORY_TOLERANCE = 0.05
@@ -257,7 +258,7 @@ class UnrealPPO(BaseAlgorithm):
             )
 
     def _descend(self, optimizer: torch.optim.Optimizer, loss: torch.Tensor, rate: float) -> None:
-        update_learning_rate(optimizer, rate * self.settings.learning_rate_decay ** (self._n_updates // 1000))
+        update_learning_rate(optimizer, rate * self.settings.learning_rate_decay ** (self._n_updates // _DECAY_EVERY))
         optimizer.zero_grad()
         torch.autograd.backward(loss)
         if self.settings.use_grad_norm_max_clipping:
@@ -275,15 +276,8 @@ class UnrealPPO(BaseAlgorithm):
         self.logger.dump(step=self.num_timesteps)
 
     def _excluded_save_params(self) -> list[str]:
-        return [
-            *super()._excluded_save_params(),
-            "_link",
-            "_initial",
-            "_normalizer",
-            "config",
-            "settings",
-            "policy_class",
-        ]
+        rebuilt = ["_link", "_initial", "_normalizer", "config", "settings", "policy_class"]
+        return super()._excluded_save_params() + rebuilt
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "_policy_optimizer", "_critic_optimizer"], []
@@ -318,8 +312,9 @@ class UnrealPPO(BaseAlgorithm):
             data, parameters, _ = load_from_zip_file(path, device=device)
         except (OSError, ValueError) as error:
             raise DataError(f"Cannot load {path}: {error}") from None
-        if data is None or data.get("_game", {}).get("format") != _SAVE_FORMAT:
-            raise DataError(f"{path} was not saved by UnrealPPO, or was saved by a newer release of gym_exec.")
+        if data is None or "_game" not in data:
+            raise DataError(f"{path} was not saved by UnrealPPO.")
+        refuse_newer(path, data["_game"]["format"], _SAVE_FORMAT)
         model = cls.__new__(cls)
         model.config = _CONFIG.validate_json(data["_game"]["config"])
         model.settings = model.config.settings

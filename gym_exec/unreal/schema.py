@@ -40,6 +40,10 @@ _NEEDED_KEYS = {
     "Conv2d": ("input_height", "input_width", "stride", *_CONVOLUTION),
 }
 
+# The engine starts its hashes from these numbers.
+_OBSERVATION_SALT, _ACTION_SALT = 0x62625165, 0x49710E77
+_OBSERVATION_NAMES_SALT, _ACTION_NAMES_SALT = 0x5592716A, 0x9DE53147
+_ELEMENTS_SALT = 0x5B3BBE4D
 _LEAVES = ("DiscreteExclusive", "DiscreteInclusive", "NamedDiscreteExclusive", "NamedDiscreteInclusive")
 _BRANCHES = ("And", "OrExclusive", "OrInclusive", "Array", "Set")
 _CODES_56 = {name: code for code, name in enumerate(("Null", "Continuous", *_LEAVES, *_BRANCHES))}
@@ -192,19 +196,21 @@ def hash_schema(node: Node, dialect: str) -> int:
     if node.type == "Encoding":
         return hash_schema(node.children[0], dialect)
     is_action = isinstance(node, ActionNode)
-    codes = _CODES_56 if dialect != "5.5" else _ACTION_CODES_55 if is_action else _OBSERVATION_CODES_55
+    codes = _CODES_56
+    if dialect == "5.5":
+        codes = _ACTION_CODES_55 if is_action else _OBSERVATION_CODES_55
     if node.type not in codes:
         raise DataError(
             f"The hash of a {node.type} {'action' if is_action else 'observation'} is not established for Unreal "
             f"Engine {dialect}. Copy compatibility_hash from a snapshot that the game saved."
         )
-    base = hash_words(0x49710E77 if is_action else 0x62625165, hash_words(codes[node.type]))
+    base = hash_words(_ACTION_SALT if is_action else _OBSERVATION_SALT, hash_words(codes[node.type]))
     if node.type == "Null":
         return base
     if node.type.startswith("Named"):
-        start = 0x9DE53147 if is_action else 0x5592716A
+        start = _ACTION_NAMES_SALT if is_action else _OBSERVATION_NAMES_SALT
         return hash_words(base, reduce(xor, map(_hash_name, node.element_names), start))
     if node.type in ("And", "OrExclusive", "OrInclusive"):
         parts = (hash_words(_hash_name(name), hash_schema(child, dialect)) for name, child in node.elements.items())
-        return hash_words(base, reduce(xor, parts, 0x5B3BBE4D))
+        return hash_words(base, reduce(xor, parts, _ELEMENTS_SALT))
     return hash_words(base, hash_words(node.count), *(hash_schema(child, dialect) for child in node.children))

@@ -111,18 +111,17 @@ def read_placements(path: Path, config: GameConfig) -> dict[str, Placement]:
         return Placement(guids[0] if guids else "", "<f4", shape)
 
     placements = {
-        **{
-            role: Placement(item.guid, "u1", (size,))
-            for role, item, size in zip(ROLES, names.network_guids, config.network_bytes, strict=True)
-        },
+        role: Placement(item.guid, "u1", (size,))
+        for role, item, size in zip(ROLES, names.network_guids, config.network_bytes, strict=True)
+    }
+    observation_size = config.observations.vector_size
+    placements |= {
         "starts": Placement(buffer.episode_starts_guid, "<i4", (episodes,)),
         "lengths": Placement(buffer.episode_lengths_guid, "<i4", (episodes,)),
         "completions": Placement(buffer.episode_completion_modes_guid, "u1", (episodes,)),
-        "final_observations": floats(
-            buffer.episode_final_observations_guids, episodes, config.observations.vector_size
-        ),
+        "final_observations": floats(buffer.episode_final_observations_guids, episodes, observation_size),
         "final_memories": floats(buffer.episode_final_memory_states_guids, episodes, config.memory_size),
-        "observations": floats(buffer.observations_guids, steps, config.observations.vector_size),
+        "observations": floats(buffer.observations_guids, steps, observation_size),
         "actions": floats(buffer.actions_guids, steps, config.actions.vector_size),
         "modifiers": floats(buffer.action_modifiers_guids, steps, config.modifier_size),
         "memories": floats(buffer.memory_states_guids, steps, config.memory_size),

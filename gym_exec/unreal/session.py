@@ -13,7 +13,7 @@ from typing import Any
 from gym_exec._arguments import whole_number
 from gym_exec._process import uninterrupted, watch_parent
 from gym_exec.errors import ArgumentError, GymExecError
-from gym_exec.snapshots.errors import WriteError
+from gym_exec.snapshots.errors import writing
 from gym_exec.unreal import segments
 from gym_exec.unreal.game import Game, Slot
 from gym_exec.unreal.link import GameLink, Timeouts
@@ -31,10 +31,6 @@ def _names_file(configs: Path, controls: str) -> Path:
     return configs / f"shared-memory-{controls}.json"
 
 
-def _label(index: int, games: int) -> str:
-    return "The game" if games == 1 else f"Game {index + 1}"
-
-
 def listen(folder: str | os.PathLike[str], *, games: int = 1, timeouts: Timeouts = _DEFAULTS) -> GameLink:
     """Be the external trainer of 5.6 or 5.8 games. Start each with its own list from the link's ``game_options``.
 
@@ -46,10 +42,8 @@ def listen(folder: str | os.PathLike[str], *, games: int = 1, timeouts: Timeouts
     games = whole_number("games", games, least=1, most=_MAX_GAMES)
     run = Path(folder).expanduser().absolute()
     configs = run / "Configs"
-    try:
+    with writing(f"to {configs}", "Choose another folder."):
         configs.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise WriteError(f"Cannot make {configs}: {error.strerror}. Choose another folder.") from None
     with ExitStack() as cleanup:
         members, options = [], []
         for index in range(games):
@@ -57,14 +51,10 @@ def listen(folder: str | os.PathLike[str], *, games: int = 1, timeouts: Timeouts
             controls = segments.create(name, len(Slot))
             cleanup.callback(segments.remove_own, name)
             controls[[Slot.NETWORK_ID, Slot.BUFFER_ID]] = -1
-            members.append(Game(_label(index, games), controls, configs, _names_file(configs, name)))
-            options.append(
-                [
-                    "-LearningAgentsUseExternalTrainingProcess",
-                    f"-LearningAgentsControlsGuid={guid}",
-                    f"-LearningAgentsConfigPath={configs}",
-                ]
-            )
+            label = "The game" if games == 1 else f"Game {index + 1}"
+            members.append(Game(label, controls, configs, _names_file(configs, name)))
+            own = [f"-LearningAgentsControlsGuid={guid}", f"-LearningAgentsConfigPath={configs}"]
+            options.append(["-LearningAgentsUseExternalTrainingProcess", *own])
         return GameLink(members, run, options, timeouts, cleanup)
 
 
@@ -95,7 +85,7 @@ def attach(
                 f"These are not the arguments with which Unreal Engine 5.5, 5.6 or 5.8 launches a trainer: {words}. "
                 "Choose the shared-memory communicator in the game, or use `gym-exec unreal train`."
             )
-    game = Game(_label(0, 1), segments.attach("controls", Placement(controls, "<i4", (len(Slot),))), config, names)
+    game = Game("The game", segments.attach("controls", Placement(controls, "<i4", (len(Slot),))), config, names)
     if argv is None:
         has_exited = watch_parent()
         game.ending = lambda: "exited" if has_exited() else None
@@ -159,7 +149,7 @@ def run(
     with closing(Logger(logs, [Progress(), *(make_output_format(name, logs) for name in formats)])) as logger:
         model.set_logger(logger)
         model.learn(sys.maxsize if steps is None else steps, callback)
-    if link.saved is None or str(link.saved) in model.ending:
+    if link.saved is None or link._is_over:  # A game that has left was reported with the place of the networks.
         say(model.ending)
     else:
         say(f"{model.ending} The last networks are in {link.saved}.")

@@ -65,8 +65,7 @@ class VecAMPReward(Controls, VecEnvWrapper):
             observation = self._final(infos[slot]) if done[slot] else pick(raw, slot)
             return core.features.frame(observation, pick(self._actions, slot), infos[slot])
 
-        batch = core.features.batch(raw)
-        frames, _ = core.gather(is_real if batch is None else is_real & done, frame_of, batch)
+        frames, _ = core.gather(is_real, frame_of, raw, replaced=done)
         step = core.step(frames, np.array(task, dtype=float), is_real, terminated, done)
         if done.any():
             self._begin(done, raw)

@@ -12,14 +12,14 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices,
 from gym_exec._arrays import Array
 from gym_exec._restart import cut_info
 from gym_exec.errors import UsageError
-from gym_exec.sim.batch import Seen, make_batch
+from gym_exec.sim.batch import BatchStatus, Seen, make_batch
 from gym_exec.sim.env import ExternalSimEnv, info_row
 from gym_exec.sim.link import encode_options
 
 _GOING_ON = {"TimeLimit.truncated": False, "restarted": False}
 
 
-class ExternalSimVecEnv(VecEnv):
+class ExternalSimVecEnv(BatchStatus, VecEnv):
     """Takes the arguments of ``ExternalSimEnv``, and those below.
 
     An episode's last ``info`` has its return, length and time under ``"episode"``, as a ``Monitor`` would add.
@@ -54,16 +54,6 @@ class ExternalSimVecEnv(VecEnv):
         self._started = time.monotonic()
         self._waiting = False
         super().__init__(batch.size, batch.observations.space, batch.actions.space)
-
-    @property
-    def pids(self) -> list[int | None]:
-        """The process id of each launched simulator."""
-        return self._batch.pids
-
-    @property
-    def restarts(self) -> int:
-        """How often a simulator has been relaunched."""
-        return self._batch.restarts
 
     def reset(self) -> VecEnvObs:
         options = [encode_options(own) for own in self._options]

@@ -16,7 +16,8 @@ def make_sb3_env(env_id: str, n_envs: int = 1, *, seed: int | None = None, **kwa
 
     It records episodes as ``Monitor`` does, and ``seed`` applies to the first reset.
     """
-    name, seed = plain_id(env_id), None if seed is None else whole_number("seed", seed)
+    name = plain_id(env_id)
+    seed = None if seed is None else whole_number("seed", seed)
     venv: VecEnv
     if is_order_env(name):
         from gym_exec.vec.orders import OrderVecEnv  # loads pandas, which a simulator does not need

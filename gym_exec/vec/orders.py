@@ -81,11 +81,11 @@ class OrderVecEnv(VecEnv):
         rewards, dones = batch.rewards.astype(np.float32), batch.done
         self._returns += batch.rewards
         self._lengths += 1
-        infos: list[dict[str, Any]] = (
-            [{"action_mask": mask} for mask in batch.action_masks().astype(np.int8)]
-            if self._episodes.has_masks
-            else [{} for _ in range(self.num_envs)]
-        )
+        infos: list[dict[str, Any]]
+        if self._episodes.has_masks:
+            infos = [{"action_mask": mask} for mask in batch.action_masks().astype(np.int8)]
+        else:
+            infos = [{} for _ in range(self.num_envs)]
         if len(ended := np.flatnonzero(dones)):
             elapsed = round(time.time() - self._started, 6)
             columns = (ended, batch.infos[ended], self._returns[ended], self._lengths[ended])

@@ -17,11 +17,10 @@ from gym_exec._restart import (
     EnvContext,
     EnvFailedError,
     Lineage,
+    build_env,
     cut_info,
     env_context,
-    keeping_logs,
     monitor_logs,
-    require_env,
     require_usable,
     using_context,
 )
@@ -174,8 +173,7 @@ class AutoRestart(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     def _build(self) -> None:
         while not self._is_open:
             try:
-                with using_context(self._lineage.context), keeping_logs(self._logs):
-                    self.env = require_env(self._make())
+                self.env = build_env(self._make, self._lineage.context, self._logs)
                 self._is_open = True
                 self._logs = monitor_logs(self.env)
                 for name, value in self._attributes.items():

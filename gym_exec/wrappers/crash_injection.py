@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from types import EllipsisType
 from typing import Any, SupportsFloat
 
@@ -66,7 +67,7 @@ class CrashInjection(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         start_delay_s: float = 0.0,
     ) -> None:
         self._faults = _Faults(p_step, p_reset, after_steps, kind, workers, seed, stall_s, start_delay_s)
-        RecordConstructorArgs.__init__(self, **self._faults.arguments)
+        RecordConstructorArgs.__init__(self, **asdict(self._faults))
         gym.Wrapper.__init__(self, env)
         self._owes_nan_reward = False
 
@@ -118,7 +119,8 @@ class VectorCrashInjection(VectorWrapper):
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         first_seed = next((own for own in _listed(seed) if own is not None), None)
-        row = self._spoilt_row = self._draw_row() if self._faults.before_reset(first_seed) else None
+        row = self._draw_row() if self._faults.before_reset(first_seed) else None
+        self._spoilt_row = row
         observations, infos = self.env.reset(seed=seed, options=options)
         return (observations if row is None else _with_nan(observations, row)), infos
 
@@ -134,46 +136,38 @@ class VectorCrashInjection(VectorWrapper):
         return int(self._faults.rng.integers(self.num_envs))
 
 
+@dataclass
 class _Faults:
     """The schedule. Each ``before_`` method carries out a fault if one is due, and says whether a NaN is owed."""
 
-    def __init__(
-        self,
-        p_step: object,
-        p_reset: object,
-        after_steps: object,
-        kind: object,
-        workers: object,
-        seed: object,
-        stall_s: object,
-        start_delay_s: object,
-    ) -> None:
-        self._p_step, self._p_reset = chance("p_step", p_step), chance("p_reset", p_reset)
-        self._step_range = _step_range(after_steps)
-        self._kinds = [one_of("kind", name, KINDS) for name in _listed(kind) or [kind]]
-        self._workers = None if workers is None else [whole_number("workers", index) for index in _listed(workers)]
-        self._seed = None if seed is None else whole_number("seed", seed)
-        self._stall_s = seconds("stall_s", stall_s, allow_zero=True)
-        self.arguments: dict[str, Any] = {
-            "p_step": self._p_step,
-            "p_reset": self._p_reset,
-            "after_steps": self._step_range,
-            "kind": self._kinds,
-            "workers": self._workers,
-            "seed": self._seed,
-            "stall_s": self._stall_s,
-            "start_delay_s": seconds("start_delay_s", start_delay_s, allow_zero=True),
-        }
+    p_step: float
+    p_reset: float
+    after_steps: Any
+    kind: Any
+    workers: Any
+    seed: int | None
+    stall_s: float
+    start_delay_s: float
+
+    def __post_init__(self) -> None:
+        self.p_step, self.p_reset = chance("p_step", self.p_step), chance("p_reset", self.p_reset)
+        self.after_steps = _step_range(self.after_steps)
+        self.kind = [one_of("kind", name, KINDS) for name in _listed(self.kind) or [self.kind]]
+        if self.workers is not None:
+            self.workers = [whole_number("workers", index) for index in _listed(self.workers)]
+        self.seed = None if self.seed is None else whole_number("seed", self.seed)
+        self.stall_s = seconds("stall_s", self.stall_s, allow_zero=True)
+        self.start_delay_s = seconds("start_delay_s", self.start_delay_s, allow_zero=True)
         self.rng = np.random.default_rng()
         self._context = EnvContext()
         self._has_started = self._is_chosen = False
         self._steps_left: int | None = None
-        time.sleep(self.arguments["start_delay_s"])
+        time.sleep(self.start_delay_s)
 
     def before_reset(self, seed: int | None) -> bool:
         if not self._has_started:
             self._start(seed)
-        return self._is_chosen and self.rng.random() < self._p_reset and self._inject("reset")
+        return self._is_chosen and self.rng.random() < self.p_reset and self._inject("reset")
 
     def before_step(self) -> bool:
         if not self._has_started:
@@ -183,16 +177,16 @@ class _Faults:
     def _start(self, reset_seed: int | None) -> None:
         # Not in __init__: an env that is handed to AutoRestart ready-made learns its context only at its first reset.
         self._context = env_context()
-        seed = reset_seed if self._seed is None else self._seed
+        seed = reset_seed if self.seed is None else self.seed
         if seed is not None:
             self.rng = np.random.default_rng(derive_seed(seed, self._context, stream=_SCHEDULE_STREAM))
-        self._is_chosen = self._workers is None or self._context.worker_index in self._workers
+        self._is_chosen = self.workers is None or self._context.worker_index in self.workers
         self._has_started = True
         self._wind_up()
 
     def _wind_up(self) -> None:
-        if self._step_range is not None:
-            low, high = self._step_range
+        if self.after_steps is not None:
+            low, high = self.after_steps
             self._steps_left = int(self.rng.integers(low, high, endpoint=True))
 
     def _step_is_due(self) -> bool:
@@ -201,24 +195,25 @@ class _Faults:
             return True
         if self._steps_left is not None:
             self._steps_left -= 1
-        return self.rng.random() < self._p_step
+        return self.rng.random() < self.p_step
 
     def _inject(self, method: str) -> bool:
         """Carry out one fault. If it returns at all, say whether the result must be NaN."""
-        kind = self._kinds[self.rng.integers(len(self._kinds))]
+        kind: str = self.kind[self.rng.integers(len(self.kind))]
         if kind == "raise":
             raise SimulatedCrash(
                 f"Simulated env crash in {method} (worker {self._context.worker_index}, slot {self._context.slot}, "
                 f"restart {self._context.restart_count})"
             )
         if kind == "stall":
-            time.sleep(self._stall_s)
+            time.sleep(self.stall_s)
         elif kind == "kill":
             os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
         elif kind == "segfault":
             _segfault()
-        while kind == "hang":
-            time.sleep(3600)
+        elif kind == "hang":
+            while True:
+                time.sleep(3600)
         return kind == "nan"
 
 

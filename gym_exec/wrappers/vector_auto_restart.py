@@ -13,12 +13,12 @@ from gymnasium.vector import AsyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
 
 from gym_exec._arguments import finite_number, whole_number
-from gym_exec._envs import AutoresetMode, autoreset_mode_of
+from gym_exec._arrays import Flags
+from gym_exec._envs import AutoresetMode, autoreset_mode_of, split_reset_mask
 from gym_exec._restart import EPISODE_KEYS, Lineage, env_context, require_usable, using_context
 from gym_exec.errors import ArgumentError, UsageError
 
 Infos = dict[str, Any]
-Flags = np.ndarray
 _CLOSE_TIMEOUT_S = 5.0
 _ONLY_AT_AN_END = {prefix + key for key in (*EPISODE_KEYS, "final_obs", "final_info") for prefix in ("", "_")}
 
@@ -79,16 +79,21 @@ class VectorAutoRestart(VectorWrapper):
         return self._lineage.restarts
 
     def reset(self, *, seed: Any = None, options: Infos | None = None) -> tuple[Any, Infos]:
-        chosen = self._checked_mask(options)
+        # A mistake of the caller's must not be taken for a failure of the env.
+        chosen, other_options = split_reset_mask(options, self.num_envs, is_first=self._last is None)
+        if not chosen.any():
+            raise ArgumentError("reset_mask chooses no env. At least one of its flags must be true.")
         for own_seed in np.ravel(np.array(seed, object))[::-1]:  # Each is checked, and the first one stays.
             self._lineage.request_seed(own_seed)
         if np.ndim(seed) and len(seed) != self.num_envs:
             raise ArgumentError(f"There are {len(seed)} seeds for {self.num_envs} envs. Pass one each, or one number.")
-        self._options = {key: value for key, value in (options or {}).items() if key != "reset_mask"}
-        if not self._is_open or (result := self._try_reset(seed, options)) is None:
+        self._options = other_options
+        result = self._try_reset(seed, options) if self._is_open else None
+        if result is None:
             result = self._replace()
             self._owes_cut = True  # The envs that were not chosen have lost their episodes.
-        self._owes_cut &= not chosen.all()
+        if chosen.all():
+            self._owes_cut = False
         self._first = result if self._owes_cut else None
         if self._last is None or not self._owes_cut:
             self._remember(*result)
@@ -155,15 +160,6 @@ class VectorAutoRestart(VectorWrapper):
 
     def _flags(self, value: bool) -> Flags:
         return np.full(self.num_envs, value)
-
-    def _checked_mask(self, options: Infos | None) -> Flags:
-        """A mistake of the caller's must not be taken for a failure of the env."""
-        chosen = np.array((options or {}).get("reset_mask", self._flags(True)))
-        if chosen.shape != (self.num_envs,) or chosen.dtype != bool or not chosen.any():
-            raise ArgumentError(f"reset_mask is {chosen!r}. Pass {self.num_envs} booleans, at least one of them true.")
-        if self._last is None and not chosen.all():
-            raise UsageError("The first reset must reset every env. Call it without reset_mask.")
-        return chosen
 
     def _try_reset(self, seed: Any, options: Infos | None) -> tuple[Any, Infos] | None:
         try:

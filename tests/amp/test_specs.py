@@ -7,7 +7,7 @@ import pytest
 from gymnasium.envs.registration import EnvSpec
 
 from gym_exec.errors import ArgumentError, DataError
-from gym_exec.snapshots.codec import encode_spec
+from gym_exec.snapshots import load_snapshot, write_mlp_snapshot
 from gym_exec.wrappers import AMPReward, AutoRestart, CrashInjection, Discriminator, record_demos
 
 FRAMES = np.random.default_rng(0).normal(size=(6, 3))
@@ -73,8 +73,9 @@ def test_an_env_rebuilt_in_this_process_shares_the_discriminator_and_may_have_a_
     assert gym.make(gym.wrappers.ClipAction(env).spec).env.discriminator is env.discriminator
 
 
-def test_a_snapshot_leaves_the_demonstrations_out():
-    assert encode_spec(AMPReward(pendulum(), recorded(), history=3).spec)["wrappers"][0]["omitted"] == ["demos"]
+def test_a_snapshot_leaves_the_demonstrations_out(tmp_path):
+    write_mlp_snapshot([(np.zeros((1, 3)), None)], tmp_path, env=AMPReward(pendulum(), recorded(), history=3))
+    assert load_snapshot(tmp_path).env_spec["wrappers"][0]["omitted"] == ["demos"]
 
 
 def test_a_damaged_spec_says_which_argument_is():

@@ -138,6 +138,11 @@ def test_the_callers_mistakes_restart_nothing():
     for arguments in ({"seed": -1}, {"seed": [1, 2]}, {"options": {"reset_mask": np.ones(2, bool)}}):
         with pytest.raises(ArgumentError):
             envs.reset(**arguments)
+    with pytest.raises(UsageError, match="first reset must reset every env"):
+        envs.reset(options={"reset_mask": np.arange(envs.num_envs) == 0})
+    envs.reset()
+    with pytest.raises(ArgumentError, match="chooses no env"):
+        envs.reset(options={"reset_mask": np.zeros(envs.num_envs, bool)})
     assert envs.restarts == 0
     for given, message in ((probes(), "cannot be rebuilt"), (Probe, "must return a gymnasium VectorEnv"), (3, "got 3")):
         with pytest.raises(ArgumentError, match=message):

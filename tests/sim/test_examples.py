@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import gymnasium as gym
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
+from gym_exec.cli import app
 from gym_exec.errors import ArgumentError, DataError, UsageError
 from gym_exec.sim import build_simulator, include_dir
-from gym_exec.sim.check import check_simulator
-from gym_exec.sim.launch import Settings
 from tests.programs import ROOT, require_compiler
 from tests.sim.support import EXAMPLES, HERE, SANITISERS, WARNINGS, build, make
 
@@ -31,9 +31,10 @@ def example():
 
 @pytest.mark.parametrize("source", SOURCES, ids=lambda source: source.stem)
 def test_the_examples_conform_under_the_sanitisers(source, programs, capfd):
-    settings = Settings(command=build(source, programs, SANITISERS))
-    findings = list(check_simulator(settings, n_agents=4, n_steps=300))
-    assert [finding for finding in findings if finding.verdict != "ok"] == []
+    options = ["--agents", "4", "--steps", "300", "--", str(build(source, programs, SANITISERS))]
+    *findings, verdict = CliRunner().invoke(app, ["sim", "check", *options], catch_exceptions=False).output.splitlines()
+    assert [line for line in findings if not line.startswith("ok ")] == []
+    assert verdict == "The simulator conforms."
     assert capfd.readouterr().err == ""
 
 

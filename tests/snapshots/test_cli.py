@@ -96,7 +96,7 @@ def test_bad_input_gets_one_message_and_writes_nothing(export, tmp_path):
         (["model.zip", "--vec-normalize", "photos.zip"], "Cannot load VecNormalize"),
         (["model.zip", "--vec-normalize", "other.pkl", "--no-vec-normalize"], "not both"),
         (["model.zip", "--frame-stack", 3], "not a stack of 3"),
-        (["model.zip", "--out", "."], "never overwrites"),
+        (["model.zip", "--out", "."], "already exists"),
         (["model.zip", "--out", "cut.zip/a"], "Cannot write"),
     ]:
         status, output = export(*arguments)

@@ -149,8 +149,8 @@ def test_a_model_may_have_only_its_own_files(tmp_path):
 def test_bad_arguments(saved, tmp_path):
     before = (saved / "snapshot.json").read_bytes()
     for call, message in [
-        (lambda: write_snapshot(make_model(), saved), "never overwrites"),
-        (lambda: write_snapshot(make_model(), saved / "snapshot.json"), "never overwrites"),
+        (lambda: write_snapshot(make_model(), saved), "already exists"),
+        (lambda: write_snapshot(make_model(), saved / "snapshot.json"), "already exists"),
         (lambda: write_snapshot("model.zip", tmp_path / "new"), "must be a Stable-Baselines3 model"),
         (lambda: make_snapshot(make_model(), env=toy_env("discrete")), "but the model takes"),
         (lambda: make_snapshot(make_model(), env="Toy-v0"), "env must be the VecEnv"),

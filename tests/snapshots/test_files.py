@@ -61,7 +61,7 @@ def test_any_flipped_bit_is_noticed(saved, name):
     [
         (lambda manifest: manifest.update(timestep=1), False, "snapshot.json was altered"),
         (lambda manifest: manifest.pop("checksum"), False, "snapshot.json was altered"),
-        (lambda manifest: manifest.update(format_version=2), False, "version 2, which is newer.*Upgrade"),
+        (lambda manifest: manifest.update(format_version=2), False, "version 2, from a newer.*Upgrade"),
         (lambda manifest: manifest.clear(), False, "not the manifest of a gym_exec snapshot"),
         (lambda manifest: manifest["files"].update({"../other": {}}), True, "only files of its own folder"),
         (lambda manifest: manifest.pop("files"), True, "only files of its own folder"),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, StopTrainingOnMaxEpisodes
+from stable_baselines3.common.save_util import save_to_zip_file
 
 from gym_exec.callbacks import SnapshotCallback
 from gym_exec.errors import DataError, UsageError
@@ -167,6 +168,13 @@ def test_stop_ends_learning_without_an_error(arena):
 
     with link:
         assert UnrealPPO(link).learn(callback=Cue()).ending.startswith("The game stopped training.")
+
+
+def test_a_model_from_a_newer_release_or_another_algorithm_is_refused(tmp_path):
+    for data, message in (({"_game": {"format": 2}}, "version 2, from a newer"), ({}, "not saved by UnrealPPO")):
+        save_to_zip_file(tmp_path / "model", data)
+        with pytest.raises(DataError, match=message):
+            UnrealPPO.load(tmp_path / "model")
 
 
 def test_a_saved_model_goes_on_with_a_new_game(arena, tmp_path):

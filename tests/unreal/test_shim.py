@@ -145,7 +145,6 @@ def test_a_shim_whose_interpreter_has_gone_says_so(arena, tmp_path):
 
 
 def test_only_a_shim_is_overwritten(tmp_path):
-    (tmp_path / "gym_exec_trainer.py").write_text("from gym_exec.unreal import train\n")
     shim = write_shim(write_shim(tmp_path).parent)
     shim.write_text("def train(): ...")
     with pytest.raises(ArgumentError, match="is not a shim"):

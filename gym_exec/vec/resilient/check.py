@@ -63,4 +63,6 @@ def _judge(outcome: Outcome, failures: Counter[int], tries: int) -> set[int]:
                 f"The start-up check failed. {fault.report(worker, request.command)}\n\n"
                 "Fix the env, or pass check_envs=False to skip the check."
             )
-    return set(request.slots) if isinstance(answer, Fault) else {f.slot for f in faults if f.slot is not None}
+    if isinstance(answer, Fault):  # The worker is gone, with all its envs.
+        return set(request.slots)
+    return {fault.slot for fault in faults if fault.slot is not None}

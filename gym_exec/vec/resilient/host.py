@@ -14,17 +14,10 @@ import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
 from gym_exec._envs import env_layers
-from gym_exec._restart import (
-    EnvContext,
-    NonFiniteError,
-    keeping_logs,
-    monitor_logs,
-    require_env,
-    require_finite,
-    using_context,
-)
+from gym_exec._restart import EnvContext, NonFiniteError, build_env, monitor_logs, require_finite, using_context
 from gym_exec.errors import ArgumentError
-from gym_exec.vec.resilient.protocol import EnvDescription, Fault, ObservationTable, Reply, Request, dumps, row_dtype
+from gym_exec.vec.resilient import protocol
+from gym_exec.vec.resilient.protocol import EnvDescription, Fault, ObservationTable, Reply, Request, row_dtype
 
 borrowed_ids: set[str] = set()  # In a worker, the env ids that are copies of the trainer's.
 
@@ -38,7 +31,7 @@ class Recipe:
     env_fn: bytes
     specs: dict[str, bytes]
 
-    def make(self) -> gym.Env[Any, Any]:
+    def make(self) -> object:
         for env_id, spec in self.specs.items():
             if env_id not in gym.registry:
                 with suppress(Exception):  # If the env needs this id, gym.make says that it is missing.
@@ -46,7 +39,7 @@ class Recipe:
                     borrowed_ids.add(env_id)
         # The env's own module may register its id again as it is imported.
         warnings.filterwarnings("ignore", message=".*Overriding environment")
-        return require_env(pickle.loads(self.env_fn)())
+        return pickle.loads(self.env_fn)()
 
 
 def pack_recipes(env_fns: Sequence[Callable[[], gym.Env[Any, Any]]]) -> list[Recipe]:
@@ -56,12 +49,8 @@ def pack_recipes(env_fns: Sequence[Callable[[], gym.Env[Any, Any]]]) -> list[Rec
         if not callable(env_fn):
             raise ArgumentError(f"env_fns[{slot}] is {env_fn!r}. Pass a function that makes the env: lambda: ...")
         if id(env_fn) not in recipes:
-            try:
-                recipes[id(env_fn)] = Recipe(cloudpickle.dumps(env_fn), specs)
-            except Exception as error:
-                raise ArgumentError(
-                    f"env_fns[{slot}] cannot be sent to a worker: {error}. Create that object inside the function."
-                ) from error
+            pickled = protocol.pack(env_fn, f"env_fns[{slot}]", "Create that object inside the function.")
+            recipes[id(env_fn)] = Recipe(pickled, specs)
     return [recipes[id(env_fn)] for env_fn in env_fns]
 
 
@@ -130,18 +119,15 @@ class EnvHost:
 
     def _build(self, slot: int, build: Build) -> EnvDescription:
         self._contexts[slot] = build.context
-        with using_context(build.context), keeping_logs(build.logs):
-            env = self._envs[slot] = build.recipe.make()
+        env = self._envs[slot] = build_env(build.recipe.make, build.context, build.logs)
         for setter in build.setters:
             pickle.loads(setter)(env)
         if self._table is None:
             self._table = ObservationTable(env.observation_space, len(self._slots), self._allocate)
         elif self._table.dtype != row_dtype(env.observation_space):
             raise ArgumentError(f"Its observation space, {env.observation_space}, differs from the other envs'.")
-        has_action_masks = env.has_wrapper_attr("action_masks")
-        return EnvDescription(
-            env.observation_space, env.action_space, env.render_mode, has_action_masks, monitor_logs(env)
-        )
+        has_masks = env.has_wrapper_attr("action_masks")
+        return EnvDescription(env.observation_space, env.action_space, env.render_mode, has_masks, monitor_logs(env))
 
     def _reset(self, slot: int, argument: tuple[int | None, bytes | None]) -> dict[str, Any]:
         seed, options = argument
@@ -155,7 +141,8 @@ class EnvHost:
     def _step(self, slot: int, action: Any) -> tuple[float, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self._envs[slot].step(action)
         require_finite(observation, reward)
-        if not abs(reward := float(reward)) <= _FLOAT32_MAX:
+        reward = float(reward)
+        if not abs(reward) <= _FLOAT32_MAX:
             raise NonFiniteError(f"the reward is {reward}, which is not finite as the float32 that the agent stores")
         self._write(slot, observation)
         return reward, bool(terminated), bool(truncated), dict(info)
@@ -173,7 +160,7 @@ class EnvHost:
         return None  # Masks of other spaces have no agreed layout.
 
     def _call(self, slot: int, function: bytes) -> bytes:
-        return dumps(pickle.loads(function)(self._envs[slot]))
+        return protocol.dumps(pickle.loads(function)(self._envs[slot]))
 
     def _close(self, slot: int, _: None) -> None:
         with suppress(Exception):  # A broken env often cannot close either.
@@ -185,18 +172,6 @@ class EnvHost:
 
 
 # What `"call"` runs. These live here so that unpickling them does not import Stable-Baselines3.
-
-
-def get_attribute(name: str, env: gym.Env[Any, Any]) -> Any:
-    return env.get_wrapper_attr(name)
-
-
-def has_attribute(name: str, env: gym.Env[Any, Any]) -> bool:
-    return env.has_wrapper_attr(name)
-
-
-def set_attribute(name: str, value: Any, env: gym.Env[Any, Any]) -> None:
-    env.set_wrapper_attr(name, value)
 
 
 def call_method(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], env: gym.Env[Any, Any]) -> Any:

@@ -33,7 +33,8 @@ def _ready(interests: Collection[_Interest], timeout_s: float) -> list[int]:
         if not interests:
             time.sleep(timeout_s)
             return []
-        reading, writing = ([fd for fd, writes in interests if writes is wanted] for wanted in (False, True))
+        reading = [fd for fd, writes in interests if not writes]
+        writing = [fd for fd, writes in interests if writes]
         return [fd for ready in select.select(reading, writing, [], timeout_s) for fd in ready]
     poller = select.poll()  # Here select fails on descriptors above 1,023.
     for fd, writes in interests:
@@ -210,7 +211,7 @@ class _Worker:
     def _activity(self) -> tuple[int | None, float]:
         with wire.map_header(self._memory.fileno()) as header:
             slot, since = wire.ACTIVITY.unpack_from(header)
-        return None if slot == wire.NO_SLOT else slot - 1, since
+        return (None if slot == wire.NO_SLOT else slot - 1), since
 
     def _stack(self) -> str:
         with wire.map_header(self._memory.fileno()) as header:

@@ -18,7 +18,7 @@ import sys
 import traceback
 import warnings
 from contextlib import suppress
-from typing import IO, NoReturn, Protocol
+from typing import IO, NoReturn
 
 from gym_exec._process import ChildProcess, kill_group, python_command
 from gym_exec.vec.resilient import wire, worker
@@ -28,22 +28,6 @@ _LAUNCHER_WAIT_S = 30.0
 
 _PR_SET_PDEATHSIG = 1
 _ORPHAN_CHECK_S = 0.5
-
-
-class WorkerProcess(Protocol):
-    #: Known from the worker's first reply on.
-    pid: int | None
-    #: How it ended. ``None`` while it runs, and if it was lost with its launcher.
-    status: int | None
-    #: A socket that turns readable when there is news of the process. Without one, the process must be polled.
-    news: socket.socket | None
-
-    def has_ended(self, wait_s: float = 0.0) -> bool: ...
-
-    def await_pid(self) -> None: ...
-
-    def close(self) -> None:
-        """End it and all that it has started, and wait for that, since its successor may need its ports and files."""
 
 
 class SpawnedProcess:
@@ -63,7 +47,7 @@ class SpawnedProcess:
             self._child = ChildProcess(command, pass_fds=descriptors)
         self.pid: int | None = self._child.pid
         self.status: int | None = None
-        self.news: socket.socket | None = None
+        self.news = None  # With no socket to wait on, it must be polled.
 
     def has_ended(self, wait_s: float = 0.0) -> bool:
         self.status = self._child.wait(wait_s)
@@ -82,7 +66,7 @@ class ForkedProcess:
     def __init__(self, news: socket.socket) -> None:
         self.pid: int | None = None
         self.status: int | None = None
-        self.news: socket.socket | None = news
+        self.news = news  # It turns readable when there is some.
         self._is_lost = False
 
     def has_ended(self, wait_s: float = 0.0) -> bool:
@@ -99,11 +83,9 @@ class ForkedProcess:
         if self.pid is not None and self.status is None:
             kill_group(self.pid)
             self.has_ended(EXIT_WAIT_S)
-        assert self.news is not None
         self.news.close()
 
     def _read_news(self, timeout_s: float) -> bool:
-        assert self.news is not None
         self.news.settimeout(timeout_s)
         try:
             self.pid, has_ended, status = wire.NEWS.unpack(wire.read_exactly(self.news, wire.NEWS.size))
@@ -114,6 +96,11 @@ class ForkedProcess:
         else:
             self.status = status if has_ended else None
         return True
+
+
+# Each has a `pid` from its first reply on, and a `status` once it has ended, unless it was lost with its launcher.
+# `close` ends it and all that it has started, and waits for that, since its successor may need its ports and files.
+WorkerProcess = SpawnedProcess | ForkedProcess
 
 
 class Launcher:

@@ -124,6 +124,15 @@ def dumps(value: object) -> bytes:
         return pickled
 
 
+def pack(value: object, what: str, advice: str = "") -> bytes:
+    """Pickle something of the user's by value, for a worker that does not import the trainer's script."""
+    try:
+        pickled: bytes = cloudpickle.dumps(value)
+    except Exception as error:
+        raise ArgumentError(f"{what} cannot be sent to a worker: {error}. {advice}".rstrip()) from error
+    return pickled
+
+
 def row_dtype(space: spaces.Space[Any]) -> np.dtype[np.void]:
     """A record with one field for each array in the space. Spaces with equal records can share a batch."""
     return np.dtype([(repr(path), leaf.dtype, leaf.shape) for path, leaf in _leaves(space)], align=True)
@@ -172,9 +181,9 @@ def _cast(value: NDArray[Any], dtype: np.dtype[Any], path: _Path) -> NDArray[Any
         return value
     with np.errstate(all="ignore"):
         cast = value.astype(dtype)
-        lost = ~np.isfinite(cast) if dtype.kind == "f" else ~(abs(cast - value.astype(np.float64)) < 1)
-    if lost.any():
-        raise NonFiniteError(f"the {_name(path)} holds {value[lost].flat[0]}, which its space's {dtype} cannot hold")
+        fits = np.isfinite(cast) if dtype.kind == "f" else abs(cast - value.astype(np.float64)) < 1
+    if not fits.all():
+        raise NonFiniteError(f"the {_name(path)} holds {value[~fits].flat[0]}, which its space's {dtype} cannot hold")
     return cast
 
 

@@ -261,8 +261,10 @@ class Supervisor:
                     faults.append(result)
                 else:
                     self._accept(self.slots[index], request, position, result)
-            for fault in faults if self._restart_envs else faults[:1]:
+            for fault in faults:
                 self._fail(outcome, fault)
+                if not self._restart_envs:  # The first fault has taken the whole worker.
+                    break
 
     def _accept(self, slot: Slot, request: Request, position: int, result: Any) -> None:
         if request.command == "step":
@@ -288,9 +290,8 @@ class Supervisor:
             self.description = found
             self.observations = ObservationTable(found.observation_space, len(self.slots))
         known = self.description
-        if row_dtype(found.observation_space) != self.observations.dtype or (
-            found.action_space.shape != known.action_space.shape
-        ):
+        fits_table = row_dtype(found.observation_space) == self.observations.dtype
+        if not fits_table or found.action_space.shape != known.action_space.shape:
             raise ArgumentError(
                 f"All envs must have the same spaces. Slot {slot.index} has {found.observation_space} and "
                 f"{found.action_space}; another has {known.observation_space} and {known.action_space}."
@@ -312,7 +313,8 @@ class Supervisor:
         self._lose(lost, fault, request, time.monotonic() - sent_at)
         if env_alone or self._on_failure == "restart":
             self._restarts[fault.cause] += 1
-            self._worker_restarts += not env_alone
+            if not env_alone:
+                self._worker_restarts += 1
         action = "Rebuilding the env" if env_alone else _WORKER_ACTIONS[self._on_failure]
         logger.warning("%s. %s.", fault.headline(worker, request.command).rstrip("."), action)
         logger.debug("%s", fault.traceback)

@@ -6,9 +6,9 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from operator import methodcaller
 from typing import Any, TypeVar, get_args
 
-import cloudpickle
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
@@ -21,7 +21,7 @@ from gym_exec.vec.resilient import check, host
 from gym_exec.vec.resilient.host import pack_recipes
 from gym_exec.vec.resilient.local import START_METHODS, LocalTransport
 from gym_exec.vec.resilient.pool import WorkerPool
-from gym_exec.vec.resilient.protocol import Fault, ObservationTable
+from gym_exec.vec.resilient.protocol import Fault, ObservationTable, pack
 from gym_exec.vec.resilient.remote import RayTransport
 from gym_exec.vec.resilient.supervisor import Health, OnFailure, Supervisor
 
@@ -114,7 +114,7 @@ class ResilientVecEnv(VecEnv):
         return self._is_closed
 
     def reset(self) -> VecEnvObs:
-        options = [_pack(options, "The options") if options else None for options in self._options]
+        options = [pack(options, "The options") if options else None for options in self._options]
         self._supervised(self._supervisor.reset, self._seeds, options)
         self._reset_seeds()
         self._reset_options()
@@ -163,18 +163,18 @@ class ResilientVecEnv(VecEnv):
         """The attribute in each slot; ``None`` for an empty one."""
         if attr_name == "render_mode":  # Every VecEnvWrapper requires the same one from all slots, even empty ones.
             return [self._supervisor.description.render_mode for _ in self._slots(indices)]
-        return self._ask(partial(host.get_attribute, attr_name), indices)
+        return self._ask(methodcaller("get_wrapper_attr", attr_name), indices)
 
     def has_attr(self, attr_name: str) -> bool:
-        answers = self._ask(partial(host.has_attribute, attr_name), None)
+        answers = self._ask(methodcaller("has_wrapper_attr", attr_name), None)
         return True in answers and False not in answers
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         """Set an attribute on the wrapper or env that has it, and again on every env that is rebuilt."""
         slots = self._slots(indices)
-        setter = partial(host.set_attribute, attr_name, value)
+        setter = methodcaller("set_wrapper_attr", attr_name, value)
         self._ask(setter, slots)
-        pickled = _pack(setter, "The value")
+        pickled = pack(setter, "The value")
         for index in slots:
             self._supervisor.slots[index].setters[attr_name] = pickled
 
@@ -236,7 +236,7 @@ class ResilientVecEnv(VecEnv):
 
     def _ask(self, function: Callable[..., Any], indices: VecEnvIndices, *, vital: bool = False) -> list[Any]:
         slots = self._slots(indices)
-        answers = self._supervised(self._supervisor.call, _pack(function, "An argument"), slots, vital=vital)
+        answers = self._supervised(self._supervisor.call, pack(function, "An argument"), slots, vital=vital)
         results = []
         for index in slots:
             answer = answers.get(index)
@@ -244,14 +244,6 @@ class ResilientVecEnv(VecEnv):
                 raise _original_error(answer)
             results.append(None if answer is None else pickle.loads(answer))
         return results
-
-
-def _pack(value: object, what: str) -> bytes:
-    try:
-        pickled: bytes = cloudpickle.dumps(value)
-    except Exception as error:
-        raise ArgumentError(f"{what} cannot be sent to a worker: {error}") from error
-    return pickled
 
 
 def _original_error(fault: Fault) -> Exception:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from gym_exec._atomic import write_atomically
-from gym_exec.errors import DataError, GymExecError
+from gym_exec.errors import DataError, GymExecError, refuse_newer
 
 Arrays = Mapping[str, np.ndarray]
 MANIFEST = "manifest"
@@ -45,8 +45,7 @@ def read_manifest(arrays: Arrays, kind: str, name: str) -> dict[str, Any]:
     manifest: dict[str, Any] = json.loads(str(arrays[MANIFEST])) if MANIFEST in arrays else {"format": "other arrays"}
     if manifest["format"] != f"gym_exec {kind}":
         raise DataError(f"{name}: holds {manifest['format']}, not gym_exec {kind}.")
-    if manifest["version"] != _VERSION:
-        raise DataError(f"{name}: has format version {manifest['version']}, not {_VERSION}. Upgrade gym-exec.")
+    refuse_newer(name, manifest["version"], _VERSION)
     return manifest
 
 

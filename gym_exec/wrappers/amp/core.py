@@ -21,12 +21,14 @@ from gym_exec.wrappers.amp.frames import Floats, first_bad_value
 from gym_exec.wrappers.amp.load import read_demos
 from gym_exec.wrappers.amp.network import Settings, style_reward
 
-_KEPT, _ENOUGH = 100, 20
-_EARLY_SHARE, _CORRELATION = 0.5, 0.9
+_EPISODES_KEPT, _EPISODES_ENOUGH = 100, 20
+_EARLY_SHARE, _CORRELATION = 0.5, 0.9  # Above both, the style reward pays for survival.
 
 
 Finished = tuple[float, float, float, bool]  # task return, style return, length, terminated
 
+FrameOf = Callable[[int], Floats | None]
+_WINDOWS_FOR_SCALE = 2048
 _STEPS_UNTRAINED = 20_000  # of each env; far more than any rollout
 
 
@@ -42,7 +44,7 @@ class Returns:
 
     def __init__(self, n_envs: int) -> None:
         self._task, self._style, self._length = np.zeros(n_envs), np.zeros(n_envs), np.zeros(n_envs)
-        self.finished: deque[Finished] = deque(maxlen=_KEPT)
+        self.finished: deque[Finished] = deque(maxlen=_EPISODES_KEPT)
         self._has_warned = False
 
     def begin(self, slots: Flags) -> None:
@@ -59,7 +61,7 @@ class Returns:
             self.finished.extend(zip(*(column[ended].tolist() for column in columns), strict=True))
 
     def warn_of_survival_pay(self) -> None:
-        if self._has_warned or len(self.finished) < _ENOUGH:
+        if self._has_warned or len(self.finished) < _EPISODES_ENOUGH:
             return
         _, style, lengths, terminated = np.transpose(self.finished)
         early = np.mean((terminated > 0) & (lengths < lengths.max()))
@@ -101,7 +103,8 @@ class Step(NamedTuple):
 
 class Core:
     def __init__(self, env: EnvView, n_envs: int, demos: Any, **options: Unpack[Options]) -> None:
-        for name in options.keys() & Settings.names() - {"history"}:
+        if misplaced := options.keys() & (Settings.names() - {"history"}):
+            name = min(misplaced)
             raise UnknownArgumentError(
                 f"The wrapper got an unexpected keyword argument {name!r}. Pass discriminator={{{name!r}: ...}}."
             )
@@ -131,13 +134,11 @@ class Core:
 
     def begin(self, slots: Flags, observations: Any, info_of: Callable[[int], Mapping[str, Any]]) -> None:
         """Start an episode in some slots, from the batch of all envs' observations."""
-        batch = self.features.batch(observations)
-        frames, has_frame = self.gather(
-            slots & (batch is None),
-            lambda slot: self.features.frame(pick(observations, slot), None, info_of(slot)),
-            batch,
-        )
-        self.begin_with(slots, frames, has_frame)
+
+        def frame_of(slot: int) -> Floats | None:
+            return self.features.frame(pick(observations, slot), None, info_of(slot))
+
+        self.begin_with(slots, *self.gather(slots, frame_of, observations))
 
     def begin_with(self, slots: Flags, frames: Floats, has_frame: Flags) -> None:
         self._require_finite(frames, slots & has_frame)
@@ -167,14 +168,24 @@ class Core:
         return self.last_step
 
     def gather(
-        self, slots: Flags, frame_of: Callable[[int], Floats | None], frames: Floats | None
+        self, slots: Flags, frame_of: FrameOf, observations: Any = None, replaced: Flags | None = None
     ) -> tuple[Floats, Flags]:
-        """Write the frames of some slots, one by one, into a batch or into zeros. Also returns which slots have one."""
-        frames = np.zeros_like(self._windows[:, 0]) if frames is None else frames
+        """A row for each env, with the frames of ``slots``, and which envs have a frame.
+
+        They come from the batch of ``observations`` in one go, if the features allow. The rest come from ``frame_of``,
+        as do those whose observation has been ``replaced`` by the next episode's first.
+        """
+        frames = None if observations is None else self.features.batch(observations)
+        if frames is None:
+            frames = np.zeros_like(self._windows[:, 0])
+        else:
+            slots = np.zeros_like(slots) if replaced is None else slots & replaced
         has_frame = np.ones(len(slots), dtype=bool)
         for slot in np.flatnonzero(slots).tolist():
-            frame = frame_of(slot)
-            frames[slot], has_frame[slot] = (0, False) if frame is None else (frame, True)
+            if (frame := frame_of(slot)) is None:
+                has_frame[slot] = False
+            else:
+                frames[slot] = frame
         return frames, has_frame
 
     def mix(self, task: np.ndarray, style: np.ndarray) -> np.ndarray:
@@ -289,7 +300,8 @@ def _assemble(
         return discriminator, features, None
     reference = demos.windows(discriminator.history, dt=_time_step(env, demos, options.get("dt")))
     if not discriminator._moments.count:  # Until the first update, the demonstrations alone set the scale.
-        discriminator._add_to_moments(reference[0][:: 1 + len(reference[0]) // 2048])
+        windows, _ = reference
+        discriminator._add_to_moments(windows[:: 1 + len(windows) // _WINDOWS_FOR_SCALE])
     return discriminator, features, reference
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from gym_exec._arguments import at_least_zero, seconds, whole_number
 from gym_exec.errors import ArgumentError, DataError, suggest
 from gym_exec.wrappers.amp import archive
-from gym_exec.wrappers.amp.frames import Episode, Floats, as_floats, first_bad_value
+from gym_exec.wrappers.amp.frames import Episode, Floats, as_floats, checked_names, first_bad_value
 
 KIND = "demonstrations"
 Names = Sequence[str] | None
@@ -38,9 +38,8 @@ class Demonstrations:
     ) -> None:
         arrays = split_episodes(episodes)
         made = []
-        options = [
-            _for_each(key, value, len(arrays)) for key, value in {"weights": weights, "dt": dt, "loop": loop}.items()
-        ]
+        per_episode = {"weights": weights, "dt": dt, "loop": loop}
+        options = [_for_each(name, value, len(arrays)) for name, value in per_episode.items()]
         for index, (array, weight, step, loops) in enumerate(zip(arrays, *options, strict=True)):
             frames = as_frames(array, f"Episode {index}")
             durations = None if step is None else np.full(len(frames), seconds("dt", step))
@@ -58,9 +57,7 @@ class Demonstrations:
         if not episodes:
             raise DataError("There are no demonstrations: the list of episodes is empty.")
         self._episodes = tuple(episodes)
-        self.names = None if names is None else tuple(map(str, names))
-        if self.names is not None and len(self.names) != self.frame_size:
-            raise ArgumentError(f"There are {len(self.names)} names for {self.frame_size} features.")
+        self.names = checked_names(names, self.frame_size)
         for episode in episodes:
             if episode.frames.shape[1] != self.frame_size:
                 raise DataError(

@@ -12,10 +12,10 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from gym_exec._arguments import whole_number
+from gym_exec._arguments import refuse_unknown, whole_number
 from gym_exec.errors import ArgumentError, DataError, UsageError
 from gym_exec.wrappers.amp import AMPWarning, archive
-from gym_exec.wrappers.amp.frames import Floats, as_floats, first_bad_value
+from gym_exec.wrappers.amp.frames import Floats, as_floats, checked_names, first_bad_value
 from gym_exec.wrappers.amp.network import Network, Scorer, Settings, as_scores, objective, style_reward
 
 _KIND = "discriminator"
@@ -59,10 +59,9 @@ class Discriminator:
         self, frame_size: int, *, names: Sequence[str] | None = None, device: str = "cpu", **settings: Any
     ) -> None:
         self.frame_size = whole_number("frame_size", frame_size, least=1)
-        self.names = None if names is None else tuple(map(str, names))
-        if self.names is not None and len(self.names) != frame_size:
-            raise ArgumentError(f"There are {len(self.names)} names for {frame_size} features.")
-        self._settings = Settings.from_kwargs(**settings)
+        self.names = checked_names(names, self.frame_size)
+        refuse_unknown("The discriminator", settings, Settings.names())
+        self._settings = Settings(**settings)
         self._shape = (self._settings.history, self.frame_size)
         self._rng = np.random.default_rng(self._settings.seed)
         with torch.inference_mode(False):
@@ -155,9 +154,9 @@ class Discriminator:
             raise ArgumentError(f"A window has the shape (history, frame_size) = {self._shape}; got {checked.shape}.")
         flat = checked.ravel()
         # One product is the fastest way to see that all is finite, and unlike a sum it does not warn of overflow.
-        if not math.isfinite(np.vdot(flat, flat)) and (
-            bad := first_bad_value(flat.reshape(-1, *self._shape), self.names)
-        ):
+        if math.isfinite(np.vdot(flat, flat)):
+            return checked
+        if bad := first_bad_value(flat.reshape(-1, *self._shape), self.names):
             raise DataError(f"In window {bad[0]}, {bad[1]}.")
         return checked
 
@@ -250,9 +249,8 @@ class Discriminator:
                 keys = ("step", "exp_avg", "exp_avg_sq")
                 state = {index: {key: torch.tensor(arrays[f"{key}_{index}"]) for key in keys} for index in parameters}
                 self._adam().load_state_dict(self._adam().state_dict() | {"state": state})
-        self._moments.mean, self._moments.variance = (
-            arrays[key].reshape(self.frame_size) for key in ("mean", "variance")
-        )
+        self._moments.mean = arrays["mean"].reshape(self.frame_size)
+        self._moments.variance = arrays["variance"].reshape(self.frame_size)
         self._moments.count, self.updates = manifest["frames_seen"], manifest["updates"]
         self._replay = Replay(self._settings.replay_size, self._shape)
         self._replay.add(arrays["replay"])

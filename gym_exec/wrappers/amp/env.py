@@ -88,9 +88,8 @@ class AMPReward(Controls, gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
         is_real = not (only_resets or info.get("restarted"))
         frame = self._amp.features.frame(observation, action, info) if is_real else None
         frames = np.zeros((1, self.discriminator.frame_size), np.float32) if frame is None else frame[None]
-        step = self._amp.step(
-            frames, np.array([task], float).ravel(), _FLAG[is_real], _FLAG[bool(terminated)], _FLAG[done]
-        )
+        rewards = np.array([task], float).ravel()
+        step = self._amp.step(frames, rewards, _FLAG[is_real], _FLAG[bool(terminated)], _FLAG[done])
         if only_resets:
             self._begin(observation, info)
         self._has_ended = done
@@ -99,7 +98,7 @@ class AMPReward(Controls, gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
 
     def _begin(self, observation: Any, info: dict[str, Any]) -> None:
         core = self._amp
-        frames = core.gather(_FLAG[True], lambda _: core.features.frame(observation, None, info), None)
+        frames = core.gather(_FLAG[True], lambda _: core.features.frame(observation, None, info))
         core.begin_with(_FLAG[True], *frames)
         self._has_ended = False
 

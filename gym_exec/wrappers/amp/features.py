@@ -59,7 +59,8 @@ class Features:
         """With no ``choice``, ``known_names`` choose the columns, if the env has them all."""
         if choice is not None and info_key is not None:
             raise ArgumentError("Pass features or info_key, not both.")
-        self.info_key, self._function = info_key, choice if callable(choice) else None
+        self.info_key = info_key
+        self._function = choice if callable(choice) else None
         self._whole_space = self._space = env.observation_space
         self._action_space = env.action_space
         self.size: int | None = None
@@ -77,8 +78,10 @@ class Features:
             return
         width = _flat_size(self._space)
         names = list(names) if names is not None and len(names) == width else None
-        if choice is None and names and known_names and set(wanted := _spelt_as(names, known_names)) <= set(names):
-            choice, is_list = wanted, True
+        if choice is None and names and known_names:
+            wanted = _spelt_as(names, known_names)
+            if set(wanted) <= set(names):
+                choice, is_list = wanted, True
         columns = []
         if is_list:
             columns = [_column(item, width, names) for item in choice]
@@ -88,7 +91,8 @@ class Features:
             raise ArgumentError(f"features must list indices, names or Dict keys, or be a function; got {choice!r}.")
         self._whole_columns = np.array(columns)
         self._columns = None if choice is None else self._whole_columns
-        self.size, self.names = len(columns), tuple(names[column] for column in columns) if names else None
+        self.size = len(columns)
+        self.names = tuple(names[column] for column in columns) if names else None
 
     def _choose_keys(self, space: spaces.Dict, keys: Sequence[str]) -> None:
         for key in keys:
@@ -116,9 +120,8 @@ class Features:
                 "info_key must name a key that every step reports."
             )
         if self._function is not None:
-            return self._sized(
-                self._function(observation, self._no_action() if action is None else action), "features()"
-            )
+            action = pick(create_empty_array(self._action_space), 0) if action is None else action
+            return self._sized(self._function(observation, action), "features()")
         flat = as_floats(observation if type(self._space) is spaces.Box else spaces.flatten(self._space, observation))
         return flat.ravel() if self._columns is None else flat.ravel()[self._columns]
 
@@ -128,9 +131,6 @@ class Features:
             return None
         flat = flatten_batch(self._space, observations)
         return flat.copy() if self._columns is None else flat[:, self._columns]
-
-    def _no_action(self) -> Any:
-        return pick(create_empty_array(self._action_space), 0)
 
     def _sized(self, values: Any, origin: str) -> Floats:
         try:
@@ -182,11 +182,9 @@ class Features:
             frames = [self.frame(spaces.unflatten(space, row), action, {}) for row, action in steps]
             return episode.with_frames(as_frames(frames, episode.label))
         is_whole = actions is not None or episode.frames.shape[1] != self.size
-        return (
-            episode.with_columns(self._whole_columns.tolist())
-            if is_whole and self._whole_columns is not None
-            else episode
-        )
+        if is_whole and self._whole_columns is not None:
+            return episode.with_columns(self._whole_columns.tolist())
+        return episode
 
 
 def pick(batch: Any, index: int) -> Any:

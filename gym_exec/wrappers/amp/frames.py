@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_exec.errors import DataError
+from gym_exec.errors import ArgumentError, DataError
 
 Floats = NDArray[np.float32]
 
 _FLOAT32 = np.dtype(np.float32)
 _MOST_VALUES = 2**30  # in one resampled episode; more means a mistaken unit of time
 _UNIT_TOLERANCE = 1e-4
+_TIME_TOLERANCE = 1e-3  # as a share of a step
 
 
 def as_floats(values: Any) -> Floats:
@@ -25,6 +26,13 @@ def as_floats(values: Any) -> Floats:
         values = values.detach().float().cpu().numpy()
     with np.errstate(over="ignore"):  # What float32 cannot hold becomes infinite, which callers refuse by name.
         return np.asarray(values, dtype=np.float32)
+
+
+def checked_names(names: Sequence[str] | None, frame_size: int) -> tuple[str, ...] | None:
+    checked = None if names is None else tuple(map(str, names))
+    if checked is not None and len(checked) != frame_size:
+        raise ArgumentError(f"There are {len(checked)} names for {frame_size} features.")
+    return checked
 
 
 def first_bad_value(frames: Floats, names: Sequence[str] | None) -> tuple[int, str] | None:
@@ -76,21 +84,29 @@ class Episode:
     def _played(self, dt: float | None, extra: int) -> Floats:
         """A frame for each step of ``dt`` seconds; of a loop, one cycle and ``extra`` more."""
         frames, durations, shift = self.frames, self.durations, self.loop_shift
-        if dt is None or durations is None or np.allclose(durations[: None if shift is not None else -1], dt, 1e-3, 0):
-            if shift is None:
-                return frames
-            cycles, rows = np.divmod(np.arange(len(frames) + extra), len(frames))
-            return (frames[rows] + cycles[:, None] * shift).astype(np.float32)
+        if dt is None or durations is None:
+            return self._unresampled(extra)
+        gaps = durations[:-1] if shift is None else durations  # Only in a loop does a frame follow the last.
+        if np.allclose(gaps, dt, rtol=_TIME_TOLERANCE, atol=0):
+            return self._unresampled(extra)
         times = np.append(0, np.cumsum(durations))
         if times[-1] / dt * frames.shape[1] > _MOST_VALUES:
             raise DataError(
                 f"{self.label} lasts {times[-1]:g} s, too long for a time step of {dt:g} s. Check the units."
             )
         if shift is None:
-            return _interpolate(frames, times[:-1], np.arange(math.floor(times[-2] / dt + 1e-3) + 1) * dt)
-        laps, phases = np.divmod(np.arange(max(math.ceil(times[-1] / dt - 1e-3), 1) + extra) * dt, times[-1])
+            steps = math.floor(times[-2] / dt + _TIME_TOLERANCE)
+            return _interpolate(frames, times[:-1], np.arange(steps + 1) * dt)
+        steps = max(math.ceil(times[-1] / dt - _TIME_TOLERANCE), 1)
+        laps, phases = np.divmod(np.arange(steps + extra) * dt, times[-1])
         within = _interpolate(np.vstack([frames, frames[0] + shift]), times, phases)
         return (within + laps[:, None] * shift).astype(np.float32)
+
+    def _unresampled(self, extra: int) -> Floats:
+        if self.loop_shift is None:
+            return self.frames
+        laps, rows = np.divmod(np.arange(len(self.frames) + extra), len(self.frames))
+        return (self.frames[rows] + laps[:, None] * self.loop_shift).astype(np.float32)
 
 
 def _interpolate(frames: Floats, times: np.ndarray, at: np.ndarray) -> Floats:
@@ -113,7 +129,9 @@ def _quaternions(frames: Floats) -> list[slice]:
     found, first = [], 0
     while first + 4 <= frames.shape[1]:
         lengths = np.linalg.norm(frames[:, first : first + 4].astype(np.float64), axis=1)
-        is_rotation = bool(np.abs(lengths - 1).max() < _UNIT_TOLERANCE)
-        found += [slice(first, first + 4)] * is_rotation
-        first += 4 if is_rotation else 1
+        if np.abs(lengths - 1).max() < _UNIT_TOLERANCE:
+            found.append(slice(first, first + 4))
+            first += 4
+        else:
+            first += 1
     return found

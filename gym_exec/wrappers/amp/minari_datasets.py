@@ -49,8 +49,9 @@ def read_dataset(source: Any) -> Demonstrations:
         for recorded in dataset.iterate_episodes():
             label = f"{name}, episode {recorded.id}"
             frames = as_frames(flatten_batch(space, recorded.observations), label)
-            # The step on which a restart cut the episode was made up.
-            steps = len(frames) - 1 - bool(np.any((recorded.infos or {}).get("restarted", False)))
+            steps = len(frames) - 1
+            if np.any((recorded.infos or {}).get("restarted", False)):
+                steps -= 1  # The step on which a restart cut the episode was made up.
             actions = recorded.actions[:steps] if isinstance(recorded.actions, np.ndarray) else None
             if steps:
                 episodes.append(Episode(label, frames[: steps + 1], actions=actions))

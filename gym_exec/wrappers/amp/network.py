@@ -6,13 +6,12 @@ It exists twice: in torch to be trained, and as a NumPy copy that scores a few w
 import dataclasses
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, Self
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from gym_exec._arguments import at_least_zero, flag, one_of, refuse_unknown, whole_number
+from gym_exec._arguments import at_least_zero, flag, one_of, whole_number
 from gym_exec.errors import ArgumentError
 from gym_exec.wrappers.amp.frames import Floats
 
@@ -114,11 +113,6 @@ class Settings:
     @classmethod
     def names(cls) -> set[str]:
         return {field.name for field in dataclasses.fields(cls)} | {"device"}
-
-    @classmethod
-    def from_kwargs(cls, **given: Any) -> Self:
-        refuse_unknown("The discriminator", given, cls.names())
-        return cls(**given)
 
     def __post_init__(self) -> None:
         for name in ("history", "batch_size", "gradient_steps", "replay_size"):

@@ -65,15 +65,18 @@ def record_demos(
     while len(made) < episodes:
         act = _by_predict(env, policy, deterministic) if hasattr(policy, "predict") else policy
         played = _play(env, act, chosen, max_steps, None if made or cuts else seed)
-        cuts = cuts + 1 if played is None else 0
-        if cuts == _MOST_CUTS_IN_A_ROW:
-            raise DataError(f"A restart cut {cuts} episodes in a row. Lower max_steps, or use a steadier env.")
-        if played is not None:
-            label, (frames, actions) = f"Episode {len(made)}", played
-            durations = np.full(len(frames), float(dt)) if isinstance(dt, Real) else None
-            is_whole = features is None and info_key is None and not isinstance(actions[0], dict | tuple)
-            kept_actions = np.array(actions) if is_whole else None
-            made.append(Episode(label, as_frames(frames, label), durations=durations, actions=kept_actions))
+        if played is None:
+            cuts += 1
+            if cuts == _MOST_CUTS_IN_A_ROW:
+                raise DataError(f"A restart cut {cuts} episodes in a row. Lower max_steps, or use a steadier env.")
+            continue
+        cuts = 0
+        frames, actions = played
+        label = f"Episode {len(made)}"
+        durations = np.full(len(frames), float(dt)) if isinstance(dt, Real) else None
+        is_whole = features is None and info_key is None and not isinstance(actions[0], dict | tuple)
+        kept_actions = np.array(actions) if is_whole else None
+        made.append(Episode(label, as_frames(frames, label), durations=durations, actions=kept_actions))
     return Demonstrations._of(made, chosen.names)
 
 
@@ -83,7 +86,8 @@ def _play(
     """An episode's frames and actions, or ``None`` if a restart cut it."""
     observation, info = env.reset(seed=seed)
     first = features.frame(observation, None, info)
-    frames, actions = [] if first is None else [first.copy()], []
+    frames = [] if first is None else [first.copy()]
+    actions = []
     for _ in range(max_steps):
         action = act(observation)
         actions.append(action.copy() if isinstance(action, np.ndarray) else action)

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 from gym_exec._arrays import Flags
-from gym_exec._envs import AutoresetMode, autoreset_mode_of
+from gym_exec._envs import AutoresetMode, autoreset_mode_of, split_reset_mask
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.wrappers.amp.core import Controls, Core, Options
 from gym_exec.wrappers.amp.env import refuse_drifting_observations
@@ -39,10 +39,10 @@ class VectorAMPReward(Controls, VectorWrapper):
         self._resets_next: Flags | None = None
 
     def reset(self, *, seed: Any = None, options: Infos | None = None) -> tuple[Any, Infos]:
-        slots = np.array((options or {}).get("reset_mask", np.ones(self.num_envs)), dtype=bool)  # The env pops it.
+        slots, _ = split_reset_mask(options, self.num_envs)  # before the env pops it
         observations, infos = self.env.reset(seed=seed, options=options)
         self._amp.begin(slots, observations, partial(self._info, infos))
-        self._resets_next = ~slots & (False if self._resets_next is None else self._resets_next)
+        self._resets_next = np.zeros_like(slots) if self._resets_next is None else self._resets_next & ~slots
         return observations, _with_rewards(infos, np.zeros(self.num_envs), np.zeros(self.num_envs), slots)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Infos]:
@@ -50,7 +50,7 @@ class VectorAMPReward(Controls, VectorWrapper):
             raise UsageError("Call reset() before step().")
         observations, task, terminated, truncated, infos = self.env.step(actions)
         core, done = self._amp, np.logical_or(terminated, truncated)
-        was_replaced = done & (self._mode is AutoresetMode.SAME_STEP)
+        was_replaced = done if self._mode is AutoresetMode.SAME_STEP else np.zeros_like(done)
         final_infos = infos.get("final_info", {})
         is_cut = np.where(was_replaced, final_infos.get("restarted", False), infos.get("restarted", False))
         is_real = ~(self._resets_next | is_cut.astype(bool))
@@ -60,12 +60,11 @@ class VectorAMPReward(Controls, VectorWrapper):
                 return core.features.frame(infos["final_obs"][slot], pick(actions, slot), self._info(final_infos, slot))
             return core.features.frame(pick(observations, slot), pick(actions, slot), self._info(infos, slot))
 
-        batch = core.features.batch(observations)
-        frames, _ = core.gather(is_real if batch is None else is_real & was_replaced, frame_of, batch)
+        frames, _ = core.gather(is_real, frame_of, observations, was_replaced)
         step = core.step(frames, np.array(task, dtype=float), is_real, np.asarray(terminated, dtype=bool), done)
         if (begun := self._resets_next | was_replaced).any():
             core.begin(begun, observations, partial(self._info, infos))
-        self._resets_next = done & (self._mode is AutoresetMode.NEXT_STEP)
+        self._resets_next = done if self._mode is AutoresetMode.NEXT_STEP else np.zeros_like(done)
         infos = _with_rewards(infos, step.task, step.style, np.ones(self.num_envs, dtype=bool))
         if was_replaced.any():
             infos["final_info"] = _with_rewards(final_infos, step.task, step.style, was_replaced)
