@@ -215,7 +215,7 @@ def _of_its_env(policy: Any) -> tuple[Json | None, Any]:
     env = policy.get_env() if hasattr(policy, "get_env") else None
     if env is None:
         return None, None
-    from gym_exec.snapshots.describe_env import describe_spec  # loads torch, as the model has
+    from gym_exec.snapshots.codec import describe_spec  # loads torch, as the model has
 
     with suppress(OSError, EOFError, GymExecError):  # its workers may have been closed
         return describe_spec(env), env_attribute(env, "training_facts")

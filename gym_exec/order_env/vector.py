@@ -9,8 +9,8 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
 from gym_exec._arrays import Flags, Floats
-from gym_exec._envs import checked_autoreset_mode
-from gym_exec.errors import ArgumentError, UsageError
+from gym_exec._envs import checked_autoreset_mode, split_reset_mask
+from gym_exec.errors import UsageError
 from gym_exec.order_env.episodes import Episodes, check_render_mode, checked_actions
 from gym_exec.order_env.interface import Problem
 from gym_exec.order_env.single import Observation, OrderEnv
@@ -58,12 +58,7 @@ class OrderVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
     def reset(
         self, *, seed: int | list[int] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
-        options = dict(options or {})
-        mask = np.asarray(options.pop("reset_mask", np.ones(self.num_envs, dtype=bool)))
-        if mask.shape != (self.num_envs,) or mask.dtype != bool:
-            raise ArgumentError(f"options['reset_mask'] must be {self.num_envs} booleans, not {mask!r}.")
-        if not (self._was_reset or mask.all()):
-            raise UsageError("The first reset() must reset every env.")
+        mask, options = split_reset_mask(options, self.num_envs, is_first=not self._was_reset)
         first_seed = seed[0] if isinstance(seed, list) else seed
         super().reset(seed=first_seed)
         if first_seed is not None:

@@ -27,7 +27,7 @@ from gym_exec.execution.kernel.records import EPISODE
 from gym_exec.execution.kernel.rewards import NO_REWARD, REWARDS
 from gym_exec.execution.problem import ExecOrderProblem
 from gym_exec.order_env.user_functions import is_function
-from gym_exec.snapshots.describe_env import describe_spec
+from gym_exec.snapshots.codec import describe_spec
 
 _DEFAULT_RATE = 3e-3
 _FEWEST_MINIBATCHES = 4

@@ -12,7 +12,7 @@ from gymnasium.envs import registration
 
 from gym_exec.errors import ArgumentError
 from gym_exec.experiments.plugins.folder_package import own_target, root_of
-from gym_exec.vec.resilient.recipe import borrowed_ids
+from gym_exec.vec.resilient.host import borrowed_ids
 
 
 class Place(NamedTuple):
