@@ -27,7 +27,7 @@ def check(
 ) -> None:
     """Test a simulator's conformance, and time it apart from the link. Exits with 1 if a check fails."""
     from gym_exec.sim.check import check_simulator
-    from gym_exec.sim.settings import Settings
+    from gym_exec.sim.launch import Settings
 
     if not command and not address:
         raise ArgumentError("Name the simulator, as in: gym-exec sim check -- ./my_simulator --its-option")
@@ -35,6 +35,7 @@ def check(
     failures = 0
     for finding in check_simulator(settings, n_agents=agents, n_steps=steps):
         print(f"{finding.verdict:<5} {finding.topic:<18} {finding.detail}", flush=True)
-        failures += finding.verdict == "FAIL"
+        if finding.verdict == "FAIL":
+            failures += 1
     print(f"{failures} check(s) failed." if failures else "The simulator conforms.")
     raise typer.Exit(1 if failures else 0)

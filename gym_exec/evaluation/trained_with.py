@@ -20,7 +20,7 @@ from gym_exec.order_env.episodes import EARLIER_FACTS_VERSION, FACTS_VERSION
 from gym_exec.order_env.interface import Problem
 from gym_exec.order_env.settings import OrderSettings, Role, as_arguments, as_list, plain
 from gym_exec.order_env.user_functions import is_function
-from gym_exec.snapshots.codec import wrapper_changes
+from gym_exec.snapshots.codec import describe_spec, wrapper_changes
 from gym_exec.snapshots.runtime import Snapshot
 
 _FIRST_BOUNDS = [10.0] * 12  # of the columns that every observation of the first release began with
@@ -246,8 +246,6 @@ def _has_first_bounds(space: gym.spaces.Box) -> bool:
 
 
 def _spec_and_facts(env: Any) -> tuple[Json | None, Any]:
-    from gym_exec.snapshots.describe_env import describe_spec  # loads torch, as the model has
-
     with suppress(OSError, EOFError, GymExecError):  # its workers may have been closed
         return describe_spec(env), env_attribute(env, "training_facts")
     return None, None

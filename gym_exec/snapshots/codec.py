@@ -1,16 +1,22 @@
 """Between Python values and what a snapshot stores: JSON, with its arrays set aside in a safetensors file."""
 
+import platform
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import accumulate, pairwise
+from types import ModuleType
 from typing import Any
 
+import gymnasium
 import numpy as np
 import safetensors.numpy
 from gymnasium import ActionWrapper, ObservationWrapper, RewardWrapper, spaces
 from gymnasium.envs.registration import EnvSpec
 
+import gym_exec
 from gym_exec._arrays import Array
+from gym_exec._envs import env_attribute
 from gym_exec._json import Json, as_json, json_form
 from gym_exec.errors import ArgumentError
 from gym_exec.snapshots.errors import ExportError
@@ -86,6 +92,19 @@ def choice_sizes(space: spaces.Space[Any]) -> list[int]:
     return [2] * space.shape[0]
 
 
+def choice_slices(sizes: list[int]) -> list[slice]:
+    """Where the choices of each part lie in a flat row of scores or masks."""
+    return [slice(start, end) for start, end in pairwise(accumulate(sizes, initial=0))]
+
+
+def describe_input(key: str | None, space: spaces.Space[Any], wrappers: list[Json], *, pixels: bool = False) -> Json:
+    """One of the policy's ``inputs``. ``space`` is what the network sees, after the ``wrappers``."""
+    encoding: Json = {"op": "pixels" if pixels else "float"}
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        encoding = {"op": "one_hot", "sizes": choice_sizes(space)}
+    return {"key": key, "wrappers": wrappers, "shape": list(space.shape or ()), "encoding": encoding}
+
+
 def import_path(function: object) -> str | None:
     """``"module:name"``, if that leads back to this very function. A lambda or an inner function has none."""
     module, name = getattr(function, "__module__", None), getattr(function, "__name__", None)
@@ -94,11 +113,12 @@ def import_path(function: object) -> str | None:
     return f"{module}:{name}" if getattr(sys.modules.get(module), name, None) is function else None
 
 
-def encode_spec(spec: object) -> Json | None:
+def describe_spec(env: Any) -> Json | None:
     """An env's spec as JSON. A function becomes its import path, which is only ever read as text.
 
     Arguments with no JSON form, such as a DataFrame or a lambda, are named under ``omitted``.
     """
+    spec = env_attribute(env, "spec")
     if not isinstance(spec, EnvSpec):
         return None
     return {
@@ -148,3 +168,27 @@ def checked_metadata(metadata: Mapping[str, Any] | None) -> Json:
                 f"metadata[{key!r}] cannot be stored: {error}. Use text, finite numbers, None, lists and dicts."
             ) from error
     return checked
+
+
+def versions(*trainers: ModuleType) -> dict[str, str]:
+    libraries = (gym_exec, *trainers, gymnasium, np)
+    return {"python": platform.python_version()} | {library.__name__: str(library.__version__) for library in libraries}
+
+
+def refusal(env: Any, *owners: object) -> str | None:
+    """Why the env forbids an export, or one of ``owners`` does, such as the model. ``None`` if nothing does."""
+    if env_attribute(env, "sees_the_future"):
+        return "its env shows it the future (sees_the_future is true), which no live program can do"
+    reasons = [env_attribute(env, "export_refusal"), *(getattr(owner, "export_refusal", None) for owner in owners)]
+    return next((str(reason) for reason in reasons if reason), None)
+
+
+def describe_origin(env: Any, action_space: gymnasium.Space[Any], metadata: Json, *owners: object) -> Json:
+    """The manifest's fields on the env and the run. Raises ``ExportError`` if there is a ``refusal``."""
+    if reason := refusal(env, *owners):
+        raise ExportError(f"This policy must not be exported: {reason.rstrip('.')}.")
+    # An order env's spaces have its facts too, which serves where the env is gone, as it is from a saved model.
+    facts = env_attribute(env, "training_facts") or getattr(action_space, "training_facts", None)
+    if facts is not None:
+        metadata = checked_metadata({"training_facts": facts}) | metadata
+    return {"score": None, "run": None, "env_spec": describe_spec(env), "metadata": metadata}

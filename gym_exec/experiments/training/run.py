@@ -35,7 +35,7 @@ from gym_exec.experiments.training.saved_policy import SavedPolicy, load_model
 from gym_exec.experiments.training.task import Outcome, Task, is_wrapped
 from gym_exec.order_env import EXEC_ORDER, plain_id, problem_type
 from gym_exec.order_env.settings import as_list, plain
-from gym_exec.snapshots.errors import NotFoundError
+from gym_exec.snapshots.errors import NotFoundError, UnexportableWarning
 
 FREE_ON_RESUMING = ("steps", "snapshots", "threads", "baselines")
 
@@ -140,7 +140,7 @@ def _take_remaining_steps(
     model.set_logger(configure(str(run.tensorboard), ["tensorboard"]))
     with closing(model.logger), _explaining_divergence(model, run), warnings.catch_warnings():
         if _is_teacher(config):
-            warnings.filterwarnings("ignore", message="Writing checkpoints but no snapshots")
+            warnings.simplefilter("ignore", UnexportableWarning)
         model.learn(remaining, callbacks, reset_num_timesteps=not model.num_timesteps)
         model.logger.dump(model.num_timesteps)
 

@@ -7,10 +7,9 @@ from typing import Any
 
 from gym_exec._restart import EnvContext, derive_seed
 from gym_exec.errors import GymExecError
-from gym_exec.vec.resilient.host import Build
+from gym_exec.vec.resilient.host import Build, Recipe
 from gym_exec.vec.resilient.pool import Outcome, WorkerPool
 from gym_exec.vec.resilient.protocol import Command, Fault, Request
-from gym_exec.vec.resilient.recipe import Recipe
 
 # An env that fails now and then is what the supervisor is for, so only one that fails every try is refused.
 _TRIES = 8
@@ -64,4 +63,6 @@ def _judge(outcome: Outcome, failures: Counter[int], tries: int) -> set[int]:
                 f"The start-up check failed. {fault.report(worker, request.command)}\n\n"
                 "Fix the env, or pass check_envs=False to skip the check."
             )
-    return set(request.slots) if isinstance(answer, Fault) else {f.slot for f in faults if f.slot is not None}
+    if isinstance(answer, Fault):  # The worker is gone, with all its envs.
+        return set(request.slots)
+    return {fault.slot for fault in faults if fault.slot is not None}
