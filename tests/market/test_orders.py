@@ -2,14 +2,15 @@
 
 import warnings
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
 
+from gym_exec import DailySampler, evaluate
 from gym_exec.errors import DataError
 from gym_exec.market.orders.fills import read_fills
-from gym_exec.market.orders.on_bars import draw_orders, order_table, place_orders
-from gym_exec.market.orders.tables import parse_order, read_orders
+from gym_exec.market.orders.tables import read_orders
 from gym_exec.market.read.hints import ReadHints
 from tests.market.support import WEEK, load, make_bars
 
@@ -21,10 +22,27 @@ def market():
     return load(make_bars())
 
 
-def place(market, **changes):
-    order = {key: value for key, value in (ORDER | changes).items() if value is not None}
-    (placed,) = place_orders(market, {key: [value] for key, value in parse_order(order).items()})
-    return placed
+def changed(changes):
+    return {key: value for key, value in (ORDER | changes).items() if value is not None}
+
+
+def spelled_out(market, **changes):
+    """The order as the env understood it."""
+    env = gym.make("ExecOrder-v0", bars=market)
+    env.reset(options={"order": changed(changes)})
+    return env.unwrapped.order
+
+
+def sample(market, **changes):
+    (only,) = DailySampler(market, [changed(changes)]).once()
+    return only
+
+
+def described(market, orders):
+    """The columns of the results that say what each order is."""
+    table = evaluate(["twap"], bars=market, orders=orders).orders
+    table = table[table["policy"] == "twap"].drop(columns="policy").reset_index(drop=True)
+    return table.iloc[:, : table.columns.get_loc("filled")]
 
 
 def read(tmp_path, text, reader=read_orders, **arguments):
@@ -43,23 +61,24 @@ def read(tmp_path, text, reader=read_orders, **arguments):
 )
 def test_terms_are_read_and_written_back(tmp_path, market, header, first, second):
     text = f"instrument,date,side,amount,{header}\nA,{WEEK[1]},buy,5,{first}\nA,{WEEK[2]},sell,5,{second}\n"
-    table = order_table(market, place_orders(market, read(tmp_path, text)))
+    (tmp_path / "orders.csv").write_text(text)
+    table = described(market, tmp_path / "orders.csv")
     np.testing.assert_array_equal(table[["limit_price", "max_participation"]], [[100.5, 0.1], [np.nan, np.nan]])
     assert table["order_id"].tolist() == ["007", ""]
-    pd.testing.assert_frame_equal(order_table(market, place_orders(market, read_orders(table, ReadHints()))), table)
+    pd.testing.assert_frame_equal(described(market, table), table)
 
 
 def test_one_order_has_terms_and_drawn_orders_have_none(market):
     for limit in (100, "100"):
-        placed = place(market, limit_price=limit, max_participation=0.2, order_id="007")
-        assert placed[["limit_price", "max_participation", "order_id", "on_close"]].item() == (100, 0.2, "007", False)
-    assert list(order_table(market, draw_orders(market, (0.01, 0.08)))) == list(ORDER)
+        order = spelled_out(market, limit_price=limit, max_participation=0.2, order_id="007")
+        assert order == ORDER | {"limit_price": 100, "max_participation": 0.2, "order_id": "007"}
+    assert list(described(market, None)) == list(ORDER)
 
 
 @pytest.mark.parametrize("terms", [{"limit_price": -1}, {"max_participation": 10}, {"max_participation": 0}])
 def test_impossible_terms_are_refused(market, terms):
     with pytest.raises(DataError, match=next(iter(terms))):
-        place(market, **terms)
+        spelled_out(market, **terms)
 
 
 @pytest.mark.filterwarnings("error")
@@ -76,12 +95,13 @@ def test_impossible_terms_are_refused(market, terms):
     ],
 )
 def test_an_order_for_the_close(market, terms):
-    assert place(market, **terms)[["on_close", "first_bar", "end_bar", "side"]].item() == (True, 389, 390, 1)
+    assert spelled_out(market, **terms) == ORDER | {"on_close": True}
+    assert sample(market, **terms).window == slice(389, 390)
 
 
 def test_a_later_start_of_an_order_for_the_close_is_named(market):
     with pytest.warns(UserWarning, match="start of a market-on-close order is not used"):
-        assert place(market, Type="MOC", start="15:45")["on_close"].all()
+        assert spelled_out(market, Type="MOC", start="15:45")["on_close"]
 
 
 @pytest.mark.parametrize(
@@ -94,9 +114,9 @@ def test_a_later_start_of_an_order_for_the_close_is_named(market):
         ({"type": "limit"}, "no limit_price"),
     ],
 )
-def test_what_is_not_used_is_named(terms, message):
+def test_what_is_not_used_is_named(market, terms, message):
     with pytest.warns(UserWarning, match=message):
-        read_orders([ORDER | terms], ReadHints())
+        sample(market, **terms)
 
 
 @pytest.mark.filterwarnings("error")
@@ -118,24 +138,24 @@ def test_further_columns_can_be_kept_as_text(tmp_path):
 )
 def test_an_order_over_several_days_is_refused(market, times):
     with pytest.raises(DataError, match="split it by day"):
-        place(market, **times)
+        spelled_out(market, **times)
 
 
 def test_an_order_from_fridays_night_to_mondays_close_is_one_day():
     nights, days = make_bars(["2024-01-05", *WEEK[:4]], [("21:00", 120)]), make_bars(WEEK, [("09:00", 360)])
     market = load(pd.concat([nights, days]), hours="21:00-23:00,09:00-15:00")
-    placed = place(market, date=None, start="2024-01-05 22:00", end="2024-01-08 15:00")
-    assert placed[["row", "first_bar", "end_bar"]].item() == (0, 60, 480)
-    assert market.stamps(0)[[0, 120]].astype(str).tolist() == ["2024-01-05T21:00:00", "2024-01-08T09:00:00"]
+    placed = sample(market, date=None, start="2024-01-05 22:00", end="2024-01-08 15:00")
+    assert (str(placed.date), placed.window) == ("2024-01-08", slice(60, 480))
+    assert placed.bars["datetime"][[0, 120]].astype(str).tolist() == ["2024-01-05T21:00:00", "2024-01-08T09:00:00"]
 
 
 @pytest.mark.parametrize(("end", "end_bar"), [("10:03", 33), ("10:03:05", 33), ("15:59:59", 390), ("24:00", 390)])
 def test_nothing_trades_after_the_end(market, end, end_bar):
-    assert place(market, end=end)["end_bar"] == end_bar
+    assert sample(market, end=end).window.stop == end_bar
 
 
 def test_a_last_bar_that_the_close_cuts_short_is_still_traded():
-    assert place(load(make_bars(bar_s=3600), calendar="XNYS"), end="16:00")["end_bar"] == 7
+    assert sample(load(make_bars(bar_s=3600), calendar="XNYS"), end="16:00").window.stop == 7
 
 
 @pytest.mark.parametrize("reader", [read_orders, read_fills])
@@ -146,9 +166,9 @@ def test_shares_win_over_money(tmp_path, reader, shares, money):
     assert table.get("amount", table.get("quantity")).tolist() == [1000]
 
 
-def test_money_alone_is_no_quantity(tmp_path):
+def test_money_alone_is_no_quantity(market):
     with pytest.raises(DataError, match="'Amount' holds money"):
-        read(tmp_path, "symbol,date,side,Amount\nA,2024-01-10,B,$50250\n")
+        sample(market, amount=None, Amount="$50250")
 
 
 @pytest.mark.parametrize(

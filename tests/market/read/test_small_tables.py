@@ -2,16 +2,19 @@
 
 import datetime
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
 
+from gym_exec import DailySampler
 from gym_exec.errors import DataError, GymExecError
 from gym_exec.market.bars.splits import read_splits
 from gym_exec.market.orders.fills import read_fills
 from gym_exec.market.orders.tables import parse_order, read_orders
 from gym_exec.market.read.hints import ReadHints
 from tests.market.read.support import save
+from tests.market.support import load, make_bars
 
 ORDERS = "instrument,date,side,amount\n000001,2024-01-12,buy,12000\nNA,2024-01-16,sell,1500.5\n"
 
@@ -22,6 +25,16 @@ def read(tmp_path):
         return reader(save(tmp_path / "table.csv", content), ReadHints(**hints))
 
     return read
+
+
+@pytest.fixture(scope="module")
+def market():
+    dates = ["2024-01-11", "2024-01-12", "2024-01-16"]
+    return load(pd.concat(make_bars(dates, name=name) for name in ("000001", "NA", "A")))
+
+
+def reset_to(market, order):
+    gym.make("ExecOrder-v0", bars=market).reset(options={"order": order})
 
 
 def rows(frame, *columns):
@@ -46,10 +59,11 @@ def rows(frame, *columns):
     ],
     ids=range(10),
 )
-def test_orders_as_people_save_them(read, content):
-    assert rows(read(content), "instrument", "date", "side", "amount") == [
-        ("000001", "2024-01-12 00:00:00", 1, 12000),
-        ("NA", "2024-01-16 00:00:00", -1, 1500.5),
+def test_orders_as_people_save_them(tmp_path, market, content):
+    samples = DailySampler(market, save(tmp_path / "table.csv", content)).once()
+    assert [(order.instrument, str(order.date), order.side, order.amount) for order in samples] == [
+        ("000001", "2024-01-12", "buy", 12000),
+        ("NA", "2024-01-16", "sell", 1500.5),
     ]
 
 
@@ -79,9 +93,9 @@ def test_midnight_in_a_stamp_is_no_time_of_day(read, stamp):
     assert fills["datetime"][0].minute == 15
 
 
-def test_a_time_of_day_in_an_orders_date_is_named():
+def test_a_time_of_day_in_an_orders_date_is_named(market):
     with pytest.warns(UserWarning, match="time of day in a date is not used"):
-        parse_order({"instrument": "A", "date": pd.Timestamp("2024-01-12 14:00"), "side": "buy", "amount": 1})
+        reset_to(market, {"instrument": "A", "date": pd.Timestamp("2024-01-12 14:00"), "side": "buy", "amount": 1})
 
 
 @pytest.mark.parametrize(
@@ -97,9 +111,9 @@ def test_a_time_of_day_in_an_orders_date_is_named():
     ],
     ids=range(7),
 )
-def test_orders_that_cannot_be_trusted(read, content, message):
+def test_orders_that_cannot_be_trusted(tmp_path, market, content, message):
     with pytest.raises(DataError, match=message):
-        read(content)
+        DailySampler(market, save(tmp_path / "table.csv", content))
 
 
 @pytest.mark.parametrize("date", ["2024-01-12", "12 Jan 2024", datetime.date(2024, 1, 12), np.datetime64("2024-01-12")])
@@ -112,11 +126,20 @@ def test_one_order_reads_as_a_tables_row_does(date):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"amount": 0}, "amount is 0"), ({"side": "up"}, "neither"), ({"strat": "10:00"}, "'start'")],
+    [
+        ({"amount": 0}, "amount is 0"),
+        ({"side": "up"}, "cannot be used: side 'up' is neither"),
+        ({"strat": "10:00"}, "'start'"),
+        ({"instrument": None}, "it has no instrument"),
+        ({"date": None, "start": "10:00"}, "it has no date"),
+        ({"side": None}, "it has no side"),
+        ({"amount": None}, "it has no amount"),
+    ],
 )
-def test_a_wrong_single_order(change, message):
+def test_a_wrong_single_order(market, change, message):
+    order = {"instrument": "A", "date": "2024-01-12", "side": "buy", "amount": 100} | change
     with pytest.raises(GymExecError, match=message):
-        parse_order({"instrument": "A", "date": "2024-01-12", "side": "buy", "amount": 100} | change)
+        reset_to(market, {key: value for key, value in order.items() if value is not None})
 
 
 def test_fills(read):
