@@ -25,9 +25,10 @@ from gym_exec.evaluation.baselines import BEST_RULE, play
 from gym_exec.market.book.load import load_book
 from gym_exec.market.book.synthetic import is_synthetic
 from gym_exec.market.hours import date_text
-from gym_exec.market.orders.on_bars import default_split
+from gym_exec.market.orders import record
 from gym_exec.market.orders.on_books import draw_orders, place_orders, select_split, time_text
-from gym_exec.market.orders.tables import parse_order, read_orders
+from gym_exec.market.orders.tables import parse_orders, read_orders
+from gym_exec.market.read.report import tally_notes
 from gym_exec.order_env.interface import Orders, Played, Player, Problem
 
 if TYPE_CHECKING:
@@ -35,10 +36,6 @@ if TYPE_CHECKING:
 
 _LATENCIES_MS = (0.0, 100.0, 1000.0)
 _LARGE_ORDER = 0.2  # of the volume expected in its window
-
-
-def observation_space() -> spaces.Box:
-    return spaces.Box(-1.0, 1.0, (len(OBSERVATION_NAMES),), np.float32)
 
 
 def action_space(action: str) -> spaces.Space[Any]:
@@ -70,62 +67,45 @@ class ExecBookProblem(Problem):
         self._is_built_in, self._orders_are_given = is_synthetic(settings.book), settings.orders is not None
         self.settings = replace(settings, book=None, orders=None)  # the tables are no longer needed, and may be large
         self.venue = Venue(book, self.settings)
-        self.observation_space, self.action_space = observation_space(), action_space(settings.action)
+        self.observation_space = spaces.Box(-1.0, 1.0, (len(OBSERVATION_NAMES),), np.float32)
+        self.action_space = action_space(settings.action)
         self._warnings = list(settings.unmatched_keys(book.instruments))
-        self._left_out, counts = Counter[str](), Counter[str]()
+        self._left_out = Counter[str]()
         if self._orders_are_given:
-            table, drops = read_orders(settings.orders, options.hints, zone=book.timezone), options.hints.on_bad_rows
-            self._orders = place_orders(book, table, settings.window_s, counts, drops=drops == "drop")
-            self._warnings += [f"{what}: {count:,}." for what, count in (+counts).items()]
+            table, counts = read_orders(settings.orders, options.hints, zone=book.timezone), Counter[str]()
+            drops = options.hints.on_bad_rows == "drop"
+            self._orders = place_orders(book, table, settings.window_s, counts, drops=drops)
+            self._warnings += [f"{note}." for note in tally_notes(counts)]
         else:
             hours = replace(options, calendar=options.calendar or book.calendar, hours=options.hours or book.hours)
             schedule = hours.schedule(book.days["date"].tolist())
             self._orders, self._left_out = draw_orders(
                 book, schedule, settings.window_s, settings.order_size, self.venue.lots
             )
-            self._warnings += [schedule.warning] if schedule and schedule.warning else []
+            if schedule and schedule.warning:
+                self._warnings.append(schedule.warning)
         if not book.volumes.any():
             self._warnings.append(
                 "The book has no trades, so a resting order fills only if the other side comes to it."
             )
 
     def select(self, split: Any, *, drawn: str = "train") -> Orders:
-        split = default_split(split, orders_are_given=self._orders_are_given, drawn=drawn)
+        split = record.default_split(split, orders_are_given=self._orders_are_given, drawn=drawn)
         return select_split(self.book, self._orders, split)
 
     def read_orders(self, orders: Sequence[Mapping[str, Any]]) -> Orders:
-        parsed = [parse_order(order, self._options.hints, zone=self.book.timezone) for order in orders]
-        table = {name: [order[name] for order in parsed] for name in parsed[0]}
+        table = parse_orders(orders, self._options.hints, zone=self.book.timezone)
         return place_orders(self.book, table, self.settings.window_s, Counter())
 
     def spell_out(self, order: np.void) -> dict[str, Any]:
-        day = self.book.days[order["day"]]
-        return {
-            "instrument": self.book.instruments[day["instrument"]],
-            "date": date_text(day["date"]),
-            "side": "buy" if order["side"] > 0 else "sell",
-            "amount": float(order["amount"]),
-            "start": time_text(order["start"]),
-            "end": time_text(order["end"]),
-            **({"order_id": order["order_id"]} if order["order_id"] else {}),
-        }
+        return record.spell_out(self.book, order, {edge: time_text(order[edge]) for edge in ("start", "end")})
 
     def describe(self, orders: Orders) -> pd.DataFrame:
-        days = self.book.days[orders["day"]]
-        return pd.DataFrame(
-            {
-                "instrument": np.array(self.book.instruments, dtype=object)[days["instrument"]],
-                "date": days["date"].astype("datetime64[D]").astype("datetime64[us]"),
-                "side": np.where(orders["side"] > 0, "buy", "sell"),
-                "amount": orders["amount"],
-                **{name: [time_text(time) for time in orders[name].tolist()] for name in ("start", "end")},
-                **({"order_id": orders["order_id"]} if any(orders["order_id"]) else {}),
-            }
-        )
+        window = {edge: [time_text(time) for time in orders[edge].tolist()] for edge in ("start", "end")}
+        return record.order_table(self.book, orders, **window)
 
     def dates(self, orders: Orders) -> Ints:
-        dates: Ints = self.book.days["date"][orders["day"]]
-        return dates
+        return record.order_dates(self.book, orders)
 
     def steps_per_episode(self, orders: Orders) -> float:
         return float(np.median(orders["end"] - orders["start"]) / 1e6 / self.settings.step_s)
@@ -204,7 +184,7 @@ class ExecBookProblem(Problem):
         )
         if len(np.unique(self.dates(self._orders))) == 1:
             yield "There is only one day, so nothing was held out: training, tuning and this test all use it."
-        yield from (f"{what}: {count:,}." for what, count in (+self._left_out).items())
+        yield from (f"{note}." for note in tally_notes(self._left_out))
 
     @classmethod
     def remarks(cls, summary: pd.DataFrame, policy: str) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,19 +13,22 @@ from gym_exec._arrays import Floats, Records
 from gym_exec.errors import ArgumentError, DataError, counted
 from gym_exec.evaluation.policy_settings import warn_of_unused
 from gym_exec.evaluation.statistics import CONFIDENCE
-from gym_exec.execution.desk_fills import orders_and_fills
+from gym_exec.execution.desk_fills import RecordedPlayer, orders_and_fills
 from gym_exec.execution.envs.batch import BarBatch, price_fills
 from gym_exec.execution.envs.scenario import Scenario, market_of
 from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.measures import count_overlapping, own_moves
-from gym_exec.execution.recorded import RecordedPlayer
+from gym_exec.market.bars.market import Market
+from gym_exec.market.orders.fills import DeskFills
 from gym_exec.order_env.interface import in_chunks
 from gym_exec.order_env.settings import Role
 
+Fit = tuple[float, float]  # a value and its margin
 _FEWEST_DATES = 3
 _USEFUL_MARGIN = 0.5  # of the coefficient
 _COLLINEAR = 1e-3
 _HALF_OF_A_BP = 0.5e-4
+_GAINED = "these orders gained on arrival, as those do that rest in the book or trade against the move"
 
 
 class Estimate(NamedTuple):
@@ -56,16 +59,18 @@ class Calibration:
             lines.append(f"{name}: {value:.3f} ({CONFIDENCE:.0%} interval {low:.3f} to {high:.3f}).{noise}")
         more = f"about {self.orders_needed:,} orders like these"
         if self.impact_coef.low == 0:
-            cause = "the price's own moves hide it"
-            if self.impact_coef.high == 0:
-                cause = "these orders gained on arrival, as those do that rest in the book or trade against the move"
+            has_gained = self.impact_coef.high == 0
+            cause = _GAINED if has_gained else "the price's own moves hide it"
             lines.append(f"The data cannot tell the coefficient: {cause}. Keep the one that you have.")
-            lines += [f"It would take {more}."] * (self.impact_coef.high > 0)
+            if not has_gained:
+                lines.append(f"It would take {more}.")
         elif self.orders_needed > self.n_orders:
             lines.append(f"The coefficient is rough. To know it to within half its size would take {more}.")
-        if advice := " ".join(f"--set {name}={value:.3g}" for name, (value, low, _) in found.items() if low > 0):
-            model = f" --set impact={self.impact}" * (self.impact != Settings.impact and self.impact_coef.low > 0)
-            lines.append(f"Use: {advice}{model}")
+        advice = [f"--set {name}={value:.3g}" for name, (value, low, _) in found.items() if low > 0]
+        if self.impact != Settings.impact and self.impact_coef.low > 0:
+            advice.append(f"--set impact={self.impact}")
+        if advice:
+            lines.append(f"Use: {' '.join(advice)}")
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 
 
@@ -83,59 +88,56 @@ def calibrate(source: Any, fill_hints: Mapping[str, Any], **env_kwargs: Any) -> 
         )
     warn_of_unused(env_kwargs, ["impact_coef", "order_size", *Settings.names(Role.TRAINING)], "a calibration")
     market = market_of(settings)
-    placed, fills = orders_and_fills(source, market, settings, fill_hints)
-    if fills.table["price"].isna().all():
-        raise DataError("The fills have no prices, and impact is measured on them. Add a `price` column.")
-    fills = fills.without(fills.table["price"].isna().to_numpy(), "without a price")
-    fills = fills.without(~(market.days["trailing_volume"][fills.table["row"]] > 0), "on days without history")
-    used, owners = np.unique(fills.table["order"], return_inverse=True)
-    placed, table = placed[used], fills.table.assign(order=owners)
-    placed["amount"] = np.bincount(owners, table["quantity"])
+    placed, fills = _usable_orders(source, market, settings, fill_hints)
 
     has_two_parts = model.temporary == "temporary_coef"
     given = Scenario(market, settings).varied(impact_coef=0.0, fee_bps=0.0)
     unit = given.varied(impact_coef=1.0, **({"temporary_coef": 1.0} if has_two_parts else {}))
     orders = unit.parent_orders(placed)
-    player = RecordedPlayer(orders, table)
+    player = RecordedPlayer(orders, fills.table)
     parts = [_terms(given, unit, orders[some], player) for some in in_chunks(orders)]
     by_order, by_bar = (pd.concat(tables) for tables in zip(*parts, strict=True))
-    if (n_dates := by_order["date"].nunique()) < _FEWEST_DATES:
+    n_dates = by_order["date"].nunique()
+    if n_dates < _FEWEST_DATES:
         raise DataError(
             f"The usable fills cover {counted(n_dates, 'date')}, and an interval needs {_FEWEST_DATES}. Give more."
         )
 
-    by_bar_fit = _fit_bars(by_bar, has_two_parts)
-    spread, temporary = (by_bar_fit[0], by_bar_fit[1] if has_two_parts else None) if by_bar_fit else (None, None)
-    weights = 1 / by_order["noise"].to_numpy()
-    impact, paid = by_order["impact"].to_numpy() * weights, by_order["paid"].to_numpy() * weights
-    # The other costs come off the shortfall: as they were given, or else as fitted, with their margins.
+    fits = _fit_bars(by_bar, has_two_parts)
+    # Costs that the user gave come off the shortfall as they are.
     is_given = {
         "spread": (orders["half_spread"] > 0).any() or bool(unit.bars.bid.size),
         "temporary": "temporary_coef" in env_kwargs,
     }
-    margins = []
-    for name, fit in (("spread", spread), ("temporary", temporary)):
-        if fit is None or is_given[name]:
-            paid -= by_order[f"given_{name}"].to_numpy() * weights
-        else:
-            per_unit = by_order[f"unit_{name}"].to_numpy() * weights
-            paid -= max(fit[0], 0) * per_unit
-            margins.append(fit[1] * (impact @ per_unit) / (impact @ impact))
-    (coef,), (margin,) = _regress(impact[:, None], paid, by_order)
-    margin = math.hypot(margin, *margins)
+    coef, margin = _fit_orders(by_order, {name: fit for name, fit in fits.items() if not is_given[name]})
     # One that does not show may be as large as the margin, and is taken to be no larger than the default.
     size = coef if coef > margin else min(margin, model.default_coef)
     needed = len(by_order) * (margin / (_USEFUL_MARGIN * size or 1)) ** 2
     return Calibration(
         settings.impact,
         _estimate(coef, margin),
-        spread and _estimate(*spread),
-        temporary and _estimate(*temporary),
+        _estimate(*fits["spread"]) if "spread" in fits else None,
+        _estimate(*fits["temporary"]) if "temporary" in fits else None,
         len(by_order),
         n_dates,
         math.ceil(float(f"{needed:.2g}")),
-        (*fills.notes, *_notes(unit, orders, len(orders) - len(by_order), spread is not None)),
+        (*fills.notes, *_notes(unit, orders, len(orders) - len(by_order), "spread" in fits)),
     )
+
+
+def _usable_orders(
+    source: Any, market: Market, settings: Settings, fill_hints: Mapping[str, Any]
+) -> tuple[Records, DeskFills]:
+    """Those with priced fills on a day that has history. Each one's amount becomes what those fills add up to."""
+    placed, fills = orders_and_fills(source, market, settings, fill_hints)
+    if fills.table["price"].isna().all():
+        raise DataError("The fills have no prices, and impact is measured on them. Add a `price` column.")
+    fills = fills.without(fills.table["price"].isna().to_numpy(), "without a price")
+    fills = fills.without(~(market.days["trailing_volume"][fills.table["row"]] > 0), "on days without history")
+    used, owners = np.unique(fills.table["order"], return_inverse=True)
+    placed = placed[used]
+    placed["amount"] = np.bincount(owners, fills.table["quantity"])
+    return placed, replace(fills, table=fills.table.assign(order=owners))
 
 
 def _terms(
@@ -193,33 +195,55 @@ def _terms(
     return by_order.iloc[np.flatnonzero(volume.any(axis=1))], by_bar
 
 
-def _fit_bars(by_bar: pd.DataFrame, needs_temporary: bool) -> list[tuple[float, float]] | None:
-    """What fills paid over their bar's price, as a spread in bps and then the factors of impact, with their margins.
+def _fit_bars(by_bar: pd.DataFrame, needs_temporary: bool) -> dict[str, Fit]:
+    """What fills paid over their bar's price: a ``spread`` in bps and a ``temporary`` factor, where they can be told.
 
     The bars may or may not hold the order's own move already, so that gets factors of its own.
     """
     weights = 1 / by_bar["noise"].to_numpy()
     names = [name for name in ("temporary", "moved") if by_bar[name].any()]
     if by_bar["date"].nunique() < _FEWEST_DATES or (needs_temporary and "temporary" not in names):
-        return None
+        return {}
     terms = np.column_stack([np.full(len(by_bar), _HALF_OF_A_BP), by_bar[[*names, "impact_of_order"]]])
     terms *= weights[:, None]
     for some in (terms, terms[:, :-1]):
         if np.linalg.matrix_rank(some / np.linalg.norm(some, axis=0).clip(1e-300), tol=_COLLINEAR) == some.shape[1]:
-            return list(zip(*_regress(some, by_bar["paid"].to_numpy() * weights, by_bar), strict=True))
-    return None
+            fits = _regress(some, by_bar["paid"].to_numpy() * weights, by_bar)
+            return {"spread": fits[0], "temporary": fits[1]} if needs_temporary else {"spread": fits[0]}
+    return {}
 
 
-def _regress(terms: Floats, target: Floats, rows: pd.DataFrame) -> tuple[list[float], list[float]]:
+def _fit_orders(by_order: pd.DataFrame, fitted: Mapping[str, Fit]) -> Fit:
+    """``impact_coef``. The other costs come off the shortfall first: as ``fitted``, with their margins, or as given."""
+    weights = 1 / by_order["noise"].to_numpy()
+    impact, paid = by_order["impact"].to_numpy() * weights, by_order["paid"].to_numpy() * weights
+    margins = []
+    for name in ("spread", "temporary"):
+        if name in fitted:
+            value, margin = fitted[name]
+            per_unit = by_order[f"unit_{name}"].to_numpy() * weights
+            paid -= max(value, 0) * per_unit
+            margins.append(margin * (impact @ per_unit) / (impact @ impact))
+        else:
+            paid -= by_order[f"given_{name}"].to_numpy() * weights
+    coef, margin = _regress(impact[:, None], paid, by_order)[0]
+    return coef, math.hypot(margin, *margins)
+
+
+def _regress(terms: Floats, target: Floats, rows: pd.DataFrame) -> list[Fit]:
     """Least squares. The margins come from leaving out one date at a time, which holds if a few dates dominate."""
     scale, dates = np.linalg.norm(terms, axis=0), pd.factorize(rows["date"])[0]
-    both = np.column_stack([terms / scale, target]).T
-    sums = np.array([[np.bincount(dates, one * other) for other in both] for one in both[:-1]]).transpose(2, 0, 1)
-    fits = np.concatenate([sums.sum(axis=0, keepdims=True), sums.sum(axis=0) - sums])
-    whole, *without_each = (np.linalg.pinv(fits[..., :-1]) @ fits[..., -1:])[..., 0] / scale
+    columns = np.column_stack([terms / scale, target]).T
+    # Each date's normal equations: the products of the terms with one another, and last with the target.
+    by_date = np.array([[np.bincount(dates, term * other) for other in columns] for term in columns[:-1]])
+    by_date = by_date.transpose(2, 0, 1)
+    total = by_date.sum(axis=0, keepdims=True)
+    equations = np.concatenate([total, total - by_date])
+    whole, *without_each = (np.linalg.pinv(equations[..., :-1]) @ equations[..., -1:])[..., 0] / scale
     count = len(without_each)
     errors = np.sqrt(((np.array(without_each) - whole) ** 2).sum(axis=0) * (count - 1) / count)
-    return whole.tolist(), (errors * stdtrit(count - 1, (1 + CONFIDENCE) / 2)).tolist()
+    margins = errors * stdtrit(count - 1, (1 + CONFIDENCE) / 2)
+    return list(zip(whole.tolist(), margins.tolist(), strict=True))
 
 
 def _estimate(value: float, margin: float) -> Estimate:

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gym_exec._arrays import Floats, Records
+from gym_exec._arrays import Floats, Ints, Records
 from gym_exec.errors import DataError, suggest
 from gym_exec.evaluation.statistics import paired_difference
-from gym_exec.execution.desk_fills import totals
 from gym_exec.execution.envs.scenario import Scenario
 from gym_exec.execution.measures import SLIPPAGES, benchmark_prices, slippages
 
@@ -29,7 +28,7 @@ class Measured:
         self._benchmarks = benchmark_prices(scenario, orders)
 
     def by_order(self) -> dict[str, Floats]:
-        filled, price = totals(self._owners, self._fills, len(self._orders))
+        filled, price = _totals(self._owners, self._fills, len(self._orders))
         return {"filled": filled, "avg_price": price} | slippages(self._benchmarks, self._orders["side"], price)
 
     def by_group(self, labels: pd.DataFrame) -> pd.DataFrame:
@@ -52,22 +51,32 @@ class Measured:
         yield "instrument", by_fill(self._days["instrument"], self._market.instruments)
 
     def _rows(self, name: str, groups: Any) -> Iterator[dict[str, Any]]:
-        """An order whose fills are in several groups counts in each, with those fills."""
-        count = len(self._orders)
-        parts, keys = pd.factorize(groups.codes.astype(np.int64) * count + self._owners, sort=True)
-        (codes, orders), (shares, price) = np.divmod(keys, count), totals(parts, self._fills, len(keys))
+        """An order whose fills are in several groups counts in each, with those fills. Each such set is a part."""
+        n_orders = len(self._orders)
+        parts, keys = pd.factorize(groups.codes.astype(np.int64) * n_orders + self._owners, sort=True)
+        codes, orders = np.divmod(keys, n_orders)
+        shares, price = _totals(parts, self._fills, len(keys))
         benchmarks = {column: prices[orders] for column, prices in self._benchmarks.items()}
-        measured, values = slippages(benchmarks, self._orders["side"][orders], price), shares * benchmarks[SLIPPAGES[0]]
+        measured = slippages(benchmarks, self._orders["side"][orders], price)
+        values, dates = shares * benchmarks["slippage_arrival_bps"], self._days["date"][orders]
         for members in np.split(np.arange(len(keys)), np.flatnonzero(np.diff(codes)) + 1):
             row = {"by": name, "group": groups.categories[codes[members[0]]], "orders": len(members)}
             row["value"] = values[members].sum()
             for column, figures in measured.items():
-                names = (*_with_ends(column), f"weighted_{column}")
-                row |= dict.fromkeys(names, np.nan)
-                if len(known := members[~np.isnan(figures[members])]):
-                    interval = paired_difference(figures[known], self._days["date"][orders[known]])
-                    row |= zip(names, (*interval, np.average(figures[known], weights=values[known])), strict=True)
+                known = members[~np.isnan(figures[members])]
+                interval = paired_difference(figures[known], dates[known]) if len(known) else [np.nan] * 3
+                row |= zip(_with_ends(column), interval, strict=True)
+                row[f"weighted_{column}"] = np.average(figures[known], weights=values[known]) if len(known) else np.nan
             yield row
+
+
+def _totals(owners: Ints, fills: pd.DataFrame, count: int) -> tuple[Floats, Floats]:
+    """Each owner's shares, and their average price as far as it is known."""
+    quantity, price = fills["quantity"].to_numpy(), fills["price"].to_numpy()
+    shares = np.bincount(owners, quantity, count).astype(float)
+    priced = np.bincount(owners, np.where(np.isnan(price), 0, quantity), count)
+    paid = np.bincount(owners, quantity * np.nan_to_num(price), count)
+    return shares, np.divide(paid, priced, out=np.full(count, np.nan), where=priced > 0)
 
 
 def chosen_labels(labels: pd.DataFrame, by: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
@@ -111,4 +120,6 @@ def cell(row: "pd.Series[Any]", column: str) -> str:
 
 
 def with_margin(mean: float, low: float = np.nan, high: float = np.nan) -> str:
-    return "-" if np.isnan(mean) else f"{mean:+.2f}" + ("" if np.isnan(low) else f" ±{(high - low) / 2:.2f}")
+    if np.isnan(mean):
+        return "-"
+    return f"{mean:+.2f}" if np.isnan(low) else f"{mean:+.2f} ±{(high - low) / 2:.2f}"

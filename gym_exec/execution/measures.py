@@ -50,7 +50,8 @@ def _benchmark_shifts(scenario: Scenario, tables: Tables, fills: Floats) -> Floa
     during[auction] += tables.terms["curve"][auction] * fills[auction] ** scenario.kernel_rules["exponent"]
     at_end[auction] = np.where(orders["auction_volume"] > 0, during[auction], at_end[auction])
     of_vwap = (volumes * during).sum(axis=1) / volumes.sum(axis=1).clip(1e-300)
-    closing = scenario.market.days["close_bar"][orders["row"]] - (orders["auction_volume"] == 0)
+    close_bars = scenario.market.days["close_bar"][orders["row"]]
+    closing = np.where(orders["auction_volume"] > 0, close_bars, close_bars - 1)
     return np.asarray(orders["side"] * [np.zeros(len(orders)), of_vwap, at_end[np.arange(len(orders)), closing]])
 
 
@@ -68,14 +69,17 @@ def slippages(benchmarks: dict[str, Floats], side: Floats, average_price: Floats
 
 
 def desk_measures(scenario: Scenario, orders: Records, played: Played) -> dict[str, Floats]:
-    prices, (spread, traded) = np.zeros((len(SLIPPAGES), len(orders))), np.zeros((2, len(orders)))
+    prices = np.zeros((len(SLIPPAGES), len(orders)))
+    spread, traded = np.zeros((2, len(orders)))
     for some, tables in _whole_day_tables(scenario, orders):
         prices[:, some] = _benchmarks(scenario.market, tables)
         fills = played.fills[some]
         if scenario.settings.impact == "propagator":
             prices[:, some] += _benchmark_shifts(scenario, tables, fills)
-        spread[some], traded[some] = ((fills * tables.terms[term]).sum(axis=1) for term in ("spread", "price"))
-    benchmarks, figures, value = dict(zip(SLIPPAGES, prices, strict=True)), played.figures, orders["amount"] * prices[0]
+        spread[some] = (fills * tables.terms["spread"]).sum(axis=1)
+        traded[some] = (fills * tables.terms["price"]).sum(axis=1)
+    benchmarks, figures = dict(zip(SLIPPAGES, prices, strict=True)), played.figures
+    value = orders["amount"] * benchmarks["slippage_arrival_bps"]
     spread_bps, fee_bps = 1e4 * spread / value, 1e4 * traded * orders["fee"] / value
     return {
         "impact_bps": figures["cost_bps"] - figures["unfilled_bps"] - spread_bps - fee_bps,

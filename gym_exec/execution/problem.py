@@ -12,9 +12,10 @@ from gym_exec._arrays import Floats, Ints
 from gym_exec.errors import counted
 from gym_exec.execution import measures
 from gym_exec.execution.baselines import BASELINES
+from gym_exec.execution.desk_fills import player_of_fills
 from gym_exec.execution.envs.actions import action_space
 from gym_exec.execution.envs.batch import BarBatch
-from gym_exec.execution.envs.parent_orders import in_whole_shares
+from gym_exec.execution.envs.parent_orders import SHARED_FIELDS, in_whole_shares
 from gym_exec.execution.envs.render import draw_episode
 from gym_exec.execution.envs.scenario import Scenario, market_of
 from gym_exec.execution.envs.settings import AUTO, Settings
@@ -22,21 +23,14 @@ from gym_exec.execution.kernel.agent_view import OBSERVATION_BOUND, OBSERVATION_
 from gym_exec.execution.kernel.impact import IMPACTS
 from gym_exec.execution.kernel.records import INFO_KEYS
 from gym_exec.execution.kernel.rewards import REWARDS
-from gym_exec.execution.recorded import player_of_fills
 from gym_exec.market.bars.history import DEFAULT_VOLATILITY
 from gym_exec.market.bars.market import Market
 from gym_exec.market.bars.spreads import LONGEST_TELLING_BAR_S
 from gym_exec.market.bars.synthetic import is_synthetic
 from gym_exec.market.hours import clock_text, date_text
-from gym_exec.market.orders.on_bars import (
-    blank_orders,
-    default_split,
-    load_orders,
-    order_table,
-    place_orders,
-    select_split,
-)
-from gym_exec.market.orders.tables import parse_order
+from gym_exec.market.orders import record
+from gym_exec.market.orders.on_bars import ORDER, load_orders, place_orders
+from gym_exec.market.orders.tables import parse_orders
 from gym_exec.market.read.report import tally_notes
 from gym_exec.order_env.interface import Orders, Played, Player, Problem
 from gym_exec.order_env.user_functions import is_function
@@ -90,9 +84,8 @@ class ExecOrderProblem(Scenario, Problem):
                 placed["amount"] = in_whole_shares(market, placed, settings)
         self._placed = placed
         super().__init__(market, settings, self._placed["row"][0])
-        bounds = [OBSERVATION_BOUND] * len(OBSERVATION_NAMES) + [
-            group.bound for group in self.groups for _ in group.names
-        ]
+        bounds = [OBSERVATION_BOUND] * len(OBSERVATION_NAMES)
+        bounds += [group.bound for group in self.groups for _ in group.names]
         high = np.array(bounds, dtype=np.float32)
         self.observation_space = spaces.Box(-high, high, dtype=np.float32)
         self.action_space = action_space(settings.action)
@@ -100,45 +93,40 @@ class ExecOrderProblem(Scenario, Problem):
         self.impact_factors(self.parent_orders(self._placed[:1]))  # a user's function fails now, and not in training
 
     def select(self, split: Any, *, drawn: str = "train") -> Orders:
-        split = default_split(split, orders_are_given=self.settings.orders is not None, drawn=drawn)
-        return self.parent_orders(select_split(self.market, self._placed, split))
+        split = record.default_split(split, orders_are_given=self.settings.orders is not None, drawn=drawn)
+        return self.parent_orders(record.select_split(self.market, self._placed, split))
 
     def read_orders(self, orders: Sequence[Mapping[str, Any]]) -> Orders:
-        parsed = [parse_order(order, self.settings.market_options.hints, zone=self.market.timezone) for order in orders]
-        return self.parent_orders(
-            place_orders(self.market, {name: [one[name] for one in parsed] for name in parsed[0]})
-        )
+        table = parse_orders(orders, self.settings.market_options.hints, zone=self.market.timezone)
+        return self.parent_orders(place_orders(self.market, table))
+
+    def _as_placed(self, orders: Orders) -> Orders:
+        """Back from the kernel's records, which hold no text."""
+        placed = record.new_orders(ORDER, len(orders))
+        for name in SHARED_FIELDS:
+            placed[name] = orders[name]
+        ids = list(self.order_ids)
+        placed["order_id"] = [ids[index] for index in orders["id_index"].tolist()]
+        return placed
 
     def spell_out(self, order: np.void) -> dict[str, Any]:
-        day = self.market.days[order["row"]]
-        spelled: dict[str, Any] = {
-            "instrument": self.market.instruments[day["instrument"]],
-            "date": date_text(day["date"]),
-            "side": "buy" if order["side"] > 0 else "sell",
-            "amount": float(order["amount"]),
-        }
-        if order["on_close"]:
-            spelled["on_close"] = True
-        elif order["first_bar"] > day["open_bar"]:
-            spelled["start"] = clock_text(self.market.bar_starts[order["first_bar"]])
+        day, window = self.market.days[order["row"]], {}
+        if order["first_bar"] > day["open_bar"] and not order["on_close"]:
+            window["start"] = clock_text(self.market.bar_starts[order["first_bar"]])
         if order["end_bar"] < day["close_bar"]:
-            spelled["end"] = clock_text(self.market.bar_starts[order["end_bar"]])
-        spelled |= {name: float(order[name]) for name in ("limit_price", "max_participation") if order[name] > 0}
-        return spelled | ({"order_id": list(self.order_ids)[order["id_index"]]} if order["id_index"] else {})
+            window["end"] = clock_text(self.market.bar_starts[order["end_bar"]])
+        return record.spell_out(self.market, self._as_placed(np.atleast_1d(order))[0], window)
 
     def describe(self, orders: Orders) -> pd.DataFrame:
-        placed, market = blank_orders(len(orders)), self.market
-        for name in set(placed.dtype.names or ()) & set(orders.dtype.names or ()):
-            placed[name] = orders[name]
-        placed["order_id"] = np.array(list(self.order_ids), object)[orders["id_index"]]
-        table, days = order_table(market, placed), market.days[orders["row"]]
+        market = self.market
+        table, days = record.order_table(market, self._as_placed(orders)), market.days[orders["row"]]
         if (orders["first_bar"] > days["open_bar"]).any() or (orders["end_bar"] < days["close_bar"]).any():
             table["start"] = [clock_text(start) for start in market.bar_starts[orders["first_bar"]]]
             table["end"] = [clock_text(end) for end in market.hours.bar_ends[orders["end_bar"] - 1]]
         return table
 
     def dates(self, orders: Orders) -> Ints:
-        return np.asarray(self.market.days["date"][orders["row"]])
+        return record.order_dates(self.market, orders)
 
     def steps_per_episode(self, orders: Orders) -> float:
         return float(np.median(np.ceil((orders["end_bar"] - orders["first_bar"]) / self.settings.bars_per_step)))
@@ -182,48 +170,46 @@ class ExecOrderProblem(Scenario, Problem):
 
     def stress_tests(self, orders: Orders, player: Player, played: Played) -> dict[str, Floats]:
         """The same fills, priced otherwise."""
-        settings, model, figures = self.settings, self.settings.impact_model, played.figures
+        settings, model = self.settings, self.settings.impact_model
+
+        def priced_with(**changes: Any) -> Floats:
+            return measures.objectives_of(self.varied(**changes), orders, played)
+
         if settings.unfilled_coef is None:
-            lighter = figures["objective_bps"] - 0.75 * figures["unfilled_bps"]
+            lighter = played.figures["objective_bps"] - 0.75 * played.figures["unfilled_bps"]
         else:
-            lighter = measures.objectives_of(self.varied(unfilled_coef=settings.unfilled_coef / 4), orders, played)
+            lighter = priced_with(unfilled_coef=settings.unfilled_coef / 4)
+        charge = "unfilled_coef" if settings.unfilled_coef else "the unfilled charge"
+        tests = {f"a quarter of {charge}": lighter}
         other = "sqrt" if model.fading or model.exponent == 1 else "linear"
         # A coefficient carries over only to a model whose own is of the same size.
         carries_over = not is_function(settings.impact_coef) and model.default_coef == IMPACTS[other].default_coef
-        changes: dict[str, dict[str, Any]] = {
-            f"{other} impact": {
-                "impact": other,
-                "impact_coef": settings.impact_coef if carries_over else None,
-                "temporary_coef": Settings.temporary_coef,
-                "impact_exponent": None,
-            }
-        }
+        coef = settings.impact_coef if carries_over else None
+        tests[f"{other} impact"] = priced_with(
+            impact=other, impact_coef=coef, temporary_coef=Settings.temporary_coef, impact_exponent=None
+        )
         if model.fading:
             shorter = settings.half_life_bars(self.market.bar_seconds) / 4
-            changes["a quarter of the half-life"] = {"impact_half_life_bars": shorter}
-        priced = {
-            name: measures.objectives_of(self.varied(**change), orders, played) for name, change in changes.items()
-        }
-        return {
-            "a quarter of unfilled_coef" if settings.unfilled_coef else "a quarter of the unfilled charge": lighter
-        } | priced
+            tests["a quarter of the half-life"] = priced_with(impact_half_life_bars=shorter)
+        return tests
 
     def player_of_fills(self, source: Any) -> Player:
-        return player_of_fills(self, source, self.select("all"), self.select(self.settings.split, drawn="test"))
+        return player_of_fills(self, source, self._placed, self.select(self.settings.split, drawn="test"))
 
     def warnings(self) -> Iterator[str]:
         settings, placed = self.settings, self._placed
         yield from (f"{note}." for note in tally_notes(self._skipped))
         yield from settings.unmatched_keys(self.market.instruments)
         lengths = (placed["end_bar"] - placed["first_bar"])[~placed["on_close"]]
-        if len(short := lengths[lengths <= settings.bars_per_step]):
-            which = f"{len(short):,} of {counted(len(placed), 'order')}"
+        short = lengths[lengths <= settings.bars_per_step]
+        which = f"{len(short):,} of {counted(len(placed), 'order')}"
+        if (short > 1).any():
             yield (
                 f"bars_per_step={settings.bars_per_step} leaves {which} with one step, and so no schedule to choose. "
                 f"A day has {self.market.n_bars} bars. Lower bars_per_step."
-                if short.max() > 1
-                else f"The window is a single bar for {which}, which leaves no schedule to choose."
             )
+        elif len(short):
+            yield f"The window is a single bar for {which}, which leaves no schedule to choose."
         has_auction = settings.auction != "merged" and self.market.auction is not None
         if settings.auction == "separate" and not has_auction:
             yield "auction='separate', but these bars show no closing auction apart. All of the last bar is continuous."
@@ -238,10 +224,10 @@ class ExecOrderProblem(Scenario, Problem):
     def notes(self, orders: Orders) -> Iterator[str]:
         settings = self.settings
         yield from self.market.warnings
-        has_never_moved = orders["cost_volatility"] == DEFAULT_VOLATILITY
-        if (count := int(has_never_moved.sum())) and "volatility" not in self.market.known:
+        n_unmoved = int((orders["cost_volatility"] == DEFAULT_VOLATILITY).sum())
+        if n_unmoved and "volatility" not in self.market.known:
             yield (
-                f"The price has never moved for {counted(count, 'order')}, on its day or before. Impact is in "
+                f"The price has never moved for {counted(n_unmoved, 'order')}, on its day or before. Impact is in "
                 f"proportion to volatility, which is taken to be {DEFAULT_VOLATILITY:.0%} a day there."
             )
         if not is_function(settings.reward) and REWARDS[settings.reward].pays_for_prices and not settings.drift_weight:

@@ -13,7 +13,7 @@ import pandas as pd
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from gym_exec._arrays import Flags, Floats, Ints
+from gym_exec._arrays import Flags, Floats, Ints, Records
 from gym_exec.errors import ArgumentError
 from gym_exec.order_env.settings import OrderSettings
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-Orders = NDArray[np.void]  # parent orders, in a record of the env's own
+Orders = Records  # parent orders, in a record of the env's own
 _ORDERS_AT_ONCE = 1024  # bounds the memory of a batch's tables
 
 

@@ -66,6 +66,12 @@ def test_a_given_orders_window_is_the_episodes(desk):
     assert windowed.tolist() == [[0, 1], [0.75, 0], [1, 0]]
 
 
+def test_fills_with_an_orders_id_have_that_orders_window(desk):
+    order = {"instrument": "AAA", "date": "2021-03-02", "side": "buy", "amount": 50, "start": "10:00"}
+    orders = [order | {"end": "10:20", "order_id": "other"}, order | {"end": "10:40", "order_id": "2"}]
+    assert load_demos(desk, env=make(orders=orders)).episodes[1].tolist() == [[0, 1], [0.75, 0], [1, 0]]
+
+
 def test_stamps_in_another_zone_are_converted_or_refused(desk):
     env, table = make(timezone="America/New_York"), pd.read_csv(desk, parse_dates=["time"])
     expected = remaining(load_demos(table, env=env))

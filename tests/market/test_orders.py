@@ -141,6 +141,19 @@ def test_an_order_over_several_days_is_refused(market, times):
         spelled_out(market, **times)
 
 
+@pytest.mark.parametrize("env_id", ["ExecOrder-v0", "ExecBook-v0"])
+def test_both_envs_name_the_orders_that_they_cannot_use(env_id):
+    env = gym.make(env_id)
+    env.reset(seed=0)
+    order = env.unwrapped.order
+    with pytest.raises(DataError, match="row 1: this order has no split"):
+        gym.make(env_id, orders=[order | {"split": "train"}, order])
+    with pytest.warns(UserWarning, match="^1 order dropped for"):
+        env = gym.make(env_id, orders=[order | {"date": "1999-01-04"}, order | {"order_id": "7"}], on_bad_rows="drop")
+    env.reset()
+    assert env.unwrapped.order == order | {"order_id": "7"}
+
+
 def test_an_order_from_fridays_night_to_mondays_close_is_one_day():
     nights, days = make_bars(["2024-01-05", *WEEK[:4]], [("21:00", 120)]), make_bars(WEEK, [("09:00", 360)])
     market = load(pd.concat([nights, days]), hours="21:00-23:00,09:00-15:00")

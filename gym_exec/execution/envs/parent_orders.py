@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gym_exec._arrays import Floats, Records
+from gym_exec._arrays import Floats, Ints, Records
 from gym_exec.errors import ArgumentError
 from gym_exec.execution.envs.settings import AUTO, Settings
 from gym_exec.execution.kernel.agent_view import TYPICAL_ORDER_SIZE
@@ -15,9 +14,11 @@ from gym_exec.execution.kernel.rewards import NO_REWARD, REWARDS
 from gym_exec.market.bars.history import figures_for_costs
 from gym_exec.market.bars.limits import LIMIT_ROUNDING
 from gym_exec.market.bars.market import Market
+from gym_exec.market.orders.on_bars import ORDER
 from gym_exec.order_env.settings import OTHER_INSTRUMENTS
 from gym_exec.order_env.user_functions import is_function
 
+SHARED_FIELDS = set(ORDER.names or ()) & set(PARENT_ORDER.names or ())  # those that the kernel takes as they are
 _SMALLEST_COST_BPS = 0.1
 _REWARDS_PER_COST = 30  # a good policy's step rewards are then near 1, where PPO's defaults work
 _OWN_COEF_IN_SCALE = 0.5  # stands for the coefficients that a user's function gives
@@ -53,7 +54,7 @@ def make_parent_orders(market: Market, placed: Records, settings: Settings) -> R
         return _by_instrument(market, days["instrument"], name, getattr(settings, name))
 
     orders = np.zeros(len(placed), PARENT_ORDER)
-    for name in ("row", "first_bar", "end_bar", "side", "amount", "limit_price", "max_participation", "on_close"):
+    for name in SHARED_FIELDS:
         orders[name] = placed[name]
     for name in ("open_bar", "prior_close", "volatility", "typical_bar_ratio"):
         orders[name] = days[name]
@@ -104,10 +105,11 @@ def _add_auction(orders: Records, market: Market, cutoff_s: float) -> None:
     cutoff = np.searchsorted(market.bar_starts, market.hours.bar_ends[last] - cutoff_s, side="right") - 1
     cutoff = np.where(orders["on_close"], last, np.minimum(cutoff, last))
     orders["cutoff_bar"] = np.where(reaches_it & (cutoff >= orders["first_bar"]), cutoff, -1)
-    orders["auction_volume"] = market.auction.volume[rows] * reaches_it
+    orders["auction_volume"] = np.where(reaches_it, market.auction.volume[rows], 0.0)
     orders["auction_price"] = market.auction.price[rows]
     orders["continuous_price"] = market.auction.continuous_price[rows]
-    orders["auction_forecast"] = auction_forecast(market, market.days["instrument"][rows], rows) * reaches_it
+    forecast = auction_forecast(market, market.days["instrument"][rows], rows)
+    orders["auction_forecast"] = np.where(reaches_it, forecast, 0.0)
 
 
 def _merge_missing_auctions(orders: Records) -> None:
@@ -118,7 +120,7 @@ def _merge_missing_auctions(orders: Records) -> None:
     orders["lacks_auction"] = is_missing & ~is_merged
 
 
-def auction_forecast(market: Market, instruments: NDArray[np.int64], rows: NDArray[np.int64]) -> Floats:
+def auction_forecast(market: Market, instruments: Ints, rows: Ints) -> Floats:
     """The auction's mean share of the last bar, over each instrument's days before a row."""
     assert market.auction is not None
     earlier = rows[:, None] - np.arange(1, _AUCTION_HISTORY_DAYS + 1)
@@ -127,10 +129,10 @@ def auction_forecast(market: Market, instruments: NDArray[np.int64], rows: NDArr
     last_volume = market.columns["volume"][earlier, market.days["close_bar"][earlier] - 1]
     counts &= last_volume > 0
     shares = np.divide(market.auction.volume[earlier], last_volume, where=counts, out=np.zeros(counts.shape))
-    return np.minimum(shares.sum(axis=1) / counts.sum(axis=1).clip(1), _LARGEST_AUCTION_FORECAST)  # type: ignore[no-any-return]
+    return np.asarray(np.minimum(shares.sum(axis=1) / counts.sum(axis=1).clip(1), _LARGEST_AUCTION_FORECAST))
 
 
-def _by_instrument(market: Market, instruments: NDArray[np.int64], name: str, given: Any) -> Floats:
+def _by_instrument(market: Market, instruments: Ints, name: str, given: Any) -> Floats:
     """A setting's value for each instrument index; None becomes 0, and "auto" NaN."""
 
     def as_number(value: Any) -> float:

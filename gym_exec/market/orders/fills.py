@@ -1,18 +1,70 @@
-"""A desk's past fills."""
+"""A desk's past fills: read, put on a market's clock and bars, checked, and matched to their orders."""
 
 import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gym_exec.errors import DataError
+from gym_exec._arrays import Flags, Floats, Ints, Records
+from gym_exec.errors import DataError, counted
+from gym_exec.market.bars.market import Market
+from gym_exec.market.bars.options import MarketOptions
+from gym_exec.market.hours import clock_text
+from gym_exec.market.read.dates import SECOND_US
 from gym_exec.market.read.hints import ReadHints
-from gym_exec.market.read.names import AVERAGE_PRICE, FILLS, Vocabulary, normalised, require
+from gym_exec.market.read.names import AVERAGE_PRICE, FILLS, Vocabulary, normalised
 from gym_exec.market.read.rows import Rows, TableReader
-from gym_exec.market.read.small_tables import Columns, Keep, read_whole, settle_sides, sides_and_sizes
+from gym_exec.market.read.small_tables import Columns, Keep, read_whole, require_columns, settle_sides, sides_and_sizes
 from gym_exec.market.read.source import TableSource
-from gym_exec.market.read.stamps import datetime_column
+from gym_exec.market.read.stamps import Stamps, datetime_column
+
+FILL_COLUMNS = ("instrument", "datetime", "side", "quantity", "price", "order_id", "where", "date", "clock", "row")
+NO_ORDER = -1
+_SHARED_HINTS = ("timezone", "dayfirst", "yearfirst", "decimal", "encoding", "columns", "instrument")
+_FIX_STAMP = re.compile(r"\d{8}-\d\d:\d\d:\d\d(\.\d+)?")
+_AUCTION_SECONDS = 900  # auctions and late reports are stamped a little outside the hours
+_MOST_OUTSIDE = 0.1  # of the fills
+_USUAL_DELAY_S = 60
+_LARGEST_MISS = 0.2  # a fill this far from its bar's price is in other units, or across a split
+_FAR_IN_VOLATILITIES = 0.3
+_LEAST_FAR = 0.0025  # of the price
+_USUAL_SHARE = 0.25  # of a bar's volume
+_FILLS_NAMED = 3  # in a note
+_WRONG_ZONE = (
+    "Fills without bars, outside the hours or far from their bar often mean a wrong time zone. Name the exchange's "
+    "calendar, and give the fills' own zone, as in --set fills.timezone=UTC."
+)
+
+
+@dataclass(frozen=True)
+class DeskFills:
+    """``table`` has what ``load_fills`` gives, each fill's ``bar`` and ``in_auction``, and once known its ``order``."""
+
+    table: pd.DataFrame
+    labels: pd.DataFrame  # the user's further columns, as text
+    notes: tuple[str, ...] = ()
+
+    def noting(self, chosen: Flags, what: str) -> "DeskFills":
+        """``what`` follows "3 fills"."""
+        if not chosen.any():
+            return self
+        named = self.table.iloc[np.flatnonzero(chosen)[:_FILLS_NAMED]]
+        examples = "; ".join(f"{fill.where} ({fill.instrument}, {fill.datetime})" for fill in named.itertuples())
+        count = int(chosen.sum())
+        if count == 1:
+            what = what.replace(" were ", " was ")
+        note = f"{counted(count, 'fill')} {what}{', such as' if count > _FILLS_NAMED else ':'} {examples}."
+        return replace(self, notes=(*self.notes, note))
+
+    def without(self, chosen: Flags, what: str) -> "DeskFills":
+        noted = self.noting(chosen, f"{what} were left out")
+        if chosen.all():
+            raise DataError(f"No fill can be used. {' '.join(noted.notes)} Check that the bars are the fills' own.")
+        return replace(noted, table=self.table[~chosen], labels=self.labels[~chosen]) if chosen.any() else self
 
 
 def read_fills(source: Any, hints: ReadHints, *, keep: Keep = ()) -> pd.DataFrame:
@@ -40,9 +92,9 @@ def _prepare(reader: TableReader) -> None:
         reader.columns["price"] = names.index("price")
     reader.choose_stamp_columns()
     cells = reader.table.sample(reader.columns["datetime"]) if "datetime" in reader.columns else []
-    if cells and re.fullmatch(r"\d{8}-\d\d:\d\d:\d\d(\.\d+)?", cells[0]):
+    if cells and _FIX_STAMP.fullmatch(cells[0]):
         reader.source.report.timezone = "UTC"
-    require(reader.table, reader.columns, *(() if "time" in reader.columns else ("datetime",)), "quantity")
+    require_columns(reader, "time" if "time" in reader.columns else "datetime", "quantity")
 
 
 def _convert(reader: TableReader, rows: Rows) -> Columns:
@@ -59,3 +111,131 @@ def _convert(reader: TableReader, rows: Rows) -> Columns:
     if "order_id" in rows:
         columns["order_id"] = rows.words("order_id")
     return columns
+
+
+def load_fills(
+    source: Any, market: Market, options: MarketOptions, own_hints: Mapping[str, Any], *, keep: Keep = ()
+) -> pd.DataFrame:
+    """All of ``FILL_COLUMNS``: ``date`` is the trading date, and ``row`` the market's, or -1 without bars."""
+    hints = ReadHints.from_kwargs(**{key: getattr(options.hints, key) for key in _SHARED_HINTS} | dict(own_hints))
+    fills = read_fills(source, hints, keep=keep)
+    stamps, fills = Stamps.of(fills), fills.drop(columns="utc_offset_s", errors="ignore")
+    fills = fills.assign(price=fills.get("price", np.nan), order_id=fills.get("order_id", ""))
+    zone = market.timezone or options.hints.timezone
+    if stamps.zone == "UTC" and stamps.offset_s is None and not (zone or hints.timezone):
+        warnings.warn(
+            "The fills are stamped in UTC, and the exchange's zone is unknown, so the bars were taken to be in UTC "
+            "too. If they are not, pass calendar= or timezone=.",
+            stacklevel=2,
+        )
+    opens, closes = market.bar_starts[0], market.bar_starts[-1] + market.bar_seconds
+
+    def on_clock(written_zone: str | None) -> tuple[Ints, Ints]:
+        return market.hours.on_trading_clock(stamps.exchange_us(written_zone, zone) // SECOND_US)
+
+    def outside(clock: Ints) -> Flags:
+        return np.asarray((clock < opens - _AUCTION_SECONDS) | (clock > closes + _AUCTION_SECONDS))
+
+    dates, clock = on_clock(hints.timezone)
+    # FIX stamps are in UTC by the standard, but some systems write local time in that form.
+    if fills.attrs["has_fix_stamps"] and zone and not hints.timezone:
+        n_outside_if_local = outside(clock).sum()
+        utc_dates, utc_clock = on_clock("UTC")
+        if outside(utc_clock).sum() <= n_outside_if_local:
+            dates, clock = utc_dates, utc_clock
+            if zone != "UTC" and not n_outside_if_local:
+                message = "The fills have FIX stamps, which were read as UTC. If not, give them timezone=."
+                warnings.warn(message, stacklevel=2)
+    fills["date"], fills["clock"], is_outside = dates, clock, outside(clock)
+    if is_outside.mean() > _MOST_OUTSIDE:
+        first = fills[is_outside].iloc[0]
+        raise DataError(
+            f"{first['where']}: this fill, at {clock_text(first['clock'])}, and {is_outside.mean():.0%} of all lie "
+            f"outside the trading hours, {clock_text(opens)}-{clock_text(closes)}. Give each fill its time of day. If "
+            "the stamps are in another zone, name the exchange's calendar, and give the fills a timezone hint."
+        )
+    fills["row"] = market.find_rows(fills["instrument"], fills["date"].to_numpy())
+    market.verify(fills["row"][fills["row"] >= 0].unique())
+    return fills
+
+
+def place_fills(
+    source: Any, market: Market, options: MarketOptions, hints: Mapping[str, Any], *, keep: Keep = ()
+) -> DeskFills:
+    """Those that can be placed on the bars. The notes count and name the others."""
+    table = load_fills(source, market, options, hints, keep=keep)
+    if (table["row"] < 0).all():
+        first = table.iloc[0]
+        raise market.explain_missing(first["where"], first["instrument"], first["date"])
+    table, labels = table[list(FILL_COLUMNS)], table.drop(columns=list(FILL_COLUMNS))
+
+    rows, clock, ends = table["row"].to_numpy(), table["clock"].to_numpy(), market.hours.bar_ends
+    opens, last = market.days["open_bar"][rows], market.days["close_bar"][rows] - 1
+    bars = np.clip(np.searchsorted(market.bar_starts, clock, side="right") - 1, opens, last)
+    following = np.minimum(bars + 1, last)
+    bars = np.where(market.bar_starts[following] - clock < clock - ends[bars], following, bars)  # late in a break
+    table = table.assign(
+        bar=bars,
+        in_auction=(bars == last) & (clock >= ends[last]),
+        seconds_outside=np.maximum(market.bar_starts[bars] - clock, clock - ends[bars]),
+    )
+    fills = DeskFills(table, labels).without(rows < 0, "on days without bars")
+    fills = fills.without(fills.table["seconds_outside"].to_numpy() > _AUCTION_SECONDS, "outside the hours")
+    fills = fills.without(_misses(fills.table, market) > _LARGEST_MISS, "over 20% from the bar's price")
+    is_early_or_late = fills.table["seconds_outside"].to_numpy() > _USUAL_DELAY_S
+    fills = fills.noting(is_early_or_late, "a few minutes outside the hours were put in the nearest bar")
+    fills = fills.noting(_misses(fills.table, market) > _far(fills.table, market), "far from the bar's range were kept")
+    return replace(fills, notes=(*fills.notes, _WRONG_ZONE)) if fills.notes else fills
+
+
+def _misses(table: pd.DataFrame, market: Market) -> Floats:
+    """How far each price is outside its bar's range, as a share. The close before counts as part of that range."""
+    rows, bars, price = (table[name].to_numpy() for name in ("row", "bar", "price"))
+    seen = [market.columns[name][rows, bars] for name in ("open", "high", "low", "close") if name in market.columns]
+    seen.append(market.columns["close"][rows, np.maximum(bars - 1, market.days["open_bar"][rows])])
+    return np.asarray(np.maximum(price / np.fmax.reduce(seen), np.fmin.reduce(seen) / price) - 1)
+
+
+def _far(table: pd.DataFrame, market: Market) -> Floats:
+    """The miss that impact cannot explain. It is larger for a fill that is much of its bar."""
+    rows, bars, quantity = (table[name].to_numpy() for name in ("row", "bar", "quantity"))
+    volume = market.columns["volume"][rows, bars]
+    size = np.divide(quantity, _USUAL_SHARE * volume, out=np.ones(len(table)), where=volume > 0).clip(1)
+    return np.asarray(np.maximum(_FAR_IN_VOLATILITIES * market.days["volatility"][rows] * np.sqrt(size), _LEAST_FAR))
+
+
+def find_owners(spans: pd.DataFrame, orders: Records) -> Ints:
+    """For each fill or group of fills, the index of its order, or ``NO_ORDER``.
+
+    That is the order with its id, or else the shortest of that day and side whose window holds it. ``spans`` has
+    ``row``, ``side``, ``order_id``, and the ``earliest`` and the ``latest`` bar that filled.
+    """
+    known = pd.DataFrame({name: orders[name].astype(int) for name in ("row", "side", "first_bar", "end_bar")})
+    known = known.assign(order_id=pd.Series(orders["order_id"], dtype=str), order=range(len(orders)))
+    spans = spans[["row", "side", "order_id", "earliest", "latest"]].reset_index(drop=True).reset_index(names="span")
+    by_id = spans.merge(known[known["order_id"] != ""], on=["row", "side", "order_id"])
+    rest = spans.drop(by_id["span"]).merge(known, on=["row", "side"], suffixes=("", "_known"))
+    if len(by_id):  # so both tables use the same ids, and one that is not known is another order's
+        rest = rest[(rest["order_id"] == "") | (rest["order_id_known"] == "")]
+    # A fill may be reported in the bar after its order's end, but an order that is still open then comes first.
+    by_time = rest[(rest["earliest"] >= rest["first_bar"]) & (rest["latest"] <= rest["end_bar"])]
+    pairs = pd.concat([by_id, by_time])
+    is_inside = (pairs["earliest"] >= pairs["first_bar"]) & (pairs["latest"] < pairs["end_bar"])
+    best = pairs.iloc[np.lexsort([pairs["end_bar"] - pairs["first_bar"], ~is_inside])].drop_duplicates("span")
+    owners = np.full(len(spans), NO_ORDER)
+    owners[best["span"]] = best["order"]
+    return owners
+
+
+def match_orders(fills: DeskFills, orders: Records) -> DeskFills:
+    """Gives each fill its ``order``, and leaves out those that have none."""
+    owners = find_owners(fills.table.assign(earliest=fills.table["bar"], latest=fills.table["bar"]), orders)
+    if (owners == NO_ORDER).all():
+        raise DataError(
+            f"No fill belongs to any of the orders, starting with {fills.table['where'].iloc[0]}. A fill needs its "
+            "order's instrument, day and side, and either its order_id or a time within its window."
+        )
+    fills = replace(fills, table=fills.table.assign(order=owners)).without(owners == NO_ORDER, "of no given order")
+    own, bars = orders[fills.table["order"]], fills.table["bar"].to_numpy()
+    is_outside = (bars < own["first_bar"]) | (bars > own["end_bar"])
+    return fills.noting(is_outside, "outside the order's window were kept, and modelled at its edge")

@@ -1,36 +1,31 @@
 """Parent orders on an order book: taken from a table, or drawn from the volume that earlier days lead one to expect."""
 
-import zlib
+import datetime
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from gym_exec._arrays import Floats, Ints, Records
+from gym_exec._arrays import Array, Flags, Floats, Ints, Records
 from gym_exec.errors import DataError, suggest
 from gym_exec.market.book.book import GAP_US, MINUTE_US, MINUTES, Book
-from gym_exec.market.hours import Schedule, clock_text, date_text
-from gym_exec.market.orders.on_bars import SPLITS, scramble, select_dated, split_by_date
+from gym_exec.market.hours import Schedule, date_text
+from gym_exec.market.orders import record
+from gym_exec.market.orders.terms import TERMS, has_term
 from gym_exec.market.read.dates import DAY_US, SECOND_US
 
-ORDER = np.dtype(
-    [
-        ("day", "i8"),  # index into Book.days
-        ("start", "i8"),  # with end, on the clock of the events
-        ("end", "i8"),
-        ("side", "f8"),  # +1 buys, -1 sells
-        ("amount", "f8"),
-        ("expected_volume", "f8"),  # in the window, from what was known at its start
-        ("split", "i8"),  # index into SPLITS
-        ("order_id", "O"),  # text; empty if none
-    ]
+ORDER = record.order_record(
+    ("start", "i8"),  # with end, on the clock of the events
+    ("end", "i8"),
+    ("expected_volume", "f8"),  # in the window, from what was known at its start
 )
+_TERMS_PLAYED = ("order_id",)  # an order with any other is refused
 DEFAULT_WINDOW_S = 600
 TYPICAL_ORDER_SIZE = 0.05
 _HISTORY_DAYS = 20
 _RECENT_MINUTES = 30
+_MINUTE_MARKS = np.arange(MINUTES + 1.0)
 _WINDOWS_THAT_OVERLAP = 4
 _LEAST_LOTS = 4
 _LARGEST_DRAWN_SHARE = 0.5
@@ -45,19 +40,27 @@ def inferred_lots(book: Book) -> Floats:
 
 def expected_volume(book: Book, instrument: str, date: int, starts: Ints, ends: Ints) -> Floats:
     """The mean volume of these windows on earlier days; failing that, today's recent rate; failing that, 0."""
-    days = book.days
-    own = np.arange(*np.searchsorted(days["instrument"], np.add(book.instruments.index(instrument), [0, 1])))
+    code = book.instruments.index(instrument)
+    own_rows = np.arange(*np.searchsorted(book.days["instrument"], [code, code + 1]))
+    earlier = book.volumes[own_rows[book.days["date"][own_rows] < date][-_HISTORY_DAYS:]]
+    n_traded_days = max(earlier.any(axis=1).sum(), 1)
+    mean_so_far = np.append(0, earlier.sum(axis=0, dtype=float).cumsum()) / n_traded_days
     begins = date * DAY_US + book.day_begins_us
-    first, last, minutes = (starts - begins) / MINUTE_US, (ends - begins) / MINUTE_US, np.arange(MINUTES + 1)
-    earlier = book.volumes[own[days["date"][own] < date][-_HISTORY_DAYS:]]
-    so_far = np.append(0, earlier.sum(axis=0, dtype=float).cumsum()) / max(earlier.any(axis=1).sum(), 1)
-    expected: Floats = np.interp(last, minutes, so_far) - np.interp(first, minutes, so_far)
-    if (row := book.rows.get((instrument, date))) is not None and not expected.all():
-        so_far, closed = np.append(0, book.volumes[row].cumsum(dtype=float)), first.astype(int).clip(0, MINUTES)
-        since = np.maximum(closed - _RECENT_MINUTES, np.minimum((book.volumes[row] > 0).argmax(), closed))
-        recent = (so_far[closed] - so_far[since]) / np.maximum(closed - since, 1) * (last - first)
-        expected = np.where(expected > 0, expected, recent)
-    return expected
+    first, last = (starts - begins) / MINUTE_US, (ends - begins) / MINUTE_US
+    expected: Floats = np.interp(last, _MINUTE_MARKS, mean_so_far) - np.interp(first, _MINUTE_MARKS, mean_so_far)
+    today = book.rows.get((instrument, date))
+    if today is None or expected.all():
+        return expected
+    return np.where(expected > 0, expected, _recent_rate(book.volumes[today], first) * (last - first))
+
+
+def _recent_rate(volumes: Array, minutes: Floats) -> Floats:
+    """Shares a minute, over the last whole minutes before each time. Those before the first trade do not count."""
+    so_far = np.append(0, volumes.cumsum(dtype=float))
+    until = minutes.astype(int).clip(0, MINUTES)
+    first_traded = (volumes > 0).argmax()
+    since = np.maximum(until - _RECENT_MINUTES, np.minimum(first_traded, until))
+    return np.asarray((so_far[until] - so_far[since]) / np.maximum(until - since, 1))
 
 
 def draw_orders(
@@ -65,37 +68,36 @@ def draw_orders(
 ) -> tuple[Records, Counter[str]]:
     """A buy and a sell for each of many windows, in the order of dates, and counts of the windows left out.
 
-    The two share a size, so that the price's drift cancels in their mean. Starts and sizes are hashes of the
-    instrument and the time, so no seed and no other data can change them.
+    The two share a size, so that the price's drift cancels in their mean.
     """
     window, parts = round(window_s * SECOND_US), [np.zeros(0, ORDER)]
-    stride = max(window // _WINDOWS_THAT_OVERLAP // SECOND_US, 1)
+    stride_s = max(window // _WINDOWS_THAT_OVERLAP // SECOND_US, 1)
     for row, first, last in _tradable_times(book, schedule):
         instrument, date = book.instruments[book.days["instrument"][row]], int(book.days["date"][row])
-        first, latest = -(-first // SECOND_US), (last - window) // SECOND_US
-        seconds = np.arange(first, latest + 1, stride)
-        bits = scramble((np.uint64(zlib.crc32(instrument.encode())) << np.uint64(32)) + seconds.astype(np.uint64))
-        part = np.zeros(len(seconds), ORDER)
-        part["day"] = row
-        part["start"] = np.minimum(seconds + (bits % np.uint64(stride)).astype(np.int64), latest) * SECOND_US
+        earliest_s, latest_s = -(-first // SECOND_US), (last - window) // SECOND_US  # rounded inward
+        seconds = np.arange(earliest_s, latest_s + 1, stride_s)
+        bits = record.drawn_bits([instrument], 0, seconds)
+        delays_s = (bits % np.uint64(stride_s)).astype(np.int64)
+        part = record.new_orders(ORDER, len(seconds))
+        part["row"] = row
+        part["start"] = np.minimum(seconds + delays_s, latest_s) * SECOND_US
         part["end"] = part["start"] + window
         part["expected_volume"] = expected_volume(book, instrument, date, part["start"], part["end"])
-        share = order_size[0] + (order_size[1] - order_size[0]) * (bits >> np.uint64(11)) / 2.0**53
-        n_lots = np.maximum(np.rint(share * part["expected_volume"] / lots[row]), _LEAST_LOTS)
-        part["amount"] = np.round(n_lots * lots[row], 10)
-        parts.append(part[_has_both_sides(book, row, part["start"])])
-    orders, skipped = np.concatenate(parts), Counter[str]()
-    is_known = orders["expected_volume"] > 0
-    is_small = orders["amount"] <= max(_LARGEST_DRAWN_SHARE, 2 * order_size[1]) * orders["expected_volume"]
+        n_lots = np.rint(record.drawn_sizes(bits, order_size) * part["expected_volume"] / lots[row])
+        part["amount"] = np.round(np.maximum(n_lots, _LEAST_LOTS) * lots[row], 10)
+        parts.append(part.compress(_has_both_sides(book, row, part["start"])))
+    windows = np.concatenate(parts, dtype=ORDER)
+    is_known = windows["expected_volume"] > 0
+    is_small = windows["amount"] <= max(_LARGEST_DRAWN_SHARE, 2 * order_size[1]) * windows["expected_volume"]
     chosen = is_small if is_small.any() else is_known
     if not chosen.any():
-        raise _nothing_to_draw(book, window_s, has_windows=len(orders) > 0, has_hours=schedule is not None)
-    skipped[f"Windows left out, since too little was expected to trade for {_LEAST_LOTS} lots"] = int((~chosen).sum())
-    orders = orders[chosen]
-    orders = np.repeat(orders[np.argsort(book.days["date"][orders["day"]], kind="stable")], 2)
-    orders["side"], orders["order_id"] = np.resize([1.0, -1.0], len(orders)), ""
-    orders["split"] = split_by_date(book.days["date"][orders["day"]])
-    return orders, skipped
+        raise _nothing_to_draw(book, window_s, has_windows=len(windows) > 0, has_hours=schedule is not None)
+    by_date = np.argsort(record.order_dates(book, windows), kind="stable")
+    orders = windows.take(by_date[chosen[by_date]].repeat(2))
+    orders["side"] = np.resize([1.0, -1.0], len(orders))
+    orders["split"] = record.split_by_date(record.order_dates(book, orders))
+    why = f"windows left out, since too little was expected to trade for {_LEAST_LOTS} lots"
+    return orders, Counter({why: int((~chosen).sum())})
 
 
 def _tradable_times(book: Book, schedule: Schedule | None) -> list[tuple[int, int, int]]:
@@ -113,10 +115,10 @@ def _tradable_times(book: Book, schedule: Schedule | None) -> list[tuple[int, in
     return [(row, first, last) for row, first, last in times if first < last]
 
 
-def _has_both_sides(book: Book, row: int, times: Ints) -> Any:
-    first, end = book.days[["first_event", "end_event"]][row].item()
+def _has_both_sides(book: Book, row: int, times: Ints) -> Flags:
+    first, end = book.days["first_event"][row], book.days["end_event"][row]
     events = first + np.searchsorted(book.events["time"][first:end], times, side="right") - 1
-    return (book.levels["size"][events, :, 0] > 0).all(axis=1)
+    return np.asarray((book.levels["size"][events, :, 0] > 0).all(axis=1))
 
 
 def _nothing_to_draw(book: Book, window_s: float, *, has_windows: bool, has_hours: bool) -> DataError:
@@ -139,55 +141,56 @@ def _nothing_to_draw(book: Book, window_s: float, *, has_windows: bool, has_hour
 
 
 def place_orders(
-    book: Book, table: Mapping[str, Any] | pd.DataFrame, window_s: float, counts: Counter[str], *, drops: bool = False
+    book: Book, table: record.OrderTable, window_s: float, counts: Counter[str], *, drops: bool = False
 ) -> Records:
     """What ``read_orders`` gives, on the book. An order that does not fit is refused, or dropped and counted."""
-    rows, labels, names = [], [], [str(name) for name in table]
-    for values in zip(*(table[name] for name in names), strict=True):
-        order = dict(zip(names, values, strict=True))
+    names, places = [str(name) for name in table], {}
+    for at, values in enumerate(zip(*(table[name] for name in names), strict=True)):
         try:
-            rows.append(_placed(book, order, window_s, counts))
-            labels.append(order["split"])
+            places[at] = _place(book, dict(zip(names, values, strict=True)), window_s, counts)
         except DataError:
             if not drops:
                 raise
-            counts["Orders dropped because they do not fit the book"] += 1
-    if not rows:
+            counts["orders dropped for not fitting the book"] += 1
+    if not places:
         raise DataError("No order fits the book. Leave out on_bad_rows='drop' to see why.")
-    orders = np.array(rows, ORDER)
-    if any(labels) and not all(labels):
-        raise DataError("Some orders have a split and others have none. Give one to all, or to none.")
-    dates = book.days["date"][orders["day"]]
-    orders["split"] = [SPLITS.index(label) for label in labels] if any(labels) else split_by_date(dates)
+    fitting = list(places)
+    orders = record.new_orders(ORDER, len(table["side"]), table)[fitting]
+    orders["row"], orders["start"], orders["end"], orders["expected_volume"] = zip(*places.values(), strict=True)
+    labels, where = (np.asarray(table[name], dtype=object)[fitting] for name in ("split", "where"))
+    orders["split"] = record.splits_of(labels, record.order_dates(book, orders), where)
     return orders
 
 
 def order_window(order: Mapping[str, Any], day_begins: int, window_s: float, opens: Callable[[int], int]) -> Ints:
     """An order's trading date, start and end. ``day_begins`` is the time of day at which a trading date begins."""
-    for term in ("limit_price", "max_participation", "on_close"):
-        if not pd.isna(order[term]) and order[term]:
+    for term in TERMS:
+        if term not in _TERMS_PLAYED and has_term(term, order[term]):
             raise DataError(f"{order['where']}: ExecBook-v0 has no rule for an order's {term}. Leave it out.")
     written = date = int(np.datetime64(order["date"], "D").astype(np.int64))
-    edges = {}
-    for name in ("start", "end"):
-        if np.isnan(order[name]):
-            continue
-        clock, after = round(order[name] * SECOND_US), order[f"{name}_day"]
-        if np.isnan(after):
-            is_end = name == "end"
-            edges[name] = date * DAY_US + day_begins + (clock - day_begins - is_end) % DAY_US + is_end
-        else:
-            edges[name] = (written + int(after)) * DAY_US + clock
-            date = (edges[name] - day_begins) // DAY_US if name == "start" else date
-    window = round(window_s * SECOND_US)
-    start = edges["start"] if "start" in edges else opens(date)
-    end = edges.get("end", start + window)
+
+    def time_of(edge: str, date: int) -> int:
+        clock, days_later = round(order[edge] * SECOND_US), order[f"{edge}_day"]
+        if not np.isnan(days_later):
+            return int((written + int(days_later)) * DAY_US + clock)
+        into_day = (clock - day_begins) % DAY_US
+        if edge == "end" and into_day == 0:
+            into_day = DAY_US
+        return int(date * DAY_US + day_begins + into_day)
+
+    if np.isnan(order["start"]):
+        start = opens(date)
+    else:
+        start = time_of("start", date)
+        date = (start - day_begins) // DAY_US  # a start in full settles it: Monday 21:00 may trade for Tuesday
+    end = start + round(window_s * SECOND_US) if np.isnan(order["end"]) else time_of("end", date)
     if end <= start:
         raise DataError(f"{order['where']}: the order ends at {time_text(end)}, but starts at {time_text(start)}.")
     return np.array([date, start, end])
 
 
-def _placed(book: Book, order: dict[str, Any], window_s: float, counts: Counter[str]) -> tuple[Any, ...]:
+def _place(book: Book, order: dict[str, Any], window_s: float, counts: Counter[str]) -> tuple[int, int, int, float]:
+    """An order's row, start, end and expected volume."""
     where, instrument = order["where"], order["instrument"]
 
     def stretches_of(date: int) -> Records:
@@ -219,21 +222,22 @@ def _placed(book: Book, order: dict[str, Any], window_s: float, counts: Counter[
             f"{date_text(date)} it runs {known:.300}, in exchange time."
         )
     row, first_book = stretches[["day", "start"]][fits.argmax()].item()
-    counts["Orders that wait up to a minute for the first book of their session"] += first_book > start
-    start = max(start, first_book)
+    if start < first_book:
+        counts["orders delayed by up to a minute, until the session's first book"] += 1
+        start = first_book
     expected = expected_volume(book, instrument, date, np.array([start]), np.array([end]))[0]
-    expected = expected or order["amount"] / TYPICAL_ORDER_SIZE
-    return row, start, end, order["side"], order["amount"], expected, 0, order["order_id"]
+    return row, start, end, expected or order["amount"] / TYPICAL_ORDER_SIZE
 
 
 def select_split(book: Book, orders: Records, split: Any) -> Records:
     """With too few dates to hold any out, the training orders stand in for an empty split."""
-    dates = book.days["date"][orders["day"]]
-    is_empty = isinstance(split, str) and split in SPLITS and SPLITS.index(split) not in orders["split"]
-    return select_dated(orders, dates, "train" if is_empty and len(np.unique(dates)) < len(SPLITS) else split)
+    is_empty = isinstance(split, str) and split in record.SPLITS and record.SPLITS.index(split) not in orders["split"]
+    if is_empty and len(np.unique(record.order_dates(book, orders))) < len(record.SPLITS):
+        split = "train"
+    return record.select_split(book, orders, split)
 
 
 def time_text(time: int) -> str:
-    seconds, microseconds = divmod(int(time) % DAY_US, SECOND_US)
-    text = clock_text(seconds)
-    return (text if len(text) > 5 else f"{text}:00") + (f".{microseconds:06}".rstrip("0") if microseconds else "")
+    """With its seconds, and with their fraction if it has one."""
+    text = (datetime.datetime.min + datetime.timedelta(microseconds=int(time) % DAY_US)).time().isoformat()
+    return text.rstrip("0") if "." in text else text

@@ -7,7 +7,7 @@ import math
 import os
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,23 +17,28 @@ import pandas as pd
 from gym_exec._arrays import Floats, Ints
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.market.bars.qlib import qlib_folders
-from gym_exec.market.orders.terms import NO_TERMS, find_order_types, plain_terms, read_terms
+from gym_exec.market.orders.terms import NO_TERMS, Remarks, find_order_types, plain_terms, read_terms
+from gym_exec.market.read import small_tables
 from gym_exec.market.read.dates import DAY_US, SECOND_US, parse_clock, plain_days
 from gym_exec.market.read.hints import ReadHints
-from gym_exec.market.read.names import ORDERS, Vocabulary, normalised, require
+from gym_exec.market.read.names import ORDERS, Vocabulary, normalised
 from gym_exec.market.read.rows import ADVICE, Rows, TableReader, clean_name
-from gym_exec.market.read.small_tables import Columns, Keep, read_whole, settle_sides, sides_and_sizes
+from gym_exec.market.read.small_tables import Columns, Keep, NoColumnError
 from gym_exec.market.read.source import TableSource
 from gym_exec.market.read.stamps import Stamps
 from gym_exec.market.read.table import Table
 
-_SPLITS = {"": "", "train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
-    ("valid", "validation", "val", "dev"), "valid"
-)
-_NEEDED = ("instrument", "date", "side", "amount")
-_KEYS = frozenset((*_NEEDED, "start", "end", "split", "where"))
+_SPLITS = {"": "", "train": "train", "training": "train", "test": "test", "testing": "test"}
+_SPLITS |= dict.fromkeys(("valid", "validation", "val", "dev"), "valid")
+_KEYS = frozenset(("instrument", "date", "side", "amount", "start", "end", "split", "where"))
+_PLAIN_SIDES = {"buy": 1, "sell": -1, "1": 1, "-1": -1}
+_LAST_PLAIN_DAY = 80_000  # after 1970
 _DEFAULTS = {"start_day": math.nan, "end_day": math.nan, **NO_TERMS}
 _THE_ORDER = "the order"
+
+
+class _NoOrdersError(DataError):
+    """No row of a table is an order."""
 
 
 def read_orders(source: Any, hints: ReadHints, *, zone: str | None = None, keep: Keep = ()) -> pd.DataFrame:
@@ -41,7 +46,7 @@ def read_orders(source: Any, hints: ReadHints, *, zone: str | None = None, keep:
 
     The columns are ``instrument``, ``date``, ``side`` (+1 buy, -1 sell), ``amount`` (positive), ``start`` and ``end``
     (seconds after midnight, or NaN), ``start_day`` and ``end_day`` (days after ``date`` of a stamp written in full,
-    else NaN), those of ``NO_TERMS``, ``split`` and ``where``. Orders of 0 are skipped.
+    else NaN), those of ``TERMS``, ``split`` and ``where``. Orders of 0 are skipped.
 
     ``zone`` is the exchange's: a start or end that has a zone of its own is moved to it. ``keep`` adds further columns,
     as text. A warning names any other column.
@@ -52,15 +57,21 @@ def read_orders(source: Any, hints: ReadHints, *, zone: str | None = None, keep:
         source = qlib.order
     root = Path(source).expanduser().absolute() if isinstance(source, str | os.PathLike) else None
     tables = TableSource([source] if isinstance(source, Mapping) else source, Vocabulary(ORDERS, hints), _order_files)
-    remarks: dict[str, None] = {}
+    remarks: Remarks = []
     convert = functools.partial(_convert, zone=zone, root=root, remarks=remarks)
-    frame = read_whole(tables, _prepare, convert, keep, functools.partial(_note_unused, remarks=remarks))
+    frame = small_tables.read_whole(tables, _prepare, convert, keep, functools.partial(_note_unused, remarks=remarks))
     if frame.empty:
-        raise DataError(f"There are no orders in {tables.name}: every row is blank, bad or has an amount of 0.")
-    frame = settle_sides(frame, tables, "amount").astype({"split": str})
-    for remark in remarks:
+        raise _NoOrdersError(f"There are no orders in {tables.name}: every row is blank, bad or has an amount of 0.")
+    frame = small_tables.settle_sides(frame, tables, "amount").astype({"split": str})
+    for remark in dict.fromkeys(remarks):
         warnings.warn(f"{tables.name if tables.files else 'Orders'}: {remark}", stacklevel=2)
     return frame
+
+
+def parse_orders(orders: Sequence[Mapping[str, Any]], hints: ReadHints, *, zone: str | None) -> dict[str, list[Any]]:
+    """The columns of ``read_orders``, for orders that may each be written in a way of their own."""
+    parsed = [parse_order(order, hints, zone=zone) for order in orders]
+    return {name: [order[name] for order in parsed] for name in parsed[0]}
 
 
 def parse_order(order: Mapping[str, Any], hints: ReadHints | None = None, *, zone: str | None = None) -> dict[str, Any]:
@@ -70,29 +81,36 @@ def parse_order(order: Mapping[str, Any], hints: ReadHints | None = None, *, zon
     order = dict(order)
     if parsed := _plain_order(order):
         return parsed
-    vocabulary = Vocabulary(ORDERS, ReadHints())
-    absent = _KEYS - {vocabulary.role(str(key)) for key in order}
-    for key in order:
-        if (
-            key not in _KEYS
-            and not vocabulary.role(str(key))
-            and (near := difflib.get_close_matches(str(key), absent, 1, 0.75))
-        ):
-            raise ArgumentError(f"The order has the unknown key {key!r}. Did you mean {near[0]!r}?")
+    _refuse_misspelt_keys(order)
     given = hints or ReadHints()
     strict = ReadHints(
         dayfirst=given.dayfirst, yearfirst=given.yearfirst, decimal=given.decimal, instrument=given.instrument
     )
     try:
-        row = read_orders([order], strict, zone=zone).iloc[0]
+        (row,) = read_orders([order], strict, zone=zone).to_dict("records")
     except DataError as error:
-        missing = [key for key in _NEEDED if key in absent and key in str(error)]
-        cause = str(error).removeprefix("row 0: ").removesuffix(f" {ADVICE}")
-        cause = f"it has no {missing[0]}." if missing else "its amount is 0." if "no orders" in cause else cause
-        raise DataError(f"The order {order!r:.200} cannot be used: {cause}") from None
-    numbers = {key: float(row[key]) for key in row.index if isinstance(row[key], float)}
-    exact = {"side": int(row["side"]), "on_close": bool(row["on_close"]), "where": _THE_ORDER}
-    return {str(key): value for key, value in row.items()} | numbers | exact
+        raise DataError(f"The order {order!r:.200} cannot be used: {_said_of_one_order(error)}") from None
+    return {str(key): value for key, value in row.items()} | {"where": _THE_ORDER}
+
+
+def _refuse_misspelt_keys(order: dict[str, Any]) -> None:
+    vocabulary = Vocabulary(ORDERS, ReadHints())
+    roles = {key: vocabulary.role(str(key)) for key in order}
+    absent = _KEYS - set(roles.values())
+    for key, role in roles.items():
+        if key in _KEYS or role:
+            continue
+        if near := difflib.get_close_matches(str(key), absent, n=1, cutoff=0.75):
+            raise ArgumentError(f"The order has the unknown key {key!r}. Did you mean {near[0]!r}?")
+
+
+def _said_of_one_order(error: DataError) -> str:
+    """A table's error, without its talk of rows and columns."""
+    if isinstance(error, NoColumnError):
+        return f"it has no {error.column}."
+    if isinstance(error, _NoOrdersError):
+        return "its amount is 0."
+    return str(error).removeprefix("row 0: ").removesuffix(f" {ADVICE}")
 
 
 def _plain_order(order: dict[str, Any]) -> dict[str, Any] | None:
@@ -104,10 +122,10 @@ def _plain_order(order: dict[str, Any]) -> dict[str, Any] | None:
     if isinstance(date, datetime.date) and getattr(date, "tzinfo", None) is None:
         date = str(date).removesuffix(" 00:00:00")
     days = plain_days(date) if isinstance(date, str) else None
-    side = {"buy": 1, "sell": -1, "1": 1, "-1": -1}.get(str(order.get("side")).lower())
+    side = _PLAIN_SIDES.get(str(order.get("side")).lower())
     start, end = _plain_time(order.get("start")), _plain_time(order.get("end"))
     name, split = clean_name(name), _SPLITS.get(str(order.get("split", "")))
-    if None in (name, side, start, end, split) or days is None or not 0 < days < 80_000:
+    if None in (name, side, start, end, split) or days is None or not 0 < days < _LAST_PLAIN_DAY:
         return None
     if not 0 < amount < math.inf or isinstance(amount, bool):
         return None
@@ -148,14 +166,16 @@ def _prepare(reader: TableReader) -> None:
         columns.setdefault("start", position)
     if "date" not in columns and "start" in columns and not reader.is_clock("start"):
         columns["date"] = columns["start"]
-    require(reader.table, columns, "date", "amount")
+    small_tables.require_columns(reader, "date", "amount")
     find_order_types(reader)
 
 
-def _note_unused(reader: TableReader, names: list[str], *, remarks: dict[str, None]) -> None:
+def _note_unused(reader: TableReader, names: list[str], *, remarks: Remarks) -> None:
     table = reader.table
-    if (table.path and table.path.name.endswith(".pkl.target")) or not (names := [n for n in names if n != "where"]):
-        return  # Qlib's files carry columns of its own
+    names = [name for name in names if name != "where"]
+    is_qlibs = table.path and table.path.name.endswith(".pkl.target")  # those carry columns of Qlib's own
+    if is_qlibs or not names:
+        return
     absent = {
         spelling: ours
         for ours in ORDERS.keys() - reader.columns.keys() - {"datetime"}
@@ -164,24 +184,23 @@ def _note_unused(reader: TableReader, names: list[str], *, remarks: dict[str, No
     described = []
     for name in names:
         role = reader.source.vocabulary.role(name)
-        near = difflib.get_close_matches(normalised(name), absent, 1, 0.65)
+        near = difflib.get_close_matches(normalised(name), absent, n=1, cutoff=0.65)
         if role is not None and role in reader.columns:
             described.append(f"{name!r} (the {role} comes from {table.label(reader.columns[role])!r})")
         else:
             described.append(f"{name!r} (did you mean {absent[near[0]]!r}?)" if near else repr(name))
     advice = "Rename a column that should count, or name it with columns=; remove the others to silence this."
-    remarks[f"not used: {', '.join(described)}. {advice}"] = None
+    remarks.append(f"not used: {', '.join(described)}. {advice}")
 
 
-def _convert(
-    reader: TableReader, rows: Rows, *, zone: str | None, root: Path | None, remarks: dict[str, None]
-) -> Columns:
+def _convert(reader: TableReader, rows: Rows, *, zone: str | None, root: Path | None, remarks: Remarks) -> Columns:
     dates = rows.stamps("date")
-    is_start, edges = reader.columns["date"] == reader.columns.get("start"), _edges_given(reader, rows)
+    edges = _edges_given(reader, rows)
+    date_is_start = "start" in edges and reader.columns["date"] == reader.columns["start"]
     if "start" not in rows and not _are_bare_dates(dates):
-        remarks["the time of day in a date is not used. To start an order then, give it as start."] = None
-    midnight = dates.wall_us(zone if is_start and "start" in edges else None) // DAY_US * DAY_US
-    sides, amounts = sides_and_sizes(reader, rows, "amount", rows.numbers(["amount"])["amount"])
+        remarks.append("the time of day in a date is not used. To start an order then, give it as start.")
+    midnight = dates.wall_us(zone if date_is_start else None) // DAY_US * DAY_US
+    sides, amounts = small_tables.sides_and_sizes(reader, rows, "amount", rows.numbers(["amount"])["amount"])
     split: Any = _folder_split(reader.table, root)
     if "split" in rows:
         codes, names = rows.labels(
@@ -198,11 +217,14 @@ def _convert(
 
 def _edges_given(reader: TableReader, rows: Rows) -> list[str]:
     """Of "start" and "end". A stamp that stands in for the start gives none if it is only a date."""
-    edges, position = [ours for ours in ("start", "end") if ours in rows], reader.columns.get("start")
-    stands_in = position is not None and (
-        position == reader.columns["date"] or reader.source.vocabulary.role(reader.table.names[position]) == "datetime"
-    )
-    return edges[1:] if stands_in and _are_bare_dates(rows.read_stamps("start")) else edges
+    edges = [ours for ours in ("start", "end") if ours in rows]
+    if "start" in edges:
+        position = reader.columns["start"]
+        role = reader.source.vocabulary.role(reader.table.names[position])
+        stands_in = position == reader.columns["date"] or role == "datetime"
+        if stands_in and _are_bare_dates(rows.read_stamps("start")):
+            edges.remove("start")
+    return edges
 
 
 def _are_bare_dates(stamps: Stamps) -> bool:
@@ -215,19 +237,21 @@ def _edge(rows: Rows, ours: str, days: Stamps, zone: str | None) -> tuple[Floats
     unread = ~rows.is_empty(ours) & ~days.bad
     # As a time of day, 202401121000 would be 20:24:01.121.
     is_long_number = any(re.match(r"\d{10}", text) for text in rows.words(ours))
-    for full in (True,) if is_long_number else (False, True):
+    for is_in_full in (True,) if is_long_number else (False, True):
         if not unread.any():
             break
-        stamps = rows.read_stamps(ours) if full else rows.read_clocks(ours, days)
+        stamps = rows.read_stamps(ours) if is_in_full else rows.read_clocks(ours, days)
         read = unread & ~stamps.bad
         if stamps.odd is not None:
             rows.refuse(read & stamps.odd, ours, "has a time zone where others have none, or the reverse")
         if zone is None and stamps.zone == "UTC" and stamps.offset_s is None:
             rows.refuse(read, ours, "is in UTC, and the exchange's zone is unknown (write its local time)")
         after: Ints = stamps.wall_us(zone) - days.us
-        whole_days = after // DAY_US - ((after == DAY_US) & (ours == "end"))
+        whole_days = after // DAY_US
+        if ours == "end":
+            whole_days[after == DAY_US] = 0  # 24:00 is the end of the order's own day
         seconds[read] = (after - whole_days * DAY_US)[read] / SECOND_US
-        later_days[read] = whole_days[read] if full else np.nan
+        later_days[read] = whole_days[read] if is_in_full else np.nan
         unread &= ~read
     rows.refuse(unread, ours, "is not a time of day, such as 10:00")
     return seconds, later_days

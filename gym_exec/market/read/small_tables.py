@@ -1,4 +1,4 @@
-"""What tables of orders, fills and splits share: they are small, read whole, and name instruments and sides."""
+"""Small tables, which are read whole: what those of orders and fills share, and tables of stock splits."""
 
 import re
 import unicodedata
@@ -12,8 +12,10 @@ import pyarrow.compute as pc
 
 from gym_exec._arrays import Floats, Ints
 from gym_exec.errors import DataError
+from gym_exec.market.read.dates import DAY_US
 from gym_exec.market.read.files import stem
-from gym_exec.market.read.names import UNNAMED, find_column, missing_column, normalised, require
+from gym_exec.market.read.hints import ReadHints
+from gym_exec.market.read.names import SPLITS, UNNAMED, Vocabulary, find_column, missing_column, normalised, require
 from gym_exec.market.read.paths import partition_instrument
 from gym_exec.market.read.rows import Rows, TableReader
 from gym_exec.market.read.source import TableSource
@@ -32,11 +34,29 @@ _SELL = (
 )
 _SIDES = dict.fromkeys(_BUY.split(), 1) | dict.fromkeys(_SELL.split(), -1)
 # Qlib's names for the column in which 0 is a sell. Elsewhere 0 is as often a buy.
-_ZERO_SELLS = ("ordertype", "direction")
-_FIX_SELLS = ("2", "5", "6")  # sell, sell short, and sell short exempt
+_SELLS_BY_HEADER: dict[str, tuple[str, ...]] = dict.fromkeys(("ordertype", "direction"), ("0",))
+_SELLS_BY_HEADER |= dict.fromkeys(("side", "orderside", "54"), ("2", "5", "6"))  # FIX's sell, short, and short exempt
 ORDER_TYPE = r"(?:(?:market|limit|mkt|lmt)?(?:on|atthe|at)close|moc|loc|market|mkt|limit|lmt|限价|市价)"
 _ANY_ORDER_TYPE = rf"(?:{ORDER_TYPE}|stop|stp|marketonopen|moo|loo)+"
 _CURRENCY = r"[$€£¥₹]|\b(?:USD|EUR|GBP|JPY|CNY|RMB|HKD|INR|CHF|CAD|AUD)\b|元"
+_NUMBER = r"(\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)"
+_RATIO = re.compile(rf"{_NUMBER}(?:\s*(?:[:/：]|[- ]?for[- ]?|-to-| to )\s*{_NUMBER})?", re.IGNORECASE)  # noqa: RUF001
+_MAYBE_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2},\d{3}(?!\d)")  # 1,000 could be one or a thousand
+
+
+class NoColumnError(DataError):
+    """A table lacks a column that it needs."""
+
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
+
+
+def require_columns(reader: TableReader, *needed: str) -> None:
+    try:
+        require(reader.table, reader.columns, *needed)
+    except DataError as error:
+        raise NoColumnError(str(error), next(ours for ours in needed if ours not in reader.columns)) from None
 
 
 def squeezed(text: str) -> str:
@@ -67,7 +87,7 @@ def read_whole(
         prepare(reader)
         name = _default_instrument(source, table)
         if name is None:
-            require(table, reader.columns, "instrument")
+            require_columns(reader, "instrument")
         kept = _kept_columns(reader, keep)
         kept_names |= kept
         reader.columns |= {f"extra {column}": position for column, position in kept.items()}
@@ -80,9 +100,7 @@ def read_whole(
                 continue
             codes, names = rows.instruments(name)
             columns = {"instrument": np.array(names, object)[codes], **convert(reader, rows)}
-            lines = pa.array(rows.lines).cast(pa.string())
-            place = rows.where(0).removesuffix("0").encode(errors="replace").decode()
-            columns["where"] = pc.binary_join_element_wise(place, lines, "").to_pandas()
+            columns["where"] = _places(rows)
             columns |= {column: rows.words(f"extra {column}") for column in kept if column not in columns}
             part, is_good = pd.DataFrame(columns), rows.keep()
             parts.append(part if is_good is None else part[is_good])
@@ -94,9 +112,14 @@ def read_whole(
     for column in kept_names:
         if not all(column in part for part in parts):
             frame[column] = frame[column].fillna("")
-    frame.attrs["dropped"] = dict(source.report.dropped)
     source.report.warn_of_bad_rows(source.name)
     return frame
+
+
+def _places(rows: Rows) -> Any:
+    """``rows.where`` of every line at once. Arrow refuses the lone surrogates that a file's name may hold."""
+    before_number = rows.where(0).removesuffix("0").encode(errors="replace").decode()
+    return pc.binary_join_element_wise(before_number, pa.array(rows.lines).cast(pa.string()), "").to_pandas()
 
 
 def _without_money(source: TableSource, table: Table) -> list[int]:
@@ -122,10 +145,10 @@ def _unused(reader: TableReader) -> list[int]:
 
 def _kept_columns(reader: TableReader, keep: Keep) -> dict[str, int]:
     table = reader.table
-    if isinstance(keep, bool):
-        return {table.names[at]: at for at in _unused(reader) if keep and table.names[at] not in reader.columns}
+    if keep is True:
+        return {table.names[at]: at for at in _unused(reader) if table.names[at] not in reader.columns}
     kept = {}
-    for name in [keep] if isinstance(keep, str) else keep:
+    for name in keep or ():
         if name in reader.columns or name == "instrument":
             continue
         if (position := find_column(table, name, list(range(len(table.names))))) is None:
@@ -141,7 +164,7 @@ def sides_and_sizes(reader: TableReader, rows: Rows, ours: str, signed: Floats) 
     if "side" not in rows:
         return np.where(signed < 0, -1, 0), np.abs(signed)
     label = normalised(reader.table.names[reader.columns["side"]])
-    sells = ("0",) if label in _ZERO_SELLS else _FIX_SELLS if label in ("side", "orderside", "54") else ()
+    sells = _SELLS_BY_HEADER.get(label, ())
 
     def parse(text: str) -> int | None:
         return -1 if squeezed(text) in sells else parse_side(text)
@@ -156,9 +179,10 @@ def settle_sides(frame: pd.DataFrame, source: TableSource, ours: str) -> pd.Data
     """With no side column, positive sizes are buys, but only if a negative one shows that sizes are signed."""
     unsigned = frame["side"] == 0
     if unsigned.any() and not (frame["side"] < 0).any():
-        raise DataError(
+        raise NoColumnError(
             f"There is no side column in {source.name}, and no negative {ours} to show that the sign gives the side. "
-            "Add a side column, or name yours with columns={'side': ...}."
+            "Add a side column, or name yours with columns={'side': ...}.",
+            "side",
         )
     frame["side"] = frame["side"].mask(unsigned, 1).astype(np.int64)
     return frame
@@ -177,3 +201,35 @@ def _default_instrument(source: TableSource, table: Table) -> str | None:
     if table.path and table.path.name.endswith(".pkl.target"):
         return stem(table.path.name)
     return source.hints.instrument or partition_instrument(table.path)
+
+
+def read_splits(source: Any, hints: ReadHints) -> pd.DataFrame:
+    """Splits: ``instrument``, ``date`` (the first day at the new price), ``ratio`` and ``where``.
+
+    The ratio is new shares per old one, written as 7, "7:1", "7/1" or "7-for-1". A split listed twice counts once.
+    """
+    tables = TableSource(source, Vocabulary(SPLITS, hints))
+    frame = read_whole(tables, lambda reader: require_columns(reader, "date", "ratio"), _convert_splits)
+    frame = frame.drop_duplicates(["instrument", "date", "ratio"], ignore_index=True)
+    clashes = frame[frame.duplicated(["instrument", "date"], keep=False)].sort_values(["instrument", "date"])
+    if len(clashes):
+        first, second = clashes.iloc[0], clashes.iloc[1]
+        raise DataError(
+            f"{first['where']} and {second['where']} give {first['instrument']} different ratios on "
+            f"{first['date']:%Y-%m-%d} ({first['ratio']:g} and {second['ratio']:g}). Remove one."
+        )
+    return frame
+
+
+def _convert_splits(reader: TableReader, rows: Rows) -> Columns:
+    midnight = rows.stamps("date").wall_us() // DAY_US * DAY_US
+    codes, ratios = rows.labels("ratio", _ratio, 'is not new shares per old one, such as 7, "7:1" or "1-for-10"')
+    return {"date": midnight.view("M8[us]"), "ratio": np.array(ratios, float)[codes]}
+
+
+def _ratio(text: str) -> float | None:
+    match = _RATIO.fullmatch(text.strip())
+    if not match or _MAYBE_THOUSANDS.search(text):
+        return None
+    new, old = (float(part.replace(",", ".")) for part in match.groups("1"))
+    return new / old if 0 < new < np.inf and 0 < old < np.inf else None

@@ -15,8 +15,9 @@ from gym_exec.market.bars.load import load_market
 from gym_exec.market.bars.market import Market
 from gym_exec.market.bars.options import MarketOptions
 from gym_exec.market.hours import date_text
-from gym_exec.market.orders.desk_trades import load_fills
-from gym_exec.market.orders.on_bars import Orders, default_split, load_orders, select_split
+from gym_exec.market.orders.fills import NO_ORDER, find_owners, load_fills
+from gym_exec.market.orders.on_bars import DRAWN_SIZES, Orders, load_orders
+from gym_exec.market.orders.record import default_split, order_dates, select_split
 from gym_exec.wrappers.amp import AMPWarning
 from gym_exec.wrappers.amp.demos import Demonstrations, as_frames
 from gym_exec.wrappers.amp.features import BarSteps
@@ -32,10 +33,9 @@ def demos_from_fills(source: Any, env: BarSteps, own_hints: Mapping[str, Any]) -
     this way a policy gains nothing by trading later than the desk.
     """
     options = MarketOptions.from_kwargs(**{key: env.kwargs[key] for key in MarketOptions.names() & env.kwargs.keys()})
-    market, given_orders = load_market(env.kwargs.get("bars"), options), env.kwargs.get("orders")
+    market = load_market(env.kwargs.get("bars"), options)
     fills = load_fills(source, market, options, own_hints)
-
-    orders = load_orders(market, given_orders, (1.0, 1.0), options.hints, Counter())
+    orders = load_orders(market, env.kwargs.get("orders"), DRAWN_SIZES, options.hints, Counter())
     fills = _without_held_out_dates(fills, market, orders, _training_split(env))
 
     # One order must not fall in two because a row spells its instrument another way.
@@ -45,9 +45,22 @@ def demos_from_fills(source: Any, env: BarSteps, own_hints: Mapping[str, Any]) -
         {n: spellings.get(n) or spellings.get(_plain(n), _plain(n)) for n in names}
     )
     fills["row"] = market.find_rows(fills["instrument"], fills["date"].to_numpy())
-    keys = ["instrument", "date", "side", *(["order_id"] if "order_id" in fills else [])]
-    windows = {} if given_orders is None else _order_windows(orders)
-    episodes = [_episode(part, market, windows, env.bars_per_step) for _, part in fills.groupby(keys)]
+    has_bars, days = fills["row"] >= 0, market.days[fills["row"]]
+    fills["open_bar"] = np.where(has_bars, days["open_bar"], 0)  # a day without bars has the usual hours
+    fills["close_bar"] = np.where(has_bars, days["close_bar"], market.n_bars)
+    bars = np.searchsorted(market.bar_starts, fills["clock"], side="right") - 1
+    fills["bar"] = np.clip(bars, fills["open_bar"], fills["close_bar"] - 1)
+
+    groups = fills.groupby(["instrument", "date", "row", "side", "order_id"])
+    owners = find_owners(groups["bar"].agg(earliest="min", latest="max").reset_index(), orders)
+    episodes = []
+    for (_, part), owner in zip(groups, owners, strict=True):
+        first, end = part["open_bar"].iloc[0], part["close_bar"].iloc[0]
+        if owner != NO_ORDER:
+            first, end = orders["first_bar"][owner], orders["end_bar"][owner]
+        by_bar = np.bincount(part["bar"].to_numpy().clip(first, end - 1) - first, part["quantity"], end - first)
+        label = f"The order that starts at {part['where'].iloc[0]}"
+        episodes.append(_schedule(label, by_bar, by_bar.sum(), env.bars_per_step))
     return Demonstrations._of(episodes, _NAMES)
 
 
@@ -68,7 +81,7 @@ def demos_from_baseline(name: str, env: BarSteps, count: int, seed: int) -> Demo
 
 def _without_held_out_dates(fills: pd.DataFrame, market: Market, orders: Orders, split: Any) -> pd.DataFrame:
     """Fills from before or after all of the env's orders stay: the env has no split there."""
-    every, own = (market.days["date"][part["row"]] for part in (orders, select_split(market, orders, split)))
+    every, own = order_dates(market, orders), order_dates(market, select_split(market, orders, split))
     dates, span = fills["date"], f"the env's split, which runs from {date_text(own.min())} to {date_text(own.max())}"
     is_beyond = dates.between(every.min(), every.max()) & ~dates.between(own.min(), own.max())
     is_held_out = is_beyond | dates.isin(np.setdiff1d(every, own))
@@ -94,26 +107,3 @@ def _schedule(label: str, by_bar: np.ndarray, amount: float, bars_per_step: int)
     edges = np.append(np.arange(0, len(by_bar), bars_per_step), len(by_bar))
     remaining = np.maximum(1 - np.append(0, np.cumsum(by_bar))[edges] / amount, 0)
     return Episode(label, as_frames(np.column_stack([edges / len(by_bar), remaining]), label))
-
-
-def _order_windows(orders: Orders) -> dict[tuple[int, int], list[tuple[int, int]]]:
-    windows: dict[tuple[int, int], list[tuple[int, int]]] = {}
-    for row, side, first, end in orders[["row", "side", "first_bar", "end_bar"]].tolist():
-        windows.setdefault((row, int(side)), []).append((first, end))
-    return windows
-
-
-def _episode(
-    fills: pd.DataFrame,
-    market: Market,
-    windows: Mapping[tuple[int, int], list[tuple[int, int]]],
-    bars_per_step: int,
-) -> Episode:
-    """Its window is the narrowest given order's that holds the fills, else the day's, else the usual hours."""
-    row, side = int(fills["row"].iloc[0]), int(fills["side"].iloc[0])
-    day = (0, market.n_bars) if row < 0 else (market.days["open_bar"][row], market.days["close_bar"][row])
-    bars = np.clip(np.searchsorted(market.bar_starts, fills["clock"], side="right") - 1, day[0], day[1] - 1)
-    fitting = [(first, end) for first, end in windows.get((row, side), []) if first <= bars.min() and bars.max() <= end]
-    first, end = min(fitting, key=lambda window: window[1] - window[0], default=day)
-    by_bar = np.bincount(np.minimum(bars, end - 1) - first, fills["quantity"], end - first)
-    return _schedule(f"The order that starts at {fills['where'].iloc[0]}", by_bar, by_bar.sum(), bars_per_step)

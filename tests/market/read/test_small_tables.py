@@ -9,10 +9,10 @@ import pytest
 
 from gym_exec import DailySampler
 from gym_exec.errors import DataError, GymExecError
-from gym_exec.market.bars.splits import read_splits
 from gym_exec.market.orders.fills import read_fills
 from gym_exec.market.orders.tables import parse_order, read_orders
 from gym_exec.market.read.hints import ReadHints
+from gym_exec.market.read.small_tables import read_splits
 from tests.market.read.support import save
 from tests.market.support import load, make_bars
 
