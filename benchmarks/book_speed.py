@@ -78,7 +78,7 @@ def compare_fills(book, ask, folder):
     for row in rows:
         np.save(path := f"{folder}/{row}.npy", stored_quotes(problem.book, days[row]))
         for side in (1, -1):
-            chosen = orders[(orders["day"] == row) & (orders["side"] == side)][::6]  # so that none overlap
+            chosen = orders[(orders["row"] == row) & (orders["side"] == side)][::6]  # so that none overlap
             batch = BookBatch(problem.venue, len(chosen), chosen, is_discrete=True)
             batch.begin(np.arange(len(chosen)), chosen)
             batch.step(np.full(len(chosen), float(REST)))

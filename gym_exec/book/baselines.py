@@ -72,7 +72,7 @@ class Rule:
 def _tuning_orders(fitting: Fitting) -> Orders:
     """More of the same days and split than the usual sample, whose noise would leave a rule a little dearer."""
     orders, sample = fitting.problem.select("all"), fitting.training
-    orders = orders[np.isin(orders["day"], sample["day"]) & np.isin(orders["split"], sample["split"])]
+    orders = orders[np.isin(orders["row"], sample["row"]) & np.isin(orders["split"], sample["split"])]
     stride = -(-len(orders) // _MOST_TUNING_ORDERS)
     chosen: Orders = orders[np.arange(len(orders)) // 2 % stride == 0]  # a drawn buy keeps its sell
     return chosen

@@ -15,6 +15,7 @@ from gym_exec.market.book.summary import describe_book
 from gym_exec.market.book.synthetic import is_synthetic
 from gym_exec.market.orders.on_books import DEFAULT_WINDOW_S, place_orders
 from gym_exec.market.orders.tables import read_orders
+from gym_exec.market.read.report import tally_notes
 
 
 def check_book(source: Any, given: dict[str, Any], orders: str | None, *, progress: bool) -> None:
@@ -44,5 +45,5 @@ def _show(book: Book, orders: str | None, options: BookOptions) -> None:
         table, counts = read_orders(orders, options.hints, zone=book.timezone), Counter[str]()
         placed = place_orders(book, table, DEFAULT_WINDOW_S, counts, drops=options.hints.on_bad_rows == "drop")
         print(f"\nOrders that fit the book: {len(placed):,}.")
-        for what, count in (+counts).items():
-            print(f"- {what}: {count:,}.")
+        for note in tally_notes(counts):
+            print(f"- {note}.")

@@ -14,12 +14,12 @@ from gym_exec.evaluation.comparison import Evaluation, data_sentence
 from gym_exec.evaluation.statistics import CONFIDENCE, paired_difference
 from gym_exec.evaluation.summary import differences_table, figures_table, references
 from gym_exec.evaluation.verdict import verdicts
-from gym_exec.execution.desk_fills import orders_and_fills, with_names
+from gym_exec.execution.desk_fills import RecordedPlayer, orders_and_fills
 from gym_exec.execution.envs.scenario import market_of
 from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.measures import SLIPPAGES
 from gym_exec.execution.problem import ExecOrderProblem
-from gym_exec.execution.recorded import RecordedPlayer
+from gym_exec.market.orders.on_bars import with_names
 from gym_exec.order_env.interface import Player
 
 DESK, AGENT = "desk", "agent"

@@ -13,7 +13,6 @@ from gym_exec.desk.live.open_day import OpenDay
 from gym_exec.errors import DataError
 from gym_exec.evaluation.baselines import BEST_RULE, Baselines, play
 from gym_exec.evaluation.comparison import data_sentence
-from gym_exec.execution.desk_fills import with_names
 from gym_exec.execution.envs.batch import between, price_fills
 from gym_exec.execution.envs.scenario import market_of
 from gym_exec.execution.envs.settings import Settings
@@ -22,7 +21,8 @@ from gym_exec.execution.problem import ExecOrderProblem
 from gym_exec.market.bars.cross_section import scaled_returns
 from gym_exec.market.bars.market import Market
 from gym_exec.market.hours import clock_text, date_text
-from gym_exec.market.orders.on_bars import draw_orders, order_table, place_orders, split_by_date
+from gym_exec.market.orders.on_bars import draw_orders, place_orders, with_names
+from gym_exec.market.orders.record import order_table, split_by_date
 from gym_exec.market.orders.tables import read_orders
 from gym_exec.order_env.interface import Player
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from gym_exec._arguments import whole_number
 from gym_exec._arrays import Flags, Floats, Ints
 from gym_exec.errors import ArgumentError, UsageError, suggest
-from gym_exec.market.orders.on_bars import OrderCycle
+from gym_exec.market.orders.record import OrderCycle
 from gym_exec.order_env.interface import Orders, Problem
 from gym_exec.order_env.settings import Role
 from gym_exec.order_env.user_functions import UserFunction, is_function

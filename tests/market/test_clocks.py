@@ -5,7 +5,7 @@ import pytest
 
 from gym_exec import DailySampler
 from gym_exec.market.bars.options import MarketOptions
-from gym_exec.market.orders.desk_trades import load_fills
+from gym_exec.market.orders.fills import load_fills
 from tests.market.support import load, make_bars
 from tests.market.test_store import build
 

@@ -57,7 +57,7 @@ class Venue:
         return read_only_feed(self.book.events, self.book.levels, self.book.removals)
 
     def kernel_orders(self, orders: Records) -> Records:
-        rows = orders["day"]
+        rows = orders["row"]
         return kernel_orders(orders, self.book.days[rows], self.lots[rows], self._ticks[rows], self.settings.step_s)
 
 

@@ -29,8 +29,9 @@ from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.kernel.records import ROUNDING
 from gym_exec.market.bars.features import is_folder
 from gym_exec.market.bars.market import Market
-from gym_exec.market.hours import clock_text, date_text
+from gym_exec.market.hours import clock_text
 from gym_exec.market.orders.on_bars import place_orders
+from gym_exec.market.orders.record import spell_out
 from gym_exec.market.orders.tables import parse_order
 from gym_exec.order_env.settings import as_list
 from gym_exec.order_env.user_functions import is_function
@@ -143,17 +144,8 @@ class LiveExecution:
     def order(self) -> dict[str, Any]:
         """Its present terms. Your router must keep to ``max_participation`` and ``limit_price``, where they are set."""
         market, placed = self._day.market, self._work.placed[0]
-        terms = {
-            "instrument": market.instruments[0],
-            "date": date_text(market.days["date"][1]),
-            "side": "buy" if placed["side"] > 0 else "sell",
-            "amount": float(placed["amount"]),
-            "start": clock_text(market.bar_starts[placed["first_bar"]]),
-            "end": clock_text(market.hours.bar_ends[placed["end_bar"] - 1]),
-        }
-        terms |= {name: float(placed[name]) for name in ("limit_price", "max_participation") if placed[name] > 0}
-        terms |= {"order_id": placed["order_id"]} if placed["order_id"] else {}
-        return terms | ({"on_close": True} if placed["on_close"] else {})
+        start, end = market.bar_starts[placed["first_bar"]], market.hours.bar_ends[placed["end_bar"] - 1]
+        return spell_out(market, placed, {"start": clock_text(start), "end": clock_text(end)})
 
     @property
     def progress(self) -> Progress:

@@ -35,6 +35,7 @@ from gym_exec.market.book.book import Book
 from gym_exec.market.book.load import in_units, load_book
 from gym_exec.market.book.options import ExchangeClock
 from gym_exec.market.orders.on_books import ORDER, expected_volume, order_window
+from gym_exec.market.orders.record import new_orders
 from gym_exec.market.orders.tables import parse_order
 from gym_exec.order_env.episodes import checked_actions
 from gym_exec.snapshots.runtime import Snapshot, load_snapshot
@@ -249,5 +250,7 @@ def _parent(
             f"past_days do not show what {instrument} usually trades at that time. Give earlier days of it, or pass "
             "expected_volume= and lot_size=."
         )
-    row = 0, start, end, parsed["side"], parsed["amount"], above_zero("expected_volume", volume), 0, ""
-    return np.array([row], ORDER), lot, tick
+    parent = new_orders(ORDER, 1)
+    parent["start"], parent["end"], parent["side"], parent["amount"] = start, end, parsed["side"], parsed["amount"]
+    parent["expected_volume"] = above_zero("expected_volume", volume)
+    return parent, lot, tick

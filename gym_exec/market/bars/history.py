@@ -9,7 +9,7 @@ from gym_exec._arrays import Floats
 from gym_exec.market.bars.forecast import OWN_DAYS, trailing_sum
 from gym_exec.market.bars.market import Market
 from gym_exec.market.bars.options import MarketOptions
-from gym_exec.market.bars.splits import read_splits
+from gym_exec.market.read.small_tables import read_splits
 
 DEFAULT_VOLATILITY = 0.02  # until the price has been seen to move
 _RETURN_SECONDS = 900  # shorter returns mostly measure the bounce between bid and ask

@@ -15,7 +15,8 @@ from gym_exec.errors import ArgumentError
 from gym_exec.market.bars.features import as_list, load_feature_folder
 from gym_exec.market.bars.load import load_market
 from gym_exec.market.bars.options import MarketOptions
-from gym_exec.market.orders.on_bars import DRAWN_SIZES, Orders, default_split, load_orders, select_split
+from gym_exec.market.orders.on_bars import DRAWN_SIZES, Orders, load_orders
+from gym_exec.market.orders.record import default_split, select_split
 from gym_exec.market.read.report import tally_notes
 
 _EPOCH = datetime.date(1970, 1, 1)

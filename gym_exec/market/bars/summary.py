@@ -16,7 +16,8 @@ from gym_exec.market.bars.options import MarketOptions
 from gym_exec.market.bars.source import BarSource
 from gym_exec.market.bars.synthetic import as_rows, is_synthetic, synthetic_market
 from gym_exec.market.hours import date_text
-from gym_exec.market.orders.on_bars import DRAWN_SIZES, SPLITS, draw_orders, load_orders, order_table
+from gym_exec.market.orders.on_bars import DRAWN_SIZES, draw_orders, load_orders
+from gym_exec.market.orders.record import SPLITS, order_table
 from gym_exec.market.read.hints import ReadHints
 from gym_exec.market.read.report import tally_notes
 from gym_exec.market.store import build_store, is_store

@@ -146,13 +146,13 @@ def test_drawn_orders_are_sized_from_earlier_days_and_keep_to_the_hours_and_out_
     table.loc[table["datetime"] > "2024-03-06", "size"] *= 7
     book = built(table)
     orders = drawn(book)
-    last_day = orders[orders["day"] == 2]
+    last_day = orders[orders["row"] == 2]
     assert set(last_day["amount"]) == {600}
     assert last_day["side"].sum() == 0
     starts = {time_text(start)[:4] for start in last_day["start"]}
     assert starts == {"10:0", "10:1", "11:0", "11:1"}
     assert "10:17" < max(map(time_text, drawn(book, hours="10:05-10:20")["end"])) <= "10:20:00"
-    assert [set(select_split(book, orders, split)["day"]) for split in ("train", "valid", "test")] == [{0}, {1}, {2}]
+    assert [set(select_split(book, orders, split)["row"]) for split in ("train", "valid", "test")] == [{0}, {1}, {2}]
 
 
 def test_a_single_day_is_sized_from_its_own_past_and_serves_every_split():

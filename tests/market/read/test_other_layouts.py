@@ -10,8 +10,7 @@ import pytest
 from gym_exec import read_bars
 from gym_exec.errors import DataError
 from gym_exec.market.bars.options import MarketOptions
-from gym_exec.market.orders.desk_trades import load_fills
-from gym_exec.market.orders.fills import read_fills
+from gym_exec.market.orders.fills import load_fills, read_fills
 from gym_exec.market.read.hints import ReadHints
 from tests.market.read.support import save
 from tests.market.support import SHANGHAI, load, make_bars

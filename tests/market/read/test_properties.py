@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 
 from gym_exec import read_bars
 from gym_exec.errors import DataError
-from gym_exec.market.bars.splits import read_splits
 from gym_exec.market.orders.fills import read_fills
 from gym_exec.market.orders.tables import read_orders
 from gym_exec.market.read import limits
 from gym_exec.market.read.hints import ReadHints
+from gym_exec.market.read.small_tables import read_splits
 from tests.market.read.support import CSV, save, table
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
