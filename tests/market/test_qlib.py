@@ -10,9 +10,6 @@ import pytest
 
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.execution.kernel.agent_view import OBSERVATION_NAMES
-from gym_exec.market.bars.features import is_folder, keeping_signals
-from gym_exec.market.bars.load import load_market
-from gym_exec.market.bars.options import MarketOptions
 from tests.market.support import SHANGHAI, WEEK, make_bars, play, write_qlib
 
 ORDER = {"instrument": "SZ000001", "date": WEEK[2], "side": "sell", "amount": 2000}
@@ -128,10 +125,12 @@ def test_pickles_of_an_older_pandas(real_data):
 def test_a_column_of_the_bars_wins_over_a_folder_of_its_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "signal").mkdir()
-    options = keeping_signals(MarketOptions(), ["signal"])
-    with_column, without = (load_market(bars, options) for bars in (make_bars().assign(signal=1.0), make_bars()))
-    assert [is_folder("signal", market) for market in (with_column, without)] == [False, True]
-    assert is_folder("./signal", with_column)
+    with_column, day = make_bars().assign(signal=7.0), {"date": WEEK[1]}
+    observations, _, _ = play(with_column, day, features="signal")
+    assert observations[1, -1] == 7
+    for bars, name in ((make_bars(), "signal"), (with_column, "./signal")):
+        with pytest.raises(DataError, match=r"signal: .*no .*files"):
+            play(bars, day, features=name)
 
 
 def test_features_with_a_row_for_each_bar_show_only_closed_bars(tmp_path):

@@ -5,9 +5,10 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from exchange_calendars.exchange_calendar_xshg import XSHGExchangeCalendar
 
 from gym_exec.errors import DataError
-from gym_exec.market.bars.calendars import _zone_and_bounds, scheduled_bars
+from gym_exec.market.bars.calendars import scheduled_bars
 from gym_exec.market.bars.options import MarketOptions
 from tests.market.support import SHANGHAI, WEEK, dates_of, load, make_bars
 
@@ -165,7 +166,7 @@ def test_an_exchange_that_lengthens_its_hours_keeps_the_new_bars(calendar, has_a
 
 
 def test_a_calendar_serves_its_last_day_and_goes_on_past_it():
-    last = np.datetime64(_zone_and_bounds("XSHG")[2], "D")
+    last = np.datetime64(XSHGExchangeCalendar.bound_max(), "D")
     known, later = (np.busday_offset(last, days, roll="backward").astype(str).tolist() for days in ([-1, 0], [2, 3]))
     past = load(make_bars(known, SHANGHAI), calendar="XSHG")
     assert dates_of(past) == known
