@@ -1,4 +1,4 @@
-"""Trading hours as a grid of bars, and the place of each stamp on it.
+"""Trading hours, as written or from an exchange's calendar; their grid of bars; and the place of each stamp on it.
 
 Dates are days since 1970, and stamps are seconds since 1970 on the exchange's wall clock. A time on the trading clock
 is seconds after the trading date's midnight, so it is negative on the evening before.
@@ -6,7 +6,7 @@ is seconds after the trading date's midnight, so it is negative on the evening b
 
 import re
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gym_exec._arrays import Ints
-from gym_exec.errors import ArgumentError
+from gym_exec.errors import ArgumentError, DataError, suggest
 
 HOUR, DAY_SECONDS = 3600, 86400
 
@@ -23,6 +23,12 @@ Session = tuple[int, int]  # open and close, on the trading clock
 # The date that a vendor gives a night's bars: the clock's, their trading day's, or that of the evening throughout.
 NIGHT_DATES = ("clock", "trading_day", "evening")
 _MORNING = 8 * HOUR  # a session that opens before midnight and is over by now is a night session
+
+# exchange_calendars has no entry for these; each keeps the hours and holidays of its neighbour.
+_ALIASES = {"XNSE": "XBOM", "NSE": "XBOM", "XSHE": "XSHG", "SZSE": "XSHG"}
+# Long enough for the longest holiday after a night session, and to tell new hours from a special day.
+MARGIN_DAYS = 21
+_REGULAR_RUN = 5  # hours that are kept on this many trading days in a row are no special day's
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,9 @@ class Schedule:
     def night(self) -> Session | None:
         """The span of the sessions that open on the evening before, if a day session follows them."""
         early = [session for session in self.sessions if session[0] < 0]
-        return (early[0][0], early[-1][1]) if 0 < len(early) < len(self.sessions) and early[-1][1] <= _MORNING else None
+        if 0 < len(early) < len(self.sessions) and early[-1][1] <= _MORNING:
+            return early[0][0], early[-1][1]
+        return None
 
 
 class Places(NamedTuple):
@@ -92,9 +100,10 @@ class Hours:
         dates = (stamps - (self.stamp_offset + self._day_begins)) // DAY_SECONDS
         clock = stamps - self.stamp_offset - dates * DAY_SECONDS
         if self.night_dates == "trading_day":
-            dates -= clock + self.stamp_offset < 0
+            dates[clock + self.stamp_offset < 0] -= 1
         elif self.night_dates == "evening":
-            dates += (self.is_night(clock) if self.schedule.night else True) & (clock + self.stamp_offset >= 0)
+            is_night = self.is_night(clock) if self.schedule.night else True
+            dates[is_night & (clock + self.stamp_offset >= 0)] += 1
         return dates, clock
 
     def bar_ranges(self, dates: Ints) -> tuple[Ints, Ints]:
@@ -123,7 +132,9 @@ class Hours:
         Between two trading days, a start looks ahead to the nearer open, and an end looks back to the last close.
         """
         opens = int(self.bar_starts[0])
-        begins = 0 if opens >= 0 else opens if are_ends else self._day_begins
+        begins = 0
+        if opens < 0:
+            begins = opens if are_ends else self._day_begins
         days = (stamps - begins) / DAY_SECONDS
         dates = (np.ceil(days) - 1 if are_ends else np.floor(days)).astype(np.int64)
         clock = stamps - dates * DAY_SECONDS
@@ -135,7 +146,7 @@ class Hours:
         if self.schedule.night is None:
             return starts
         evening = self.evenings.get(date, int(_weekdays(np.array(date - 1), "backward")))
-        return starts - self.is_night(self.bar_starts) * (date - 1 - evening) * DAY_SECONDS
+        return np.where(self.is_night(self.bar_starts), starts - (date - 1 - evening) * DAY_SECONDS, starts)
 
     def is_night(self, clock: Any) -> NDArray[np.bool_]:
         """Up to the middle of the pause before the day session."""
@@ -207,3 +218,91 @@ def date_text(date: int) -> str:
 def clock_text(seconds: float) -> str:
     minutes, rest = divmod(int(seconds) % DAY_SECONDS, 60)
     return f"{minutes // 60:02}:{minutes % 60:02}" + (f":{rest:02}" if rest else "")
+
+
+def _open_calendar(code: str, start: str, end: str) -> Any:
+    import exchange_calendars  # slow to import, and only needed when a calendar is named
+
+    name = _ALIASES.get(str(code).upper(), str(code))
+    known = {known.upper(): known for known in exchange_calendars.get_calendar_names()}
+    if name.upper() not in known:
+        raise ArgumentError(f"calendar={code!r} is not a known exchange code. {suggest(name.upper(), known.values())}")
+    try:
+        return exchange_calendars.get_calendar(known[name.upper()], start=start, end=end)
+    except (ValueError, exchange_calendars.errors.CalendarError) as error:
+        raise DataError(f"calendar={code!r} cannot be used for these dates: {error} Leave it out.") from error
+
+
+@cache
+def _zone_and_bounds(code: str) -> tuple[str, int, int]:
+    """The exchange's zone, and the first and last date for which its holidays are known."""
+    calendar = _open_calendar(code, "2024-01-01", "2024-01-31")
+    bounds = calendar.bound_min() or pd.Timestamp("1900"), calendar.bound_max() or pd.Timestamp("2250")
+    first, last = (int(bound.to_datetime64().astype("datetime64[D]").astype(np.int64)) for bound in bounds)
+    return str(calendar.tz), first, last
+
+
+def exchange_zone(code: str) -> str:
+    return _zone_and_bounds(code)[0]
+
+
+def calendar_schedule(code: str, dates: list[int], hours: str | None = None) -> Schedule:
+    """The hours of every date, and the widest of them as the normal day.
+
+    With ``hours``, the calendar gives only the holidays and the short days. Beyond the dates that the calendar knows,
+    every date has the nearest regular hours.
+    """
+    _, first_known, last_known = _zone_and_bounds(code)
+    wanted = range(min(dates) - MARGIN_DAYS, max(dates) + MARGIN_DAYS + 1)
+    start = max(min(wanted[0], last_known - 2 * MARGIN_DAYS), first_known)
+    end = min(max(wanted[-1], first_known + 2 * MARGIN_DAYS), last_known)
+    table = _local_schedule(_open_calendar(code, date_text(start), date_text(end)))
+
+    # Special sessions, such as one evening a year, must not stretch the grid of every other day.
+    is_regular = {edge: _is_regular(table[edge]) for edge in ("open", "close")}
+    distance = np.abs(table.index - np.clip(table.index, min(dates), max(dates))).to_numpy()
+    in_use = distance == distance.min()  # the trading days among the dates, or else the nearest one
+    opens, closes = (table[edge].where(is_regular[edge]).ffill().bfill().astype(int) for edge in ("open", "close"))
+    first = int(opens[in_use].min())
+    last = min(int(closes[in_use].max()), first + DAY_SECONDS)
+    sessions: tuple[Session, ...] = ((first, last),)
+    pauses = table[in_use]
+    if pauses["break_start"].notna().mean() > 0.5:
+        sessions = ((first, int(pauses["break_start"].max())), (int(pauses["break_end"].min()), last))
+
+    if hours is not None:
+        sessions = parse_hours(hours).sessions
+        if sessions[0][0] < first:
+            opens[:] = sessions[0][0]
+            table["open"] = table["open"].mask(is_regular["open"], opens)
+        if sessions[-1][1] > last:
+            closes[:] = sessions[-1][1]
+            table["close"] = table["close"].mask(is_regular["close"], closes)
+    spans = zip(table["open"].astype(int).tolist(), table["close"].astype(int).tolist(), strict=True)
+    by_date = dict(zip(table.index.tolist(), spans, strict=True))
+    for unknown, row in ((range(wanted[0], first_known), 0), (range(last_known + 1, wanted[-1] + 1), -1)):
+        by_date |= dict.fromkeys(unknown, (int(opens.iloc[row]), int(closes.iloc[row])))
+    warning = None
+    if min(dates) < first_known or max(dates) > last_known:
+        bound = f"after {date_text(last_known)}" if max(dates) > last_known else f"before {date_text(first_known)}"
+        warning = (
+            f"calendar={code!r} knows no holidays or early closes {bound}. Those dates get its regular hours, and any "
+            "of them that has data counts as a trading day. A newer exchange-calendars may know more."
+        )
+    return Schedule(sessions, by_date, warning)
+
+
+def _local_schedule(calendar: Any) -> pd.DataFrame:
+    """By date: the open, the close and the break on the trading clock."""
+    table = calendar.schedule
+    seconds = {
+        name: (table[name].dt.tz_convert(calendar.tz).dt.tz_localize(None) - table.index).dt.total_seconds()
+        for name in ("open", "close", "break_start", "break_end")
+    }
+    return pd.DataFrame(seconds).set_axis(table.index.to_numpy().astype("datetime64[D]").astype(np.int64))
+
+
+def _is_regular(times: "pd.Series[float]") -> "pd.Series[bool]":
+    """A time is regular if it is ever kept for some days in a row, or is the usual one, or comes every week."""
+    runs = times.groupby((times.diff() != 0).cumsum()).transform("size")
+    return times.isin(times[runs >= _REGULAR_RUN]) | (times.map(times.value_counts()) >= 0.15 * len(times))

@@ -8,8 +8,8 @@ import pytest
 from exchange_calendars.exchange_calendar_xshg import XSHGExchangeCalendar
 
 from gym_exec.errors import DataError
-from gym_exec.market.bars.calendars import scheduled_bars
 from gym_exec.market.bars.options import MarketOptions
+from gym_exec.market.bars.trading_days import scheduled_bars
 from tests.market.support import SHANGHAI, WEEK, dates_of, load, make_bars
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

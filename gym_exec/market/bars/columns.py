@@ -1,7 +1,7 @@
 """Which column of a table of bars is which: by name, by vendor, or by shape where there is no header."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from gym_exec.market.read.header import count_values
 from gym_exec.market.read.hints import IfPresent
 from gym_exec.market.read.names import UNNAMED, Vocabulary, find_column, missing_column, normalised, require
 from gym_exec.market.read.table import Table
-from gym_exec.market.vendors.layouts import Vendor
 
 _STAMPS = {"datetime", "date", "time"}
 _EPOCH = re.compile(r"[1-4]\d{9}(\d{3}){0,3}(\.\d+)?|(19|20)\d{10}(\d\d)?")
@@ -24,8 +23,11 @@ _QUALIFIER = re.compile(r"(?i)(?<![a-z])(prev(ious)?|pre|prior|adj(usted)?|bid|a
 _PRICE_ORDERS = (("open", "high", "low", "close"), ("open", "close", "high", "low"))
 
 
-def bar_columns(table: Table, vocabulary: Vocabulary, vendor: Vendor | None) -> list[tuple[str | None, dict[str, int]]]:
-    """The positions of our columns. A table with instruments side by side has a set of them for each."""
+def bar_columns(table: Table, vocabulary: Vocabulary, known: Sequence[str]) -> list[tuple[str | None, dict[str, int]]]:
+    """The positions of our columns. A table with instruments side by side has a set of them for each.
+
+    ``known`` has a vendor's columns, for a table with no header.
+    """
     _split_prefixes(table, vocabulary)
     everything = list(range(len(table.names)))
     tickers = table.tickers or [""] * len(everything)
@@ -34,13 +36,15 @@ def bar_columns(table: Table, vocabulary: Vocabulary, vendor: Vendor | None) -> 
         positions = [position for position in everything if tickers[position] in (ticker, "")]
         found = vocabulary.match(table, positions)
         if not any(table.names) and "close" not in found:
-            known = {ours: at for at, ours in enumerate(vendor.columns) if ours} if vendor else {}
-            guessed = known or _by_shape(table)
+            guessed = {ours: at for at, ours in enumerate(known) if ours} or _by_shape(table)
             found = {ours: at for ours, at in guessed.items() if at not in found.values()} | found
         else:
             _add_unnamed(table, found, positions, wants_instrument=not ticker)
         is_quotes = {"bid", "ask"} <= found.keys() and not found.keys() & {"close", "volume"}
-        require(table, found, *(["datetime"] * _STAMPS.isdisjoint(found)), *(["close"] * (not is_quotes)))
+        needed = [] if is_quotes else ["close"]
+        if _STAMPS.isdisjoint(found):
+            needed.insert(0, "datetime")
+        require(table, found, *needed)
         for name in vocabulary.hints.extra_columns:
             if (position := find_column(table, name, positions)) is None and name not in found:
                 if isinstance(name, IfPresent) or is_quotes:
@@ -89,18 +93,14 @@ def _by_shape(table: Table) -> dict[str, int]:
     found: dict[str, int] = {}
     numbers: list[int] = []
     for position, cells in enumerate(samples):
-        follows_date = position - 1 == found.get("date") and not any(
-            ":" in c or len(c) > 10 for c in samples[position - 1]
-        )
+        follows_date = position - 1 == found.get("date")
+        is_clock = _mostly(cells, _CLOCK.fullmatch) or (follows_date and _is_digit_clock(samples, position))
+        is_repeated_code = position == 0 and len(set(cells)) < len(cells)
         if not numbers and "date" not in found and _mostly(cells, _is_stamp):
             found["date"] = position
-        elif not numbers and (
-            _mostly(cells, _CLOCK.fullmatch) or (follows_date and _is_digit_clock(samples, position))
-        ):
+        elif not numbers and is_clock:
             found.setdefault("time", position)
-        elif _mostly(cells, _is_name) or (
-            position == 0 and len(set(cells)) < len(cells) and _mostly(samples[1], _is_stamp)
-        ):
+        elif _mostly(cells, _is_name) or (is_repeated_code and _mostly(samples[1], _is_stamp)):
             found.setdefault("instrument", position)
         elif cells and found.keys() & _STAMPS:
             numbers.append(position)
@@ -120,9 +120,7 @@ def _by_shape(table: Table) -> dict[str, int]:
 def _numbers(table: Table, positions: list[int]) -> Floats:
     rows = []
     columns = [table.sample(position) for position in positions]
-    whole_rows = table.first_rows and [
-        [row[at] for at in positions] for row in table.first_rows if len(row) >= len(table.names)
-    ]
+    whole_rows = [[row[at] for at in positions] for row in table.first_rows or () if len(row) >= len(table.names)]
     for cells in whole_rows or zip(*columns, strict=False):
         try:
             rows.append([float(_with_point(cell)) for cell in cells])
@@ -152,5 +150,7 @@ def _is_name(cell: str) -> bool:
 def _is_digit_clock(samples: list[list[str]], position: int) -> bool:
     """0930 or 93000 after a date. A daily file has a new date on each row, and a price there."""
     dates, cells = samples[position - 1 : position + 1]
+    if any(":" in date or len(date) > len("2024-01-31") for date in dates):  # they have their times already
+        return False
     repeats = len(set(dates)) < len(dates) or (len(dates) == 1 and len(samples) > 6)
     return repeats and _mostly(cells, re.compile(r"\d{1,9}").fullmatch)

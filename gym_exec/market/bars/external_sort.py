@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from gym_exec.market.read.stamps import datetime_column
+from gym_exec.market.bars.rows import BarRows, as_codes
 from gym_exec.market.read.table import ColumnBuffer
 
 _GROUP_ROWS = 1_000_000
@@ -31,17 +30,14 @@ class ExternalSort:
     next to nothing to open.
     """
 
-    def __init__(self, folder: Path, chunks: Iterable[pd.DataFrame]) -> None:
+    def __init__(self, folder: Path, chunks: Iterable[BarRows]) -> None:
         self._path = folder / "rows.bin"
         self._runs: list[_Run] = []
         self._rows: Counter[str] = Counter()
         with self._path.open("wb") as file:
             for chunk in chunks:
-                self._zone = chunk["datetime"].dt.tz
-                names = chunk["instrument"].cat.categories.tolist()  # chunks come with these sorted
-                codes = chunk["instrument"].cat.codes.to_numpy()
-                columns = {name: chunk[name].to_numpy() for name in chunk.columns.drop(["instrument", "datetime"])}
-                columns["datetime"] = chunk["datetime"].to_numpy("M8[us]").view(np.int64)
+                self._facts, names, codes = chunk.facts, chunk.instruments, chunk.codes
+                columns = {name: column for name, column in chunk.columns.items() if name != "instrument"}
                 order, counts = np.argsort(codes, kind="stable"), np.bincount(codes, minlength=len(names))
                 records = np.empty(len(chunk), [(name, column.dtype) for name, column in columns.items()])
                 for name, column in columns.items():
@@ -50,7 +46,7 @@ class ExternalSort:
                 self._rows.update(dict(zip(names, counts.tolist(), strict=True)))
                 file.write(records.view(np.uint8).data)
 
-    def groups(self) -> Iterator[pd.DataFrame]:
+    def groups(self) -> Iterator[BarRows]:
         """All rows of a few instruments at a time, in the order of their names."""
         names = sorted(self._rows)
         first, rows = 0, 0
@@ -60,7 +56,7 @@ class ExternalSort:
                 yield self._read(names[first : index + 1], rows)
                 first, rows = index + 1, 0
 
-    def _read(self, names: list[str], n_rows: int) -> pd.DataFrame:
+    def _read(self, names: list[str], n_rows: int) -> BarRows:
         codes, buffer = {name: code for code, name in enumerate(names)}, ColumnBuffer()
         with self._path.open("rb") as file:
             for run in self._runs:
@@ -70,9 +66,7 @@ class ExternalSort:
                     file.seek(run.position + run.first_rows[first] * run.dtype.itemsize)
                     records = np.frombuffer(file.read(counts.sum() * run.dtype.itemsize), run.dtype)
                     piece = {name: records[name] for name in run.dtype.names or ()}
-                    piece["instrument"] = np.repeat([codes[name] for name in run.names[first:stop]], counts)
+                    own_codes = np.array([codes[name] for name in run.names[first:stop]])
+                    piece["instrument"] = as_codes(own_codes, len(names)).repeat(counts)
                     buffer.append(piece, n_rows)
-        columns: dict[str, Any] = buffer.columns()
-        columns["datetime"] = datetime_column(columns["datetime"], self._zone)
-        columns["instrument"] = pd.Categorical.from_codes(columns["instrument"], pd.Index(names))
-        return pd.DataFrame(columns, copy=False)
+        return BarRows(names, buffer.columns(), self._facts)

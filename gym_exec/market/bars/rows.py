@@ -1,256 +1,219 @@
-"""From a table of bars to checked arrays."""
+"""Rows of bars with the facts about them, and how they are tidied into one row for each instrument and time."""
 
-import re
-import unicodedata
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from gym_exec._arrays import Floats
+from gym_exec._arrays import Array, Flags, Floats, Ints
 from gym_exec.errors import DataError
-from gym_exec.market.bars import trades, units
-from gym_exec.market.bars.columns import bar_columns
-from gym_exec.market.read.names import ORDERS, TRADE_PRICE, Vocabulary, normalised
-from gym_exec.market.read.paths import instrument_in_path
-from gym_exec.market.read.rows import Rows, TableReader
+from gym_exec.market.bars.quality import undo_running_total
+from gym_exec.market.read.dates import SECOND_US
+from gym_exec.market.read.hints import RESERVED_NAMES
+from gym_exec.market.read.report import ReadReport
 from gym_exec.market.read.source import TableSource
-from gym_exec.market.read.stamps import Stamps
-from gym_exec.market.read.table import Table
-from gym_exec.market.vendors.layouts import Vendor, recognise
+from gym_exec.market.read.stamps import Stamps, datetime_column
 
-Arrays = dict[str, Any]
-
-PRICES = ("close", "open", "high", "low", "vwap", "bid", "ask")
-UNNAMED_INSTRUMENT = "asset"
-_VOLUME_IN_UNITS = re.compile(r"手|[万千张張]|\blots?\b|_lots?|000|thousand|million|[(\[][km][)\]]", re.IGNORECASE)
-_UTC_IN_NAME = re.compile(r"(?<![a-z])(utc|gmt)(?![-+a-z\d])", re.IGNORECASE)
+_REPEAT = "an exact repeat of another row"
+_ROUNDING = 1e-12  # text may round a number's last bit
+_MOST_WORTH_DROPPING = 0.45  # of the rows
 
 
-class BarReader:
-    """One pass over a source. It holds what has to agree between its tables: instrument codes, zone and units."""
+class BarFacts(NamedTuple):
+    """What holds for all the rows of a source."""
 
-    def __init__(self, source: TableSource) -> None:
-        self._source, self._hints, self._report = source, source.hints, source.report
-        self._codes: dict[str, int] = {}
-        self._spellings: dict[str, str] = {}
-        self._units = units.TurnoverUnits(source.report, unit_is_given=source.hints.volume_unit is not None)
-        self._running_average: dict[tuple[str, ...], bool] = {}
-        self._first_table: str | None = None
-        self._table_of_bars: Table | None = None
-        self._facts: set[tuple[str | None, str | None, str | None]] = set()
-        self._order_names = Vocabulary(ORDERS, source.hints)
-        self.instruments: list[str] = []
-        """By code."""
-        self.zone: str | None = None
-        """That of the first stamps. All later ones are given in it."""
-
-    def __iter__(self) -> Iterator[Arrays]:
-        for file, first_line, table in self._source.tables():
-            roles = set(map(self._order_names.role, table.names))
-            is_orders = {"side", "amount"} <= roles and "close" not in map(self._source.vocabulary.role, table.names)
-            if is_orders and len(self._source.files) > 1:
-                self._report.tally("Order tables passed over", first=table.name)
-                continue
-            for arrays in self._read_table(table):
-                arrays["file"] = np.full(len(arrays["line"]), file, np.int32)
-                arrays["line"] = arrays["line"] + first_line
-                yield arrays
-
-    def _read_table(self, table: Table) -> Iterator[Arrays]:
-        vendor, vendor_instrument = recognise(table)
-        views = []
-        for ticker, columns in bar_columns(table, self._source.vocabulary, vendor):
-            reader = TableReader(self._source, table, columns)
-            reader.stamps.clock_is_ms = vendor is not None and vendor.clock_is_ms
-            reader.choose_stamp_columns()
-            views.append((ticker, reader))
-        self._describe(views[0][1], vendor)
-        instrument = self._hints.instrument or vendor_instrument
-        for batch in self._source.batches(table, [at for _, reader in views for at in reader.columns.values()]):
-            for ticker, reader in views:
-                rows = Rows(reader, batch)
-                if not len(rows):
-                    rows.keep()
-                    continue
-                stamps = rows.stamps()
-                if instrument is None and ticker is None and "instrument" not in rows and not stamps.bad.all():
-                    instrument = self._name_from_path(table, stamps)
-                name = ticker if ticker and (len(views) > 1 or not self._hints.instrument) else instrument
-                if arrays := self._read_rows(rows, stamps, name or UNNAMED_INSTRUMENT, table, vendor):
-                    self._convert_units(arrays, reader)
-                    self._look_for_trades(arrays, reader, vendor)
-                    yield arrays
-
-    def _read_rows(self, rows: Rows, stamps: Stamps, name: str, table: Table, vendor: Vendor | None) -> Arrays | None:
-        codes, names = rows.instruments(name)
-        bars = rows.numbers([*PRICES, "volume", "turnover", *(f"extra {name}" for name in self._hints.extra_columns)])
-        _check(rows, bars)
-        bars.setdefault("close", np.full(len(rows), np.nan))  # marks the rows of a table of quotes
-        arrays: Arrays = {"instrument": codes, "datetime": stamps.us, **bars, "line": rows.lines}
-        if stamps.offset_s is not None:
-            arrays["utc_offset_s"] = stamps.offset_s.astype(np.int32)
-        if (keep := rows.keep()) is not None:
-            arrays = {column: values[keep] for column, values in arrays.items()}
-        if not len(arrays["line"]):
-            return None
-        self._check_zone(stamps.zone, rows.where(arrays["line"][0]))
-        arrays["instrument"] = np.array([self._code(name) for name in names], np.int32)[arrays["instrument"]]
-        scale = self._hints.price_scale or (vendor.price_scale if vendor else 1)
-        if scale is None and vendor and "close" in rows and not np.any(arrays["close"] % 1):
-            raise table.error(
-                f"looks like a {vendor.name} file, and its prices are whole numbers such as {arrays['close'][0]:.0f}, "
-                "so they may be scaled. Pass price_scale= (10000 for Lean's equities, 1e9 for Databento), or 1."
-            )
-        for column in PRICES:
-            if column in arrays:
-                arrays[column] = self._known_prices(column, arrays[column], scale or 1)
-        if "high" in arrays and "low" in arrays:
-            outside = (arrays["close"] > arrays["high"] * 1.0001) | (arrays["close"] < arrays["low"] * 0.9999)
-            first = rows.where(arrays["line"][outside.argmax()])
-            self._report.tally("Bars kept though they close outside their range", int(outside.sum()), first)
-        return arrays
-
-    def _look_for_trades(self, bars: Arrays, reader: TableReader, vendor: Vendor | None) -> None:
-        table, columns = reader.table, reader.columns
-        if not columns.keys().isdisjoint(("open", "high", "low")):
-            self._table_of_bars = table
-        elif "close" in columns and "volume" in columns and not self._report.has_trades:
-            label = normalised(table.names[columns["close"]])
-            self._report.has_trades = bool(self._hints.bar_seconds or (vendor and vendor.has_trades)) or (
-                not re.search("^c$|clos|收|終", label)
-                and trades.look_like_trades(
-                    *(bars[name] for name in ("instrument", "datetime", "close", "volume")),
-                    is_named_price=label in TRADE_PRICE.split(),
-                )
-            )
-        if self._table_of_bars and self._hints.bar_seconds:
-            raise self._table_of_bars.error("holds bars already, and bar_seconds= is for trades. Leave the hint out.")
-        if self._table_of_bars and self._report.has_trades:
-            raise self._table_of_bars.error("holds bars, but other files hold trades. Read each kind separately.")
-
-    def _known_prices(self, column: str, prices: Floats, scale: float) -> Floats:
-        if column != "close" and (zeros := prices == 0).any():
-            self._report.tally(f"Bars whose {column} of 0 was taken as unknown", int(zeros.sum()))
-            prices = np.where(zeros, np.nan, prices)
-        return prices if scale == 1 else prices / scale
-
-    def _convert_units(self, bars: Arrays, reader: TableReader) -> None:
-        """Leave volume in shares, and in ``vwap`` only prices that are the bar's own."""
-        table, unit = reader.table, self._hints.volume_unit
-        bars.setdefault("volume", np.full(len(bars["close"]), np.nan))
-        if "vwap" in bars:
-            self._check_average(bars, reader)
-        in_units = "volume" in reader.columns and bool(_VOLUME_IN_UNITS.search(table.names[reader.columns["volume"]]))
-        shares: Floats | float = unit or 1.0
-        if "turnover" in bars:
-            ratios, by_turnover = self._units.read(bars, self.instruments)
-            if "vwap" not in bars and not np.isnan(ratios).all():
-                bars["vwap"] = units.vwap_from_turnover(bars, ratios)
-                self._report.note(
-                    "The vwap is turnover over volume, and unknown where that is outside the bar's range."
-                )
-            shares = unit or by_turnover
-            in_units = in_units and bool(np.any((shares == 1) & (ratios != 1) & (bars["volume"] > 0)))
-            del bars["turnover"]
-        if in_units and unit is None:
-            raise table.error(
-                f"the column {table.label(reader.columns['volume'])!r} does not count single shares. Pass volume_unit= "
-                "with the shares in each unit, such as 100, or 1 to keep it as written."
-            )
-        if np.any(shares != 1):
-            bars["volume"] = bars["volume"] * shares
-
-    def _check_average(self, bars: Arrays, reader: TableReader) -> None:
-        layout, label = tuple(reader.table.names), reader.table.label(reader.columns["vwap"])
-        if layout not in self._running_average:
-            wall_us = bars["datetime"] + bars.get("utc_offset_s", 0) * np.int64(1_000_000)
-            if (running := units.is_running_average(bars["instrument"], wall_us, bars)) is not None:
-                self._running_average[layout] = running
-        if self._running_average.get(layout):
-            self._report.note(f"{label!r} is the average of the day so far, not of each bar, so it is not the vwap.")
-            self._report.columns.pop("vwap", None)
-            del bars["vwap"]
-        else:
-            vwap = units.within_range(bars["vwap"], bars, slack=0.1, slack_without_range=0.3)
-            far = int(np.isnan(vwap).sum() - np.isnan(bars["vwap"]).sum())
-            self._report.tally("Bars whose vwap is far from their other prices, and was taken as unknown", far)
-            bars["vwap"] = vwap
-
-    def _code(self, name: str | None) -> int:
-        if name is not None and name not in self._codes:
-            self._codes[name] = len(self.instruments)
-            self.instruments.append(name)
-            twin = self._spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
-            if twin != name:
-                advice = "They were read as different instruments. If they are one, spell it in one way."
-                self._report.warn("Some names differ only in how they are typed", f"{twin!r} and {name!r}", advice)
-        return -1 if name is None else self._codes[name]
-
-    def _name_from_path(self, table: Table, stamps: Stamps) -> str:
-        if table.path is None:
-            return UNNAMED_INSTRUMENT
-        year = stamps.us[~stamps.bad].min().astype("M8[us]").astype("M8[Y]").astype(int) + 1970
-        self._report.note("Rows with no instrument column are named after their path. To name them, pass instrument=.")
-        return instrument_in_path(table.path, int(year))
-
-    def _check_zone(self, zone: str | None, where: str) -> None:
-        if self._first_table is None:
-            self._first_table, self.zone = where, zone
-        elif (zone is None) != (self.zone is None):
-            zoned, naive = (where, self._first_table) if zone else (self._first_table, where)
-            raise DataError(
-                f"The stamps at {zoned} have a time zone or are epoch times, but those at {naive} have none, so they "
-                "cannot be put in one order. Write them all in one way, or read the files separately."
-            )
-
-    def _describe(self, reader: TableReader, vendor: Vendor | None) -> None:
-        table, report = reader.table, self._report
-        for ours, position in reader.columns.items():
-            if ours != "vwap" or not self._running_average.get(tuple(table.names)):
-                report.columns.setdefault(ours.removeprefix("extra "), table.label(position))
-        if "volume" not in reader.columns and "close" in reader.columns:
-            report.tally("Tables with no volume column (name yours with columns={'volume': ...})", first=table.name)
-        if not any(table.names) and not vendor and not self._hints.columns:
-            report.note("There is no header, so the columns were told from their shape. If wrongly, pass columns=.")
-        if vendor and vendor.price_scale not in (1, None) and not self._hints.price_scale:
-            report.note(f"Prices were divided by {vendor.price_scale:,}, as {vendor.name} stores them multiplied.")
-        stamp_names = " ".join(
-            table.names[reader.columns[ours]] for ours in ("datetime", "time") if ours in reader.columns
-        )
-        zone = "UTC" if _UTC_IN_NAME.search(stamp_names) else vendor.timezone if vendor else None
-        self._facts.add((vendor.name if vendor else None, zone, vendor.bar_label if vendor else None))
-        vendors, zones, labels = (set(values) for values in zip(*self._facts, strict=True))
-        if len(zones - {None}) > 1 and self.zone is None and self._hints.timezone is None:
-            raise table.error(
-                f"its vendor's stamps are in {zone}, unlike those of the files before it "
-                f"({', '.join(sorted(zones - {None, zone}))}). Read each vendor's files separately."
-            )
-        report.vendor = ", ".join(sorted(vendors - {None})) or None
-        report.timezone, report.bar_label = (
-            next(iter(facts)) if len(facts) == 1 else None for facts in (zones, labels)
-        )
+    own_zone: str | None
+    """The zone that the stamps themselves name."""
+    implied_zone: str | None
+    """For stamps that name none: the zone that their vendor, or their column's name, settles."""
+    bar_label: str
+    """``"start"`` or ``"end"`` where the user or the vendor settles it, and otherwise ``"auto"``."""
+    trade_seconds: int | None
+    """If the files hold single trades, the length of the bars that they are made into."""
 
 
-def _check(rows: Rows, bars: dict[str, Floats]) -> None:
-    for ours in (*PRICES, "volume"):
-        if ours in bars:
-            rows.refuse(bars[ours] < 0, ours, "is negative")
-    if "close" not in bars:
-        return
-    close, volume = bars["close"], bars.get("volume")
-    if volume is not None and not (close > 0).all():
-        # Vendors pad halts and quiet minutes with rows that have nothing in them.
-        traded = [values for ours, values in bars.items() if ours in ("open", "high", "low", "close", "volume")]
-        nothing = np.logical_and.reduce([np.isnan(values) | (values == 0) for values in traded])
-        rows.skip(nothing & rows.is_sound(), "an empty bar, with no price and no volume")
-    rows.refuse(np.isnan(close), "close", "is missing")
-    rows.refuse(close == 0, "close", "is zero")
-    if volume is not None:
-        rows.refuse(np.isnan(volume), "volume", "is missing")
-    if "high" in bars and "low" in bars:
-        rows.fault(
-            (bars["high"] < bars["low"]) & (bars["high"] != 0),
-            "high is below low",
-            lambda row: f"high ({rows.text('high', row)}) is below low ({rows.text('low', row)})",
-        )
+@dataclass(frozen=True)
+class BarRows:
+    """Checked rows, as a column each. A row without a close is from a table of quotes."""
+
+    instruments: list[str]
+    """In order."""
+    columns: dict[str, Array]
+    """The values, and ``RESERVED_NAMES``: an index into ``instruments``, the parts of ``stamps``, and the place."""
+    facts: BarFacts
+
+    def __len__(self) -> int:
+        return len(self.us)
+
+    @property
+    def codes(self) -> Array:
+        return self.columns["instrument"]
+
+    @property
+    def us(self) -> Ints:
+        return self.columns["datetime"]
+
+    @property
+    def stamps(self) -> Stamps:
+        offsets = self.columns["utc_offset_s"].astype(np.int64) if "utc_offset_s" in self.columns else None
+        return Stamps(self.us, np.zeros(len(self), bool), self.facts.own_zone, offsets)
+
+    @property
+    def values(self) -> dict[str, Floats]:
+        return {name: column for name, column in self.columns.items() if name not in RESERVED_NAMES}
+
+    def take(self, rows: Any) -> "BarRows":
+        return replace(self, columns={name: column[rows] for name, column in self.columns.items()})
+
+    def with_columns(self, columns: Mapping[str, Array]) -> "BarRows":
+        return replace(self, columns={**self.columns, **columns})
+
+    def by_instrument(self) -> dict[str, slice]:
+        """Where each instrument lies, in rows that are sorted."""
+        firsts = np.flatnonzero(_starts_a_run(self.codes)).tolist()
+        spans = pairwise([*firsts, len(self)])
+        return {self.instruments[self.codes[first]]: slice(first, stop) for first, stop in spans}
+
+    def place(self, row: int) -> tuple[int, int]:
+        """A row's file and line, as ``TableSource.where`` takes them."""
+        return int(self.columns["file"][row]), int(self.columns["line"][row])
+
+
+def as_codes(numbers: Array, n_instruments: int) -> Array:
+    """In the smallest type that holds them, which NumPy sorts fastest."""
+    return numbers.astype(np.min_scalar_type(-n_instruments - 1))
+
+
+def tidy(rows: BarRows, source: TableSource) -> BarRows:
+    """All rows of some instruments, as one row for each bar, by instrument and time."""
+    rows, quotes = _in_order(rows), None
+    if "bid" in rows.columns and (is_quote := np.isnan(rows.columns["close"])).any():
+        rows, quotes = rows.take(~is_quote), rows.take(is_quote)
+    if (seconds := rows.facts.trade_seconds) and len(rows):
+        rows = _trades_as_bars(_without_repeated_files(rows, source.report), seconds, source.report)
+        quotes = None if quotes is None else _stamped_as_bars(quotes, seconds)
+    else:
+        rows = _without_repeats(rows, source)
+    return rows if quotes is None else _with_quotes(rows, quotes, source.report)
+
+
+def _starts_a_run(*keys: Array) -> Flags:
+    """Whether each row differs from the one before it in any of the keys."""
+    starts = np.zeros(len(keys[0]), bool)
+    starts[:1] = True
+    for key in keys:
+        starts[1:] |= key[1:] != key[:-1]
+    return starts
+
+
+def _in_order(rows: BarRows) -> BarRows:
+    """By instrument and time. Rows that share both stay in the order in which they were read."""
+
+    def is_sorted(codes: Array, us: Ints) -> bool:
+        return not np.any((codes[1:] < codes[:-1]) | ((codes[1:] == codes[:-1]) & (us[1:] < us[:-1])))
+
+    if is_sorted(rows.codes, rows.us):
+        return rows
+    order = np.argsort(rows.codes, kind="stable")  # a radix sort, and enough for files in order of time
+    if not is_sorted(rows.codes[order], rows.us[order]):
+        order = np.lexsort((rows.us, rows.codes))
+    return rows.take(order)
+
+
+def _without_repeats(rows: BarRows, source: TableSource) -> BarRows:
+    """Rows of one bar agree if every value that two of them know is the same. They become one, with all that any knows.
+
+    Rows that disagree are refused or dropped.
+    """
+    keep = _starts_a_run(rows.codes, rows.us)
+    if keep.all():
+        return rows
+    shared = np.flatnonzero(~keep | np.append(~keep[1:], False))  # the rows of bars that have several
+    starts = np.flatnonzero(keep[shared])
+    firsts, sizes = shared[starts], np.diff(starts, append=len(shared))
+    conflicts, merged = np.zeros(len(starts), bool), {}
+    for name, values in rows.values.items():
+        least, most = np.fmin.reduceat(values[shared], starts), np.fmax.reduceat(values[shared], starts)
+        differ = most - least > _ROUNDING * np.abs(most)
+        if differ.any() and source.hints.on_bad_rows == "raise":
+            first, size = firsts[differ][0], sizes[differ][0]
+            raise _conflict(rows.take(slice(first, first + size)), name, source, sizes[differ].sum() / len(rows))
+        conflicts |= differ
+        merged[name] = values.copy()
+        merged[name][firsts] = least
+    keep[firsts[conflicts]] = False
+    source.report.drop(_REPEAT, int((sizes[~conflicts] - 1).sum()))
+    source.report.drop("conflicts with another row for the same bar", int(sizes[conflicts].sum()), bad=True)
+    return rows.with_columns(merged).take(keep)
+
+
+def _conflict(rows: BarRows, column: str, source: TableSource, share_in_conflict: float) -> DataError:
+    values, stamp = rows.columns[column], datetime_column(rows.us, rows.facts.own_zone)[0]
+    first, second = sorted([int(np.nanargmin(values)), int(np.nanargmax(values))])
+    advice = 'Remove one, or pass on_bad_rows="drop" to drop both.'
+    if share_in_conflict > _MOST_WORTH_DROPPING:
+        advice = f"So are {share_in_conflict:.0%} of the rows."
+        if "high" not in rows.columns:
+            advice += " If they are trades, pass bar_seconds=60 to make them into bars."
+    return DataError(
+        f"{source.where(*rows.place(first))} and {source.where(*rows.place(second))} are conflicting duplicates: "
+        f"both are {rows.instruments[rows.codes[0]]} at {stamp}, but with {column} {values[first]:.12g} and "
+        f"{values[second]:.12g}. {advice} If they are different instruments, name the column that tells them apart "
+        "with columns={'instrument': ...}."
+    )
+
+
+def _without_repeated_files(trades: BarRows, report: ReadReport) -> BarRows:
+    """Equal trades within one file are all real. In two files, they come from downloads that overlap."""
+    if not (_starts_a_run(trades.columns["file"]) & ~_starts_a_run(trades.us)).any():
+        return trades
+    keys = ["instrument", "datetime", "close", "volume"]
+    table = pd.DataFrame({name: trades.columns[name] for name in (*keys, "file")})
+    nth = table.groupby([*keys, "file"], dropna=False).cumcount()
+    is_repeat = table[keys].assign(nth=nth).duplicated().to_numpy()
+    report.drop(_REPEAT, int(is_repeat.sum()))
+    return trades.take(~is_repeat)
+
+
+def _trades_as_bars(trades: BarRows, seconds: int, report: ReadReport) -> BarRows:
+    """A further column takes its last value in the bar."""
+    price, size = trades.columns["close"], trades.columns["volume"].copy()
+    for name, part in trades.by_instrument().items():
+        # Feeds of snapshots, unlike those of trades, carry the day's volume so far.
+        if (own := undo_running_total(trades.us[part] // SECOND_US, size[part], least_rises=100)) is not None:
+            size[part] = own
+            report.warn("The trades' volume is a running total", name, "Each trade now has the rise in the total.")
+    trades = _stamped_as_bars(trades, seconds)
+    firsts = np.flatnonzero(_starts_a_run(trades.codes, trades.us))
+    lasts = np.append(firsts[1:], len(trades)) - 1
+    volume = np.add.reduceat(size, firsts)
+    columns = {
+        "volume": volume,
+        "open": price[firsts],
+        "high": np.maximum.reduceat(price, firsts),
+        "low": np.minimum.reduceat(price, firsts),
+        "vwap": np.add.reduceat(size * price, firsts) / np.where(volume > 0, volume, np.nan),
+    }
+    report.note(f"The rows are trades, and were made into bars of {seconds} s. bar_seconds= sets another length.")
+    return trades.take(lasts).with_columns(columns)
+
+
+def _stamped_as_bars(rows: BarRows, seconds: int) -> BarRows:
+    """Each row under the stamp of the bar that it falls in."""
+    bar_us = seconds * SECOND_US
+    starts = rows.us - rows.stamps.wall_us() % bar_us
+    return rows.with_columns({"datetime": starts + bar_us if rows.facts.bar_label == "end" else starts})
+
+
+def _with_quotes(bars: BarRows, quotes: BarRows, report: ReadReport) -> BarRows:
+    """Each bar with the last bid and ask under its stamp. Other quotes are of no use, as nothing fills there."""
+    keys, sides = ["instrument", "datetime"], ["bid", "ask"]
+    latest = pd.DataFrame({name: quotes.columns[name] for name in keys + sides}).drop_duplicates(keys, keep="last")
+    joined = pd.DataFrame({name: bars.columns[name] for name in keys}).merge(latest, "left", keys, indicator=True)
+    report.drop("a quote for a bar without trades", len(latest) - int((joined["_merge"] == "both").sum()))
+    report.note("The bars' bid and ask come from the tables of quotes.")
+    own = bars.columns
+    return bars.with_columns({side: np.where(np.isnan(own[side]), joined[side], own[side]) for side in sides})

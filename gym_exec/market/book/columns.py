@@ -3,13 +3,13 @@
 import dataclasses
 import functools
 import re
-from pathlib import Path
 
 from gym_exec.market.book.records import Feed
-from gym_exec.market.read.files import stem
 from gym_exec.market.read.hints import ReadHints
 from gym_exec.market.read.names import BARS, Vocabulary, find_column, missing_column, normalised, require
 from gym_exec.market.read.table import Table
+from gym_exec.market.vendors.files import recognise_bare_book, vendor_of_book
+from gym_exec.market.vendors.table import DATABENTO
 
 BOOKS = {
     "instrument": BARS["instrument"],
@@ -38,13 +38,6 @@ _LEVEL_NAMES = [
     re.compile(pattern)
     for pattern in (f"{_SIDE}{_FIELD}?{_LEVEL}?", f"{_SIDE}{_LEVEL}{_FIELD}", f"l(?:evel)?{_LEVEL}{_SIDE}{_FIELD}?")
 ]
-_LOBSTER_NAME = re.compile(r"(?:(?P<instrument>.+?)_\d{4}-\d\d-\d\d)?.*?(?P<kind>message|orderbook)(_\d+)?", re.I)
-_LEAN_NAME = re.compile(r"\d{8}_(?:(?P<instrument>[^_]+)_)?(?:tick_)?(?P<kind>quote|trade)(_tick)?", re.I)
-_LEAN_COLUMNS = {
-    "quote": "clock bid_price_1 bid_size_1 ask_price_1 ask_size_1 venue condition suspicious",
-    "trade": "clock price size venue condition suspicious",
-}
-_LEAN_MARKETS = {"equity/usa": ("America/New_York", 10_000), "equity/india": ("Asia/Kolkata", 10_000)}
 
 
 @functools.lru_cache(maxsize=4096)
@@ -57,7 +50,8 @@ def level_column(name: str) -> tuple[str, str, int] | None:
     side, field, level = match["side"], match["field"], match["level"]
     if (side in "abs" and not (field and level)) or (side in ("buy", "sell") and not level):
         return None
-    number = 1 if level is None else int(level) if level.isascii() else "一二三四五六七八九十".index(level) + 1
+    level = level or "1"
+    number = int(level) if level.isascii() else "一二三四五六七八九十".index(level) + 1
     is_price = field is None or field[0] in "p价價"
     return "bid" if side[0] in "b买買" else "ask", "price" if is_price else "size", number
 
@@ -90,13 +84,6 @@ class Layout:
     note: str = ""
 
 
-def book_files(files: list[Path]) -> list[Path]:
-    """Without what Lean keeps beside its ticks."""
-    others = {"map_files", "factor_files", "daily", "hour", "minute", "second"}
-    has_ticks = any(path.parent.parent.name == "tick" for path in files)
-    return [path for path in files if not (has_ticks and others & set(path.parts[-3:-1]))]
-
-
 def looks_like_a_book(table: Table, vocabulary: Vocabulary) -> bool | None:
     """None if it does not tell, as a table of trades does not. Bars may have a bid and an ask too."""
     names = {normalised(name) for name in table.names}
@@ -121,23 +108,26 @@ def recognise_book(table: Table, vocabulary: Vocabulary, max_depth: int) -> Layo
     columns = vocabulary.match(table, [at for at, name in enumerate(table.names) if not level_column(name)])
     levels = _level_columns(table, hints, max_depth)
     names = [normalised(name) for name in table.names]
-    vendor = "Databento" if {"tsevent", "rtype"} <= set(names) else "Tardis" if "localtimestamp" in names else None
+    vendor = vendor_of_book(names)
     if not {"datetime", "time"} & columns.keys() and "date" in columns:
         columns["datetime"] = columns.pop("date")
-    require(table, columns, *(() if "time" in columns else ("datetime",)))
+    if "time" not in columns:
+        require(table, columns, "datetime")
     note: str = ""
     if levels:
-        kind, used = "quotes", ("price", "size", "volume", "side", *(("action",) if vendor == "Databento" else ()))
+        kind, used = "quotes", ["price", "size", "volume", "side"]
+        if vendor is DATABENTO:
+            used.append("action")
         if "price" not in columns or not {"size", "volume"} & columns.keys():
             unused = [table.label(columns[ours]) for ours in ("price", "size", "volume") if ours in columns]
-            used = ()
+            used = []
             note = f"The column {unused[0]!r} was left out: a trade needs both a price and a size." if unused else ""
     elif {"action", "order_id"} <= columns.keys() and _holds_orders(table, columns):
-        kind, used = "orders", ("action", "order_id", "side", "price", "size")
+        kind, used = "orders", ["action", "order_id", "side", "price", "size"]
     elif "is_snapshot" in columns:
-        kind, used = "updates", ("is_snapshot", "side", "price", "size")
+        kind, used = "updates", ["is_snapshot", "side", "price", "size"]
     elif "price" in columns:
-        kind, used = "trades", ("price", "size", "volume", "side")
+        kind, used = "trades", ["price", "size", "volume", "side"]
     else:
         raise table.error(
             f"is not an order book (found: {', '.join(filter(None, table.names)):.300}). A book has columns such as "
@@ -146,13 +136,15 @@ def recognise_book(table: Table, vocabulary: Vocabulary, max_depth: int) -> Layo
         )
     if kind != "quotes" and "size" not in columns and "volume" in columns:
         columns["size"] = columns.pop("volume")
-    require(table, columns, *{"quotes": (), "trades": ("size",)}.get(kind, used))
-    used += ("instrument", "datetime", "date", "time", "millisecond")
-    if vendor == "Databento" and kind == "orders":
-        used += ("flags", "publisher", "received")
-        columns |= {"received": names.index("tsrecv")} if "tsrecv" in names else {}
+    if kind != "quotes":
+        require(table, columns, *(["size"] if kind == "trades" else used))
+    used += ["instrument", "datetime", "date", "time", "millisecond"]
+    if vendor is DATABENTO and kind == "orders":
+        used += ["flags", "publisher", "received"]
+        if "tsrecv" in names:
+            columns["received"] = names.index("tsrecv")
     columns = {ours: position for ours, position in columns.items() if ours in used} | levels
-    scale = 1e9 if vendor == "Databento" and _has_whole_prices(table, columns) else 1
+    scale = vendor.whole_price_scale if vendor.whole_price_scale != 1 and _has_whole_prices(table, columns) else 1
     return Layout(Feed(kind, table.name, len(levels) // 4, vendor), columns, price_scale=scale, note=note)
 
 
@@ -175,8 +167,8 @@ def _level_columns(table: Table, hints: ReadHints, max_depth: int) -> dict[str, 
                 f"{table.label(written[level])!r} and {name!r} could both be the {level[0]} {level[1]} of level "
                 f"{level[2]}. Rename one."
             )
-    first = min((number for _, _, number in written), default=1)
-    found = {f"{side}_{field}_{number + (first == 0)}": place for (side, field, number), place in written.items()}
+    shift = 1 if any(number == 0 for _, _, number in written) else 0  # some vendors count levels from 0
+    found = {f"{side}_{field}_{number + shift}": place for (side, field, number), place in written.items()}
     for ours, theirs in (hints.columns or {}).items():
         if ours.startswith(("bid_", "ask_")):
             given = find_column(table, theirs, list(range(len(table.names))))
@@ -190,33 +182,13 @@ def _level_columns(table: Table, hints: ReadHints, max_depth: int) -> dict[str, 
 
 
 def _without_header(table: Table, max_depth: int) -> Layout | None:
-    if table.path is None:
+    recognised = recognise_bare_book(table)
+    if recognised is None:
         return None
-    name, width = re.sub(r" \(\d+\)$", "", stem(table.path.name)), len(table.names)
-    if match := _LOBSTER_NAME.fullmatch(name):
-        if match["kind"].lower() == "message" and width in (6, 7):
-            feed, names = Feed("orders", table.name, 0, "LOBSTER"), ["clock", "action", "order_id", "size", "price"]
-            names.append("side")
-        elif width % 4 == 0:
-            feed = Feed("quotes", table.name, min(width // 4, max_depth), "LOBSTER")
-            names = [level_names(feed.depth)[position ^ 2] for position in range(4 * feed.depth)]  # asks come first
-        else:
-            return None
-        return Layout(feed, _positions(names), match["instrument"], "America/New_York", 10_000, 1_000_000)
-    if match := _LEAN_NAME.fullmatch(name):
-        kind = match["kind"].lower()
-        names = _LEAN_COLUMNS[kind].split()[:width]
-        if len(names) < (5 if kind == "quote" else 3) or width > len(names):
-            return None
-        path = table.path.as_posix().lower()
-        # Only equities have a venue, a condition and a flag, and only their prices are scaled.
-        guess = (None, 10_000 if "suspicious" in names else 1)
-        zone, scale = next((facts for market, facts in _LEAN_MARKETS.items() if f"/{market}/" in path), guess)
-        folder = table.path.parent.parent if table.path.parent.suffix == ".zip" else table.path.parent
-        feed = Feed(f"{kind}s", table.name, int(kind == "quote"), "QuantConnect Lean")
-        return Layout(feed, _positions(names), (match["instrument"] or folder.name).upper(), zone, scale, 1000)
-    return None
-
-
-def _positions(names: list[str]) -> dict[str, int]:
-    return {name: position for position, name in enumerate(names)}
+    vendor, known = recognised
+    levels = [name for name in known.columns if level_column(name)]
+    depth = min(len(levels) // 4, max_depth)
+    too_deep = levels[4 * depth :]
+    columns = {name: position for position, name in enumerate(known.columns) if name not in too_deep}
+    feed = Feed(known.kind, table.name, depth, vendor)
+    return Layout(feed, columns, known.instrument, known.timezone, known.price_scale, known.clock_us)
