@@ -19,7 +19,7 @@ from gym_exec.execution.envs.scenario import market_of
 from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.kernel.records import ROUNDING
 from gym_exec.execution.problem import ExecOrderProblem
-from gym_exec.market.bars.cross_section import scaled_returns
+from gym_exec.market.bars.figures import scaled_returns
 from gym_exec.market.bars.market import Market
 from gym_exec.market.hours import clock_text, date_text
 from gym_exec.market.orders.on_bars import draw_orders, order_table, place_orders, split_by_date

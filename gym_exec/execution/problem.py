@@ -23,9 +23,9 @@ from gym_exec.execution.kernel.impact import IMPACTS
 from gym_exec.execution.kernel.records import INFO_KEYS
 from gym_exec.execution.kernel.rewards import REWARDS
 from gym_exec.execution.recorded import player_of_fills
+from gym_exec.market.bars.figures import LONGEST_TELLING_BAR_S
 from gym_exec.market.bars.history import DEFAULT_VOLATILITY
 from gym_exec.market.bars.market import Market
-from gym_exec.market.bars.spreads import LONGEST_TELLING_BAR_S
 from gym_exec.market.bars.synthetic import is_synthetic
 from gym_exec.market.hours import clock_text, date_text
 from gym_exec.market.orders.on_bars import (

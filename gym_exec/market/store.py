@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from tqdm import tqdm
 
@@ -22,6 +21,7 @@ from gym_exec.market.bars.builder import Groups, MarketBuilder
 from gym_exec.market.bars.external_sort import ExternalSort
 from gym_exec.market.bars.market import DAY, Auction, Market
 from gym_exec.market.bars.options import MarketOptions
+from gym_exec.market.bars.rows import BarRows
 from gym_exec.market.bars.source import BarSource
 from gym_exec.market.hours import Hours, Schedule, parse_hours
 from gym_exec.market.read import limits
@@ -139,7 +139,7 @@ def build_store(rows: BarSource, out: Path, options: MarketOptions, *, progress:
 
 
 def _sorted_on_disk(rows: BarSource, scratch: Path, progress: bool) -> Groups:
-    def chunks() -> Iterator[pd.DataFrame]:
+    def chunks() -> Iterator[BarRows]:
         with tqdm(desc="reading", total=rows.bytes_total, unit="B", unit_scale=True, disable=not progress) as bar:
             for chunk in rows.chunks(limits.CHUNK_ROWS):
                 bar.update(rows.bytes_read - bar.n)
@@ -147,7 +147,7 @@ def _sorted_on_disk(rows: BarSource, scratch: Path, progress: bool) -> Groups:
 
     on_disk = ExternalSort(scratch, chunks())
 
-    def groups(stage: str) -> Iterator[pd.DataFrame]:
+    def groups(stage: str) -> Iterator[BarRows]:
         with tqdm(desc=stage, total=rows.report.rows, unit=" rows", unit_scale=True, disable=not progress) as bar:
             for group in on_disk.groups():
                 yield rows.tidy(group)

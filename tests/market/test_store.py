@@ -16,10 +16,10 @@ import pytest
 from gym_exec import DailySampler
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.market.bars import external_sort
-from gym_exec.market.bars.calendars import scheduled_bars
 from gym_exec.market.bars.options import MarketOptions
 from gym_exec.market.bars.source import BarSource
 from gym_exec.market.bars.synthetic import as_rows, synthetic_market
+from gym_exec.market.bars.trading_days import scheduled_bars
 from gym_exec.market.read import limits
 from gym_exec.market.store import build_store
 from tests.market.support import WEEK, dates_of, load, make_bars, play

@@ -9,12 +9,18 @@ from numpy.typing import NDArray
 
 from gym_exec.errors import DataError
 from gym_exec.execution.envs.parent_orders import auction_forecast
-from gym_exec.market.bars.calendars import scheduled_bars
-from gym_exec.market.bars.forecast import POOLED_DAYS, VolumeForecaster
-from gym_exec.market.bars.history import AnnouncedSplits, describe_history, detect_splits, restate_last_close
+from gym_exec.market.bars.figures import Spreads
+from gym_exec.market.bars.history import (
+    POOLED_DAYS,
+    AnnouncedSplits,
+    VolumeForecaster,
+    describe_history,
+    detect_splits,
+    restate_last_close,
+)
 from gym_exec.market.bars.market import DAY, OF_THE_BAR_ALONE, Auction, Market
 from gym_exec.market.bars.options import MarketOptions
-from gym_exec.market.bars.spreads import Spreads
+from gym_exec.market.bars.trading_days import scheduled_bars
 from gym_exec.market.hours import date_text
 
 _LONGEST_BREAK_DAYS = 14

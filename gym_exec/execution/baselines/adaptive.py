@@ -11,7 +11,7 @@ from gym_exec.execution.envs.scenario import Scenario
 from gym_exec.execution.envs.signals import fading_mean, sum_ahead
 from gym_exec.execution.kernel.agent_view import OBSERVATION_NAMES
 from gym_exec.execution.kernel.records import PARTICIPATION
-from gym_exec.market.bars.cross_section import volume_residuals
+from gym_exec.market.bars.figures import volume_residuals
 
 _MIDDLE_HALF_LIFE_BARS = 10
 _GAINS = (0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5)

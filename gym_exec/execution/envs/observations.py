@@ -17,8 +17,8 @@ from gym_exec.execution.envs import signals
 from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.envs.user_bars import UserObservation
 from gym_exec.execution.kernel.agent_view import OBSERVATION_BOUND
-from gym_exec.market.bars.cross_section import market_volume
 from gym_exec.market.bars.features import FeatureFolder, is_folder, load_feature_folder, warn_of_unknown_layout
+from gym_exec.market.bars.figures import market_volume
 from gym_exec.market.bars.market import Market
 from gym_exec.order_env.settings import as_list
 from gym_exec.order_env.user_functions import is_function

@@ -12,8 +12,8 @@ from gym_exec.execution.envs.settings import AUTO, Settings
 from gym_exec.execution.kernel.agent_view import TYPICAL_ORDER_SIZE
 from gym_exec.execution.kernel.records import ACTIONS, PARENT_ORDER, RULES, SLICINGS
 from gym_exec.execution.kernel.rewards import NO_REWARD, REWARDS
+from gym_exec.market.bars.figures import LIMIT_ROUNDING
 from gym_exec.market.bars.history import figures_for_costs
-from gym_exec.market.bars.limits import LIMIT_ROUNDING
 from gym_exec.market.bars.market import Market
 from gym_exec.order_env.settings import OTHER_INSTRUMENTS
 from gym_exec.order_env.user_functions import is_function

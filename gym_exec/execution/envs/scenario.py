@@ -15,12 +15,10 @@ from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.envs.user_bars import impact_factors
 from gym_exec.execution.kernel.agent_view import OBSERVATION_NAMES
 from gym_exec.execution.kernel.records import Bars
-from gym_exec.market.bars.cross_section import volatility_shape
 from gym_exec.market.bars.features import keeping_signals
-from gym_exec.market.bars.limits import locked_sides
+from gym_exec.market.bars.figures import Spreads, locked_sides, volatility_shape
 from gym_exec.market.bars.load import load_market
 from gym_exec.market.bars.market import Market
-from gym_exec.market.bars.spreads import Spreads
 from gym_exec.order_env.user_functions import UserFunction
 
 

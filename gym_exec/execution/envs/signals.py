@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from scipy.signal import lfilter
 
 from gym_exec._arrays import Floats, Records
-from gym_exec.market.bars.cross_section import scaled_returns, volume_residuals
+from gym_exec.market.bars.figures import scaled_returns, volume_residuals
 from gym_exec.market.bars.market import Market
 
 _VOLUME_HALF_LIVES = (2, 6, 20, 60)

@@ -16,6 +16,7 @@ from gym_exec.market.hours import date_text
 from gym_exec.market.read import limits
 from gym_exec.market.read.report import ReadReport
 from gym_exec.market.read.table import Mask
+from gym_exec.market.vendors.table import LOBSTER
 
 if TYPE_CHECKING:
     from gym_exec.market.book.rebuild import Rebuilder
@@ -101,7 +102,7 @@ class Feeds:
 
     def _choose(self, instrument: str, date: int, feeds: list[_Spooled]) -> Day | None:
         name = f"{instrument} on {date_text(date)}"
-        lobster_book = [one for one in feeds if (one.feed.vendor, one.feed.kind) == ("LOBSTER", "quotes")]
+        lobster_book = [one for one in feeds if (one.feed.vendor, one.feed.kind) == (LOBSTER, "quotes")]
         books = [one for one in feeds if one.feed.kind != "trades" and one not in lobster_book]
         if lobster_book and [one.count for one in lobster_book] != [one.count for one in books]:
             raise DataError(
@@ -134,7 +135,7 @@ class Feeds:
             chunks = self._rebuilt(day)
         else:
             chunks = (Chunk(quotes) for one in day.book for quotes in one.chunks())
-            if day.book[0].feed.vendor == "QuantConnect Lean":
+            if day.book[0].feed.vendor.quotes_one_side:
                 chunks = _with_both_sides(chunks)
         yield from _with_trades(chunks, day.trades) if day.trades else chunks
         for one in self._days.pop((day.instrument, day.date)).values():

@@ -9,9 +9,8 @@ import numpy as np
 from gym_exec._arguments import refuse_unknown, whole_number
 from gym_exec._arrays import Ints
 from gym_exec.errors import ArgumentError
-from gym_exec.market.bars.calendars import calendar_schedule, exchange_zone
 from gym_exec.market.book.book import MINUTE_US
-from gym_exec.market.hours import Schedule, parse_hours
+from gym_exec.market.hours import Schedule, calendar_schedule, exchange_zone, parse_hours
 from gym_exec.market.read.dates import DAY_US, SECOND_US
 from gym_exec.market.read.hints import ReadHints
 from gym_exec.market.read.stamps import Stamps

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gym_exec._arrays import Records
+from gym_exec.market.vendors.table import NO_VENDOR, Vendor
 
 BID, ASK = 0, 1
 PRICE, SIZE = 0, 1
@@ -60,17 +61,17 @@ class Feed:
     """``"quotes"``, ``"trades"``, ``"orders"`` (order by order) or ``"updates"`` (level by level)."""
     name: str
     depth: int = 0
-    vendor: str | None = None
+    vendor: Vendor = NO_VENDOR
 
     @property
     def outlasts_the_day(self) -> bool:
         """Whether the feed itself says when its book is cleared. Other feeds start each date empty."""
-        return self.vendor == "Databento" or self.kind == "updates"
+        return self.vendor.clears_its_book or self.kind == "updates"
 
     @property
     def misses_cancels(self) -> bool:
         """Whether a crossed book can only mean that a stale level was never removed."""
-        return self.vendor == "LOBSTER" or self.kind == "updates"
+        return self.vendor.misses_cancels or self.kind == "updates"
 
 
 @dataclasses.dataclass(frozen=True)

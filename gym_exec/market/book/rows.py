@@ -17,6 +17,7 @@ from gym_exec.market.read.hints import ReadHints
 from gym_exec.market.read.rows import Rows
 from gym_exec.market.read.small_tables import parse_side
 from gym_exec.market.read.table import Mask, as_mask, cast_or_none
+from gym_exec.market.vendors.table import LOBSTER
 
 _ACTIONS = {
     word: action
@@ -45,7 +46,6 @@ _LOBSTER_ACTIONS = dict(
 _OTHER_SIDES = {"a": -1, "offer": -1, "off-book": kinds.OFF_BOOK, "auction": kinds.OFF_BOOK}
 _NO_SIDE = ("", "n", "none", "nan", "unknown", "0", "0.0")
 _TRUTH = {"true": True, "1": True, "false": False, "0": False, "": False}
-_NO_PRICE = {"LOBSTER": 9_999_999_999, "Databento": 9e18}
 _DATABENTO_SNAPSHOT_FLAG = 32
 _LEAN_OFF_EXCHANGE = "D"
 
@@ -69,7 +69,7 @@ def to_records(rows: Rows, layout: Layout, hints: ReadHints) -> tuple[Records, F
 def _numbers(rows: Rows, names: Iterable[str], layout: Layout, hints: ReadHints) -> dict[str, Floats]:
     """In currency and shares, with 0 for an empty cell."""
     numbers = rows.numbers(names)
-    no_price = _NO_PRICE.get(layout.feed.vendor or "")
+    no_price = layout.feed.vendor.no_price
     for name in level_names(layout.feed.depth):
         other = name.replace("price", "size") if "price" in name else name.replace("size", "price")
         if (is_missing := np.isnan(numbers[name])).any():
@@ -77,7 +77,7 @@ def _numbers(rows: Rows, names: Iterable[str], layout: Layout, hints: ReadHints)
     for name, values in numbers.items():
         if rows.raw(name).type == pa.float32():  # 85.7 was meant, and not 85.69999695
             values = rows.raw(name).cast(pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False)
-        values = np.where(np.abs(values) < (no_price if no_price and "price" in name else np.inf), values, 0.0)
+        values = np.where(np.abs(values) < (no_price if "price" in name else np.inf), values, 0.0)
         scale = hints.price_scale or layout.price_scale
         if "price" in name:
             numbers[name] = values / scale if scale != 1 else values
@@ -125,7 +125,7 @@ def _messages(rows: Rows, layout: Layout, numbers: dict[str, Floats]) -> Records
     if layout.feed.kind == "updates":
         messages["is_snapshot"] = _labels(rows, "is_snapshot", _TRUTH)
     else:
-        is_lobster = layout.feed.vendor == "LOBSTER"
+        is_lobster = layout.feed.vendor is LOBSTER
         action = _labels(rows, "action", _LOBSTER_ACTIONS if is_lobster else _ACTIONS)
         messages["order_id"] = _order_ids(rows.raw("order_id"))
         if is_lobster:  # a hidden trade names the resting side; a halt's price is -1, 0 (quotes only) or 1 (it ends)

@@ -14,13 +14,7 @@ import pandas as pd
 
 from gym_exec._arrays import Floats, Ints, Records
 from gym_exec.errors import ArgumentError, DataError, MissingExtraError
-from gym_exec.market.book.columns import (
-    BookVocabulary,
-    Layout,
-    book_files,
-    looks_like_a_book,
-    recognise_book,
-)
+from gym_exec.market.book.columns import BookVocabulary, Layout, looks_like_a_book, recognise_book
 from gym_exec.market.book.records import Part
 from gym_exec.market.book.rows import is_snapshot, to_records
 from gym_exec.market.read import limits
@@ -34,12 +28,11 @@ from gym_exec.market.read.rows import Rows, TableReader
 from gym_exec.market.read.source import TableSource
 from gym_exec.market.read.stamps import Stamps
 from gym_exec.market.read.table import Table
+from gym_exec.market.vendors.files import book_files
 
 STORE_MANIFEST = "book-store.json"
 _TABLES_LOOKED_AT = 4
 MAX_STEP_BACK_US = SECOND_US
-# Their rows are in the order of the feed, whatever the exchange's stamps say.
-_SEQUENCED_VENDORS = ("Databento", "Tardis")
 _UNNAMED = "book"
 _KIND_IN_A_NAME = re.compile(
     r"([-_ .](md|book|orderbook|lob|depth|levels|ticks?|l[123]|mbo|bbo|orders|messages))+$", re.I
@@ -142,7 +135,7 @@ class _BookTable:
         if layout.note:
             source.report.note(layout.note)
         what = {"orders": "order by order", "updates": "level by level"}.get(feed.kind, feed.kind)
-        source.kinds[f"{what} ({feed.vendor})" if feed.vendor else what] = None
+        source.kinds[f"{what} ({feed.vendor.name})" if feed.vendor.name else what] = None
         if any(table.names):
             source.report.columns |= {ours: table.label(at) for ours, at in self._reader.columns.items()}
 
@@ -207,7 +200,7 @@ class _BookTable:
             own = times[members]
             latest = np.maximum(np.maximum.accumulate(own), self._latest.get(key, own[0]))
             step_back[members], times[members], self._latest[key] = latest - own, latest, latest[-1]
-        limit = np.inf if self._layout.feed.vendor in _SEQUENCED_VENDORS else MAX_STEP_BACK_US
+        limit = np.inf if self._layout.feed.vendor.is_sequenced else MAX_STEP_BACK_US
         rows.fault(
             step_back > limit,
             "time runs backward",

@@ -16,7 +16,6 @@ import pandas as pd
 
 from gym_exec._arrays import Floats, Ints
 from gym_exec.errors import ArgumentError, DataError
-from gym_exec.market.bars.qlib import qlib_folders
 from gym_exec.market.orders.terms import NO_TERMS, find_order_types, plain_terms, read_terms
 from gym_exec.market.read.dates import DAY_US, SECOND_US, parse_clock, plain_days
 from gym_exec.market.read.hints import ReadHints
@@ -26,6 +25,7 @@ from gym_exec.market.read.small_tables import Columns, Keep, read_whole, settle_
 from gym_exec.market.read.source import TableSource
 from gym_exec.market.read.stamps import Stamps
 from gym_exec.market.read.table import Table
+from gym_exec.market.vendors.files import qlib_folders
 
 _SPLITS = {"": "", "train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("valid", "validation", "val", "dev"), "valid"

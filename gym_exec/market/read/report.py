@@ -24,16 +24,12 @@ class ReadReport:
     vendor: str | None = None
     timezone: str | None = None
     """The zone of the stamps, where a vendor's layout or the column's name settles it."""
-    bar_label: str | None = None
-    """``"start"`` or ``"end"``, where a vendor's layout settles it."""
     rows: int = 0
     """Rows handed out in chunks."""
     dropped: Counter[str] = dataclasses.field(default_factory=Counter)
     """Rows left out, by reason: the bad ones, and harmless ones such as exact repeats."""
     bad: Counter[str] = dataclasses.field(default_factory=Counter)
     """The part of ``dropped`` that would have stopped the read, but for ``on_bad_rows="drop"``."""
-    has_trades: bool = False
-    """Whether the rows are single trades, to be made into bars."""
     _warnings: dict[tuple[str, str], dict[str, None]] = dataclasses.field(default_factory=dict, repr=False)
     _notes: dict[str, tuple[int | None, str]] = dataclasses.field(default_factory=dict, repr=False)
 
