@@ -14,7 +14,7 @@ from gym_exec.execution.envs.scenario import Scenario
 from gym_exec.execution.envs.signals import fading_mean, sum_ahead
 from gym_exec.execution.kernel.agent_view import ORDER_SIZE, SURPRISE_LAST
 from gym_exec.execution.kernel.records import PARTICIPATION
-from gym_exec.market.bars.cross_section import volume_residuals
+from gym_exec.market.bars.figures import volume_residuals
 
 _PLAIN_PACES = (1.0, 1.25, 1.5, 2.0, 3.0)
 _KNOT_COUNTS = (1, 5, 13)
