@@ -1,6 +1,9 @@
 """Envs on books that a reader can follow by eye, and on random ones."""
 
+import json
+import tempfile
 import warnings
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -17,6 +20,17 @@ def command(*arguments):
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.output
+
+
+def build_store(source, out, **hints):
+    """``gym-exec data build``, on files or on a table of bars or of a book."""
+    flags = [f"--set={name}={json.dumps(value)}" for name, value in hints.items()]
+    with tempfile.TemporaryDirectory() as folder:
+        if isinstance(source, pd.DataFrame):
+            source.to_parquet(file := Path(folder) / "rows.parquet", index=False)
+            source = file
+        command("data", "build", source, "--out", out, *flags)
+    return out
 
 
 def order(amount, side="buy", *, start=0, seconds=40):

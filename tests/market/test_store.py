@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +19,9 @@ from gym_exec.errors import ArgumentError, DataError
 from gym_exec.market.bars import external_sort
 from gym_exec.market.bars.calendars import scheduled_bars
 from gym_exec.market.bars.options import MarketOptions
-from gym_exec.market.bars.source import BarSource
 from gym_exec.market.bars.synthetic import as_rows, synthetic_market
 from gym_exec.market.read import limits
-from gym_exec.market.store import build_store
+from tests.book.support import build_store
 from tests.market.support import WEEK, dates_of, load, make_bars, play
 
 # Written by the first release. Never rebuild it: a new format gets a new folder beside it.
@@ -31,8 +31,10 @@ VERSION_2 = Path(__file__).parent / "store-v2"
 
 
 def build(source, out, **given):
-    options = MarketOptions.from_kwargs(**given)
-    return build_store(BarSource(source, options.hints), out, options)
+    build_store(source, out, **given)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        return load(out)
 
 
 @pytest.fixture
@@ -86,7 +88,8 @@ def test_arguments_that_the_built_in_market_cannot_honour_are_named():
 @pytest.mark.parametrize("order", ["instrument", "datetime", "close"])
 def test_a_store_equals_the_market_in_memory_in_any_order_of_rows(tmp_path, monkeypatch, order):
     bars = as_rows(synthetic_market("synthetic"), 7, 6).sort_values(order, kind="stable")
-    bars = pd.concat([bars, bars[:50]]).assign(signal=lambda rows: rows["close"] % 1)
+    rows = pd.concat([bars, bars[:50]]).assign(signal=lambda rows: rows["close"] % 1)
+    rows.to_parquet(bars := tmp_path / "bars.parquet", index=False)
     expected = load(bars, extra_columns=["signal"])
     monkeypatch.setattr(limits, "BATCH_ROWS", 1000)
     monkeypatch.setattr(limits, "CHUNK_ROWS", 3000)

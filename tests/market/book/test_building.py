@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+import warnings
 from collections import Counter
 from pathlib import Path
 
@@ -10,20 +11,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from gym_exec import read_book
 from gym_exec.errors import ArgumentError, DataError
-from gym_exec.market.book.book import array_forms
-from gym_exec.market.book.load import read_book
 from gym_exec.market.book.options import BookOptions
-from gym_exec.market.book.records import BUYER, OFF_BOOK, SELLER
-from gym_exec.market.book.source import BookSource
-from gym_exec.market.book.store import build_book_store
 from gym_exec.market.orders.on_books import draw_orders, inferred_lots, place_orders, select_split, time_text
 from gym_exec.market.orders.tables import read_orders
 from gym_exec.market.read import limits
 from gym_exec.market.read.hints import ReadHints
+from tests.book.support import build_store
 from tests.market.book.support import built, count_in_notes, messages, quote, touch
 
 BIDS, ASKS = {10.0: 500, 9.9: 600}, {10.1: 700, 10.2: 800}
+SELLER, BUYER, OFF_BOOK = -1, 1, 2  # as the store's format has them
 STORE_V1 = Path(__file__).parent / "store-v1"
 
 
@@ -32,9 +31,8 @@ def steady(seconds, days=1):
     return [quote(86400 * day + second, BIDS, ASKS, (10.1, 100)) for day in range(days) for second in seconds]
 
 
-def store_of(source, out, **given):
-    options = BookOptions.from_kwargs(**given)
-    return build_book_store(BookSource(source, options.hints, options.levels), out, options)
+def store_of(table, out):
+    return built(build_store(table, out))
 
 
 def drawn(book, window_s=600, **options):
@@ -92,7 +90,7 @@ def test_a_store_holds_what_memory_does_however_the_rows_are_cut(tmp_path, monke
     whole = built(by_order_day())
     monkeypatch.setattr(limits, "BATCH_ROWS", 7)
     stored = store_of(by_order_day(), tmp_path / "store")
-    for name in array_forms(10):
+    for name in ("days", "stretches", "volumes", "events", "levels", "removals"):
         np.testing.assert_array_equal(getattr(stored, name), getattr(whole, name))
     assert stored.is_by_order
     assert len(pickle.dumps(stored)) < 1000
@@ -106,6 +104,26 @@ def test_an_env_too_is_told_what_went_unused(tmp_path):
         built(tmp_path)
     with pytest.raises(ArgumentError, match="bar_seconds makes trades into bars"):
         built(tmp_path, bar_seconds=60)
+
+
+def test_a_warning_depends_on_what_was_left_out_and_not_on_the_files_name(tmp_path):
+    rows = [quote(1, BIDS, ASKS), quote(0.5, BIDS, ASKS)]  # the note on the early stamp names the file
+    pd.DataFrame(rows).to_csv(file := tmp_path / "auctions left out.csv", index=False)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        assert len(read_book(file)) == 2
+
+
+def test_every_kind_of_omission_is_a_warning(tmp_path):
+    rows = pd.DataFrame(steady(range(0, 60, 10)))
+    rows.to_csv(tmp_path / "deep.csv", index=False)
+    rows.iloc[:, :8].to_csv(tmp_path / "touch.csv", index=False)
+    with pytest.warns(UserWarning, match="Tables passed over because a fuller one"):
+        read_book(tmp_path)
+    with pytest.warns(UserWarning, match="Levels left out because their price is out of all proportion: 1"):
+        built([*steady(range(0, 60, 10)), quote(60, BIDS, ASKS | {1e12: 100})])
+    with pytest.warns(UserWarning, match="Trades left out for want of a price: 5"):
+        read_book(rows.drop(columns="size").assign(price=0.0, volume=range(100, 700, 100)))
 
 
 def test_version_1_opens():

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from gym_exec import read_book
 from gym_exec.errors import DataError
 from gym_exec.market.book.columns import level_column, level_names
-from gym_exec.market.book.load import read_book
 from gym_exec.market.book.source import holds_a_book
 from gym_exec.market.read import limits
 from tests.market.book.support import OPEN, built, count_in_notes, messages, quote, touch
