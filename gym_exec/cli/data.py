@@ -31,20 +31,17 @@ def check(
     book: Book = False,
 ) -> None:
     """Print what was understood of the bars or the store, and what was dropped or filled."""
-    from gym_exec.market.bars.options import MarketOptions
-    from gym_exec.market.bars.summary import check_bars, describe_orders
     from gym_exec.market.book.source import holds_a_book
 
     source, given = _one_or_all(paths), _given(calendar, timezone, hints)
     if book or holds_a_book(source, **given):
-        from gym_exec.cli.book_data import check_book
+        from gym_exec.market.book.summary import check_book
 
-        check_book(source, given, orders, progress=sys.stderr.isatty())
-        return
-    options = MarketOptions.from_kwargs(**given)
-    market = check_bars(source, options, show=print, progress=sys.stderr.isatty())
-    if orders is not None:
-        print(describe_orders(market, orders, options.hints))
+        check_book(source, given, orders, show=print, progress=sys.stderr.isatty())
+    else:
+        from gym_exec.market.bars.summary import check_bars
+
+        check_bars(source, given, orders, show=print, progress=sys.stderr.isatty())
 
 
 @app.command()
@@ -58,23 +55,22 @@ def build(
     book: Book = False,
 ) -> None:
     """Write a memory-mapped store that opens at once and is shared between processes."""
-    from gym_exec.market.bars.options import MarketOptions
-    from gym_exec.market.bars.source import BarSource
-    from gym_exec.market.bars.summary import describe_market
+    from gym_exec.market.bars.store import BAR_STORE
+    from gym_exec.market.book.book import BOOK_STORE
     from gym_exec.market.book.source import holds_a_book
-    from gym_exec.market.store import build_store, is_store
 
-    if is_store(Path(paths[0])):
+    if BAR_STORE.find(paths[0]) or BOOK_STORE.find(paths[0]):
         raise ArgumentError(f"{paths[0]} is already a store. To change it, build a new one from the original files.")
     source, given = _one_or_all(paths), _given(calendar, timezone, hints)
     if book or holds_a_book(source, **given):
-        from gym_exec.cli.book_data import build_book
+        from gym_exec.market.book.summary import store_book
 
-        build_book(source, given, out, progress=progress)
-        return
-    options = MarketOptions.from_kwargs(**given)
-    market = build_store(BarSource(source, options.hints), out.expanduser(), options, progress=progress)
-    print(f"{describe_market(market)}\nWrote {out}. Open it with bars={str(out)!r}.")
+        argument, summary = "book", store_book(source, given, out.expanduser(), progress=progress)
+    else:
+        from gym_exec.market.bars.summary import store_bars
+
+        argument, summary = "bars", store_bars(source, given, out.expanduser(), progress=progress)
+    print(f"{summary}\nWrote {out}. Open it with {argument}={str(out)!r}.")
 
 
 @app.command()

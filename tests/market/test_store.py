@@ -165,7 +165,7 @@ def test_any_flipped_byte_is_found(tmp_path):
 
 
 def test_a_large_stores_rows_are_checked_as_they_come_into_use(tmp_path, monkeypatch):
-    monkeypatch.setattr("gym_exec.market.store._CHECKED_AT_ONCE_BYTES", 0)
+    monkeypatch.setattr("gym_exec.market.store.CHECKED_AT_ONCE_BYTES", 0)
     monkeypatch.setattr("gym_exec.market.bars.market._FINGERPRINT_ROWS", 1)
     build(make_bars(), tmp_path / "store")
     with (tmp_path / "store" / "column-0.bin").open("r+b") as file:

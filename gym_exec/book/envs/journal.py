@@ -17,8 +17,8 @@ from gym_exec.book.kernel.records import (
     SENT_TO_REST,
     SENT_TO_TAKE,
 )
+from gym_exec.market.book.book import ASK, BID
 from gym_exec.market.book.load import in_units
-from gym_exec.market.book.records import ASK, BID
 from gym_exec.market.orders.on_books import time_text
 
 if TYPE_CHECKING:
@@ -34,14 +34,14 @@ _RESTING, _TAKING, _SIDES = "#0072b2", "#d55e00", {BID: "#4d9f82", ASK: "#b07aa1
 def instructions(entries: Records, order: Any) -> pd.DataFrame:
     """What a journal says was sent. A cancel's ``quantity`` is the most that stays open."""
     sent = entries[np.isin(entries["kind"], (SENT_TO_REST, SENT_TO_TAKE, SENT_CANCEL))]
-    is_market = np.isinf(sent["bid"])
+    is_market = np.isinf(sent["signed_price"])
     kinds = [sent["kind"] == SENT_CANCEL, sent["kind"] == SENT_TO_REST, is_market]
     return pd.DataFrame(
         {
             "datetime": sent["time"].astype("M8[us]"),
             "child_id": sent["child"],
             "type": np.select(kinds, ["cancel", "limit", "market"], "ioc"),
-            "price": np.where(is_market, np.nan, in_units(np.abs(sent["bid"]), order["price_unit"])),
+            "price": np.where(is_market, np.nan, in_units(np.abs(sent["signed_price"]), order["price_unit"])),
             "quantity": in_units(sent["size"], order["size_unit"]),
         }
     )
@@ -71,7 +71,7 @@ class Journal:
             {
                 "datetime": fills["time"].astype("M8[us]"),
                 "child_id": fills["child"],
-                "price": self._prices(fills["bid"]),
+                "price": self._prices(fills),
                 "quantity": in_units(fills["size"], self._order["size_unit"]),
                 "passive": fills["kind"] == FILLED_AT_REST,
             }
@@ -81,8 +81,8 @@ class Journal:
         entries: Records = self._entries[np.isin(self._entries["kind"], kinds)]
         return entries
 
-    def _prices(self, bids: Any) -> Floats:
-        return np.asarray(in_units(np.abs(bids), self._order["price_unit"]))
+    def _prices(self, entries: Records) -> Floats:
+        return np.asarray(in_units(np.abs(entries["signed_price"]), self._order["price_unit"]))
 
     def _seconds(self, times: Any) -> Floats:
         return np.asarray((times - self._order["start"]) / 1e6)
@@ -113,7 +113,7 @@ class Journal:
         moments = np.linspace(self._order["start"], self._episode["due"], _MOMENTS_DRAWN).astype(np.int64)
         events = first + np.searchsorted(feed.events["time"][first : self._episode["event"] + 1], moments, "right") - 1
         levels, seconds = feed.levels[events][:, :, :_LEVELS_DRAWN], self._seconds(moments)
-        prices = np.where(levels["size"] > 0, self._prices(levels["price"]), np.nan)
+        prices = np.where(levels["size"] > 0, in_units(levels["price"], self._order["price_unit"]), np.nan)
         darkness = 0.05 + 0.5 * levels["size"] / max(levels["size"].max(), 1)
         for side, name in ((BID, "bids"), (ASK, "asks")):
             times, style = np.repeat(seconds, levels.shape[2]), {"color": _SIDES[side], "s": 12, "linewidths": 0}
@@ -124,13 +124,13 @@ class Journal:
         queued = self._of_kind(QUEUED)
         first = queued[np.unique(queued["time"], return_index=True)[1]]  # at each moment, the oldest order
         seconds = self._seconds(first["time"])
-        book.plot(seconds, self._prices(first["bid"]), "_", color=_RESTING, markeredgewidth=2, label="resting")
+        book.plot(seconds, self._prices(first), "_", color=_RESTING, markeredgewidth=2, label="resting")
         ahead = np.where(np.isfinite(first["ahead"]), first["ahead"], np.nan) * self._order["size_unit"]
         queue.plot(seconds, ahead, ".", color=_RESTING)
         queue.set_ylim(0, 1.15 * np.nanmax(ahead, initial=self._order["size_unit"]))
         for kind, color, label in ((FILLED_AT_REST, _RESTING, "filled at rest"), (FILLED_TAKING, _TAKING, "taken")):
             fills = self._of_kind(kind)
-            book.plot(self._seconds(fills["time"]), self._prices(fills["bid"]), "o", color=color, ms=5, label=label)
+            book.plot(self._seconds(fills["time"]), self._prices(fills), "o", color=color, ms=5, label=label)
 
     def _draw_progress(self, axes: "Axes") -> None:
         fills, length = self._of_kind(FILLED_AT_REST, FILLED_TAKING), float(self._seconds(self._order["end"]))

@@ -1,9 +1,6 @@
 """One door for every kind of ``bars=``."""
 
-import os
 import warnings
-import weakref
-from pathlib import Path
 from typing import Any
 
 from gym_exec.market.bars.assemble import MemorySink
@@ -11,11 +8,9 @@ from gym_exec.market.bars.builder import MarketBuilder
 from gym_exec.market.bars.market import Market
 from gym_exec.market.bars.options import MarketOptions
 from gym_exec.market.bars.source import BarSource
+from gym_exec.market.bars.store import BAR_STORE, open_bar_store
 from gym_exec.market.bars.synthetic import is_synthetic, synthetic_market
-from gym_exec.market.store import is_store, open_store
-
-# Envs that are made one by one from the same unchanged files share one market.
-_in_use: weakref.WeakValueDictionary[Any, Market] = weakref.WeakValueDictionary()
+from gym_exec.market.loading import build_once
 
 
 def load_market(bars: Any, options: MarketOptions) -> Market:
@@ -36,17 +31,12 @@ def open_market(bars: Any, options: MarketOptions) -> Market:
                 f"The built-in market is not changed by {names}. To use your own data, give bars=.", stacklevel=1
             )
         return synthetic_market(bars or "synthetic")
-    if isinstance(bars, str | os.PathLike) and is_store(Path(bars).expanduser()):
-        return open_store(Path(bars).expanduser(), options)
+    if path := BAR_STORE.find(bars):
+        return open_bar_store(path, options)
     source = BarSource(bars, options.hints)
-    if not source.files or options.has_split_table:
+    if options.has_split_table:  # which may have changed since the last time
         return build_in_memory(source, options)
-    states = [(Path(file).absolute(), Path(file).stat()) for file in source.files]
-    key = options, tuple((path, state.st_size, state.st_mtime_ns) for path, state in states)
-    market = _in_use.get(key)
-    if market is None:
-        market = _in_use[key] = build_in_memory(source, options)
-    return market
+    return build_once(source.files, options, lambda: build_in_memory(source, options))
 
 
 def build_in_memory(source: BarSource, options: MarketOptions) -> Market:

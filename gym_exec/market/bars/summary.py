@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,13 @@ from gym_exec.market.bars.load import build_in_memory, open_market
 from gym_exec.market.bars.market import Market
 from gym_exec.market.bars.options import MarketOptions
 from gym_exec.market.bars.source import BarSource
+from gym_exec.market.bars.store import BAR_STORE, build_bar_store
 from gym_exec.market.bars.synthetic import as_rows, is_synthetic, synthetic_market
 from gym_exec.market.hours import date_text
+from gym_exec.market.loading import summary_page
 from gym_exec.market.orders.on_bars import DRAWN_SIZES, SPLITS, draw_orders, load_orders, order_table
 from gym_exec.market.read.hints import ReadHints
 from gym_exec.market.read.report import tally_notes
-from gym_exec.market.store import build_store, is_store
 
 _NAMES_SHOWN = 8
 _IN_MEMORY_BYTES = 200 << 20
@@ -28,9 +29,18 @@ _DEMO_BARS_PER_FILL, _DEMO_HALF_SPREAD, _DEMO_IMPACT = 2, 1e-4, 0.1
 _DEMO_HOLIDAY = pd.Timestamp("2024-01-15")
 
 
-def check_bars(bars: str | list[str], options: MarketOptions, *, show: Callable[[str], None], progress: bool) -> Market:
+def store_bars(bars: str | list[str], given: dict[str, Any], out: Path, *, progress: bool) -> str:
+    """Build a store, and return its summary."""
+    options = MarketOptions.from_kwargs(**given)
+    return _describe_market(build_bar_store(BarSource(bars, options.hints), out, options, progress=progress))
+
+
+def check_bars(
+    bars: str | list[str], given: dict[str, Any], orders: str | None, *, show: Callable[[str], None], progress: bool
+) -> None:
     """Load the bars and show what was understood: also of bars that can be read, but are then refused."""
-    if isinstance(bars, str) and (is_synthetic(bars) or is_store(Path(bars).expanduser())):
+    options = MarketOptions.from_kwargs(**given)
+    if is_synthetic(bars) or BAR_STORE.find(bars):
         market = open_market(bars, options)
         market.verify()
     else:
@@ -39,34 +49,34 @@ def check_bars(bars: str | list[str], options: MarketOptions, *, show: Callable[
             market = _build_in_bounded_memory(source, options, progress)
         except DataError:
             if source.report.rows:
-                show(_page(source.describe(), source.report.notes))
+                show(summary_page(source.describe(), source.report.notes))
             raise
-    show(describe_market(market))
-    return market
+    show(_describe_market(market))
+    if orders is not None:
+        show(_describe_orders(market, orders, options.hints))
 
 
 def _build_in_bounded_memory(source: BarSource, options: MarketOptions, progress: bool) -> Market:
     if source.bytes_total <= _IN_MEMORY_BYTES:
         return build_in_memory(source, options)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        return build_store(source, Path(scratch) / "store", options, progress=progress)
+        return build_bar_store(source, Path(scratch) / "store", options, progress=progress)
 
 
-def describe_market(market: Market) -> str:
+def _describe_market(market: Market) -> str:
     names, dates = market.instruments, market.dates
+    shown = names if len(names) <= _NAMES_SHOWN else (*names[:_NAMES_SHOWN], "...")
     facts = {
         **market.description,
-        "instruments": f"{len(names):,}: {', '.join(names[:_NAMES_SHOWN])}{', ...' * (len(names) > _NAMES_SHOWN)}",
+        "instruments": f"{len(names):,}: {', '.join(shown)}",
         "days": f"{len(dates):,}, {date_text(dates[0])} to {date_text(dates[-1])}",
         "coverage": f"{len(market.days):,} of {len(names) * len(dates):,} instrument-days have bars",
     }
-    return _page(
-        facts,
-        [*(market.notes or ["Nothing was dropped or filled."]), *(f"WARNING: {text}" for text in market.warnings)],
-    )
+    notes = market.notes or ("Nothing was dropped or filled.",)
+    return summary_page(facts, [*notes, *(f"WARNING: {text}" for text in market.warnings)])
 
 
-def describe_orders(market: Market, source: Any, hints: ReadHints) -> str:
+def _describe_orders(market: Market, source: Any, hints: ReadHints) -> str:
     skipped: Counter[str] = Counter()
     orders = load_orders(market, source, DRAWN_SIZES, hints, skipped)
     buys = int((orders["side"] > 0).sum())
@@ -77,11 +87,7 @@ def describe_orders(market: Market, source: Any, hints: ReadHints) -> str:
     shares = orders["amount"] / market.days["trailing_volume"][orders["row"]]
     if len(known := shares[np.isfinite(shares)]):
         facts["sizes"] = f"{known.min():.2%} to {known.max():.2%} of trailing daily volume"
-    return _page(facts, tally_notes(skipped))
-
-
-def _page(facts: Mapping[str, str], notes: Iterable[str]) -> str:
-    return "\n".join([*(f"{name:<12} {fact}" for name, fact in facts.items()), *(f"- {note}" for note in notes)])
+    return summary_page(facts, tally_notes(skipped))
 
 
 def demo_tables() -> dict[str, pd.DataFrame]:

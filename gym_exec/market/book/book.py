@@ -10,10 +10,16 @@ from numpy.typing import NDArray
 
 from gym_exec._arrays import Records
 from gym_exec.market.read.dates import DAY_US
+from gym_exec.market.store import StoreFormat
 
+BOOK_STORE = StoreFormat("book-store.json", version=1, telltale="stretches.bin")
+BID, ASK = 0, 1
+# Who took liquidity in a trade. An auction's trade, or one reported from elsewhere, is off the book.
+SELLER, UNKNOWN, BUYER, OFF_BOOK = -1, 0, 1, 2
 MINUTES, MINUTE_US = 1440, 60_000_000
 # A longer silence, or a longer time without a usable book, is a gap: no order is worked across it.
 GAP_US = 300_000_000
+TYPICAL_ORDER_SIZE = 0.05  # as a share of the volume that is expected in its window
 
 # Prices count price units and sizes count size units. Each instrument has its own, so that both are whole numbers.
 EVENT = np.dtype(

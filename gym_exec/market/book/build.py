@@ -1,47 +1,42 @@
 """Builds a ``Book`` from any source, a chunk at a time."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from tqdm import tqdm
 
-from gym_exec._arrays import Records
+from gym_exec._arrays import Array, Records
+from gym_exec._json import Json
 from gym_exec.errors import DataError
 from gym_exec.market.book import records as kinds
-from gym_exec.market.book.book import DAY, FILLS_FOLLOW, MINUTE_US, MINUTES, REMOVAL, STRETCH, Book, array_forms
+from gym_exec.market.book.book import (
+    DAY,
+    FILLS_FOLLOW,
+    MINUTE_US,
+    MINUTES,
+    OFF_BOOK,
+    REMOVAL,
+    STRETCH,
+    Book,
+    array_forms,
+)
 from gym_exec.market.book.clean import MAX_PRICE, Cleaner, Grid, find_stretches, finest_price_unit
 from gym_exec.market.book.feeds import Day, Feeds
-from gym_exec.market.book.options import BookOptions, ExchangeClock
-from gym_exec.market.book.records import OFF_BOOK, PRICE, SIZE, Part
+from gym_exec.market.book.records import PRICE, SIZE, Part
 from gym_exec.market.book.source import BookSource
 from gym_exec.market.hours import date_text
 from gym_exec.market.read.dates import DAY_US
 from gym_exec.market.read.report import ReadReport
+from gym_exec.market.store import raw_bytes
 
+Append = Callable[[str, Array], None]  # adds a block of rows to the array of that name
 _ROUND_LOT_SHARE = 0.8  # of the sizes at the touch; the rest are put down to odd lots
-
-
-class Sink(Protocol):
-    def append(self, name: str, block: NDArray[Any]) -> None: ...
-
-    def finish(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:
-        """All that was appended under the name; ``shape`` is that of one row."""
-
-
-class MemorySink:
-    def __init__(self) -> None:
-        self._bytes: dict[str, bytearray] = defaultdict(bytearray)  # grows in place, so nothing is held twice
-
-    def append(self, name: str, block: NDArray[Any]) -> None:
-        self._bytes[name] += block.reshape(-1).view(np.uint8).data
-
-    def finish(self, name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:
-        return np.frombuffer(self._bytes[name], dtype).reshape(-1, *shape)
+_LARGEST_LOT_POWER = 4  # of ten
+_PRICES_SAMPLED, _SIZES_SAMPLED = 100, 2000  # rows of a chunk
 
 
 class _Units:
@@ -58,11 +53,11 @@ class _Units:
             pairs = records["levels"].reshape(len(records), -1, 2)
             prices, sizes = pairs[..., PRICE], pairs[..., SIZE]
         else:
-            prices = records["price"] * np.isin(records["action"], (kinds.ADD, kinds.MODIFY, kinds.SET_LEVEL))
-            sizes = records["size"]
+            rests = np.isin(records["action"], (kinds.ADD, kinds.MODIFY, kinds.SET_LEVEL))
+            prices, sizes = np.where(rests, records["price"], 0.0), records["size"]
         self._prices.observe(prices)
         self._sizes.observe(sizes)
-        sample = prices[:: max(len(prices) // 100, 1)]
+        sample = prices[:: max(len(prices) // _PRICES_SAMPLED, 1)]
         if sample.any():
             self._typical_price = max(self._typical_price, float(np.median(sample[sample > 0])))
 
@@ -76,17 +71,14 @@ class _Units:
 
 
 def gather(
-    source: BookSource,
-    options: BookOptions,
-    scratch: Path | None = None,
-    observe: Callable[[Part], None] = lambda part: None,
-) -> tuple[Feeds, list[Day], ExchangeClock]:
+    source: BookSource, scratch: Path | None = None, observe: Callable[[Part], None] = lambda part: None
+) -> tuple[Feeds, list[Day]]:
     """Read the whole source."""
-    feeds, clock = Feeds(scratch, options.levels, source.report), ExchangeClock(options)
-    for part in source.parts(clock):
+    feeds = Feeds(scratch, source.options.levels, source.report)
+    for part in source.parts():
         feeds.add(part)
         observe(part)
-    if len(clock.zones) > 1:
+    if len(source.clock.zones) > 1:
         raise DataError(
             f"The stamps in {source.name} are not all in one time zone, or only some name theirs. Pass calendar= or "
             "timezone= to say which is the exchange's."
@@ -95,12 +87,11 @@ def gather(
         raise DataError(f"There are no usable rows in {source.name}.")
     if not (days := feeds.days()):
         raise DataError(f"There are trades but no quotes in {source.name}. Give the files of quotes too.")
-    return feeds, days, clock
+    return feeds, days
 
 
-def build_book(
-    source: BookSource, options: BookOptions, sink: Sink, scratch: Path | None = None, *, progress: bool = False
-) -> Book:
+def write_book(source: BookSource, append: Append, scratch: Path | None = None, *, progress: bool = False) -> Json:
+    """Hand the book's arrays to ``append``. Returns the other facts about it, as a store's manifest has them."""
     units: dict[str, _Units] = defaultdict(_Units)
     with tqdm(desc="reading", total=source.bytes_total, unit="B", unit_scale=True, disable=not progress) as bar:
 
@@ -108,66 +99,89 @@ def build_book(
             units[part.instrument].observe(part)
             bar.update(source.bytes_read - bar.n)
 
-        feeds, days, clock = gather(source, options, scratch, observe)
-    writer = _Writer(sink, days, source.report)
+        feeds, days = gather(source, scratch, observe)
+    writer = _Writer(append, days, source.report)
     for day in tqdm(days, desc="writing", unit=" days", disable=not progress):
-        writer.write(day, feeds, units[day.instrument], day.date * DAY_US + clock.day_begins_us)
+        writer.write(day, feeds, units[day.instrument], day.date * DAY_US + source.clock.day_begins_us)
     if not writer.stretches:
         raise DataError(
             f"Every book in {source.name} is empty or crossed. Check that the bid and ask columns are not swapped."
         )
-    zone = clock.zones.pop()
+    writer.finish()
+    (zone,) = source.clock.zones
+    dropped = [f"Rows dropped ({reason}): {count:,}." for reason, count in source.report.dropped.most_common()]
+    return {
+        "built_with": source.options.built_with(),
+        "instruments": writer.instruments,
+        "timezone": zone,
+        "description": _describe(source, zone),
+        "notes": source.report.notes + dropped,
+        "depth": writer.depth,
+    }
+
+
+def assemble_book(facts: Json, flat_arrays: Mapping[str, Array]) -> Book:
+    """From what ``write_book`` returned, and what it wrote."""
+    forms = array_forms(facts["depth"])
+    arrays: dict[str, Any] = {name: flat_arrays[name].reshape(-1, *shape) for name, (_, shape) in forms.items()}
     return Book(
-        writer.instruments,
-        **writer.arrays(),
-        description=_describe(source, zone),
-        notes=(*source.report.notes, *_dropped(source.report)),
-        timezone=zone,
-        calendar=options.calendar,
-        hours=options.hours,
+        tuple(facts["instruments"]),
+        **arrays,
+        description=dict(facts["description"]),
+        notes=tuple(facts["notes"]),
+        timezone=facts["timezone"],
+        calendar=facts["built_with"]["calendar"],
+        hours=facts["built_with"]["hours"],
     )
 
 
+def build_in_memory(source: BookSource) -> Book:
+    buffers: dict[str, bytearray] = defaultdict(bytearray)  # they grow in place, so nothing is held twice
+    facts = write_book(source, lambda name, block: buffers[name].extend(raw_bytes(block)))
+    forms = array_forms(facts["depth"])
+    return assemble_book(facts, {name: np.frombuffer(buffers[name], dtype) for name, (dtype, _) in forms.items()})
+
+
 class _Writer:
-    def __init__(self, sink: Sink, days: list[Day], report: ReadReport) -> None:
-        self._sink, self._report = sink, report
+    def __init__(self, append: Append, days: list[Day], report: ReadReport) -> None:
+        self._append, self._report = append, report
         self.instruments = tuple(dict.fromkeys(day.instrument for day in days))
         self._codes = {name: code for code, name in enumerate(self.instruments)}
-        self._depth, self._is_by_order = max(day.depth for day in days), all(day.is_by_order for day in days)
+        self.depth, self._is_by_order = max(day.depth for day in days), all(day.is_by_order for day in days)
         self._days: list[tuple[Any, ...]] = []
         self.stretches: list[tuple[int, ...]] = []
         self._n_events = 0
 
     def write(self, day: Day, feeds: Feeds, units: _Units, begins: int) -> None:
-        cleaner, first_event = Cleaner(self._depth, units.price, units.size), self._n_events
-        volumes, roundness = np.zeros(MINUTES), Counter[float]()
+        cleaner, first_event = Cleaner(self.depth, units.price, units.size), self._n_events
+        volumes = np.zeros(MINUTES)
         stretches: list[list[int]] = []
+        touch_sizes: list[Array] = []
         for quotes, removed, halted in feeds.chunks(day):
             events, levels = cleaner.clean(quotes, halted)
-            self._sink.append("events", events)
-            self._sink.append("levels", levels)
+            self._append("events", events)
+            self._append("levels", levels)
             if self._is_by_order and removed is not None:
-                self._sink.append("removals", _removals(removed, units))
+                self._append("removals", _removals(removed, units))
             self._n_events += len(events)
             trades = events[(events["size"] > 0) & (events["taker"] != OFF_BOOK)]
             volumes += np.bincount((trades["time"] - begins) // MINUTE_US, trades["size"] * units.size, MINUTES)
             find_stretches(events, levels, stretches)
-            roundness.update(_roundness(levels, units.size))
-        self._sink.append("volumes", volumes.astype("<f4"))
+            sample = levels[:: max(len(levels) // _SIZES_SAMPLED, 1)]
+            touch_sizes.append(sample["size"][:, :, 0].astype(float))
+        self._append("volumes", volumes.astype("<f4"))
         name = f"{day.instrument} on {date_text(day.date)}"
-        for what, count in cleaner.counts.items():
-            self._report.tally(what, count, name)
+        cleaner.add_notes(self._report, name)
         self._report.tally("Gaps of over 5 minutes, across which no order is worked", max(len(stretches) - 1, 0), name)
         self._report.tally("Days with quotes but no trades on the book", not volumes.any(), name)
         self.stretches += [(len(self._days), start, trade or end, end) for start, trade, end in stretches]
-        round_lots = [lot for lot, count in roundness.items() if count >= _ROUND_LOT_SHARE * roundness[0] > 0]
-        facts = begins, day.depth, units.price, units.size, max([units.size, *round_lots])
+        facts = begins, day.depth, units.price, units.size, _lot(touch_sizes, units.size)
         self._days.append((self._codes[day.instrument], day.date, first_event, self._n_events, *facts))
 
-    def arrays(self) -> dict[str, Any]:
-        self._sink.append("days", np.array(self._days, DAY))
-        self._sink.append("stretches", np.array(self.stretches, STRETCH))
-        return {name: self._sink.finish(name, *form) for name, form in array_forms(self._depth).items()}
+    def finish(self) -> None:
+        self._append("days", np.array(self._days, DAY))
+        self._append("stretches", np.array(self.stretches, STRETCH))
+        self._append("removals", np.zeros(0, REMOVAL))  # so that the array exists, even if it is empty
 
 
 def _removals(removed: Records, units: _Units) -> Records:
@@ -178,12 +192,16 @@ def _removals(removed: Records, units: _Units) -> Records:
     return removals
 
 
-def _roundness(levels: Records, unit: float) -> dict[float, int]:
-    """How many sizes at the touch each power of ten divides; under 0, how many there are."""
-    sizes = levels["size"][:: max(len(levels) // 2000, 1), :, 0].astype(float)
-    shares = sizes[sizes > 0] * unit
-    lots = [10.0**power for power in range(math.ceil(math.log10(unit)), 5)]
-    return {0: len(shares)} | {lot: int((np.abs(shares / lot - np.rint(shares / lot)) < 1e-6).sum()) for lot in lots}
+def _lot(touch_sizes: list[Array], unit: float) -> float:
+    """The largest power of ten that divides most of the sizes, or else their unit."""
+    shares = np.concatenate([sizes[sizes > 0] * unit for sizes in touch_sizes])
+    lot = unit
+    for power in range(math.ceil(math.log10(unit)), _LARGEST_LOT_POWER + 1):
+        in_lots = shares / 10.0**power
+        n_round = (np.abs(in_lots - np.rint(in_lots)) < 1e-6).sum()
+        if len(shares) and n_round >= _ROUND_LOT_SHARE * len(shares):
+            lot = max(lot, 10.0**power)
+    return lot
 
 
 def _describe(source: BookSource, zone: str | None) -> dict[str, str]:
@@ -196,7 +214,3 @@ def _describe(source: BookSource, zone: str | None) -> dict[str, str]:
         **({"columns": ", ".join(names)} if names else {}),
         "time zone": zone or "not named; the stamps' own clock is taken as the exchange's",
     }
-
-
-def _dropped(report: ReadReport) -> Iterable[str]:
-    return (f"Rows dropped ({reason}): {count:,}." for reason, count in report.dropped.most_common())

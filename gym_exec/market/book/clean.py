@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from gym_exec._arrays import Floats, Ints, Records
 from gym_exec._jit import compiled, kernel
-from gym_exec.market.book.book import EVENT, GAP_US, LEVEL
-from gym_exec.market.book.records import ASK, BID, BUYER, OFF_BOOK, PRICE, SELLER, SIZE, UNKNOWN
+from gym_exec.market.book.book import ASK, BID, BUYER, EVENT, GAP_US, LEVEL, OFF_BOOK, SELLER, UNKNOWN
+from gym_exec.market.book.records import PRICE, SIZE
+from gym_exec.market.read.report import ReadReport
 from gym_exec.market.read.table import Mask
 
-COUNTED = (
+_COUNTED = (
     "Crossed or locked books, over which the book before stands",
     "Events with no trading: in an auction, a halt, an empty book or one that stayed crossed for over a second",
     "Trades with an empty book, taken for early legs of a sweep",
@@ -22,7 +23,7 @@ COUNTED = (
     "Trades in an auction or off the book, which fill no order",
 )
 _CROSSED, _SUSPENDED, _SWEEP_LEGS, _ONE_SIDED, _MARKET_ORDERS, _OUT_OF_RANGE, _OFF_BOOK = range(7)
-_CROSSED_SINCE, _DAY_TICK = 7, 8
+_CROSSED_SINCE, _DAY_TICK = 7, 8  # the rest of a cleaner's state, after those counts
 _MAX_CROSSED_US = 1_000_000
 _LEVELS_THAT_SHOW_THE_TICK = 3
 MAX_PRICE = 2**31 - 1
@@ -42,9 +43,9 @@ class Cleaner:
         self._before = np.zeros((2, depth), LEVEL)
         self._state = np.zeros(9, np.int64)
 
-    @property
-    def counts(self) -> dict[str, int]:
-        return dict(zip(COUNTED, self._state.tolist(), strict=False))
+    def add_notes(self, report: ReadReport, day_name: str) -> None:
+        for kind, what in enumerate(_COUNTED):
+            report.tally(what, self._state[kind], day_name, is_omission=kind == _OUT_OF_RANGE)
 
     def clean(self, quotes: Records, halted: Mask | None = None) -> tuple[Records, Records]:
         events, levels = np.zeros(len(quotes), EVENT), np.zeros((len(quotes), *self._before.shape), LEVEL)
@@ -152,7 +153,10 @@ def find_stretches(events: Records, levels: Records, stretches: list[list[int]])
             continue
         if not stretches or run[0] - stretches[-1][2] > GAP_US:
             stretches.append([int(run[0]), 0, 0])
-        stretches[-1][1:] = stretches[-1][1] or (int(run[trades.argmax()]) if trades.any() else 0), int(run[-1])
+        start, first_trade, _ = stretches[-1]
+        if not first_trade and trades.any():
+            first_trade = int(run[trades.argmax()])
+        stretches[-1] = [start, first_trade, int(run[-1])]
 
 
 class Grid:

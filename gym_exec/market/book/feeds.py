@@ -16,6 +16,7 @@ from gym_exec.market.hours import date_text
 from gym_exec.market.read import limits
 from gym_exec.market.read.report import ReadReport
 from gym_exec.market.read.table import Mask
+from gym_exec.market.store import append_array
 
 if TYPE_CHECKING:
     from gym_exec.market.book.rebuild import Rebuilder
@@ -50,8 +51,7 @@ class _Spooled:
         if self.file is None:
             self.blocks.append(records)
         else:
-            with self.file.open("ab") as file:
-                records.tofile(file)
+            append_array(self.file, records)
 
     def read(self, start: int, count: int) -> Records:
         if self.file is not None:
@@ -110,7 +110,7 @@ class Feeds:
                 "the folder that holds both, whole."
             )
         if not books:
-            self._report.tally("Days left out because they have trades but no quotes", first=name)
+            self._report.tally("Days left out because they have trades but no quotes", first=name, is_omission=True)
             return None
 
         def rank(one: _Spooled) -> tuple[int, int]:
@@ -121,7 +121,8 @@ class Feeds:
         trades = [one for one in feeds if one.feed.kind == "trades" and not any(part.has_trades for part in book)]
         for one in feeds:
             if one not in (*book, *trades, *lobster_book):
-                self._report.tally("Tables passed over because a fuller one tells the same day", first=one.feed.name)
+                what = "Tables passed over because a fuller one tells the same day"
+                self._report.tally(what, first=one.feed.name, is_omission=True)
         depth = (lobster_book or book)[0].feed.depth or self._max_depth
         is_by_order = book[0].feed.kind == "orders"
         if not lobster_book:
@@ -190,9 +191,10 @@ def _with_trades(chunks: Iterable[Chunk], feeds: list[_Spooled]) -> Iterator[Chu
     waiting, last = np.zeros(0, TRADE_RECORD), None
     for chunk in chunks:
         quotes = chunk.quotes
-        while (not len(waiting) or waiting["time"][-1] <= quotes["time"][-1]) and (
-            block := next(blocks, None)
-        ) is not None:
+        while not len(waiting) or waiting["time"][-1] <= quotes["time"][-1]:
+            block = next(blocks, None)
+            if block is None:
+                break
             waiting = np.concatenate([waiting, block], dtype=TRADE_RECORD)
         count = np.searchsorted(waiting["time"], quotes["time"][-1], side="right")
         yield Chunk(_merged(np.zeros(1, quotes.dtype) if last is None else last, quotes, waiting[:count]))

@@ -1,8 +1,6 @@
 """One door for every kind of ``book=``."""
 
-import os
 import warnings
-import weakref
 from pathlib import Path
 from typing import Any
 
@@ -11,33 +9,28 @@ import pandas as pd
 
 from gym_exec._arrays import Records
 from gym_exec.errors import ArgumentError
-from gym_exec.market.book.book import Book
-from gym_exec.market.book.build import MemorySink, build_book, gather
+from gym_exec.market.bars.store import BAR_STORE
+from gym_exec.market.book.book import BOOK_STORE, BUYER, OFF_BOOK, SELLER, UNKNOWN, Book
+from gym_exec.market.book.build import build_in_memory, gather
 from gym_exec.market.book.columns import level_names
 from gym_exec.market.book.options import DEFAULT_LEVELS, BookOptions
-from gym_exec.market.book.records import BUYER, OFF_BOOK, SELLER, quote_record
+from gym_exec.market.book.records import quote_record
 from gym_exec.market.book.source import BookSource
-from gym_exec.market.book.store import is_book_store, open_book_store
+from gym_exec.market.book.store import open_book_store
 from gym_exec.market.book.synthetic import is_synthetic, synthetic_book, synthetic_table
-from gym_exec.market.store import is_store
+from gym_exec.market.loading import build_once
 
-# Envs that are made one by one from the same unchanged files share one book.
-_in_use: weakref.WeakValueDictionary[Any, Book] = weakref.WeakValueDictionary()
 TAKERS = {BUYER: "buy", SELLER: "sell", OFF_BOOK: "off-book"}
 
 
 def store_path(book: Any) -> Path | None:
     """The folder, if ``book`` names a book store."""
-    if not isinstance(book, str | os.PathLike):
-        return None
-    path = Path(os.path.expanduser(book))  # noqa: PTH111 (Path's own can raise)
-    if not os.path.isdir(path):  # noqa: PTH112 (and so can this one)
-        return None
-    if not is_book_store(path) and is_store(path):
+    path = BOOK_STORE.find(book)
+    if path is None and BAR_STORE.find(book):
         raise ArgumentError(
             f"{book} is a store of bars, and not of an order book. Open it with bars=, in ExecOrder-v0."
         )
-    return path if is_book_store(path) else None
+    return path
 
 
 def _reshapes(options: BookOptions) -> bool:
@@ -55,21 +48,17 @@ def load_book(book: Any, options: BookOptions) -> Book:
         book = synthetic_table(book or "synthetic")
     if path := store_path(book):
         return open_book_store(path, options)
-    source = BookSource(book, options.hints, options.levels)
-    states = [(file.absolute(), file.stat()) for file in source.files]
-    key = options, tuple((path, state.st_size, state.st_mtime_ns) for path, state in states)
-    if not source.files or (loaded := _in_use.get(key)) is None:
-        loaded = _in_use[key] = build_book(source, options, MemorySink())
-        _warn_of_omissions(source)
+    source = BookSource(book, options)
+    loaded = build_once(source.files, options, lambda: build_in_memory(source))
+    _warn_of_omissions(source)
     return loaded
 
 
 def _warn_of_omissions(source: BookSource) -> None:
     """``data check`` prints every note. Other callers would not learn that some of their input went unused."""
     source.report.warn_of_bad_rows(source.name)
-    for note in source.report.notes:
-        if "left out" in note or "passed over because" in note:
-            warnings.warn(f"{source.name}: {note}", stacklevel=3)
+    for note in source.report.omissions:
+        warnings.warn(f"{source.name}: {note}", stacklevel=3)
 
 
 def read_book(path: Any, **hints: Any) -> pd.DataFrame:
@@ -96,8 +85,8 @@ def read_book(path: Any, **hints: Any) -> pd.DataFrame:
     if store := store_path(path):
         book = open_book_store(store, options)
         return _table([(book.instruments[day["instrument"]], stored_quotes(book, day)) for day in book.days])
-    source = BookSource(path, options.hints, options.levels)
-    feeds, days, _ = gather(source, options)
+    source = BookSource(path, options)
+    feeds, days = gather(source)
     pieces = [(day.instrument, chunk.quotes) for day in days for chunk in feeds.chunks(day)]
     _warn_of_omissions(source)
     return _table(pieces)
@@ -118,7 +107,8 @@ def stored_quotes(book: Book, day: np.void) -> Records:
 def in_units(counts: Any, unit: float) -> Any:
     """Divides where it can, so that 857 tenths are 85.7 and not 85.70000000000002."""
     per_one = round(1 / unit)
-    return np.asarray(counts, float) / per_one if abs(per_one * unit - 1) < 1e-12 else np.asarray(counts, float) * unit
+    counts = np.asarray(counts, float)
+    return counts / per_one if abs(per_one * unit - 1) < 1e-12 else counts * unit
 
 
 def _table(pieces: list[tuple[str, Records]]) -> pd.DataFrame:
@@ -137,6 +127,7 @@ def _table(pieces: list[tuple[str, Records]]) -> pd.DataFrame:
         "size": np.where(size > 0, size, np.nan),
         **dict(zip(level_names(depth), levels.reshape(4 * depth, -1), strict=True)),
     }
-    if (taker := taker * (size > 0)).any():
+    taker[size <= 0] = UNKNOWN
+    if taker.any():
         columns["side"] = pd.Series(taker).map(TAKERS)
     return pd.DataFrame(columns, copy=False)

@@ -1,50 +1,38 @@
 """The arguments that say how to read an order book, and the exchange's clock that follows from them."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from gym_exec._arguments import refuse_unknown, whole_number
+from gym_exec._arguments import whole_number
 from gym_exec._arrays import Ints
 from gym_exec.errors import ArgumentError
 from gym_exec.market.bars.calendars import calendar_schedule, exchange_zone
 from gym_exec.market.book.book import MINUTE_US
 from gym_exec.market.hours import Schedule, parse_hours
+from gym_exec.market.loading import DataOptions
 from gym_exec.market.read.dates import DAY_US, SECOND_US
-from gym_exec.market.read.hints import ReadHints
 from gym_exec.market.read.stamps import Stamps
 
 DEFAULT_LEVELS = 10
-_HINTS_OF_BARS = {"bar_label", "extra_columns"}
 
 
 @dataclass(frozen=True)
-class BookOptions:
-    calendar: str | None = None
-    hours: str | None = None
+class BookOptions(DataOptions):
+    reader_name = "The reader of order books"
+    hints_built_in = ("timezone", "price_scale", "volume_unit")
+    hints_unknown = ("bar_label", "extra_columns")
+
     levels: int = DEFAULT_LEVELS
-    hints: ReadHints = field(default_factory=ReadHints)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         whole_number("levels", self.levels, least=1)
-        if self.calendar is not None and not isinstance(self.calendar, str):
-            raise ArgumentError(f"calendar={self.calendar!r} must be an exchange code, such as 'XNYS'.")
         if self.hours is not None:
             parse_hours(self.hours)
         if self.hints.bar_seconds is not None:
             raise ArgumentError("bar_seconds makes trades into bars, and has no use in an order book. Leave it out.")
-
-    @classmethod
-    def names(cls) -> set[str]:
-        return {member.name for owner in (cls, ReadHints) for member in fields(owner)} - {"hints"} - _HINTS_OF_BARS
-
-    @classmethod
-    def from_kwargs(cls, **kwargs: Any) -> "BookOptions":
-        refuse_unknown("The reader of order books", kwargs, cls.names())
-        own = {name: kwargs.pop(name) for name in ("calendar", "hours", "levels") if name in kwargs}
-        return cls(**own, hints=ReadHints.from_kwargs(**kwargs))
 
     def schedule(self, dates: list[int]) -> Schedule | None:
         """The hours that were asked for. ``hours`` sets a normal day's, and ``calendar`` knows each date's."""
@@ -69,9 +57,11 @@ class ExchangeClock:
         if schedule is None or schedule.sessions[0][0] >= 0:
             return 0
         opens, closes = schedule.sessions[0][0] * SECOND_US, schedule.sessions[-1][1] * SECOND_US
-        return opens - (DAY_US - (closes - opens)) // (2 * MINUTE_US) * MINUTE_US  # halfway through the break
+        break_minutes = (DAY_US - (closes - opens)) // MINUTE_US
+        return opens - break_minutes // 2 * MINUTE_US
 
     def place(self, stamps: Stamps, written_zone: str | None) -> tuple[Ints, Ints]:
+        """The stamps on the exchange's clock, and their trading dates."""
         zone = self.exchange_zone or written_zone
         times = np.where(stamps.bad, 0, stamps.exchange_us(written_zone, self.exchange_zone))
         if stamps.bad.all():

@@ -8,7 +8,7 @@ from numba import typed, types
 from gym_exec._arrays import Floats, Ints, Records
 from gym_exec._jit import compiled
 from gym_exec.market.book import records as kinds
-from gym_exec.market.book.book import FILLS_FOLLOW
+from gym_exec.market.book.book import FILLS_FOLLOW, OFF_BOOK
 from gym_exec.market.book.records import PRICE, SIZE, Feed
 from gym_exec.market.read.table import Mask
 
@@ -82,7 +82,7 @@ def _replay(
         elif action == kinds.SET_LEVEL:
             _change_level(ladders, heights, message["side"] * message["price"], message["size"], True)
         elif action == kinds.TRADE or action == kinds.CROSS:
-            _note_trade(trades[row], message, message["side"] if action == kinds.TRADE else kinds.OFF_BOOK)
+            _note_trade(trades[row], message, message["side"] if action == kinds.TRADE else OFF_BOOK)
         elif action <= kinds.FILL_NOTICE:
             _change_order(book, message, trades[row], removals[row])
         if uncrosses and (action == kinds.ADD or action == kinds.SET_LEVEL) and message["size"] > 0:
@@ -135,17 +135,20 @@ def _change_order(book: Any, message: Any, trade: Any, removal: Any) -> None:
     if action == kinds.FILL:
         _note_trade(trade, message, -int(np.sign(price)))
     elif action == kinds.AUCTION_FILL and price > 0:
-        _note_trade(trade, message, kinds.OFF_BOOK)
+        _note_trade(trade, message, OFF_BOOK)
 
-    new_price, new_size, keeps_place = price, max(old_size - size, 0.0) if size > 0 else 0.0, True
+    new_price, keeps_place = price, True
+    new_size = max(old_size - size, 0.0) if size > 0 else 0.0
     if action == kinds.ADD or action == kinds.MODIFY:
         side = message["side"] or np.sign(price)
         new_price, new_size = side * message["price"] if message["price"] > 0 else price, size
         # An iceberg order that shows more of itself after a fill goes to the back too.
         keeps_place = action == kinds.MODIFY and new_price == price and size <= old_size - filled + _DUST
-    if not is_fill:
-        gone = old_size - (new_size if keeps_place else 0.0) - filled if is_known or action != kinds.CANCEL else size
-        removal["size"] = max(gone, 0.0)
+    if action == kinds.CANCEL and not is_known:
+        removal["size"] = max(size, 0.0)
+    elif not is_fill:
+        stays = new_size if keeps_place else 0.0
+        removal["size"] = max(old_size - stays - filled, 0.0)
     if is_known:
         _change_level(ladders, heights, price, -old_size, False)
         del orders[order_id]

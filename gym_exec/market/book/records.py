@@ -8,10 +8,7 @@ import numpy as np
 
 from gym_exec._arrays import Records
 
-BID, ASK = 0, 1
 PRICE, SIZE = 0, 1
-# Who took liquidity in a trade. An auction's trade, or one reported from elsewhere, is off the book.
-SELLER, UNKNOWN, BUYER, OFF_BOOK = -1, 0, 1, 2
 
 # What a message does to the book.
 (

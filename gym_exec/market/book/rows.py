@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gym_exec._arrays import Floats, Ints, Records
 from gym_exec.market.book import records as kinds
+from gym_exec.market.book.book import OFF_BOOK
 from gym_exec.market.book.columns import Layout, level_names
 from gym_exec.market.book.records import PRICE, SIZE
 from gym_exec.market.read.hints import ReadHints
@@ -35,14 +36,9 @@ _ACTIONS = {
     }.items()
     for word in words.split()
 }
-_LOBSTER_ACTIONS = dict(
-    zip(
-        "1234567",
-        (kinds.ADD, kinds.CANCEL, kinds.CANCEL, kinds.FILL, kinds.TRADE, kinds.CROSS, kinds.HALT),
-        strict=True,
-    )
-)
-_OTHER_SIDES = {"a": -1, "offer": -1, "off-book": kinds.OFF_BOOK, "auction": kinds.OFF_BOOK}
+_LOBSTER_TYPES = (kinds.ADD, kinds.CANCEL, kinds.CANCEL, kinds.FILL, kinds.TRADE, kinds.CROSS, kinds.HALT)
+_LOBSTER_ACTIONS = {str(number): action for number, action in enumerate(_LOBSTER_TYPES, 1)}
+_OTHER_SIDES = {"a": -1, "offer": -1, "off-book": OFF_BOOK, "auction": OFF_BOOK}
 _NO_SIDE = ("", "n", "none", "nan", "unknown", "0", "0.0")
 _TRUTH = {"true": True, "1": True, "false": False, "0": False, "": False}
 _NO_PRICE = {"LOBSTER": 9_999_999_999, "Databento": 9e18}
@@ -69,7 +65,8 @@ def to_records(rows: Rows, layout: Layout, hints: ReadHints) -> tuple[Records, F
 def _numbers(rows: Rows, names: Iterable[str], layout: Layout, hints: ReadHints) -> dict[str, Floats]:
     """In currency and shares, with 0 for an empty cell."""
     numbers = rows.numbers(names)
-    no_price = _NO_PRICE.get(layout.feed.vendor or "")
+    no_price = _NO_PRICE.get(layout.feed.vendor or "", np.inf)
+    scale = hints.price_scale or layout.price_scale
     for name in level_names(layout.feed.depth):
         other = name.replace("price", "size") if "price" in name else name.replace("size", "price")
         if (is_missing := np.isnan(numbers[name])).any():
@@ -77,11 +74,11 @@ def _numbers(rows: Rows, names: Iterable[str], layout: Layout, hints: ReadHints)
     for name, values in numbers.items():
         if rows.raw(name).type == pa.float32():  # 85.7 was meant, and not 85.69999695
             values = rows.raw(name).cast(pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False)
-        values = np.where(np.abs(values) < (no_price if no_price and "price" in name else np.inf), values, 0.0)
-        scale = hints.price_scale or layout.price_scale
         if "price" in name:
+            values = np.where(np.abs(values) < no_price, values, 0.0)
             numbers[name] = values / scale if scale != 1 else values
         else:
+            values = np.where(np.isfinite(values), values, 0.0)
             rows.refuse(values < 0, name, "is negative")
             numbers[name] = values * hints.volume_unit if hints.volume_unit else values
     return numbers
@@ -100,7 +97,7 @@ def _add_trades(records: Records, rows: Rows, numbers: dict[str, Floats], *, is_
     if "side" in rows:
         records["taker"] = _sides(rows)
     if "venue" in rows:
-        records["taker"] = np.where(as_mask(pc.equal(rows.raw("venue"), _LEAN_OFF_EXCHANGE)), kinds.OFF_BOOK, 0)
+        records["taker"] = np.where(as_mask(pc.equal(rows.raw("venue"), _LEAN_OFF_EXCHANGE)), OFF_BOOK, 0)
 
 
 def _add_levels(levels: Floats, rows: Rows, numbers: dict[str, Floats]) -> None:

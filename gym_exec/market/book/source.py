@@ -4,23 +4,18 @@ import contextlib
 import dataclasses
 import io
 import itertools
-import os
 import re
 from collections.abc import Generator, Iterator
-from typing import IO, Any, Protocol, cast
+from typing import IO, Any, cast
 
 import numpy as np
 import pandas as pd
 
 from gym_exec._arrays import Floats, Ints, Records
 from gym_exec.errors import ArgumentError, DataError, MissingExtraError
-from gym_exec.market.book.columns import (
-    BookVocabulary,
-    Layout,
-    book_files,
-    looks_like_a_book,
-    recognise_book,
-)
+from gym_exec.market.book.book import BOOK_STORE
+from gym_exec.market.book.columns import BookVocabulary, Layout, book_files, looks_like_a_book, recognise_book
+from gym_exec.market.book.options import BookOptions, ExchangeClock
 from gym_exec.market.book.records import Part
 from gym_exec.market.book.rows import is_snapshot, to_records
 from gym_exec.market.read import limits
@@ -35,35 +30,30 @@ from gym_exec.market.read.source import TableSource
 from gym_exec.market.read.stamps import Stamps
 from gym_exec.market.read.table import Table
 
-STORE_MANIFEST = "book-store.json"
 _TABLES_LOOKED_AT = 4
 MAX_STEP_BACK_US = SECOND_US
 # Their rows are in the order of the feed, whatever the exchange's stamps say.
 _SEQUENCED_VENDORS = ("Databento", "Tardis")
+_RISES_FOR_EACH_FALL = 100  # at least, in a running total of volume
 _UNNAMED = "book"
 _KIND_IN_A_NAME = re.compile(
     r"([-_ .](md|book|orderbook|lob|depth|levels|ticks?|l[123]|mbo|bbo|orders|messages))+$", re.I
 )
 
 
-class Clock(Protocol):
-    def place(self, stamps: Stamps, written_zone: str | None) -> tuple[Ints, Ints]:
-        """The stamps on the exchange's clock, and their trading dates."""
-
-
 class BookSource(TableSource):
     """Files or a DataFrame that hold quotes, trades or messages."""
 
-    def __init__(self, source: object, hints: ReadHints, depth: int) -> None:
-        super().__init__(source, BookVocabulary(hints), book_files)
-        self._depth = depth
+    def __init__(self, source: object, options: BookOptions) -> None:
+        super().__init__(source, BookVocabulary(options.hints), book_files)
+        self.options, self.clock = options, ExchangeClock(options)
         self.kinds: dict[str, None] = {}
         """Each kind of table that was met, in words."""
 
-    def parts(self, clock: Clock) -> Iterator[Part]:
+    def parts(self) -> Iterator[Part]:
         for _, _, table in self.tables():
-            layout = recognise_book(table, self.vocabulary, self._depth)
-            yield from _BookTable(self, table, layout, clock).parts()
+            layout = recognise_book(table, self.vocabulary, self.options.levels)
+            yield from _BookTable(self, table, layout).parts()
 
     def member_tables(self, member: Member, report: ReadReport) -> Iterator[Table]:
         head = member.stream.peek(4)[:4] if member.format == "text" else b""  # type: ignore[attr-defined]
@@ -74,13 +64,13 @@ class BookSource(TableSource):
 
 def holds_a_book(paths: str | list[str], **hints: Any) -> bool:
     """Whether the first tables look like an order book, and not like bars. Unreadable ones are left to the bars."""
-    if isinstance(paths, str) and os.path.exists(os.path.expanduser(f"{paths}/{STORE_MANIFEST}")):  # noqa: PTH110, PTH111
+    if BOOK_STORE.find(paths):
         return True
     if hints.get("bar_seconds") is not None:  # it asks for ticks to be made into bars
         return False
     try:
         usable = {field.name for field in dataclasses.fields(ReadHints)} & hints.keys()
-        source = BookSource(paths, ReadHints(**{name: hints[name] for name in usable}), 1)
+        source = BookSource(paths, BookOptions(hints=ReadHints(**{name: hints[name] for name in usable})))
         if len(source.files) < len(find_files(paths)[0]):  # Lean keeps bars beside its ticks
             return False
         with contextlib.closing(cast(Generator[Any, None, None], source.tables())) as tables:
@@ -129,8 +119,8 @@ class _DbnAsCsv(io.RawIOBase):
 class _BookTable:
     """Reads one table, and remembers what must be carried from one batch to the next."""
 
-    def __init__(self, source: BookSource, table: Table, layout: Layout, clock: Clock) -> None:
-        self._source, self._table, self._layout, self._clock = source, table, layout, clock
+    def __init__(self, source: BookSource, table: Table, layout: Layout) -> None:
+        self._source, self._table, self._layout = source, table, layout
         self._reader = TableReader(source, table, layout.columns)
         self._reader.choose_stamp_columns()
         self._name = source.hints.instrument or layout.instrument
@@ -140,7 +130,7 @@ class _BookTable:
         self._volume_is_total: bool | None = None
         feed = layout.feed
         if layout.note:
-            source.report.note(layout.note)
+            source.report.note(layout.note, is_omission=True)
         what = {"orders": "order by order", "updates": "level by level"}.get(feed.kind, feed.kind)
         source.kinds[f"{what} ({feed.vendor})" if feed.vendor else what] = None
         if any(table.names):
@@ -157,15 +147,16 @@ class _BookTable:
     def _batch_parts(self, rows: Rows) -> Iterator[Part]:
         stamps = self._stamps(rows)
         records, volume = to_records(rows, self._layout, self._source.hints)
-        records["time"], dates = self._clock.place(stamps, self._source.hints.timezone or self._layout.timezone)
+        records["time"], dates = self._source.clock.place(stamps, self._source.hints.timezone or self._layout.timezone)
         if self._name is None and "instrument" not in rows:
             year = pd.Timestamp(int(dates[0]), unit="D").year
             name = instrument_in_path(self._table.path, year) if self._table.path else _UNNAMED
             self._name = _KIND_IN_A_NAME.sub("", name)
         codes, names = rows.instruments(self._name)
+        instrument_and_date = (codes.astype(np.int64) << 32) | (dates & 0xFFFFFFFF)  # as one number, to sort by
         groups = [
             ((str(names[codes[members[0]]]), int(dates[members[0]])), members)
-            for members in _groups(codes.astype(np.int64) << 32 | dates & 0xFFFFFFFF, np.flatnonzero(rows.is_sound()))
+            for members in _groups(instrument_and_date, np.flatnonzero(rows.is_sound()))
         ]
         self._keep_time_moving(rows, records["time"], groups)
         keep = rows.keep()
@@ -220,17 +211,12 @@ class _BookTable:
     def _trades_from_total(self, key: tuple[str, int], records: Records, volume: Floats, *, has_sizes: bool) -> None:
         """Where ``volume`` is the day's running total, its rises are the trades. A size may be a repeat."""
         if self._volume_is_total is None and volume.any():
-            told = volume[volume > 0]
-            rises = np.diff(told)
-            # Trades of equal size would never fall either, but then a row without a trade would have no volume.
-            self._volume_is_total = bool(
-                (rises < 0).sum() <= len(rises) // 100 and (len(told) == len(volume) or rises.any())
-            )
-            self._volume_is_total &= self._layout.feed.kind == "quotes" and len(told) > 1
+            self._volume_is_total = self._layout.feed.kind == "quotes" and _is_running_total(volume)
             if self._volume_is_total:
                 self._source.report.note("The volume column is a running total, so trades were taken from its rises.")
         if self._volume_is_total:
-            before = self._totals.get(key, volume[0] - records["size"][0] * has_sizes)
+            first_size = records["size"][0] if has_sizes else 0
+            before = self._totals.get(key, volume[0] - first_size)
             totals = np.append(before, volume)
             totals = totals[np.maximum.accumulate(np.where(totals > 0, np.arange(len(totals)), 0))]  # over empty cells
             rises, self._totals[key] = np.diff(totals), totals[-1]
@@ -238,7 +224,8 @@ class _BookTable:
             what = "Falls in the running total of volume, which were taken for the start of a new session"
             self._source.report.tally(what, int((rises < 0).sum()), self._table.name)
         if (unpriced := (records["size"] > 0) & (records["price"] <= 0)).any():
-            self._source.report.tally("Trades left out for want of a price", int(unpriced.sum()), self._table.name)
+            what = "Trades left out for want of a price"
+            self._source.report.tally(what, int(unpriced.sum()), self._table.name, is_omission=True)
             records["size"][unpriced] = 0
 
     def _check_one_venue(self, instrument: str, publishers: Floats) -> None:
@@ -249,10 +236,21 @@ class _BookTable:
             )
 
 
+def _is_running_total(volume: Floats) -> bool:
+    told = volume[volume > 0]
+    rises = np.diff(told)
+    seldom_falls = (rises < 0).sum() <= len(rises) // _RISES_FOR_EACH_FALL
+    # Trades of equal size would never fall either, but then a row without a trade would have no volume.
+    may_be_equal_trades = len(told) < len(volume) and not rises.any()
+    return bool(len(told) > 1 and seldom_falls and not may_be_equal_trades)
+
+
 def _groups(keys: Ints, rows: Ints) -> list[Ints]:
     """The rows of each distinct key, in their order."""
     keys = keys[rows]
-    if not len(rows) or (keys == keys[0]).all():
-        return [rows] if len(rows) else []
+    if not len(rows):
+        return []
+    if (keys == keys[0]).all():
+        return [rows]
     order = np.argsort(keys, kind="stable")
     return np.split(rows[order], np.flatnonzero(np.diff(keys[order])) + 1)

@@ -1,20 +1,57 @@
-"""What ``gym-exec data check`` says of an order book."""
+"""What ``gym-exec data`` tells people about an order book."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from gym_exec.errors import counted
-from gym_exec.market.book.book import Book
-from gym_exec.market.book.records import ASK, BID
+from gym_exec.market.book.book import ASK, BID, MINUTE_US, Book
+from gym_exec.market.book.load import load_book, store_path
+from gym_exec.market.book.options import BookOptions
+from gym_exec.market.book.source import BookSource
+from gym_exec.market.book.store import build_book_store, open_book_store
+from gym_exec.market.book.synthetic import is_synthetic
 from gym_exec.market.hours import clock_text, date_text
-from gym_exec.market.read.dates import DAY_US, SECOND_US
+from gym_exec.market.loading import summary_page
+from gym_exec.market.orders.on_books import DEFAULT_WINDOW_S, place_orders
+from gym_exec.market.orders.tables import read_orders
+from gym_exec.market.read.dates import DAY_US
+from gym_exec.market.read.hints import ReadHints
 
-_SHOWN_INSTRUMENTS = 20
+_SHOWN_INSTRUMENTS, _SHOWN_STRETCHES = 20, 3
 # A few runs of events, since each place that is touched maps up to megabytes of a store into memory.
 _SAMPLED_RUNS, _EVENTS_IN_A_RUN = 16, 128
 _LINE = "{:<16}{:>6}{:>14}{:>16}{:>10}{:>10}{:>12}  {}"
 
 
-def describe_book(book: Book) -> str:
+def store_book(source: str | list[str], given: dict[str, Any], out: Path, *, progress: bool) -> str:
+    """Build a store, and return its summary."""
+    book = build_book_store(BookSource(source, BookOptions.from_kwargs(**given)), out, progress=progress)
+    return f"{_describe_book(book)}\n"
+
+
+def check_book(
+    source: str | list[str], given: dict[str, Any], orders: str | None, *, show: Callable[[str], None], progress: bool
+) -> None:
+    options = BookOptions.from_kwargs(**given)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        if path := store_path(source):
+            book = open_book_store(path, options, verify=True)
+        elif is_synthetic(source):
+            book = load_book(source, options)
+        else:  # through a store, so that a book of any size fits in memory
+            book = build_book_store(BookSource(source, options), Path(scratch) / "store", progress=progress)
+        show(_describe_book(book))
+        if orders is not None:
+            show(_describe_orders(book, orders, options.hints))
+        del book  # Windows cannot delete files that are still mapped
+
+
+def _describe_book(book: Book) -> str:
     dates = np.unique(book.days["date"])
     facts = {
         **book.description,
@@ -23,8 +60,7 @@ def describe_book(book: Book) -> str:
         "events": f"{len(book.events):,}, with {counted(book.levels.shape[2], 'level')} a side",
         "exact queue": "possible" if book.is_by_order else "not possible: it needs order-by-order data",
     }
-    lines = [f"{name:<12} {text}" for name, text in facts.items()]
-    lines += ["", _LINE.format("instrument", "days", "events", "shares a day", "tick", "lot", "spread", "hours")]
+    lines = ["", _LINE.format("instrument", "days", "events", "shares a day", "tick", "lot", "spread", "hours")]
     lines += [_instrument_line(book, code) for code in range(min(len(book.instruments), _SHOWN_INSTRUMENTS))]
     if len(book.instruments) > _SHOWN_INSTRUMENTS:
         lines.append(f"... and {len(book.instruments) - _SHOWN_INSTRUMENTS:,} more")
@@ -33,7 +69,16 @@ def describe_book(book: Book) -> str:
         notes.append("There are no trades, so no order can be drawn or filled in a queue. Give the trades too.")
     elif len(dates) == 1:
         notes.append("There is one date, so nothing can be held out: a policy would be tested on what it learned from.")
-    return "\n".join([*lines, *([""] if notes else []), *(f"- {note}" for note in notes)])
+    if notes:
+        lines.append("")
+    return summary_page(facts, notes, table=lines)
+
+
+def _describe_orders(book: Book, source: str, hints: ReadHints) -> str:
+    table, counts = read_orders(source, hints, zone=book.timezone), Counter[str]()
+    placed = place_orders(book, table, DEFAULT_WINDOW_S, counts, drops=hints.on_bad_rows == "drop")
+    notes = [f"{what}: {count:,}." for what, count in counts.items() if count > 0]
+    return summary_page({}, notes, table=["", f"Orders that fit the book: {len(placed):,}."])
 
 
 def _instrument_line(book: Book, code: int) -> str:
@@ -49,13 +94,20 @@ def _instrument_line(book: Book, code: int) -> str:
     if len(bid):
         tick = f"{np.median(book.events['tick'][sample][is_two_sided]) * days['price_unit'][0]:.6g}"
         spread = f"{np.median(2e4 * (ask - bid) / (ask + bid)):.3g} bps"
-    stretches = book.stretches[book.stretches["day"] == rows[book.volumes[rows].sum(axis=1).argmax()]]
-    longest = np.sort(np.sort(stretches, order="start")[np.argsort(stretches["first_trade"] - stretches["end"])[:3]])
-    hours = ", ".join(
-        "-".join(clock_text(round(stretch[name] % DAY_US / SECOND_US / 60) * 60) for name in ("first_trade", "end"))
-        for stretch in longest
-        if stretch["first_trade"] < stretch["end"]
-    )
-    shares = book.volumes[rows].sum(dtype=float) / len(rows)
-    counts = f"{len(rows):,}", f"{end - first:,}", f"{shares:,.0f}"
+    daily_shares = book.volumes[rows]
+    hours = _hours_traded(book, rows[daily_shares.sum(axis=1).argmax()])
+    counts = f"{len(rows):,}", f"{end - first:,}", f"{daily_shares.sum(dtype=float) / len(rows):,.0f}"
     return _LINE.format(book.instruments[code], *counts, tick, f"{days['lot'][-1]:.6g}", spread, hours)
+
+
+def _hours_traded(book: Book, day: int) -> str:
+    """The day's longest stretches, in order."""
+    stretches = book.stretches[book.stretches["day"] == day]
+    lengths = stretches["end"] - stretches["first_trade"]
+    longest = np.argsort(-lengths)[:_SHOWN_STRETCHES]
+    shown = stretches[np.sort(longest[lengths[longest] > 0])]
+    return ", ".join(f"{_to_the_minute(one['first_trade'])}-{_to_the_minute(one['end'])}" for one in shown)
+
+
+def _to_the_minute(time: int) -> str:
+    return clock_text(60 * round(time % DAY_US / MINUTE_US))

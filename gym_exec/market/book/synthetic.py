@@ -11,7 +11,7 @@ from gym_exec._arrays import Floats, Ints
 from gym_exec._jit import kernel
 from gym_exec.errors import ArgumentError, suggest
 from gym_exec.market.book.book import Book
-from gym_exec.market.book.build import MemorySink, build_book
+from gym_exec.market.book.build import build_in_memory
 from gym_exec.market.book.columns import level_names
 from gym_exec.market.book.options import BookOptions
 from gym_exec.market.book.source import BookSource
@@ -35,8 +35,7 @@ def is_synthetic(book: Any) -> bool:
 @cache
 def synthetic_book(name: str) -> Book:
     """The book that ``book=name`` stands for; always the same one."""
-    options = BookOptions()
-    book = build_book(BookSource(synthetic_table(name), options.hints, _DEPTH), options, MemorySink())
+    book = build_in_memory(BookSource(synthetic_table(name), BookOptions(levels=_DEPTH)))
     description = {"source": f"the built-in book {name!r}"}
     return replace(book, description=description, reopen=partial(synthetic_book, name))
 
