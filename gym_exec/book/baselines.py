@@ -1,5 +1,6 @@
 """What a broker's algorithm would do. Each rule sees what the agent sees, and chooses among the agent's actions."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -48,20 +49,18 @@ class Rule:
 
     def follower(self, batch: BookBatch) -> Callable[[], NDArray[Any]]:
         """Gives its actions for the episodes of an env, in that env's form."""
+        if batch.is_discrete:
+            return lambda: self.actions(batch.observations)
+        return lambda: self._continuous_actions(batch)
 
-        def continuous() -> NDArray[np.float64]:
-            seen, choice = (
-                dict(zip(OBSERVATION_NAMES, batch.observations.T, strict=True)),
-                self.actions(batch.observations),
-            )
-            behind = seen["lag"] + 1 / batch.slots.orders["n_steps"]
-            takes = np.where(
-                choice == TAKE_ON_SCHEDULE, behind / np.maximum(seen["room_ahead"], 1e-6), choice == TAKE_A_LOT
-            )
-            rests = np.where(np.isin(choice, (WITHDRAW, TAKE_ON_SCHEDULE)), -1, 0)
-            return np.stack([takes.clip(0, 1), choice == REST_INSIDE, rests], axis=1)
-
-        return (lambda: self.actions(batch.observations)) if batch.is_discrete else continuous
+    def _continuous_actions(self, batch: BookBatch) -> NDArray[np.float64]:
+        seen = dict(zip(OBSERVATION_NAMES, batch.observations.T, strict=True))
+        choice = self.actions(batch.observations)
+        behind = seen["lag"] + 1 / batch.slots.orders["n_steps"]
+        to_catch_up = behind / np.maximum(seen["room_ahead"], 1e-6)
+        takes = np.where(choice == TAKE_ON_SCHEDULE, to_catch_up, choice == TAKE_A_LOT)
+        rests = np.where(np.isin(choice, (WITHDRAW, TAKE_ON_SCHEDULE)), -1, 0)
+        return np.stack([takes.clip(0, 1), choice == REST_INSIDE, rests], axis=1)
 
     def __call__(self, problem: Any, orders: Orders) -> Played:
         batch = BookBatch(problem.venue, len(orders), orders, is_discrete=True)
@@ -73,7 +72,7 @@ def _tuning_orders(fitting: Fitting) -> Orders:
     """More of the same days and split than the usual sample, whose noise would leave a rule a little dearer."""
     orders, sample = fitting.problem.select("all"), fitting.training
     orders = orders[np.isin(orders["day"], sample["day"]) & np.isin(orders["split"], sample["split"])]
-    stride = -(-len(orders) // _MOST_TUNING_ORDERS)
+    stride = math.ceil(len(orders) / _MOST_TUNING_ORDERS)
     chosen: Orders = orders[np.arange(len(orders)) // 2 % stride == 0]  # a drawn buy keeps its sell
     return chosen
 
@@ -92,17 +91,19 @@ def tuned(start: Rule, strides: Mapping[str, float], fitting: Fitting) -> Rule:
             known[rule] = float(batch.infos[:, problem.info_keys.index(problem.objective)].mean())
         return known[rule]
 
+    def walk(rule: Rule, name: str, step: float) -> Rule:
+        """As far as each step gains enough."""
+        while True:
+            moved = replace(rule, **{name: round(getattr(rule, name) + step, 6)})
+            if not cost(moved) < cost(rule) - _SMALLEST_GAIN * abs(cost(rule)):
+                return rule
+            rule = moved
+
     best = start
     for scale in (1.0, 0.5):
         for name, stride in strides.items():
-            for step in (scale * stride, -scale * stride):
-                before = best
-                while cost(moved := replace(best, **{name: round(getattr(best, name) + step, 6)})) < (
-                    cost(best) - _SMALLEST_GAIN * abs(cost(best))
-                ):
-                    best = moved
-                if best != before:
-                    break
+            raised = walk(best, name, scale * stride)
+            best = raised if raised != best else walk(best, name, -scale * stride)
     return best
 
 

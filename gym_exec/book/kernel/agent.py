@@ -6,21 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_exec._jit import kernel
+from gym_exec.book.kernel import records
 from gym_exec.book.kernel.exchange import own_side
-from gym_exec.book.kernel.records import (
-    REST,
-    REST_DEEPER,
-    REST_INSIDE,
-    ROUNDING,
-    TAKE_A_LITTLE,
-    TAKE_A_LOT,
-    TAKE_ON_SCHEDULE,
-    WITHDRAW,
-    Feed,
-    Record,
-    Slot,
-)
-from gym_exec.market.orders.on_books import TYPICAL_ORDER_SIZE
+from gym_exec.book.kernel.records import ROUNDING, Feed, Record, Slot
+from gym_exec.market.book.book import TYPICAL_ORDER_SIZE
 
 OBSERVATION_NAMES = (
     *("time", "remaining", "lag", "room_ahead", "room_behind", "order_size", "lot"),
@@ -28,6 +17,7 @@ OBSERVATION_NAMES = (
     *("resting", "resting_place", "queue_share", "queue_length"),
     *("flow", "slow_flow", "move", "volatility", "activity", "recent_takes"),
 )
+_DEEPER, _AT_THE_TOUCH, _INSIDE = range(3)  # where to rest
 _TYPICAL_SPREAD = 5e-4
 _MEMORY = 0.75  # the share of a smoothed figure that outlasts a step
 
@@ -50,6 +40,11 @@ def whole_lots(order: Record, size: float) -> float:
 
 
 @kernel
+def _nearest_lots(order: Record, size: float) -> float:
+    return whole_lots(order, size + 0.5 * order.lot)
+
+
+@kernel
 def _band(rules: Record, order: Record, step: int) -> tuple[float, float]:
     """The least and the most that may have filled by the end of a step."""
     share = scheduled_share(rules, order, step)
@@ -60,11 +55,11 @@ def _band(rules: Record, order: Record, step: int) -> tuple[float, float]:
 
 @kernel
 def touches(feed: Feed, order: Record, event: int) -> tuple[float, float, float]:
-    """The best bid of its own side, that of the other, and the tick. An empty side is put one tick from the other."""
+    """The signed best prices of its own side and the other, and the tick. An empty side is a tick from the other."""
     own, far = feed.levels[event, own_side(order), 0], feed.levels[event, 1 - own_side(order), 0]
     tick = order.tick or float(feed.events[event].tick)
-    own_bid = order.side * own.price if own.size > 0 else order.side * far.price - tick
-    return own_bid, order.side * far.price if far.size > 0 else own_bid + tick, tick
+    own_best = order.side * own.price if own.size > 0 else order.side * far.price - tick
+    return own_best, order.side * far.price if far.size > 0 else own_best + tick, tick
 
 
 @kernel
@@ -77,9 +72,9 @@ def _balance(one: float, other: float) -> float:
 def remember_step(feed: Feed, slot: Slot, mid: float) -> None:
     """Fold the step that has just ended into the agent's memory."""
     order, episode = slot.order, slot.episode
-    own_bid, far_bid, _ = touches(feed, order, episode.event)
+    own_best, far_best, _ = touches(feed, order, episode.event)
     move = order.side * (mid - episode.mid)
-    episode.move = move / (abs(move) + far_bid - own_bid)
+    episode.move = move / (abs(move) + far_best - own_best)
     episode.flow = episode.step_flow / (episode.step_volume + order.step_volume)
     episode.slow_flow += (1 - _MEMORY) * (episode.flow - episode.slow_flow)
     episode.volatility += (1 - _MEMORY) * (abs(episode.move) - episode.volatility)
@@ -93,13 +88,13 @@ def remember_step(feed: Feed, slot: Slot, mid: float) -> None:
 def observe(feed: Feed, rules: Record, slot: Slot, out: NDArray[np.float32], mask: NDArray[np.bool_]) -> None:
     order, episode = slot.order, slot.episode
     own, far = feed.levels[episode.event, own_side(order)], feed.levels[episode.event, 1 - own_side(order)]
-    own_bid, far_bid, tick = touches(feed, order, episode.event)
+    own_best, far_best, tick = touches(feed, order, episode.event)
     own_size, far_size, own_depth, far_depth = float(own[0].size), float(far[0].size), 0.0, 0.0
     for depth in range(min(order.depth, 3)):
         own_depth, far_depth = own_depth + own[depth].size, far_depth + far[depth].size
     resting = resting_size(slot)
     least, most = _band(rules, order, episode.step)
-    left, spread, per_share = max(order.amount - episode.filled, 0.0), far_bid - own_bid, 1 / order.amount
+    left, spread, per_share = max(order.amount - episode.filled, 0.0), far_best - own_best, 1 / order.amount
     time = scheduled_share(rules, order, episode.step - 1)
     # With nothing resting, the queue is that which a new order at the touch would join.
     ahead, level = own_size, own_size
@@ -121,7 +116,7 @@ def observe(feed: Feed, rules: Record, slot: Slot, out: NDArray[np.float32], mas
     out[12] = _balance(far_size, 4 * order.step_volume)
     out[13] = _balance(far_size, left)
     out[14] = resting * per_share
-    out[15] = np.sign(episode.queue_bid - own_bid) if episode.n_resting else 0.0
+    out[15] = np.sign(episode.signed_queue_price - own_best) if episode.n_resting else 0.0
     out[16] = ahead / level if level > 0 else 0.0
     out[17] = _balance(ahead, 4 * order.step_volume)
     out[18] = episode.flow
@@ -134,12 +129,13 @@ def observe(feed: Feed, rules: Record, slot: Slot, out: NDArray[np.float32], mas
     room = _room(order, episode.filled, most) if own_size + far_size > 0 else 0.0
     forced = max(least - episode.filled, 0.0) if far_size > 0 else 0.0
     a_lot = min(room, whole_lots(order, far_size) if far_size < room else room)
-    mask[REST] = True
-    mask[REST_DEEPER] = mask[WITHDRAW] = room > forced
-    mask[REST_INSIDE] = room > forced and spread > tick * (1 + ROUNDING)
-    mask[TAKE_A_LITTLE] = min(_a_little(order), a_lot) > forced
-    mask[TAKE_A_LOT] = a_lot > max(_a_little(order), forced)
-    mask[TAKE_ON_SCHEDULE] = far_size > 0 and room > 0 and _on_schedule(rules, order, episode.step) > episode.filled
+    mask[records.REST] = True
+    mask[records.REST_DEEPER] = mask[records.WITHDRAW] = room > forced
+    mask[records.REST_INSIDE] = room > forced and spread > tick * (1 + ROUNDING)
+    mask[records.TAKE_A_LITTLE] = min(_a_little(order), a_lot) > forced
+    mask[records.TAKE_A_LOT] = a_lot > max(_a_little(order), forced)
+    is_behind = _on_schedule(rules, order, episode.step) > episode.filled
+    mask[records.TAKE_ON_SCHEDULE] = far_size > 0 and room > 0 and is_behind
 
 
 @kernel
@@ -165,7 +161,7 @@ def _a_little(order: Record) -> float:
 @kernel
 def _on_schedule(rules: Record, order: Record, step: int) -> float:
     share = scheduled_share(rules, order, step)
-    return float(order.amount if share >= 1 else whole_lots(order, share * order.amount + 0.5 * order.lot))
+    return float(order.amount if share >= 1 else _nearest_lots(order, share * order.amount))
 
 
 @kernel
@@ -176,41 +172,58 @@ def decide(feed: Feed, rules: Record, slot: Slot, action: NDArray[np.float32]) -
     if own[0].size == 0 and far[0].size == 0:  # trading is suspended
         hold(slot)
         return
-    own_bid, far_bid, tick = touches(feed, order, episode.event)
+    own_best, far_best, tick = touches(feed, order, episode.event)
     least, most = _band(rules, order, episode.step)
     room = _room(order, episode.filled, most)
     if rules.is_discrete:
-        choice = int(action[0])
-        takes = room if choice == TAKE_A_LOT else _a_little(order) if choice == TAKE_A_LITTLE else 0.0
-        place = -1 if choice == REST_DEEPER else 1 if choice == REST_INSIDE else 0
-        rests = 0.0 if choice in (WITHDRAW, TAKE_ON_SCHEDULE) else 1.0
-        if choice == TAKE_ON_SCHEDULE:
+        takes, place, share_to_rest = _discrete_wish(order, int(action[0]), room)
+        if int(action[0]) == records.TAKE_ON_SCHEDULE:
             least = max(least, min(_on_schedule(rules, order, episode.step), most))
     else:
-        takes = room if action[0] >= 1 else whole_lots(order, action[0] * room + 0.5 * order.lot)
-        place = -1 if action[1] < -0.5 else 1 if action[1] > 0.5 else 0
-        rests = 1 + min(max(action[2], -1.0), 0.0)
+        takes, place, share_to_rest = _continuous_wish(order, action, room)
 
     takes = min(takes, room)
-    takes = takes if takes <= far[0].size else whole_lots(order, far[0].size)
-    forced = (
-        min(math.ceil((least - episode.filled) * order.per_lot - ROUNDING) * order.lot, room) if far[0].size else 0.0
-    )
-    episode.take_bid = np.inf if forced > takes else far_bid
+    if takes > far[0].size:
+        takes = whole_lots(order, far[0].size)
+    lots_behind = math.ceil((least - episode.filled) * order.per_lot - ROUNDING)
+    forced = min(lots_behind * order.lot, room) if far[0].size else 0.0
+    episode.signed_take_price = np.inf if forced > takes else far_best
     episode.take_until = episode.filled + max(takes, forced)
     room -= max(takes, forced)
-    episode.rest_until = episode.take_until + (
-        room if rests == 1 else whole_lots(order, rests * room + 0.5 * order.lot)
-    )
-    episode.rest_until = min(episode.rest_until, episode.take_until + room)
+    rests = room if share_to_rest == 1 else _nearest_lots(order, share_to_rest * room)
+    episode.rest_until = episode.take_until + min(rests, room)
 
-    episode.rest_bid = own_bid
-    if place < 0:
-        episode.rest_bid = order.side * own[1].price if order.depth > 1 and own[1].size > 0 else own_bid - tick
-    elif place > 0 and episode.n_resting and own_bid < episode.queue_bid < far_bid:
-        episode.rest_bid = episode.queue_bid
-    elif place > 0 and far_bid - own_bid > tick * (1 + ROUNDING):
-        episode.rest_bid = own_bid + tick
+    episode.signed_rest_price = own_best
+    if place == _DEEPER:
+        has_second_level = order.depth > 1 and own[1].size > 0
+        episode.signed_rest_price = order.side * own[1].price if has_second_level else own_best - tick
+    elif place == _INSIDE and episode.n_resting and own_best < episode.signed_queue_price < far_best:
+        episode.signed_rest_price = episode.signed_queue_price
+    elif place == _INSIDE and far_best - own_best > tick * (1 + ROUNDING):
+        episode.signed_rest_price = own_best + tick
+
+
+@kernel
+def _discrete_wish(order: Record, choice: int, room: float) -> tuple[float, int, float]:
+    """How much to take, where to rest, and the share of the other room to rest."""
+    if choice == records.TAKE_A_LOT:
+        return room, _AT_THE_TOUCH, 1.0
+    if choice == records.TAKE_A_LITTLE:
+        return _a_little(order), _AT_THE_TOUCH, 1.0
+    if choice == records.REST_DEEPER:
+        return 0.0, _DEEPER, 1.0
+    if choice == records.REST_INSIDE:
+        return 0.0, _INSIDE, 1.0
+    return 0.0, _AT_THE_TOUCH, 0.0 if choice in (records.WITHDRAW, records.TAKE_ON_SCHEDULE) else 1.0
+
+
+@kernel
+def _continuous_wish(order: Record, action: NDArray[np.float32], room: float) -> tuple[float, int, float]:
+    takes = room if action[0] >= 1 else _nearest_lots(order, action[0] * room)
+    share_to_rest = 1 + min(max(action[2], -1.0), 0.0)
+    if action[1] < -0.5:
+        return takes, _DEEPER, share_to_rest
+    return takes, _INSIDE if action[1] > 0.5 else _AT_THE_TOUCH, share_to_rest
 
 
 @kernel
@@ -218,7 +231,7 @@ def hold(slot: Slot) -> None:
     """Decide to leave all as it is."""
     episode = slot.episode
     episode.take_until, episode.rest_until = episode.filled, episode.filled + resting_size(slot)
-    episode.rest_bid = episode.queue_bid
+    episode.signed_rest_price = episode.signed_queue_price
 
 
 @kernel

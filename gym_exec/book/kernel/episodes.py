@@ -4,43 +4,10 @@ import numpy as np
 
 from gym_exec._arrays import Floats, Ints, Records
 from gym_exec._jit import kernel, prefetch
-from gym_exec.book.kernel.agent import (
-    decide,
-    new_sizes,
-    observe,
-    remember_step,
-    scheduled_share,
-    step_end,
-    touches,
-)
-from gym_exec.book.kernel.exchange import (
-    drop_closed,
-    forget_recovered,
-    join_queue,
-    last_event,
-    mid_at,
-    note,
-    own_side,
-    replay,
-    take,
-)
-from gym_exec.book.kernel.records import (
-    CANCELS_TO_ARRIVE,
-    DECISION,
-    EPISODE,
-    NOTHING,
-    ORDERS_TO_ARRIVE,
-    QUEUED,
-    ROUNDING,
-    SENT_CANCEL,
-    SENT_TO_REST,
-    SENT_TO_TAKE,
-    STEP_TO_END,
-    Feed,
-    Record,
-    Slot,
-    Slots,
-)
+from gym_exec.book.kernel import agent, exchange, records
+from gym_exec.book.kernel.agent import scheduled_share, step_end
+from gym_exec.book.kernel.exchange import last_event, mid_at, note
+from gym_exec.book.kernel.records import DECISION, EPISODE, NOTHING, ROUNDING, Feed, Record, Slot, Slots
 
 FOREVER = 2**62
 _BLANK = np.zeros(1, EPISODE)
@@ -58,7 +25,7 @@ def begin_episodes(feed: Feed, rules: Records, slots: Slots, new_orders: Records
         slot = Slot(orders[index], episodes[index], children[index], taken[index], journals[index])
         open_episode(feed, slot)
         slots.rewards[index] = 0.0
-        observe(feed, rules[0], slot, slots.observations[index], slots.masks[index])
+        agent.observe(feed, rules[0], slot, slots.observations[index], slots.masks[index])
         _tell(slot, slots.infos[index])
 
 
@@ -80,12 +47,12 @@ def step_episodes(feed: Feed, rules: Records, slots: Slots, actions: Floats, fir
         before, kept = slot.episode.cost, slots.histories[index, bank, slot.episode.step]
         for place in range(actions.shape[1]):
             kept[place] = actions[index, place]
-        decide(feed, rules[0], slot, kept)
+        agent.decide(feed, rules[0], slot, kept)
         send_cancels(rules[0], slot)
         advance(feed, rules[0], slot, FOREVER)
         kept[-1], slots.bank_steps[index, bank] = slot.episode.filled / slot.order.amount, slot.episode.step
         slots.rewards[index] = (before - slot.episode.cost) * _bps(slot)
-        observe(feed, rules[0], slot, slots.observations[index], slots.masks[index])
+        agent.observe(feed, rules[0], slot, slots.observations[index], slots.masks[index])
         _tell(slot, slots.infos[index])
 
 
@@ -104,15 +71,16 @@ def advance(feed: Feed, rules: Record, slot: Slot, until: int) -> None:
     """Let all that is due by ``until`` happen, and stop at the next decision."""
     order, episode = slot.order, slot.episode
     while episode.awaits != DECISION and episode.awaits != NOTHING and episode.due <= until:
-        replay(feed, rules, slot, episode.due)
-        if episode.awaits == CANCELS_TO_ARRIVE:
+        exchange.replay(feed, rules, slot, episode.due)
+        if episode.awaits == records.CANCELS_TO_ARRIVE:
             _send_orders(rules, slot)
-        elif episode.awaits == ORDERS_TO_ARRIVE:
+        elif episode.awaits == records.ORDERS_TO_ARRIVE:
             _orders_arrive(feed, rules, slot)
             if episode.step == order.n_steps:
                 _settle(feed, rules, slot)
             else:
-                episode.awaits, episode.due = STEP_TO_END, max(episode.due, step_end(rules, order, episode.step))
+                episode.awaits = records.STEP_TO_END
+                episode.due = max(episode.due, step_end(rules, order, episode.step))
         else:
             _end_step(feed, rules, slot)
 
@@ -121,16 +89,18 @@ def advance(feed: Feed, rules: Record, slot: Slot, until: int) -> None:
 def send_cancels(rules: Record, slot: Slot) -> None:
     """The newest orders shrink first, since the oldest have the best places."""
     episode, is_any_sent = slot.episode, False
-    wanted = episode.rest_until - episode.take_until if episode.rest_bid == episode.queue_bid else 0.0
+    stays_at_its_price = episode.signed_rest_price == episode.signed_queue_price
+    wanted = episode.rest_until - episode.take_until if stays_at_its_price else 0.0
     for place in range(episode.n_resting):
         child = slot.children[place]
         child.keeps = child.open if child.open <= wanted + ROUNDING * slot.order.lot else max(wanted, 0.0)
         wanted -= child.keeps
         if child.keeps < child.open:
             is_any_sent = True
-            note(slot, episode.due, SENT_CANCEL, child.id, episode.queue_bid, child.keeps, 0.0)
-    episode.awaits = CANCELS_TO_ARRIVE
-    episode.due += rules.latency_us if is_any_sent else 0
+            note(slot, episode.due, records.SENT_CANCEL, child.id, episode.signed_queue_price, child.keeps, 0.0)
+    episode.awaits = records.CANCELS_TO_ARRIVE
+    if is_any_sent:
+        episode.due += rules.latency_us
 
 
 @kernel
@@ -139,15 +109,15 @@ def _send_orders(rules: Record, slot: Slot) -> None:
     episode = slot.episode
     for place in range(episode.n_resting):
         slot.children[place].open = min(slot.children[place].open, slot.children[place].keeps)
-    drop_closed(slot)
-    episode.taking, episode.resting = new_sizes(slot)
+    exchange.drop_closed(slot)
+    episode.taking, episode.resting = agent.new_sizes(slot)
     if episode.taking:
         episode.n_sent += 1
-        note(slot, episode.due, SENT_TO_TAKE, episode.n_sent, episode.take_bid, episode.taking, 0.0)
+        note(slot, episode.due, records.SENT_TO_TAKE, episode.n_sent, episode.signed_take_price, episode.taking, 0.0)
     if episode.resting:
         episode.n_sent += 1
-        note(slot, episode.due, SENT_TO_REST, episode.n_sent, episode.rest_bid, episode.resting, 0.0)
-    episode.awaits = ORDERS_TO_ARRIVE
+        note(slot, episode.due, records.SENT_TO_REST, episode.n_sent, episode.signed_rest_price, episode.resting, 0.0)
+    episode.awaits = records.ORDERS_TO_ARRIVE
     episode.due += rules.latency_us
 
 
@@ -155,20 +125,23 @@ def _send_orders(rules: Record, slot: Slot) -> None:
 def _orders_arrive(feed: Feed, rules: Record, slot: Slot) -> None:
     episode = slot.episode
     if episode.taking and not rules.is_live:
-        child_id = episode.n_sent - (episode.resting > 0)
-        episode.recent_takes += take(feed, rules, slot, child_id, episode.take_bid, episode.taking)
+        child_id = episode.n_sent - 1 if episode.resting > 0 else episode.n_sent  # a resting order was sent after it
+        episode.recent_takes += exchange.take(feed, rules, slot, child_id, episode.signed_take_price, episode.taking)
     if episode.resting and rules.latency_us and not rules.is_live:  # the other side may have come to its price
-        episode.resting -= take(feed, rules, slot, episode.n_sent, episode.rest_bid, episode.resting)
+        episode.resting -= exchange.take(feed, rules, slot, episode.n_sent, episode.signed_rest_price, episode.resting)
     if episode.resting > ROUNDING * slot.order.lot:
-        join_queue(feed, slot, episode.n_sent, episode.rest_bid, episode.resting)
+        exchange.join_queue(feed, slot, episode.n_sent, episode.signed_rest_price, episode.resting)
     _note_queue(slot)
 
 
 @kernel
 def _note_queue(slot: Slot) -> None:
-    for place in range(slot.episode.n_resting if len(slot.journal) else 0):
+    if not len(slot.journal):
+        return
+    episode = slot.episode
+    for place in range(episode.n_resting):
         child = slot.children[place]
-        note(slot, slot.episode.due, QUEUED, child.id, slot.episode.queue_bid, child.open, child.ahead)
+        note(slot, episode.due, records.QUEUED, child.id, episode.signed_queue_price, child.open, child.ahead)
 
 
 @kernel
@@ -176,14 +149,14 @@ def _end_step(feed: Feed, rules: Record, slot: Slot) -> None:
     order, episode = slot.order, slot.episode
     _note_queue(slot)
     episode.scheduled += _slice(rules, order, episode.step) * episode.mid
-    remember_step(feed, slot, mid_at(feed, episode.event, episode.mid))
-    forget_recovered(rules, slot)
+    agent.remember_step(feed, slot, mid_at(feed, episode.event, episode.mid))
+    exchange.forget_recovered(rules, slot)
     episode.step += 1
     if order.amount - episode.filled <= ROUNDING * order.lot:
         _settle(feed, rules, slot)
     elif episode.step == order.n_steps:
         episode.take_until = episode.rest_until = order.amount
-        episode.take_bid = np.inf
+        episode.signed_take_price = np.inf
         send_cancels(rules, slot)
     else:
         episode.awaits = DECISION
@@ -223,9 +196,11 @@ def _price_beyond_the_book(feed: Feed, rules: Record, slot: Slot) -> float:
     order, episode = slot.order, slot.episode
     worst = mid_at(feed, episode.event, episode.mid)
     for depth in range(order.depth):
-        level = feed.levels[episode.event, 1 - own_side(order), depth]
-        worst = float(level.price) if level.size > 0 else worst
-    return float(worst + order.side * (touches(feed, order, episode.event)[2] + worst * rules.beyond_book))
+        level = feed.levels[episode.event, 1 - exchange.own_side(order), depth]
+        if level.size > 0:
+            worst = float(level.price)
+    _, _, tick = agent.touches(feed, order, episode.event)
+    return float(worst + order.side * (tick + worst * rules.beyond_book))
 
 
 @kernel

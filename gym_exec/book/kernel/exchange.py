@@ -4,19 +4,9 @@ import numpy as np
 
 from gym_exec._arrays import Records
 from gym_exec._jit import kernel
-from gym_exec.book.kernel.records import (
-    AHEAD,
-    EXACT,
-    FILLED_AT_REST,
-    FILLED_TAKING,
-    MARKOUT_US,
-    PROPORTIONAL,
-    ROUNDING,
-    Feed,
-    Record,
-    Slot,
-)
-from gym_exec.market.book.records import ASK, BID, OFF_BOOK
+from gym_exec.book.kernel import records
+from gym_exec.book.kernel.records import AHEAD, EXACT, MARKOUT_US, PROPORTIONAL, ROUNDING, Feed, Record, Slot
+from gym_exec.market.book.book import ASK, BID, OFF_BOOK
 
 
 @kernel
@@ -43,15 +33,17 @@ def mid_at(feed: Feed, event: int, otherwise: float) -> float:
     bid, ask = feed.levels[event, BID, 0], feed.levels[event, ASK, 0]
     if bid.size > 0 and ask.size > 0:
         return (float(bid.price) + float(ask.price)) / 2
-    return float(bid.price) if bid.size > 0 else float(ask.price) if ask.size > 0 else otherwise
+    if bid.size > 0:
+        return float(bid.price)
+    return float(ask.price) if ask.size > 0 else otherwise
 
 
 @kernel
-def note(slot: Slot, time: int, kind: int, child: int, bid: float, size: float, ahead: float) -> None:
+def note(slot: Slot, time: int, kind: int, child: int, signed_price: float, size: float, ahead: float) -> None:
     if slot.episode.n_entries < len(slot.journal):
         entry = slot.journal[slot.episode.n_entries]
         entry.time, entry.kind, entry.child = time, kind, child
-        entry.bid, entry.size, entry.ahead = bid, size, ahead
+        entry.signed_price, entry.size, entry.ahead = signed_price, size, ahead
     slot.episode.n_entries += 1
 
 
@@ -65,23 +57,24 @@ def replay(feed: Feed, rules: Record, slot: Slot, until: int) -> None:
         if event.size > 0 and event.taker != OFF_BOOK:
             episode.step_volume += event.size
             episode.step_flow += event.size * event.taker * order.side
-            if episode.n_resting and event.taker != order.side and order.side * event.price <= episode.queue_bid:
+            reaches_queue = order.side * event.price <= episode.signed_queue_price
+            if episode.n_resting and event.taker != order.side and reaches_queue:
                 _meet_trade(feed, rules, slot, index)
         if episode.n_resting:
             if rules.queue == EXACT:
                 _meet_removal(feed, rules, slot, index)
-            level = level_size(feed, order, index, episode.queue_bid)
+            level = level_size(feed, order, index, episode.signed_queue_price)
             if level != episode.level:
                 _meet_level(rules, slot, level)
             touch = feed.levels[index, far, 0]
-            if touch.size > 0 and order.side * touch.price <= episode.queue_bid and not rules.is_live:
+            if touch.size > 0 and order.side * touch.price <= episode.signed_queue_price and not rules.is_live:
                 _meet_offers(feed, rules, slot, index)
         index += 1
     episode.event = index - 1
 
 
 @kernel
-def level_size(feed: Feed, order: Record, event: int, bid: float) -> float:
+def level_size(feed: Feed, order: Record, event: int, signed_price: float) -> float:
     """The recorded size at a price of the agent's own side. Infinite if the book does not show that far."""
     own = own_side(order)
     for depth in range(order.depth):
@@ -89,8 +82,8 @@ def level_size(feed: Feed, order: Record, event: int, bid: float) -> float:
         if level.size == 0:
             is_suspended = depth == 0 and feed.levels[event, 1 - own, 0].size == 0
             return np.inf if is_suspended else 0.0
-        if order.side * level.price <= bid:
-            return float(level.size) if order.side * level.price == bid else 0.0
+        if order.side * level.price <= signed_price:
+            return float(level.size) if order.side * level.price == signed_price else 0.0
     return np.inf
 
 
@@ -98,7 +91,7 @@ def level_size(feed: Feed, order: Record, event: int, bid: float) -> float:
 def _meet_trade(feed: Feed, rules: Record, slot: Slot, index: int) -> None:
     """A trade at the agent's price uses up the queue ahead first. One at a worse price shows that the queue is gone."""
     episode, event = slot.episode, feed.events[index]
-    is_through = slot.order.side * event.price < episode.queue_bid
+    is_through = slot.order.side * event.price < episode.signed_queue_price
     episode.traded_unseen += 0.0 if is_through else event.size
     names_its_orders = rules.queue == EXACT and feed.removals[index].traded != 0 and not is_through
     used = 0.0
@@ -119,7 +112,7 @@ def _meet_trade(feed: Feed, rules: Record, slot: Slot, index: int) -> None:
 def _meet_removal(feed: Feed, rules: Record, slot: Slot, index: int) -> None:
     """The exact queue. Whatever filled an order that came later, or the hidden part of any, would have filled ours."""
     removal, used = feed.removals[index], 0.0
-    if removal.price != slot.episode.queue_bid:
+    if removal.price != slot.episode.signed_queue_price:
         return
     is_trading = mid_at(feed, index, 0.0) > 0
     for place in range(slot.episode.n_resting):
@@ -155,7 +148,7 @@ def _meet_offers(feed: Feed, rules: Record, slot: Slot, index: int) -> None:
     order, episode, time = slot.order, slot.episode, feed.events[index].time
     for depth in range(order.depth):
         level = feed.levels[index, 1 - own_side(order), depth]
-        if level.size == 0 or order.side * level.price > episode.queue_bid:
+        if level.size == 0 or order.side * level.price > episode.signed_queue_price:
             break
         taken = slot.taken[_place_of_taken(slot, order.side * level.price)]
         taken.time = time
@@ -168,7 +161,7 @@ def _meet_offers(feed: Feed, rules: Record, slot: Slot, index: int) -> None:
 @kernel
 def _fill_at_rest(feed: Feed, rules: Record, slot: Slot, child: Record, most: float, index: int) -> float:
     order, episode, time = slot.order, slot.episode, feed.events[index].time
-    size, price = min(child.open, most), order.side * episode.queue_bid
+    size, price = min(child.open, most), order.side * episode.signed_queue_price
     child.open -= size
     episode.filled += size
     episode.filled_at_rest += size
@@ -178,7 +171,7 @@ def _fill_at_rest(feed: Feed, rules: Record, slot: Slot, child: Record, most: fl
     # This looks ahead. It is told only when the episode is over, and never observed.
     later_mid = mid_at(feed, last_event(feed, order, index, time + MARKOUT_US), price)
     episode.markout += size * order.side * (later_mid - price)
-    note(slot, time, FILLED_AT_REST, child.id, episode.queue_bid, size, 0.0)
+    note(slot, time, records.FILLED_AT_REST, child.id, episode.signed_queue_price, size, 0.0)
     return float(size)
 
 
@@ -193,12 +186,12 @@ def drop_closed(slot: Slot) -> None:
 
 
 @kernel
-def join_queue(feed: Feed, slot: Slot, child_id: int, bid: float, size: float) -> None:
+def join_queue(feed: Feed, slot: Slot, child_id: int, signed_price: float, size: float) -> None:
     """At the back. Any other resting orders are at the same price."""
     episode = slot.episode
     if not episode.n_resting:
-        episode.queue_bid, episode.traded_unseen = bid, 0.0
-        episode.level = level_size(feed, slot.order, episode.event, bid)
+        episode.signed_queue_price, episode.traded_unseen = signed_price, 0.0
+        episode.level = level_size(feed, slot.order, episode.event, signed_price)
     child = slot.children[episode.n_resting]
     child.id, child.joined, child.open = child_id, episode.event - slot.order.first_event, size
     child.ahead = child.ahead_seen = episode.level
@@ -211,10 +204,10 @@ def take(feed: Feed, rules: Record, slot: Slot, child_id: int, limit: float, siz
     order, episode, left = slot.order, slot.episode, size
     for depth in range(order.depth):
         level = feed.levels[episode.event, 1 - own_side(order), depth]
-        bid = order.side * level.price
-        if level.size == 0 or bid > limit or left <= ROUNDING * order.lot:
+        signed_price = order.side * level.price
+        if level.size == 0 or signed_price > limit or left <= ROUNDING * order.lot:
             break
-        taken = slot.taken[_place_of_taken(slot, bid)]
+        taken = slot.taken[_place_of_taken(slot, signed_price)]
         gone = taken.size * max(1 - (episode.due - taken.time) / rules.recovery_us, 0.0)
         fill = min(left, level.size - np.ceil(gone * order.per_lot - ROUNDING) * order.lot)
         if fill > ROUNDING * order.lot:
@@ -223,24 +216,24 @@ def take(feed: Feed, rules: Record, slot: Slot, child_id: int, limit: float, siz
             episode.filled += fill
             episode.paid += fill * level.price
             episode.fees += fill * level.price * rules.taker_fee
-            note(slot, episode.due, FILLED_TAKING, child_id, bid, fill, 0.0)
+            note(slot, episode.due, records.FILLED_TAKING, child_id, signed_price, fill, 0.0)
     return size - left
 
 
 @kernel
-def _place_of_taken(slot: Slot, bid: float) -> int:
+def _place_of_taken(slot: Slot, signed_price: float) -> int:
     """A new entry if there is none. When there is no room, it replaces the one for the furthest price."""
     episode, furthest = slot.episode, 0
     taken: Records = slot.taken
     for place in range(episode.n_taken):
-        if taken[place].bid == bid:
+        if taken[place].signed_price == signed_price:
             return place
-        if abs(taken[place].bid - bid) > abs(taken[furthest].bid - bid):
+        if abs(taken[place].signed_price - signed_price) > abs(taken[furthest].signed_price - signed_price):
             furthest = place
     place = int(episode.n_taken) if episode.n_taken < len(taken) else furthest
     entry = taken[place]
     episode.n_taken = min(episode.n_taken + 1, len(taken))
-    entry.time, entry.bid, entry.size = episode.due, bid, 0.0
+    entry.time, entry.signed_price, entry.size = episode.due, signed_price, 0.0
     return place
 
 
@@ -249,7 +242,8 @@ def forget_recovered(rules: Record, slot: Slot) -> None:
     episode, kept = slot.episode, 0
     for place in range(episode.n_taken):
         entry = slot.taken[place]
-        if episode.due - entry.time < rules.recovery_us or (episode.n_resting and entry.bid <= episode.queue_bid):
+        is_within_reach = episode.n_resting > 0 and entry.signed_price <= episode.signed_queue_price
+        if episode.due - entry.time < rules.recovery_us or is_within_reach:
             slot.taken[kept] = entry
             kept += 1
     episode.n_taken = kept

@@ -1,7 +1,7 @@
 """The arrays and records that the kernel works on.
 
-Prices and sizes are in the book's units, and times in microseconds. A *bid* of the agent's is its price times its
-side, so that a higher one is the more eager, whether it buys or sells.
+Prices and sizes are in the book's units, and times in microseconds. A *signed price* is a price times the side
+of the agent's order, so that a higher one is the more eager, whether it buys or sells.
 """
 
 from typing import Any, NamedTuple
@@ -80,13 +80,13 @@ EPISODE = _record(
     n_entries=int,  # in the journal, had it room for all
     # The latest decision. Quantities count from the episode's start, so that fills in flight are allowed for.
     take_until=float,
-    take_bid=float,
+    signed_take_price=float,
     rest_until=float,
-    rest_bid=float,
+    signed_rest_price=float,
     taking=float,  # with resting, the sizes of the new orders in flight
     resting=float,
     # The level at which its orders rest.
-    queue_bid=float,
+    signed_queue_price=float,
     level=float,  # as last shown; infinite while out of sight
     traded_unseen=float,  # traded there, and not yet gone from the level shown
     # Accounts.
@@ -124,9 +124,9 @@ CHILD = _record(
 )
 
 # What the agent took from a level of the other side.
-TAKEN = _record(time=int, bid=float, size=float)
+TAKEN = _record(time=int, signed_price=float, size=float)
 
-ENTRY = _record(time=int, kind=int, child=int, bid=float, size=float, ahead=float)
+ENTRY = _record(time=int, kind=int, child=int, signed_price=float, size=float, ahead=float)
 
 
 class Feed(NamedTuple):
