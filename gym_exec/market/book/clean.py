@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_exec._arrays import Floats, Ints, Records
+from gym_exec._arrays import Flags, Floats, Ints, Records
 from gym_exec._jit import compiled, kernel
 from gym_exec.market.book.book import ASK, BID, BUYER, EVENT, GAP_US, LEVEL, OFF_BOOK, SELLER, UNKNOWN
 from gym_exec.market.book.records import PRICE, SIZE
 from gym_exec.market.read.report import ReadReport
-from gym_exec.market.read.table import Mask
 
 _COUNTED = (
     "Crossed or locked books, over which the book before stands",
@@ -47,7 +46,7 @@ class Cleaner:
         for kind, what in enumerate(_COUNTED):
             report.tally(what, self._state[kind], day_name, is_omission=kind == _OUT_OF_RANGE)
 
-    def clean(self, quotes: Records, halted: Mask | None = None) -> tuple[Records, Records]:
+    def clean(self, quotes: Records, halted: Flags | None = None) -> tuple[Records, Records]:
         events, levels = np.zeros(len(quotes), EVENT), np.zeros((len(quotes), *self._before.shape), LEVEL)
         events["time"], events["taker"] = quotes["time"], quotes["taker"]
         events["price"] = np.round(quotes["price"] / self._units[0], 4) * (quotes["size"] > 0)
@@ -61,7 +60,7 @@ class Cleaner:
 @kernel
 def _clean(
     written: Floats,
-    halted: Mask,
+    halted: Flags,
     price_unit: float,
     size_unit: float,
     before: Records,

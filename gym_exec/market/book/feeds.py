@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gym_exec._arrays import Records
+from gym_exec._arrays import Flags, Records
 from gym_exec.errors import DataError
 from gym_exec.market.book.records import SIZE, TRADE_RECORD, Feed, Part
 from gym_exec.market.hours import date_text
 from gym_exec.market.read import limits
 from gym_exec.market.read.report import ReadReport
-from gym_exec.market.read.table import Mask
 from gym_exec.market.store import append_array
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ class Chunk(NamedTuple):
 
     quotes: Records
     removals: Records | None = None
-    halted: Mask | None = None
+    halted: Flags | None = None
 
 
 @dataclasses.dataclass(eq=False)

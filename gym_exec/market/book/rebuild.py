@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 from numba import typed, types
 
-from gym_exec._arrays import Floats, Ints, Records
+from gym_exec._arrays import Flags, Floats, Ints, Records
 from gym_exec._jit import compiled
 from gym_exec.market.book import records as kinds
 from gym_exec.market.book.book import FILLS_FOLLOW, OFF_BOOK
 from gym_exec.market.book.records import PRICE, SIZE, Feed
-from gym_exec.market.read.table import Mask
 
 _REMOVAL = np.dtype([(name, "f8") for name in ("joined", "price", "size", "traded")])  # not yet put in units
 COUNTED = (
@@ -47,7 +46,7 @@ class Rebuilder:
         self._state[: len(COUNTED)] = 0
         return counts
 
-    def replay(self, messages: Records, count: int, feed: Feed, depth: int) -> tuple[Records, Records, Mask]:
+    def replay(self, messages: Records, count: int, feed: Feed, depth: int) -> tuple[Records, Records, Flags]:
         """For the first ``count`` messages: quotes, what each removed, and whether trading was halted.
 
         One more message may follow them, to show whether the last ends a snapshot or is the start of a trade.
@@ -65,7 +64,7 @@ class Rebuilder:
 
 @compiled
 def _replay(
-    book: Any, messages: Records, uncrosses: bool, trades: Records, levels: Floats, removals: Records, halted: Mask
+    book: Any, messages: Records, uncrosses: bool, trades: Records, levels: Floats, removals: Records, halted: Flags
 ) -> int:
     orders, ladders, heights, state = book
     row = 0

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gym_exec._arrays import Floats, Ints, Records
+from gym_exec._arrays import Flags, Floats, Ints, Records
 from gym_exec.market.book import records as kinds
 from gym_exec.market.book.book import OFF_BOOK
 from gym_exec.market.book.columns import Layout, level_names
@@ -17,7 +17,7 @@ from gym_exec.market.book.records import PRICE, SIZE
 from gym_exec.market.read.hints import ReadHints
 from gym_exec.market.read.rows import Rows
 from gym_exec.market.read.small_tables import parse_side
-from gym_exec.market.read.table import Mask, as_mask, cast_or_none
+from gym_exec.market.read.table import as_mask, cast_or_none
 
 _ACTIONS = {
     word: action
@@ -141,7 +141,7 @@ def _messages(rows: Rows, layout: Layout, numbers: dict[str, Floats]) -> Records
     return messages
 
 
-def is_snapshot(rows: Rows) -> Mask:
+def is_snapshot(rows: Rows) -> Flags:
     flags = np.nan_to_num(rows.numbers(["flags"])["flags"]).astype(np.int64)
     return (flags & _DATABENTO_SNAPSHOT_FLAG) > 0
 
