@@ -65,7 +65,9 @@ nav:
   - Data:
       - docs/reading-files.md
       - docs/data.md
+      - docs/qlib.md
       - docs/book-data.md
+      - docs/store-format.md
   - For any env:
       - wrappers/README.md
       - callbacks/README.md

@@ -60,10 +60,10 @@ def worker(env, everyone, results):
 def open_and_share(store):
     import gymnasium as gym
 
-    from gym_exec.market.store import open_store
+    from gym_exec.market.bars.store import open_bar_store
 
     start = time.perf_counter()
-    open_store(store)
+    open_bar_store(store)
     print(f"The store opens in {time.perf_counter() - start:.3f} s")
     gym.make("ExecOrder-v0").reset()  # imports and compiled code are not the store's cost
     start = time.perf_counter()

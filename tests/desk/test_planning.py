@@ -99,7 +99,7 @@ def test_a_function_that_is_passed_again_keeps_its_exponent_and_another_model_dr
 
 
 def test_a_damaged_row_of_a_large_store_is_refused_before_it_is_used(tmp_path, monkeypatch):
-    monkeypatch.setattr("gym_exec.market.store._CHECKED_AT_ONCE_BYTES", 0)
+    monkeypatch.setattr("gym_exec.market.store.CHECKED_AT_ONCE_BYTES", 0)
     FLAT.to_parquet(tmp_path / "bars.parquet")
     hints = [f"--set={name}={value}" for name, value in HOURS.items()]
     CliRunner().invoke(app, ["data", "build", str(tmp_path / "bars.parquet"), "--out", str(tmp_path / "store"), *hints])

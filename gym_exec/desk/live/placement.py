@@ -138,7 +138,10 @@ class LivePlacement:
         sent = self._advance(int(quote["time"][0]) - 1)
         order, episode = self._slot.order, self._slot.episode
         if self._shows_own and episode["n_resting"]:
-            price, size = abs(episode["queue_bid"]) * order["price_unit"], resting_size(self._slot) * order["size_unit"]
+            price, size = (
+                abs(episode["signed_queue_price"]) * order["price_unit"],
+                resting_size(self._slot) * order["size_unit"],
+            )
             self._book.subtract(quote, int(order["side"] < 0), price, size)
         self._book.put(quote)
         if self._has_begun and not self.done:
@@ -196,9 +199,11 @@ class LivePlacement:
     def _open_children(self) -> list[tuple[int, float]]:
         """The id and the bid of each limit order that rests, or is on its way."""
         episode = self._slot.episode
-        resting = [(child, episode["queue_bid"]) for child in self._slot.children["id"][: episode["n_resting"]]]
+        resting = [
+            (child, episode["signed_queue_price"]) for child in self._slot.children["id"][: episode["n_resting"]]
+        ]
         is_on_its_way = episode["awaits"] == ORDERS_TO_ARRIVE and episode["resting"] > 0
-        return resting + [(episode["n_sent"], episode["rest_bid"])] * bool(is_on_its_way)
+        return resting + [(episode["n_sent"], episode["signed_rest_price"])] * bool(is_on_its_way)
 
     def _cancel_all(self) -> list[Instruction]:
         now, unit = pd.Timestamp(self._now, unit="us"), self._book.price_unit

@@ -10,7 +10,7 @@ import pandas as pd
 
 from gym_exec._arrays import Floats, Ints, Records
 from gym_exec.errors import DataError, suggest
-from gym_exec.market.book.book import GAP_US, MINUTE_US, MINUTES, Book
+from gym_exec.market.book.book import GAP_US, MINUTE_US, MINUTES, TYPICAL_ORDER_SIZE, Book
 from gym_exec.market.hours import Schedule, clock_text, date_text
 from gym_exec.market.orders.on_bars import SPLITS, scramble, select_dated, split_by_date
 from gym_exec.market.read.dates import DAY_US, SECOND_US
@@ -28,7 +28,6 @@ ORDER = np.dtype(
     ]
 )
 DEFAULT_WINDOW_S = 600
-TYPICAL_ORDER_SIZE = 0.05
 _HISTORY_DAYS = 20
 _RECENT_MINUTES = 30
 _WINDOWS_THAT_OVERLAP = 4

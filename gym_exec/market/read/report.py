@@ -36,6 +36,7 @@ class ReadReport:
     """Whether the rows are single trades, to be made into bars."""
     _warnings: dict[tuple[str, str], dict[str, None]] = dataclasses.field(default_factory=dict, repr=False)
     _notes: dict[str, tuple[int | None, str]] = dataclasses.field(default_factory=dict, repr=False)
+    _omitted: set[str] = dataclasses.field(default_factory=set, repr=False)
 
     @property
     def notes(self) -> list[str]:
@@ -44,6 +45,11 @@ class ReadReport:
             text if count is None else f"{text}: {count:,}{f' (first: {first})' if first else ''}."
             for text, (count, first) in self._notes.items()
         ]
+
+    @property
+    def omissions(self) -> list[str]:
+        """Those of the notes that say that some of the data went unused."""
+        return [note for text, note in zip(self._notes, self.notes, strict=True) if text in self._omitted]
 
     @property
     def warnings(self) -> list[str]:
@@ -58,15 +64,19 @@ class ReadReport:
     def warn(self, what: str, case: str, advice: str) -> None:
         self._warnings.setdefault((what, advice), {})[case] = None
 
-    def note(self, sentence: str) -> None:
+    def note(self, sentence: str, *, is_omission: bool = False) -> None:
         """Add a sentence, once however many files give cause for it."""
         self._notes[sentence] = None, ""
+        if is_omission:
+            self._omitted.add(sentence)
 
-    def tally(self, what: str, count: int = 1, first: str = "") -> None:
+    def tally(self, what: str, count: int = 1, first: str = "", *, is_omission: bool = False) -> None:
         """Add to a note that counts something, and names its first case."""
         if count:
             before, first = self._notes.get(what, (0, first))
             self._notes[what] = (before or 0) + int(count), first
+            if is_omission:
+                self._omitted.add(what)
 
     def drop(self, reason: str, count: int, *, bad: bool = False) -> None:
         if count:
