@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 from numba import typed, types
 
-from gym_exec._arrays import Floats, Ints, Records
+from gym_exec._arrays import Flags, Floats, Ints, Records
 from gym_exec._jit import compiled
 from gym_exec.market.book import records as kinds
-from gym_exec.market.book.book import FILLS_FOLLOW
+from gym_exec.market.book.book import FILLS_FOLLOW, OFF_BOOK
 from gym_exec.market.book.records import PRICE, SIZE, Feed
-from gym_exec.market.read.table import Mask
 
 _REMOVAL = np.dtype([(name, "f8") for name in ("joined", "price", "size", "traded")])  # not yet put in units
 COUNTED = (
@@ -47,7 +46,7 @@ class Rebuilder:
         self._state[: len(COUNTED)] = 0
         return counts
 
-    def replay(self, messages: Records, count: int, feed: Feed, depth: int) -> tuple[Records, Records, Mask]:
+    def replay(self, messages: Records, count: int, feed: Feed, depth: int) -> tuple[Records, Records, Flags]:
         """For the first ``count`` messages: quotes, what each removed, and whether trading was halted.
 
         One more message may follow them, to show whether the last ends a snapshot or is the start of a trade.
@@ -65,7 +64,7 @@ class Rebuilder:
 
 @compiled
 def _replay(
-    book: Any, messages: Records, uncrosses: bool, trades: Records, levels: Floats, removals: Records, halted: Mask
+    book: Any, messages: Records, uncrosses: bool, trades: Records, levels: Floats, removals: Records, halted: Flags
 ) -> int:
     orders, ladders, heights, state = book
     row = 0
@@ -82,7 +81,7 @@ def _replay(
         elif action == kinds.SET_LEVEL:
             _change_level(ladders, heights, message["side"] * message["price"], message["size"], True)
         elif action == kinds.TRADE or action == kinds.CROSS:
-            _note_trade(trades[row], message, message["side"] if action == kinds.TRADE else kinds.OFF_BOOK)
+            _note_trade(trades[row], message, message["side"] if action == kinds.TRADE else OFF_BOOK)
         elif action <= kinds.FILL_NOTICE:
             _change_order(book, message, trades[row], removals[row])
         if uncrosses and (action == kinds.ADD or action == kinds.SET_LEVEL) and message["size"] > 0:
@@ -135,17 +134,20 @@ def _change_order(book: Any, message: Any, trade: Any, removal: Any) -> None:
     if action == kinds.FILL:
         _note_trade(trade, message, -int(np.sign(price)))
     elif action == kinds.AUCTION_FILL and price > 0:
-        _note_trade(trade, message, kinds.OFF_BOOK)
+        _note_trade(trade, message, OFF_BOOK)
 
-    new_price, new_size, keeps_place = price, max(old_size - size, 0.0) if size > 0 else 0.0, True
+    new_price, keeps_place = price, True
+    new_size = max(old_size - size, 0.0) if size > 0 else 0.0
     if action == kinds.ADD or action == kinds.MODIFY:
         side = message["side"] or np.sign(price)
         new_price, new_size = side * message["price"] if message["price"] > 0 else price, size
         # An iceberg order that shows more of itself after a fill goes to the back too.
         keeps_place = action == kinds.MODIFY and new_price == price and size <= old_size - filled + _DUST
-    if not is_fill:
-        gone = old_size - (new_size if keeps_place else 0.0) - filled if is_known or action != kinds.CANCEL else size
-        removal["size"] = max(gone, 0.0)
+    if action == kinds.CANCEL and not is_known:
+        removal["size"] = max(size, 0.0)
+    elif not is_fill:
+        stays = new_size if keeps_place else 0.0
+        removal["size"] = max(old_size - stays - filled, 0.0)
     if is_known:
         _change_level(ladders, heights, price, -old_size, False)
         del orders[order_id]

@@ -9,7 +9,7 @@ import numpy as np
 
 from gym_exec._arrays import Array, Flags, Floats, Ints, Records
 from gym_exec.errors import DataError, suggest
-from gym_exec.market.book.book import GAP_US, MINUTE_US, MINUTES, Book
+from gym_exec.market.book.book import GAP_US, MINUTE_US, MINUTES, TYPICAL_ORDER_SIZE, Book
 from gym_exec.market.hours import Schedule, date_text
 from gym_exec.market.orders import record
 from gym_exec.market.orders.terms import TERMS, has_term
@@ -22,7 +22,6 @@ ORDER = record.order_record(
 )
 _TERMS_PLAYED = ("order_id",)  # an order with any other is refused
 DEFAULT_WINDOW_S = 600
-TYPICAL_ORDER_SIZE = 0.05
 _HISTORY_DAYS = 20
 _RECENT_MINUTES = 30
 _MINUTE_MARKS = np.arange(MINUTES + 1.0)
