@@ -12,24 +12,22 @@ import numpy as np
 
 from gym_exec._arguments import at_least_zero, refuse_unknown, seconds, whole_number
 from gym_exec._arrays import Flags
+from gym_exec._envs import env_attribute
 from gym_exec.errors import ArgumentError, DataError, UnknownArgumentError
 from gym_exec.wrappers.amp import AMPWarning
-from gym_exec.wrappers.amp.demos import Demonstrations
+from gym_exec.wrappers.amp.demos import Demonstrations, Floats, first_bad_value
 from gym_exec.wrappers.amp.discriminator import Discriminator
-from gym_exec.wrappers.amp.features import Choice, EnvView, Features, pick
-from gym_exec.wrappers.amp.frames import Floats, first_bad_value
-from gym_exec.wrappers.amp.load import read_demos
+from gym_exec.wrappers.amp.features import Choice, Features, pick
+from gym_exec.wrappers.amp.load import load_demos
 from gym_exec.wrappers.amp.network import Settings, style_reward
 
 _EPISODES_KEPT, _EPISODES_ENOUGH = 100, 20
 _EARLY_SHARE, _CORRELATION = 0.5, 0.9  # Above both, the style reward pays for survival.
-
-
-Finished = tuple[float, float, float, bool]  # task return, style return, length, terminated
-
-FrameOf = Callable[[int], Floats | None]
 _WINDOWS_FOR_SCALE = 2048
 _STEPS_UNTRAINED = 20_000  # of each env; far more than any rollout
+
+Finished = tuple[float, float, float, bool]  # task return, style return, length, terminated
+FrameOf = Callable[[int], Floats | None]
 
 
 def mean_returns(episodes: Sequence[Finished]) -> dict[str, float]:
@@ -102,7 +100,7 @@ class Step(NamedTuple):
 
 
 class Core:
-    def __init__(self, env: EnvView, n_envs: int, demos: Any, **options: Unpack[Options]) -> None:
+    def __init__(self, env: Any, n_envs: int, demos: Any, **options: Unpack[Options]) -> None:
         if misplaced := options.keys() & (Settings.names() - {"history"}):
             name = min(misplaced)
             raise UnknownArgumentError(
@@ -271,7 +269,7 @@ class Controls:
 
 
 def _assemble(
-    env: EnvView, source: Any, given: Discriminator | Mapping[str, Any] | None, options: Options
+    env: Any, source: Any, given: Discriminator | Mapping[str, Any] | None, options: Options
 ) -> tuple[Discriminator, Features, tuple[Floats, np.ndarray] | None]:
     """The discriminator, the features and the reference windows, checked against one another."""
     if not isinstance(given, Discriminator | Mapping | None):
@@ -281,10 +279,10 @@ def _assemble(
     if source is None and isinstance(given, Discriminator) and options.get("frozen"):
         features = Features(env, choice, info_key, given.names)
         features.size, discriminator = features.size or given.frame_size, given
+    elif source is None:
+        raise ArgumentError("demos may be None only with frozen=True and a trained discriminator.")
     else:
-        if source is None:
-            raise ArgumentError("demos may be None only with frozen=True and a trained discriminator.")
-        demos = read_demos(source, env)
+        demos = load_demos(source, env=env)
         features = Features(env, choice, info_key, demos.names)
         demos = features.fit(demos)
         if isinstance(given, Discriminator):
@@ -305,10 +303,10 @@ def _assemble(
     return discriminator, features, reference
 
 
-def _refuse_other_columns(trained: tuple[str, ...] | None, chosen: tuple[str, ...] | None, env: EnvView) -> None:
+def _refuse_other_columns(trained: tuple[str, ...] | None, chosen: tuple[str, ...] | None, env: Any) -> None:
     """Names that the env does not know are only labels, and prove nothing."""
     if trained and chosen and trained != chosen:
-        own = env.attribute("observation_names")
+        own = env_attribute(env, "observation_names")
         if set(trained) <= {*chosen, *(() if own is None else own)}:
             raise ArgumentError(
                 f"The discriminator takes the features {', '.join(trained):.300}, but is given "
@@ -316,12 +314,12 @@ def _refuse_other_columns(trained: tuple[str, ...] | None, chosen: tuple[str, ..
             )
 
 
-def _time_step(env: EnvView, demos: Demonstrations, given: float | None) -> float | None:
+def _time_step(env: Any, demos: Demonstrations, given: float | None) -> float | None:
     if given is not None:
         return seconds("dt", given)
     if all(episode.durations is None for episode in demos._episodes):
         return None
-    if isinstance(own := env.attribute("dt"), Real):
+    if isinstance(own := env_attribute(env, "dt"), Real):
         return seconds("The env's dt", own)
     warnings.warn(
         "The demonstrations have a frame rate, but the env has no attribute dt, so each frame is taken for one step. "

@@ -15,7 +15,7 @@ import torch
 from gym_exec._arguments import refuse_unknown, whole_number
 from gym_exec.errors import ArgumentError, DataError, UsageError
 from gym_exec.wrappers.amp import AMPWarning, archive
-from gym_exec.wrappers.amp.frames import Floats, as_floats, checked_names, first_bad_value
+from gym_exec.wrappers.amp.demos import Floats, as_floats, checked_names, first_bad_value
 from gym_exec.wrappers.amp.network import Network, Scorer, Settings, as_scores, objective, style_reward
 
 _KIND = "discriminator"

@@ -19,8 +19,7 @@ from gym_exec.wrappers.amp import archive
 from gym_exec.wrappers.amp.core import Controls, Core, Options
 from gym_exec.wrappers.amp.demos import Demonstrations, read_saved
 from gym_exec.wrappers.amp.discriminator import Discriminator
-from gym_exec.wrappers.amp.features import EnvView
-from gym_exec.wrappers.amp.load import names_files, read_demos
+from gym_exec.wrappers.amp.load import load_demos, names_files
 
 _FLAG = {False: np.array([False]), True: np.array([True])}
 
@@ -65,11 +64,11 @@ class AMPReward(Controls, gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
             )
         gym.Wrapper.__init__(self, env)
         refuse_drifting_observations(env)
-        view, demos = EnvView.of(env), given_form("demos", demos)
+        demos = given_form("demos", demos)
         if demos is not None and not names_files(demos):
-            demos = read_demos(demos, view)
+            demos = load_demos(demos, env=env)
         given: Any = {name: given_form(name, value) for name, value in options.items()}
-        self._amp = Core(view, 1, demos, **given)
+        self._amp = Core(env, 1, demos, **given)
         stored = {name: stored_form(value) for name, value in {"demos": demos, **given}.items()}
         RecordConstructorArgs.__init__(self, _disable_deepcopy=True, **stored)
         self._has_ended: bool | None = None

@@ -1,10 +1,8 @@
 """Which numbers of a step the discriminator sees, in the env and in the demonstrations alike."""
 
-import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -12,37 +10,9 @@ from gymnasium.vector.utils import create_empty_array
 
 from gym_exec._envs import env_attribute, single_spaces
 from gym_exec.errors import ArgumentError, DataError, suggest
-from gym_exec.wrappers.amp.demos import Demonstrations, as_frames, kept
-from gym_exec.wrappers.amp.frames import Episode, Floats, as_floats
+from gym_exec.wrappers.amp.demos import Demonstrations, Episode, Floats, Names, as_floats, as_frames, kept
 
 Choice = Sequence[int] | Sequence[str] | str | slice | Callable[[Any, Any], Any] | None
-
-
-class BarSteps(NamedTuple):
-    env_id: str
-    kwargs: Mapping[str, Any]
-    bars_per_step: int
-
-
-@dataclasses.dataclass(frozen=True)
-class EnvView:
-    """What the shared core needs to know of one env, whichever kind of wrapper it is in."""
-
-    observation_space: spaces.Space[Any]
-    action_space: spaces.Space[Any]
-    attribute: Callable[[str], Any]
-    """The env's attribute of a name, or ``None``."""
-
-    @classmethod
-    def of(cls, env: Any) -> "EnvView":
-        return cls(*single_spaces(env), partial(env_attribute, env))
-
-    def bar_steps(self) -> BarSteps | None:
-        """If the env works orders on a grid of bars, how. Fills can then be put on its steps."""
-        facts, spec = self.attribute("training_facts"), self.attribute("spec")
-        if spec is None or not isinstance(facts, Mapping) or "bars_per_step" not in facts.get("settings", ()):
-            return None
-        return BarSteps(facts["env"], facts["settings"] | spec.kwargs, facts["settings"]["bars_per_step"])
 
 
 class Features:
@@ -53,24 +23,22 @@ class Features:
         names: Of the features, where the env names its observation's columns.
     """
 
-    def __init__(
-        self, env: EnvView, choice: Choice, info_key: str | None, known_names: Sequence[str] | None = None
-    ) -> None:
+    def __init__(self, env: Any, choice: Choice, info_key: str | None, known_names: Names = None) -> None:
         """With no ``choice``, ``known_names`` choose the columns, if the env has them all."""
         if choice is not None and info_key is not None:
             raise ArgumentError("Pass features or info_key, not both.")
         self.info_key = info_key
         self._function = choice if callable(choice) else None
-        self._whole_space = self._space = env.observation_space
-        self._action_space = env.action_space
+        self._whole_space, self._action_space = single_spaces(env)
+        self._space = self._whole_space
         self.size: int | None = None
         self.names: tuple[str, ...] | None = None
         self._columns: np.ndarray | None = None  # of the flat form of `_space`
         self._whole_columns: np.ndarray | None = None  # the same, of the whole observation
         if info_key is None and not callable(choice):
-            self._choose(choice, env.attribute("observation_names"), known_names)
+            self._choose(choice, env_attribute(env, "observation_names"), known_names)
 
-    def _choose(self, choice: Any, names: Sequence[str] | None, known_names: Sequence[str] | None) -> None:
+    def _choose(self, choice: Any, names: Names, known_names: Names) -> None:
         choice = [choice] if isinstance(choice, str | Integral) else choice
         is_list = isinstance(choice, list | tuple | range | np.ndarray) and len(choice) > 0
         if is_list and isinstance(self._space, spaces.Dict) and all(isinstance(key, str) for key in choice):
@@ -230,5 +198,5 @@ def _spelt_as(own: Sequence[str], names: Sequence[str]) -> list[str]:
     return [name if name in own else spellings.get(name.casefold(), name) for name in names]
 
 
-def _listed(names: Sequence[str] | None) -> str:
+def _listed(names: Names) -> str:
     return f" ({', '.join(names):.300})" if names else ""

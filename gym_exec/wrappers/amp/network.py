@@ -13,9 +13,9 @@ from torch.nn import functional
 
 from gym_exec._arguments import at_least_zero, flag, one_of, whole_number
 from gym_exec.errors import ArgumentError
-from gym_exec.wrappers.amp.frames import Floats
+from gym_exec.wrappers.amp.demos import Floats
 
-CLIP = 10.0
+_LOW, _HIGH = np.array(-10, np.float32), np.array(10, np.float32)  # normalised inputs are clipped to these
 _ZERO, _ONE, _HALF, _LEAK = (np.array(value, np.float32) for value in (0, 1, 0.5, 0.01))
 
 # The NumPy forms may overwrite their input.
@@ -67,15 +67,14 @@ class Scorer:
         self._activation = network.activation
         self._mean = None if mean is None else mean.astype(np.float32)
         self._std = std.astype(np.float32)
-        self._low, self._high = np.array(-CLIP, np.float32), np.array(CLIP, np.float32)
 
     def inputs(self, flat: Floats) -> Floats:
         if self._mean is None:
             return flat
         inputs = flat - self._mean
         inputs /= self._std
-        np.maximum(inputs, self._low, out=inputs)
-        np.minimum(inputs, self._high, out=inputs)
+        np.maximum(inputs, _LOW, out=inputs)
+        np.minimum(inputs, _HIGH, out=inputs)
         return inputs
 
     def __call__(self, flat: Floats) -> Floats:

@@ -9,10 +9,10 @@ import gymnasium as gym
 import numpy as np
 
 from gym_exec._arguments import whole_number
+from gym_exec._envs import env_attribute
 from gym_exec.errors import ArgumentError, DataError
-from gym_exec.wrappers.amp.demos import Demonstrations, as_frames
-from gym_exec.wrappers.amp.features import Choice, EnvView, Features
-from gym_exec.wrappers.amp.frames import Episode
+from gym_exec.wrappers.amp.demos import Demonstrations, Episode, as_frames
+from gym_exec.wrappers.amp.features import Choice, Features
 
 _MOST_CUTS_IN_A_ROW = 100
 
@@ -45,21 +45,19 @@ def record_demos(
     if not isinstance(env, gym.Env):
         raise ArgumentError(f"record_demos needs a single Gymnasium env, not {type(env).__name__}.")
     episodes, max_steps = whole_number("episodes", episodes, least=1), whole_number("max_steps", max_steps, least=1)
-    view = EnvView.of(env)
-    if isinstance(policy, str) and (steps := view.bar_steps()):
-        if features is not None or info_key is not None:
-            raise ArgumentError("A baseline gives the columns time and remaining. Leave out features and info_key.")
-        from gym_exec.wrappers.amp.schedules import demos_from_baseline  # loads pandas
+    if isinstance(policy, str) and env_attribute(env, "problem") is not None:
+        from gym_exec.evaluation.baselines import baseline  # these load pandas, as an order env has
+        from gym_exec.wrappers.amp.schedules import bar_steps, demos_from_baseline
 
-        return demos_from_baseline(policy, steps, episodes, seed)
-    if isinstance(policy, str) and view.attribute("problem") is not None:
-        from gym_exec.evaluation.baselines import baseline  # as above
-
+        if steps := bar_steps(env):
+            if features is not None or info_key is not None:
+                raise ArgumentError("A baseline gives the columns time and remaining. Leave out features and info_key.")
+            return demos_from_baseline(policy, steps, episodes, seed)
         policy = baseline(policy, env)
     if not hasattr(policy, "predict") and not callable(policy):
         raise ArgumentError(f"policy must be a function of an observation, or have predict(); got {policy!r:.80}.")
 
-    chosen, dt = Features(view, features, info_key), view.attribute("dt")
+    chosen, dt = Features(env, features, info_key), env_attribute(env, "dt")
     made: list[Episode] = []
     cuts = 0
     while len(made) < episodes:

@@ -4,11 +4,12 @@ import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from gym_exec._envs import env_attribute
 from gym_exec.errors import DataError
 from gym_exec.evaluation.evaluate import evaluate
 from gym_exec.market.bars.load import load_market
@@ -19,11 +20,23 @@ from gym_exec.market.orders.fills import NO_ORDER, find_owners, load_fills
 from gym_exec.market.orders.on_bars import DRAWN_SIZES, Orders, load_orders
 from gym_exec.market.orders.record import default_split, order_dates, select_split
 from gym_exec.wrappers.amp import AMPWarning
-from gym_exec.wrappers.amp.demos import Demonstrations, as_frames
-from gym_exec.wrappers.amp.features import BarSteps
-from gym_exec.wrappers.amp.frames import Episode
+from gym_exec.wrappers.amp.demos import Demonstrations, Episode, as_frames
 
 _NAMES = ("time", "remaining")
+
+
+class BarSteps(NamedTuple):
+    env_id: str
+    kwargs: Mapping[str, Any]
+    bars_per_step: int
+
+
+def bar_steps(env: Any) -> BarSteps | None:
+    """If there is an env, and it works orders on a grid of bars, how. Fills can then be put on its steps."""
+    facts, spec = env_attribute(env, "training_facts"), env_attribute(env, "spec")
+    if spec is None or not isinstance(facts, Mapping) or "bars_per_step" not in facts.get("settings", ()):
+        return None
+    return BarSteps(facts["env"], facts["settings"] | spec.kwargs, facts["settings"]["bars_per_step"])
 
 
 def demos_from_fills(source: Any, env: BarSteps, own_hints: Mapping[str, Any]) -> Demonstrations:

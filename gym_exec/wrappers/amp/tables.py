@@ -15,10 +15,8 @@ from gym_exec.market.read.names import Vocabulary, normalised
 from gym_exec.market.read.rows import Rows, TableReader, clean_name
 from gym_exec.market.read.source import TableSource, opened
 from gym_exec.market.read.table import Table
-from gym_exec.wrappers.amp.demos import Demonstrations, as_frames, kept, kept_columns
-from gym_exec.wrappers.amp.features import EnvView
-from gym_exec.wrappers.amp.frames import Episode
-from gym_exec.wrappers.amp.schedules import demos_from_fills
+from gym_exec.wrappers.amp.demos import Demonstrations, Episode, as_frames, kept, kept_columns
+from gym_exec.wrappers.amp.schedules import bar_steps, demos_from_fills
 
 _COLUMNS = {
     "episode": "episode episodeid episodeindex episodeno episodenumber ep trajectory trajectoryid traj clip",
@@ -30,9 +28,7 @@ _VALUE = re.compile(r"\d|^\W*(nan?|n/a|null|none|inf(inity)?|true|false|)$|^#", 
 _SKIPPED_STEP = 1.5  # times the shortest gap between steps
 
 
-def read_table(
-    source: Any, env: EnvView | None, keep: Sequence[str | int] | None, hints: Mapping[str, Any]
-) -> Demonstrations:
+def read_table(source: Any, env: Any, keep: Sequence[str | int] | None, hints: Mapping[str, Any]) -> Demonstrations:
     for path in source if isinstance(source, list) else []:
         _refuse_pickles(path)
     # A dropped row would join two frames that were not neighbours.
@@ -42,7 +38,7 @@ def read_table(
     for _, _, table in tables.tables():
         roles = tables.vocabulary.match(table)
         if "episode" not in roles:
-            if not episodes and env is not None and (steps := env.bar_steps()):
+            if not episodes and (steps := bar_steps(env)):
                 return kept(demos_from_fills(source, steps, hints), keep)
             raise table.error(
                 f"has no episode column (found: {', '.join(filter(None, table.names)) or 'no header':.300}). Add one "

@@ -12,7 +12,7 @@ from gym_exec._envs import AutoresetMode, autoreset_mode_of, split_reset_mask
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.wrappers.amp.core import Controls, Core, Options
 from gym_exec.wrappers.amp.env import refuse_drifting_observations
-from gym_exec.wrappers.amp.features import EnvView, pick
+from gym_exec.wrappers.amp.features import pick
 
 Infos = dict[str, Any]
 
@@ -34,7 +34,7 @@ class VectorAMPReward(Controls, VectorWrapper):
             raise ArgumentError(f"VectorAMPReward wraps a Gymnasium vector env, not {type(env).__name__}.")
         VectorWrapper.__init__(self, env)
         refuse_drifting_observations(env)
-        self._amp = Core(EnvView.of(env), env.num_envs, demos, **options)
+        self._amp = Core(env, env.num_envs, demos, **options)
         self._mode = autoreset_mode_of(env)
         self._resets_next: Flags | None = None
 
