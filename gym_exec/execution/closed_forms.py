@@ -4,13 +4,14 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gym_exec._arguments import above_zero, at_least_zero, whole_number
+from gym_exec._arrays import Floats
 from gym_exec.errors import ArgumentError
 
 
 class Optimum(NamedTuple):
-    shares: NDArray[np.float64]  # of the order, for each bar
+    shares: Floats  # of the order, for each bar
     objective_bps: float
 
 
@@ -20,8 +21,7 @@ def almgren_chriss(*, n_bars: int, size: float, volatility: float, impact_coef: 
     ``size`` is the order as a share of the day's volume, and ``volatility`` that of a day, such as 0.02.
     """
     _require_positive(n_bars=n_bars, size=size, volatility=volatility, impact_coef=impact_coef)
-    if not risk_aversion >= 0:
-        raise ArgumentError(f"risk_aversion must be at least 0, not {risk_aversion!r}.")
+    at_least_zero("risk_aversion", risk_aversion)
     impact = 1e4 * impact_coef * volatility * size * n_bars
     risk = risk_aversion * (1e4 * volatility) ** 2 / n_bars
     rate, bars = max(2 * math.asinh(math.sqrt(risk / impact) / 2), 1e-200), np.arange(n_bars + 1)
@@ -57,5 +57,6 @@ def signal_value_bps(*, n_steps: int, size: float, volatility: float, impact_coe
 
 def _require_positive(**values: float) -> None:
     for name, value in values.items():
-        if not 0 < value < math.inf or (name.startswith("n_") and not isinstance(value, int | np.integer)):
-            raise ArgumentError(f"{name} must be a {'whole ' * name.startswith('n_')}number above 0, not {value!r}.")
+        if name.startswith("n_"):
+            whole_number(name, value, least=1)
+        above_zero(name, value)

@@ -14,8 +14,7 @@ from gym_exec.execution import measures
 from gym_exec.execution.baselines import BASELINES
 from gym_exec.execution.desk_fills import player_of_fills
 from gym_exec.execution.envs.batch import BarBatch, action_space
-from gym_exec.execution.envs.parent_orders import SHARED_FIELDS, in_whole_shares
-from gym_exec.execution.envs.scenario import Scenario, market_of
+from gym_exec.execution.envs.scenario import SHARED_FIELDS, Scenario, in_whole_shares, market_of
 from gym_exec.execution.envs.settings import AUTO, Settings
 from gym_exec.execution.kernel.agent_view import OBSERVATION_BOUND, OBSERVATION_NAMES
 from gym_exec.execution.kernel.impact import IMPACTS

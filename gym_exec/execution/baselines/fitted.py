@@ -10,8 +10,8 @@ from scipy.signal import lfilter
 from gym_exec._arrays import Floats, Ints, Records
 from gym_exec.execution.baselines.rule import Controls, Rule, mean_objective_and_slopes
 from gym_exec.execution.envs.batch import BarBatch, between
+from gym_exec.execution.envs.observations import fading_mean, sum_ahead
 from gym_exec.execution.envs.scenario import Scenario
-from gym_exec.execution.envs.signals import fading_mean, sum_ahead
 from gym_exec.execution.kernel.agent_view import ORDER_SIZE, SURPRISE_LAST
 from gym_exec.execution.kernel.records import PARTICIPATION
 from gym_exec.market.bars.cross_section import volume_residuals
@@ -116,7 +116,7 @@ def _fit_knots(batch: BarBatch, knots: Ints, start: Schedule) -> Schedule:
         by_share *= kept
         by_offset *= planned
         # A step's tilt lowers the plan of every later step too.
-        by_tilt = (1 - kept) * ((1 - catch_up) * by_share - catch_up * np.cumsum(by_offset[:, ::-1], axis=1)[:, ::-1])
+        by_tilt = (1 - kept) * ((1 - catch_up) * by_share - catch_up * sum_ahead(by_offset))
         by_knot = np.bincount(places.ravel(), by_tilt.ravel(), n_tilts) @ basis
         return value, np.append(by_knot, by_share.sum() + by_offset.sum())
 

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.signal import lfilter
 
-from gym_exec._arrays import Floats, Ints, Records
+from gym_exec._arrays import Flags, Floats, Ints, Records
 from gym_exec.errors import ArgumentError, DataError, suggest
-from gym_exec.execution.envs import signals
 from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.envs.user_bars import UserObservation
 from gym_exec.execution.kernel.agent_view import OBSERVATION_BOUND
-from gym_exec.market.bars.cross_section import market_volume
+from gym_exec.market.bars.cross_section import market_volume, scaled_returns, volume_residuals
 from gym_exec.market.bars.features import FeatureFolder, is_folder, load_feature_folder, warn_of_unknown_layout
 from gym_exec.market.bars.market import Market
 from gym_exec.order_env.settings import as_list
@@ -25,6 +25,19 @@ from gym_exec.order_env.user_functions import is_function
 
 RECENT_BARS = 30
 _USERS_BOUND = 1e30  # users' own features keep their own scale
+_VOLUME_HALF_LIVES = (2, 6, 20, 60)
+_SLOW_HALF_LIVES = (5, 30)
+_CLOCK_MINUTES = (5, 15, 30)
+
+VOLUME = (
+    *("volume_last", *(f"volume_{bars}" for bars in _VOLUME_HALF_LIVES), "volume_day"),
+    *("empty_last", *(f"empty_{bars}" for bars in _SLOW_HALF_LIVES), "volume_lumpiness"),
+)
+MARKET = ("market_last", *(f"market_{bars}" for bars in _SLOW_HALF_LIVES), "market_day")
+CLOCK = (*(f"on_{minutes}_minutes" for minutes in _CLOCK_MINUTES), "forecast_ratio", "bars_left")
+VOLATILITY = ("move_last", *(f"move_{bars}" for bars in _SLOW_HALF_LIVES), "daily_volatility")
+BAR = ("return", "volume", "traded")
+ORACLE = ("oracle_volume_share", "oracle_volume_next", "oracle_volume_rest", "oracle_price_gap")
 
 
 @dataclass(frozen=True)
@@ -80,26 +93,111 @@ class FolderGroup:
         self._folder.rows(self._market, rows)
 
 
+def fading_mean(values: Floats, counts: Flags | float, half_life: float) -> Floats:
+    """Up to and including each bar. It starts from 0, with the weight of half a bar."""
+    feedback = [1, -(0.5 ** (1 / half_life))]
+    weights = np.broadcast_to(counts, values.shape).astype(float)
+    return np.asarray(lfilter([1], feedback, values * weights) / (lfilter([1], feedback, weights) + 0.5))
+
+
+def _each_bar(market: Market, values: Floats) -> Floats:
+    return np.broadcast_to(values[:, None], (len(values), market.n_bars))
+
+
+def _volume(market: Market, orders: Records) -> list[Floats]:
+    residuals, is_known = volume_residuals(market, orders["row"])
+    is_empty = (market.columns["volume"][orders["row"]] == 0).astype(float)
+    return [
+        residuals,
+        *(fading_mean(residuals, is_known, half_life) for half_life in (*_VOLUME_HALF_LIVES, np.inf)),
+        is_empty,
+        *(fading_mean(is_empty, 1.0, half_life) for half_life in _SLOW_HALF_LIVES),
+        _each_bar(market, -np.log(orders["typical_bar_ratio"])),
+    ]
+
+
+def _market_series(by_date: Floats, orders: Records) -> list[Floats]:
+    residuals = by_date[orders["date_index"]]
+    return [
+        residuals,
+        *(fading_mean(residuals, residuals != 0, half_life) for half_life in (*_SLOW_HALF_LIVES, np.inf)),
+    ]
+
+
+def _volatility(market: Market, orders: Records) -> list[Floats]:
+    moves = np.abs(scaled_returns(market, orders["row"]))
+    level = _each_bar(market, np.log(orders["volatility"] / 0.02))
+    return [moves, *(fading_mean(moves, 1.0, half_life) for half_life in _SLOW_HALF_LIVES), level]
+
+
+def _bar(market: Market, orders: Records) -> list[Floats]:
+    residuals, is_known = volume_residuals(market, orders["row"])
+    return [scaled_returns(market, orders["row"]) * orders["side"][:, None], residuals, is_known.astype(float)]
+
+
+def _clock(market: Market, orders: Records) -> list[Floats]:
+    """Known before the open."""
+    bars_left = np.maximum(orders["end_bar"][:, None] - np.arange(market.n_bars), 1)
+    forecast = _within_window(market.columns["forecast"][orders["row"]], orders)
+    ratio = (forecast * bars_left + 1e-9) / (sum_ahead(forecast) + 1e-9)
+    on_the_clock = [market.bar_starts % (60 * minutes) == 0 for minutes in _CLOCK_MINUTES]
+    return [
+        *(np.broadcast_to(flags, ratio.shape).astype(float) for flags in on_the_clock),
+        np.log(ratio),
+        np.log10(bars_left),
+    ]
+
+
+def _oracle(market: Market, bars_per_step: int, orders: Records) -> list[Floats]:
+    """The coming step against the rest of the window: volume over its forecast, and price. For teachers only."""
+    rows = orders["row"]
+    forecast = _within_window(market.columns["forecast"][rows], orders) * orders["day_volume"][:, None]
+    traded = _within_window(market.columns["volume"][rows], orders)
+    prices = forecast * market.fill_price[rows]
+
+    def step_and_rest(above: Floats, below: Floats) -> list[Floats]:
+        return [(sum_ahead(above, n) + 1e-9) / (sum_ahead(below, n) + 1e-9) for n in (bars_per_step, None)]
+
+    volume_next, volume_rest = (np.log(ratio + 0.02) for ratio in step_and_rest(traded, forecast))
+    price_next, price_rest = step_and_rest(prices, forecast)
+    gap = (orders["side"] / orders["volatility"])[:, None] * np.log(price_rest / price_next)
+    return [volume_next - volume_rest, volume_next, volume_rest, gap]
+
+
+def _within_window(values: Floats, orders: Records) -> Floats:
+    return np.where(np.arange(values.shape[1]) < orders["end_bar"][:, None], values, 0.0).astype(float)
+
+
+def sum_ahead(values: Floats, count: int | None = None) -> Floats:
+    """The sum of ``count`` bars from each bar on, or of all."""
+    totals: Floats = np.cumsum(values[:, ::-1], axis=1)[:, ::-1]
+    if count is None:
+        return totals
+    later = np.zeros_like(totals)
+    later[:, : max(values.shape[1] - count, 0)] = totals[:, count:]
+    return totals - later
+
+
 def _market_wide(market: Market) -> Group:
     rows = np.arange(len(market.days))
-    series = partial(signals.market_wide, market_volume(market, rows))
-    return Group(signals.MARKET, series, series_so_far=partial(_market_wide_so_far, market, rows))
+    series = partial(_market_series, market_volume(market, rows))
+    return Group(MARKET, series, series_so_far=partial(_market_wide_so_far, market, rows))
 
 
 def _market_wide_so_far(market: Market, rows: Ints, closed: int, orders: Records) -> list[Floats]:
     """A day that is still going on changes with each bar, so it is worked out again whatever ``closed`` is."""
-    return signals.market_wide(market_volume(market, rows), orders)
+    return _market_series(market_volume(market, rows), orders)
 
 
-_RECENT = tuple(f"bar-{age}_{field}" for age in range(RECENT_BARS, 0, -1) for field in signals.BAR)
+_RECENT = tuple(f"bar-{age}_{field}" for age in range(RECENT_BARS, 0, -1) for field in BAR)
 GROUPS: dict[str, Callable[[Market, Settings], Group]] = {
-    "volume": lambda market, _: Group(signals.VOLUME, partial(signals.volume, market)),
+    "volume": lambda market, _: Group(VOLUME, partial(_volume, market)),
     "market": lambda market, _: _market_wide(market),
-    "clock": lambda market, _: Group(signals.CLOCK, partial(signals.clock, market), lag=0),
-    "volatility": lambda market, _: Group(signals.VOLATILITY, partial(signals.volatility, market)),
-    "recent_bars": lambda market, _: Group(_RECENT, partial(signals.bar, market), window=RECENT_BARS),
+    "clock": lambda market, _: Group(CLOCK, partial(_clock, market), lag=0),
+    "volatility": lambda market, _: Group(VOLATILITY, partial(_volatility, market)),
+    "recent_bars": lambda market, _: Group(_RECENT, partial(_bar, market), window=RECENT_BARS),
     "oracle": lambda market, settings: Group(
-        signals.ORACLE, partial(signals.oracle, market, settings.bars_per_step), lag=0, sees_the_future=True
+        ORACLE, partial(_oracle, market, settings.bars_per_step), lag=0, sees_the_future=True
     ),
 }
 
