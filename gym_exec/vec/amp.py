@@ -10,9 +10,9 @@ from gym_exec._arrays import Flags
 from gym_exec._envs import env_layers
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.wrappers.amp.core import Controls, Core, Options
+from gym_exec.wrappers.amp.demos import Floats
 from gym_exec.wrappers.amp.env import refuse_drifting_observations
-from gym_exec.wrappers.amp.features import EnvView, pick
-from gym_exec.wrappers.amp.frames import Floats
+from gym_exec.wrappers.amp.features import pick
 
 
 class VecAMPReward(Controls, VecEnvWrapper):
@@ -37,7 +37,7 @@ class VecAMPReward(Controls, VecEnvWrapper):
         VecEnvWrapper.__init__(self, venv)
         refuse_drifting_observations(venv.unwrapped)
         self._normalizer = _inner_normalizer(venv)
-        self._amp = Core(EnvView.of(venv), venv.num_envs, demos, **options)
+        self._amp = Core(venv, venv.num_envs, demos, **options)
         self._actions: Any = None
         self._was_reset = False
 

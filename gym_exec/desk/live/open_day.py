@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_exec.errors import DataError
-from gym_exec.execution.envs.parent_orders import auction_forecast
+from gym_exec.execution.envs.scenario import auction_forecast
 from gym_exec.market.bars.calendars import scheduled_bars
 from gym_exec.market.bars.forecast import POOLED_DAYS, VolumeForecaster
 from gym_exec.market.bars.history import AnnouncedSplits, describe_history, detect_splits, restate_last_close
