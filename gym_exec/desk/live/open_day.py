@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gym_exec.errors import DataError
 from gym_exec.execution.envs.scenario import auction_forecast
+from gym_exec.market.bars.figures import Spreads
 from gym_exec.market.bars.history import (
     POOLED_DAYS,
     AnnouncedSplits,
