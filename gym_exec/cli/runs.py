@@ -189,6 +189,6 @@ def sweep(
     except KeyboardInterrupt:
         print(f"Interrupted. The finished trials are in {out}, and the same command goes on from there.")
         raise typer.Exit(INTERRUPTED) from None
-    print(f"{result.text}\n\nReport: {result.report}")
+    print(f"{result.text}\n\nReport: {out / 'report.html'}")
     if result.n_failed:
         raise typer.Exit(_SOME_TRIALS_FAILED)

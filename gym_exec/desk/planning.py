@@ -19,9 +19,9 @@ from gym_exec.evaluation.players import Wrapper
 from gym_exec.evaluation.report import Report, Section, data_sentence
 from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.problem import ExecOrderProblem
-from gym_exec.experiments.reports.charts import BLUE, GREY, RED, in_percent, new_chart
-from gym_exec.experiments.reports.page import write_csv, write_page
-from gym_exec.experiments.training.saved_policy import open_policy_or_run
+from gym_exec.experiments.reports.page import write_page, write_tables
+from gym_exec.experiments.reports.sections import BLUE, GREY, RED, in_percent, new_chart
+from gym_exec.experiments.training.run_folder import open_policy_or_run
 from gym_exec.order_env.settings import Role, as_list
 
 if TYPE_CHECKING:
@@ -93,9 +93,7 @@ def plan(
         warnings.warn(sentence, UnfinishedWarning, stacklevel=2)
     if folder is not None:
         with new_folder(folder) as partial:
-            write_csv(partial / "orders.csv", result.orders)
-            write_csv(partial / "schedule.csv", result.schedule)
-            write_csv(partial / "windows.csv", result.windows)
+            write_tables(partial, orders=result.orders, schedule=result.schedule, windows=result.windows)
             write_page(partial, _report(replay, result.orders))
     return result
 

@@ -8,9 +8,8 @@ import pandas as pd
 
 from gym_exec.errors import counted
 from gym_exec.evaluation.baselines import BEST_RULE, is_baseline
-from gym_exec.evaluation.compare import Comparison, Gap
+from gym_exec.evaluation.compare import CONFIDENCE, Comparison, Difference, Gap
 from gym_exec.evaluation.report import Note, Report, Section
-from gym_exec.evaluation.statistics import CONFIDENCE, Difference, with_margin
 from gym_exec.order_env.interface import Problem
 
 ANSWER_SENTENCES = 3  # of one policy's verdict: the difference from the best rule, its parts and its checks
@@ -122,6 +121,13 @@ def column_as_text(summary: pd.DataFrame, name: str) -> pd.Series:
     """A column that is not in bps is a share, but for GLR."""
     form = "{:.2f}" if name.endswith("_bps") or name == "glr" else "{:.1%}"
     return summary[name].map(lambda value: "-" if np.isnan(value) else form.format(value))
+
+
+def with_margin(difference: Difference) -> str:
+    if np.isnan(difference.mean):
+        return "-"
+    margin = "" if np.isnan(difference.low) else f" ±{difference.margin:.2f}"
+    return f"{difference.mean:+.2f}{margin}"
 
 
 def differences_table(comparison: Comparison, references: Sequence[str]) -> pd.DataFrame:

@@ -12,8 +12,7 @@ import pandas as pd
 from gym_exec._envs import env_layers
 from gym_exec.errors import ArgumentError, suggest
 from gym_exec.evaluation.baselines import BEST_RULE, BaselinePolicy, describe, is_baseline
-from gym_exec.evaluation.players import PolicyPlayer, Wrapper, blank_normalizers
-from gym_exec.evaluation.predictor import as_it_acts, is_model
+from gym_exec.evaluation.players import PolicyPlayer, Wrapper, as_it_acts, blank_normalizers, is_model
 from gym_exec.evaluation.trained_with import TrainedWith, require_spaces
 from gym_exec.order_env.interface import Orders, Player, Problem
 from gym_exec.order_env.settings import OrderSettings, Role

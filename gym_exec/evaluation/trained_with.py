@@ -13,7 +13,7 @@ import gymnasium as gym
 from gym_exec._envs import env_attribute
 from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, GymExecError, refuse_newer
-from gym_exec.evaluation.predictor import env_of, is_model
+from gym_exec.evaluation.players import env_of, is_model
 from gym_exec.evaluation.report import Kind, Note
 from gym_exec.order_env import is_order_env, plain_id, problem_type
 from gym_exec.order_env.episodes import EARLIER_FACTS_VERSION, FACTS_VERSION

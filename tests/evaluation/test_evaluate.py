@@ -11,7 +11,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
 import gym_exec
-from gym_exec.evaluation.statistics import gain_loss_ratio, paired_difference
+from gym_exec.evaluation.compare import gain_loss_ratio, paired_difference
 from gym_exec.execution.kernel.records import INFO_KEYS
 from gym_exec.snapshots import write_snapshot
 from tests.execution.support import EARLIER, STANDARD, make, play, rough

@@ -7,7 +7,7 @@ import gymnasium as gym
 import pytest
 
 from gym_exec.cli import main
-from gym_exec.experiments.plugins import folder_envs, loader, registry
+from gym_exec.experiments.plugins import loader, registry
 from gym_exec.experiments.plugins.folder_package import close_package
 
 GYM_EXEC = [sys.executable, "-c", "from gym_exec.cli import main; main()"]
@@ -51,7 +51,7 @@ def write_files(folder, files):
 
 @pytest.fixture(autouse=True)
 def forget_experiments():
-    tables = (gym.registry, folder_envs.PLACES, loader._loaded, *registry.ENTRIES.values())
+    tables = (gym.registry, loader.PLACES, loader._loaded, *registry.ENTRIES.values())
     before, loaded = [set(table) for table in tables], set(loader._loaded)
     yield
     for root in loader._loaded.keys() - loaded:

@@ -6,8 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from gym_exec.experiments.sweep.config import read_sweep
-from gym_exec.experiments.sweep.inputs import Inputs
-from gym_exec.experiments.sweep.plan import plan_trials
+from gym_exec.experiments.sweep.plan import Inputs, plan_trials
 from tests.experiments_folder.support import GYM_EXEC, write_files
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from gym_exec.experiments.sweep import bundle
+from gym_exec.experiments.sweep import cluster
 from gym_exec.experiments.sweep.config import read_sweep
-from gym_exec.experiments.sweep.inputs import Inputs
+from gym_exec.experiments.sweep.plan import Inputs
 from gym_exec.market.read.files import instrument_in_path
 from tests.experiments_folder.support import write_files
 
@@ -20,11 +20,11 @@ def test_files_arrive_whole_and_once(tmp_path, monkeypatch, chunk_bytes):
     home = write_files(tmp_path / "home", files | {"a.yaml": text})
     (home / "sim" / "run").chmod(0o555)
     monkeypatch.chdir(home)
-    monkeypatch.setattr(bundle, "_CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(cluster, "_CHUNK_BYTES", chunk_bytes)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     sweep, fetched = read_sweep(home / "a.yaml", {}), []
-    sent = bundle.pack(Inputs(sweep, home / "out"), lambda chunk: chunk)
-    copy = sent.on_node("node")
+    sent = cluster.pack(Inputs(sweep, home / "out"), lambda chunk: chunk)
+    copy = cluster.NodeCopy(sent, "node")
     for _ in range(2):
         copy.unpack_once(lambda chunk: fetched.append(chunk) or chunk)
     assert fetched == sent.chunks
@@ -42,7 +42,7 @@ def test_files_arrive_whole_and_once(tmp_path, monkeypatch, chunk_bytes):
 
 def test_a_nodes_own_folders_never_name_an_instrument():
     for path in map(Path, ("/bars.csv", "/data/bars.csv")):
-        assert instrument_in_path(bundle._under(Path("/tmp/node/files"), path), 2024) == "bars"
+        assert instrument_in_path(cluster._under(Path("/tmp/node/files"), path), 2024) == "bars"
 
 
 def test_a_book_store_travels_whole(tmp_path):

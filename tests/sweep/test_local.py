@@ -15,7 +15,7 @@ import gym_exec
 from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.experiments.sweep.config import read_sweep
 from gym_exec.experiments.sweep.driver import run_sweep
-from gym_exec.experiments.sweep.trial import run_trial
+from gym_exec.experiments.sweep.worker import run_trial
 from gym_exec.experiments.training.run import train
 from gym_exec.experiments.training.run_folder import RunFolder
 from gym_exec.wrappers import record_demos

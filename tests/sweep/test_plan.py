@@ -8,8 +8,7 @@ import pytest
 from gym_exec import GymExecError
 from gym_exec.experiments.config.files import as_yaml
 from gym_exec.experiments.sweep.config import Windows, read_sweep
-from gym_exec.experiments.sweep.inputs import Inputs
-from gym_exec.experiments.sweep.plan import plan_trials, walk_forward
+from gym_exec.experiments.sweep.plan import Inputs, plan_trials, walk_forward
 from tests.experiments_folder.support import SEVEN, write_files
 from tests.sweep.support import write_project
 
@@ -75,9 +74,7 @@ def test_a_saved_config_means_the_same_from_another_folder(tmp_path):
 def test_a_trial_keeps_its_name_until_its_config_data_or_code_changes(tmp_path):
     config = write_project(tmp_path)
     first = names(config)
-    assert first < names(
-        config, **{"sweep.seeds": "3", "sweep.settings": {"algorithm.learning_rate": [1, 0.02, 0.001]}}
-    )
+    assert first < names(config, **{"sweep.seeds": 3, "sweep.settings": {"algorithm.learning_rate": [1, 0.02, 0.001]}})
     assert not first & names(config, steps=256)
     write_files(tmp_path, {"plots.py": "", "out/trials/x.py": "", "algorithms/__pycache__/x.pyc": ""})
     assert names(config) == first

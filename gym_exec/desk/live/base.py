@@ -13,7 +13,7 @@ from gym_exec._atomic import write_atomically
 from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, DataError, refuse_newer
 from gym_exec.evaluation.opening import open_policy, warn_of_unused
-from gym_exec.evaluation.predictor import Predictor
+from gym_exec.evaluation.players import Predictor
 from gym_exec.order_env.settings import OrderSettings, Role, as_list
 from gym_exec.snapshots.runtime import Snapshot
 

@@ -1,5 +1,6 @@
 """Work a real order with a policy that was trained on ExecBook-v0: the book and fills go in, instructions come out."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gym_exec._arguments import above_zero, flag
+from gym_exec._arguments import above_zero, at_least_zero, flag
 from gym_exec._arrays import Records
 from gym_exec.book.envs.journal import instructions
 from gym_exec.book.envs.settings import BookSettings
@@ -25,18 +26,22 @@ from gym_exec.book.kernel.records import (
     Slot,
 )
 from gym_exec.book.problem import action_space
-from gym_exec.desk.live.base import LiveOrder
-from gym_exec.desk.live.book_feed import LiveFeed
+from gym_exec.desk.live.base import LiveOrder, read_stamp
 from gym_exec.errors import ArgumentError, DataError
-from gym_exec.market.book.book import Book
-from gym_exec.market.book.load import in_units, load_book
+from gym_exec.market.book.book import EVENT, LEVEL, REMOVAL, Book
+from gym_exec.market.book.clean import Cleaner, finest_price_unit
+from gym_exec.market.book.columns import level_names
+from gym_exec.market.book.load import TAKERS, in_units, load_book
 from gym_exec.market.book.options import ExchangeClock
+from gym_exec.market.book.records import PRICE, SIZE, quote_record
+from gym_exec.market.book.source import MAX_STEP_BACK_US
 from gym_exec.market.orders.on_books import ORDER, expected_volume, order_window
 from gym_exec.market.orders.tables import parse_order
 from gym_exec.order_env.episodes import checked_actions
 from gym_exec.snapshots.runtime import Snapshot
 
 _JOURNAL_ENTRIES = 512  # more than one event of the episode can write
+_TAKER_CODES = {word: code for code, word in TAKERS.items()}
 
 
 class Instruction(NamedTuple):
@@ -245,3 +250,75 @@ def _parent(
         )
     row = 0, start, end, parsed["side"], parsed["amount"], above_zero("expected_volume", volume), 0, ""
     return np.array([row], ORDER), lot, tick
+
+
+class LiveFeed:
+    """A feed's latest event, checked and cleaned by the same rules as a recorded book."""
+
+    def __init__(self, instrument: str, max_depth: int, size_unit: float, zone: str | None) -> None:
+        self._instrument, self._zone = instrument, zone
+        self._max_depth, self.size_unit, self.price_unit = max_depth, size_unit, 0.0
+        self._cleaner: Cleaner | None = None
+        self.events, self.levels, self.removals = np.zeros(1, EVENT), np.zeros((1, 2, 0), LEVEL), np.zeros(0, REMOVAL)
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.levels["size"].any())
+
+    def time_of(self, name: str, given: Any) -> int:
+        """Microseconds on the exchange's clock."""
+        stamp = read_stamp(name, given, self._zone)
+        if stamp.tz is not None:
+            raise ArgumentError(
+                f"{name} has a time zone or is an epoch number, but the exchange's is unknown. Pass timezone= or "
+                "calendar=."
+            )
+        return stamp.value // 1000
+
+    def checked(self, event: Mapping[str, Any]) -> Records:
+        if not isinstance(event, Mapping | pd.Series):
+            raise ArgumentError(f"An event is a dict or a row, in the layout of read_book, not {event!r:.80}.")
+        if (named := str(event.get("instrument", self._instrument))) != self._instrument:
+            raise ArgumentError(f"The event is of {named!r}, but the order is for {self._instrument!r}. Leave it out.")
+        depth = self.levels.shape[2] or sum(f"bid_price_{level + 1}" in event for level in range(self._max_depth))
+        names = level_names(max(depth, 1))
+        if missing := [name for name in ("datetime", *names) if name not in event]:
+            raise ArgumentError(f"The event has no {missing[0]}. Give every level each time, with 0 for an empty one.")
+        quote, latest = np.zeros(1, quote_record(depth)), int(self.events["time"][0])
+        time = self.time_of("datetime", event["datetime"])
+        if time < latest - MAX_STEP_BACK_US:
+            raise ArgumentError(f"Time runs backward: {event['datetime']} is {(latest - time) / 1e6:g} s too early.")
+        quote["time"] = max(time, latest)
+        quote["price"], quote["size"] = _number(event, "price"), _number(event, "size")
+        if quote["size"][0] and not quote["price"][0]:
+            raise ArgumentError("The event has a trade's size but no price.")
+        side = event.get("side")
+        if isinstance(side, str) and side and side not in _TAKER_CODES:
+            raise ArgumentError(f"side={side!r} must be {' or '.join(map(repr, _TAKER_CODES))}, or left out.")
+        quote["taker"] = _TAKER_CODES.get(str(side), 0)
+        by_level = np.reshape([_number(event, name) for name in names], (depth, 2, 2))
+        bids, asks = quote["levels"][0] = by_level.transpose(1, 0, 2)
+        for name, sign, shown in (("bids", 1, bids), ("asks", -1, asks)):
+            if (sign * np.diff(shown[shown.all(axis=1), PRICE]) >= 0).any():
+                raise ArgumentError(f"The {name} are not in order, best first: {shown[:, PRICE].tolist()}.")
+        return quote
+
+    def subtract(self, quote: Records, side: int, price: float, size: float) -> None:
+        levels = quote["levels"][0, side]
+        is_there = np.abs(levels[:, PRICE] - price) < self.price_unit / 2
+        levels[is_there, SIZE] = np.maximum(levels[is_there, SIZE] - size, 0)
+
+    def put(self, quote: Records) -> None:
+        if self._cleaner is None:
+            if not (highest := quote["levels"][0, :, 0, PRICE].max()):
+                return
+            self.price_unit, depth = finest_price_unit(highest), quote["levels"].shape[2]
+            self._cleaner, self.levels = Cleaner(depth, self.price_unit, self.size_unit), np.zeros((1, 2, depth), LEVEL)
+        self.events[:], self.levels[:] = self._cleaner.clean(quote)
+
+
+def _number(event: Mapping[str, Any], name: str) -> float:
+    """0 for one that is absent, None or NaN."""
+    value = event.get(name)
+    is_empty = value is None or (isinstance(value, float) and math.isnan(value))
+    return 0.0 if is_empty else at_least_zero(name, value)

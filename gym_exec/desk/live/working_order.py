@@ -11,7 +11,7 @@ from gym_exec._arrays import Records
 from gym_exec.desk.live.bar_feed import ClosedBar, Place
 from gym_exec.desk.live.open_day import OpenDay
 from gym_exec.errors import ArgumentError
-from gym_exec.evaluation.predictor import Predictor
+from gym_exec.evaluation.players import Predictor
 from gym_exec.execution.envs.batch import BarBatch, action_space
 from gym_exec.execution.envs.observations import Group
 from gym_exec.execution.envs.scenario import Scenario

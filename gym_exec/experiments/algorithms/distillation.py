@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from gym_exec._envs import env_attribute, env_layers
 from gym_exec.errors import ArgumentError, UsageError
-from gym_exec.evaluation.predictor import Predictor
+from gym_exec.evaluation.players import Predictor
 from gym_exec.order_env.episodes import stamped
 from gym_exec.order_env.settings import as_list, plain
 

@@ -80,14 +80,14 @@ class Pathwise(OnPolicyAlgorithm):
         self.orders_per_update = whole_number("orders_per_update", orders_per_update, least=1)
         self.batch_size = whole_number("batch_size", batch_size, least=1)
         self.n_epochs = whole_number("n_epochs", n_epochs, least=1)
-        builds, rate = arguments.pop("_init_setup_model", True), learning_rate
+        builds = arguments.pop("_init_setup_model", True)
         refuse_unknown("Pathwise", arguments, _FURTHER_ARGUMENTS)
         arguments["policy_kwargs"] = _POLICY | (arguments.get("policy_kwargs") or {})
         unused: dict[str, Any] = {"gamma": 1.0, "gae_lambda": 1.0, "ent_coef": 0.0, "vf_coef": 0.0, "n_steps": 1}
         super().__init__(
             policy,
             env,
-            LinearSchedule(_DEFAULT_RATE, 0.0, 1.0) if rate is None else rate,
+            LinearSchedule(_DEFAULT_RATE, 0.0, 1.0) if learning_rate is None else learning_rate,
             max_grad_norm=above_zero("max_grad_norm", max_grad_norm),
             use_sde=False,
             sde_sample_freq=-1,
@@ -213,9 +213,10 @@ def _differentiable_problem(env: VecEnv) -> ExecOrderProblem:
     if not isinstance(problem, ExecOrderProblem):
         name = spec["id"] if spec else "this env"
         raise ArgumentError(f"pathwise needs the gradients of ExecOrder-v0, and {name} has none. Use ppo.")
-    for reason in _obstacles(problem, spec["wrappers"] if spec else [], env):
+    wrappers = spec["wrappers"] if spec else []
+    for reason in _obstacles(problem, wrappers, env):
         raise ArgumentError(f"pathwise cannot be used, since {reason}. Drop that, or use ppo.")
-    _, unknown = sorted_wrappers(spec["wrappers"] if spec else [])
+    _, unknown = sorted_wrappers(wrappers)
     for wrapper in unknown:
         warnings.warn(
             f"If {wrapper} changes actions or rewards, pathwise will not follow it. Use ppo then.", stacklevel=3

@@ -1,10 +1,8 @@
 """Settings that work, for whatever a config leaves open. A run saves them, so later changes here do not alter it."""
 
-from typing import Any, NamedTuple
-
 from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, suggest
-from gym_exec.experiments.config.schema import RunConfig, problem_of
+from gym_exec.experiments.config.schema import AlgorithmPart, RunConfig, problem_of
 from gym_exec.experiments.plugins import registry
 from gym_exec.order_env import EXEC_BOOK, EXEC_ORDER, plain_id, problem_type
 
@@ -139,12 +137,12 @@ def resolved(config: RunConfig, begun: RunConfig | None = None) -> RunConfig:
     name = registry.canonical("algorithm", config.algorithm.name)
     family = _family(name)
     if begun is not None:
-        defaults = _Defaults(begun.steps, begun.n_envs, begun.algorithm.arguments, begun.normalize)
+        defaults = begun
     else:
         defaults = _for_orders(config, family) if config.executes_orders else _for_other_envs(family)
     changes = _needed_by(family, config) if config.executes_orders else {}
     changes |= {
-        "algorithm": _merged({"name": name} | defaults.arguments, config.algorithm.arguments),
+        "algorithm": _merged({"name": name} | defaults.algorithm.arguments, config.algorithm.arguments),
         "steps": config.steps or defaults.steps,
         "n_envs": config.n_envs or defaults.n_envs,
         "normalize": defaults.normalize if config.normalize is None else config.normalize,
@@ -152,14 +150,7 @@ def resolved(config: RunConfig, begun: RunConfig | None = None) -> RunConfig:
     return config.updated(changes)
 
 
-class _Defaults(NamedTuple):
-    steps: int | None
-    n_envs: int | None
-    arguments: Json
-    normalize: bool | None
-
-
-def _for_orders(config: RunConfig, family: str) -> _Defaults:
+def _for_orders(config: RunConfig, family: str) -> RunConfig:
     tuned = _FOR_BARS | (_FOR_BOOKS if plain_id(config.env.name) == EXEC_BOOK else {})
     steps, n_envs, arguments = tuned.get(family, (300_000, 64, {}))
     if family in ("ppo", "opd", "recurrent_ppo", "maskable_ppo") and tuned[family] is _FOR_BARS[family]:
@@ -176,13 +167,15 @@ def _for_orders(config: RunConfig, family: str) -> _Defaults:
     if "n_steps" in arguments:  # the same rollout, however many envs share it
         arguments = arguments | {"n_steps": -(-arguments["n_steps"] * n_envs // (config.n_envs or n_envs))}
     # The built-in columns are scaled already, and users' own may not be.
-    return _Defaults(steps, n_envs, arguments, normalize=bool(config.env.arguments.get("features")))
+    normalize = bool(config.env.arguments.get("features"))
+    return RunConfig(steps=steps, n_envs=n_envs, algorithm=AlgorithmPart(**arguments), normalize=normalize)
 
 
-def _for_other_envs(family: str) -> _Defaults:
+def _for_other_envs(family: str) -> RunConfig:
     if family in _OFF_POLICY_NAMES:
-        return _Defaults(50_000, 1, {}, normalize=False)
-    return _Defaults(100_000, 8, {"n_steps": 128, "batch_size": 256} if family.endswith("ppo") else {}, normalize=True)
+        return RunConfig(steps=50_000, n_envs=1, normalize=False)
+    arguments: Json = {"n_steps": 128, "batch_size": 256} if family.endswith("ppo") else {}
+    return RunConfig(steps=100_000, n_envs=8, algorithm=AlgorithmPart(**arguments), normalize=True)
 
 
 def _needed_by(family: str, config: RunConfig) -> Json:
@@ -207,8 +200,7 @@ def _family(name: str) -> str:
 
 
 def _merged(defaults: Json, given: Json) -> Json:
-    def merge(name: str, value: Any) -> Any:
-        is_table = name == "policy_kwargs" and isinstance(value, dict)
-        return defaults.get(name, {}) | value if is_table else value
-
-    return defaults | {name: merge(name, value) for name, value in given.items()}
+    merged = defaults | given
+    if isinstance(given.get("policy_kwargs"), dict):
+        merged["policy_kwargs"] = defaults.get("policy_kwargs", {}) | given["policy_kwargs"]
+    return merged

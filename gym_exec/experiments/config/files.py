@@ -39,7 +39,7 @@ def read_values(path: Path) -> Json:
             raise ArgumentError(f"{path} is over 1 MB, which no config is.")
         raw = path.read_bytes()
         text = raw.decode("utf-16" if raw[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
-        values = tomllib.loads(text) if path.suffix.lower() == ".toml" else _yaml().load(text)
+        values = tomllib.loads(text) if path.suffix.lower() == ".toml" else from_yaml(text)
     except OSError as error:
         raise ArgumentError(f"Cannot read the config {path}: {error.strerror}.") from error
     except UnicodeError as error:
@@ -89,15 +89,11 @@ def anchored(values: Json, folder: Path) -> Json:
     if isinstance(style := result.get("style"), Mapping) and "demos" in style:
         result["style"] = {**style, "demos": absolute(style["demos"])}
     if isinstance(env := result.get("env"), Mapping):
-        names = env_paths(env.get("name", EXEC_ORDER))
+        env_id = env.get("name", EXEC_ORDER)
+        names = problem_type(env_id).settings_type.path_names() if is_order_env(env_id) else []
         paths = {name: absolute(env[name], if_exists=name == "features") for name in names if name in env}
         result["env"] = {**env, **paths}
     return result
-
-
-def env_paths(env_id: Any) -> list[str]:
-    """The env's arguments that may name files."""
-    return problem_type(env_id).settings_type.path_names() if is_order_env(env_id) else []
 
 
 def as_yaml(values: Json) -> str:
@@ -143,7 +139,7 @@ def _value(text: str) -> Any:
         # YAML wants a space after a key's colon, and quotes round a star. On a command line nobody types them.
         table = re.sub(r"([{,]\s*)\*(?=\s*:)", r"\1'*'", text)
         spaced = re.sub(r"""([{,]\s*(?:[^\s,:{}\[\]'"]+|'[^']*'|"[^"]*")):(?=\S)|\[[^\[\]{}]*\]""", _spaced, table)
-        return _yaml().load(spaced)
+        return from_yaml(spaced)
     except (YAMLError, ValueError) as error:
         raise ArgumentError(f"{text!r} is not a list or a table: {getattr(error, 'problem', error)}.") from error
 

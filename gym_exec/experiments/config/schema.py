@@ -13,18 +13,20 @@ from gym_exec.order_env import EXEC_ORDER, is_order_env, problem_type
 
 if TYPE_CHECKING:
     from gym_exec.order_env.interface import Problem
+    from gym_exec.order_env.settings import OrderSettings
 
 CONFIG_VERSION = 2
 EARLIER_CONFIG_VERSION = 1  # its env has the defaults of releases 0.1 and 0.2
-
-Count = Annotated[int, Field(ge=1), BeforeValidator(lambda value: _refuse_bool(value))]
-Split = Literal["train", "valid", "test", "all"] | tuple[str, str]
 
 
 def _refuse_bool(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("Input should be a number")
     return value
+
+
+Count = Annotated[int, Field(ge=1), BeforeValidator(_refuse_bool)]
+Split = Literal["train", "valid", "test", "all"] | tuple[str, str]
 
 
 class Strict(BaseModel):
@@ -114,6 +116,11 @@ class RunConfig(Strict):
         return is_order_env(self.env.name)
 
     @property
+    def settings_type(self) -> "type[OrderSettings]":
+        """Of an env that works orders."""
+        return problem_type(self.env.name).settings_type
+
+    @property
     def has_earlier_defaults(self) -> bool:
         return self.version == EARLIER_CONFIG_VERSION
 
@@ -122,12 +129,11 @@ class RunConfig(Strict):
         """The env's arguments that the config leaves out, where its version had other defaults than today's."""
         if not (self.has_earlier_defaults and self.executes_orders):
             return {}
-        defaults = problem_type(self.env.name).settings_type.earlier_defaults
+        defaults = self.settings_type.earlier_defaults
         return {name: value for name, value in defaults.items() if name not in self.env.arguments}
 
     @property
     def env_arguments(self) -> Json:
-        """What to make the env with."""
         return self.earlier_defaults | self.env.arguments
 
     @property
@@ -151,7 +157,6 @@ _last_problem: list["Problem"] = []  # keeps the data in memory, so that the nex
 
 
 def problem_of(config: RunConfig) -> "Problem":
-    """The ``Problem`` of a config whose env works orders."""
     _last_problem[:] = [problem_type(config.env.name).from_kwargs(**config.env_arguments)]
     return _last_problem[0]
 

@@ -1,6 +1,7 @@
 """Load the envs, models, algorithms and preprocessors in a user's folder."""
 
 import os
+import pkgutil
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -8,14 +9,22 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import cloudpickle
 import gymnasium as gym
+from gymnasium.envs import registration
 
-from gym_exec.errors import GymExecError
-from gym_exec.experiments.plugins.folder_envs import PLACES, Place, noting_envs, resolve_entry_points
-from gym_exec.experiments.plugins.folder_package import close_package, open_package, root_of, without_package
+from gym_exec.errors import ArgumentError, GymExecError
+from gym_exec.experiments.plugins.folder_package import (
+    close_package,
+    open_package,
+    own_target,
+    root_of,
+    without_package,
+)
 from gym_exec.experiments.plugins.registry import ENTRIES
+from gym_exec.vec.resilient.recipe import borrowed_ids
 
 SUBFOLDERS = ("envs", "models", "algorithms", "preprocessors")
 
@@ -37,7 +46,15 @@ class Experiment:
     preprocessors: Mapping[str, Path]
 
 
+class Place(NamedTuple):
+    file: Path
+    line: int
+
+
 _loaded: dict[Path, Experiment] = {}
+PLACES: dict[str, Place] = {}
+_loading: list[Path] = []
+_register = registration.register
 
 
 def load_experiment(folder: str | os.PathLike[str]) -> Experiment:
@@ -52,7 +69,7 @@ def load_experiment(folder: str | os.PathLike[str]) -> Experiment:
         state = f"has none of {', '.join(f'{name}/' for name in SUBFOLDERS)}" if root.is_dir() else "is not a folder"
         raise ExperimentError(f"{root} {state}. `gym-exec init FOLDER` writes a working experiment.")
     before = _registered()
-    with _all_or_nothing(root) as package, noting_envs(root):
+    with _all_or_nothing(root, before) as package, noting_envs(root):
         for file in _files(root):
             parts = file.relative_to(root).with_suffix("").parts
             with _blamed_on(Place(file, 1), root):
@@ -94,8 +111,7 @@ def _added_since(before: Names, root: Path) -> Names:
 
 
 @contextmanager
-def _all_or_nothing(root: Path) -> Iterator[str]:
-    before = _registered()
+def _all_or_nothing(root: Path, before: Names) -> Iterator[str]:
     try:
         yield open_package(root)
     except BaseException:
@@ -130,3 +146,46 @@ def _reason(error: BaseException) -> str:
     if "null bytes" in text or "(unicode error) 'utf-8'" in text:
         return "This is not UTF-8 text. Save the file as UTF-8."
     return without_package(f"{type(error).__name__}: {text}".rstrip(":. ")) + "."
+
+
+@contextmanager
+def noting_envs(root: Path) -> Iterator[None]:
+    """Fills ``PLACES``. Gymnasium keeps no record of who registered an id, and lets a second one replace the first."""
+    before = {module: module.register for module in (gym, gym.envs, registration)}
+    _loading.append(root)
+    try:
+        for module in before:
+            vars(module)["register"] = register
+        yield
+    finally:
+        _loading.pop()
+        for module, function in before.items():
+            vars(module)["register"] = function
+
+
+def register(id: str, *arguments: Any, **options: Any) -> None:
+    """Stands in for Gymnasium's. Modules keep it after the loading, when it adds nothing."""
+    caller = sys._getframe(1)
+    place = Place(Path(caller.f_code.co_filename), caller.f_lineno)
+    if not (_loading and root_of(place.file) == _loading[-1]):
+        _register(id, *arguments, **options)
+        return
+    namespace, *rest = registration.parse_env_id(id)
+    name = registration.get_env_id(registration.current_namespace or namespace, *rest)  # type: ignore[arg-type]
+    if name in borrowed_ids:  # this is a worker, and what it has is the trainer's copy of this very id
+        borrowed_ids.remove(name)
+        gym.registry.pop(name, None)
+    if name in gym.registry:
+        other = PLACES[name].file if name in PLACES else "an installed package"
+        raise ArgumentError(f"The env {name!r} is registered twice: by {other} and by {place.file}. Rename one.")
+    _register(id, *arguments, **options)
+    PLACES[name] = place
+
+
+def resolve_entry_points(name: str) -> None:
+    """Put the class in place of a ``"module:Class"`` of the folder, whose modules' names mean nothing elsewhere."""
+    spec = gym.registry[name]
+    for key in ("entry_point", "vector_entry_point"):
+        given = getattr(spec, key)
+        if isinstance(given, str) and (target := own_target(given, PLACES[name].file)):
+            setattr(spec, key, pkgutil.resolve_name(target))

@@ -1,12 +1,13 @@
 """Models, algorithms, preprocessors, wrappers and callbacks by the names that a config gives them."""
 
+import inspect
 import pkgutil
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, overload
 
-from gym_exec.errors import ArgumentError, suggest
+from gym_exec.errors import ArgumentError, GymExecError, suggest
 from gym_exec.experiments.plugins.folder_package import own_target, without_package
 
 _BUILT_IN = "gym_exec"
@@ -133,3 +134,17 @@ def find(kind: str, name: str) -> Any:
     if kind == "algorithm" and not isinstance(found, type):
         raise ArgumentError(f"The algorithm {name!r} must be a class or a function that returns one; got {found!r}.")
     return found
+
+
+def call(factory: Callable[..., Any], what: str, /, *positional: Any, **arguments: Any) -> Any:
+    """Build something from a config's values. Libraries refuse those in several ways, and all become one message."""
+    parameters = inspect.signature(factory).parameters
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for name in arguments.keys() - parameters.keys():
+            raise ArgumentError(f"{what} has no argument {name!r}. {suggest(name, parameters)}")
+    try:
+        return factory(*positional, **arguments)
+    except GymExecError:
+        raise
+    except (AssertionError, TypeError, ValueError, NotImplementedError) as error:
+        raise ArgumentError(f"{what} cannot be set up with this config: {error or type(error).__name__}") from error

@@ -16,14 +16,12 @@ from gym_exec._atomic import write_atomically
 from gym_exec.evaluation.report import Report, kind_of
 from gym_exec.experiments.config.files import as_yaml
 
-PAGE = "report.html"
-
 
 def write_page(folder: Path, report: Report) -> None:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"as_data_url": _as_data_url, "as_yaml": as_yaml, "kind": kind_of}
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
-    write_atomically(folder / PAGE, template.render(report=report, version=gym_exec.__version__))
+    write_atomically(folder / "report.html", template.render(report=report, version=gym_exec.__version__))
 
 
 def _as_data_url(figure: Any) -> str:
@@ -37,12 +35,13 @@ def _as_data_url(figure: Any) -> str:
     return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
 
 
-def write_csv(path: Path, table: pd.DataFrame) -> None:
-    """Text is quoted, and a cell that a spreadsheet would run as a formula gets an apostrophe in front."""
+def write_tables(folder: Path, **tables: pd.DataFrame) -> None:
+    """As NAME.csv. Text is quoted, and a cell that a spreadsheet would run as a formula gets an apostrophe in front."""
 
     def as_text(cell: Any) -> Any:
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
-    texts = {str(name): table[name].map(as_text) for name in table if table[name].dtype.kind not in "fiubM"}
-    table = table.assign(**texts).rename(columns=as_text)
-    write_atomically(path, table.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC))
+    for stem, table in tables.items():
+        texts = {str(name): table[name].map(as_text) for name in table if table[name].dtype.kind not in "fiubM"}
+        safe = table.assign(**texts).rename(columns=as_text)
+        write_atomically(folder / f"{stem}.csv", safe.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC))

@@ -23,7 +23,6 @@ from gym_exec.experiments.config.schema import (
     validated,
     with_changes,
 )
-from gym_exec.order_env import problem_type
 from gym_exec.order_env.settings import Role, as_list
 
 MOST_TRIALS = 100_000
@@ -50,7 +49,6 @@ class SweepTable(Strict):
     @field_validator("seeds")
     @classmethod
     def _count_or_list(cls, given: Any) -> Any:
-        given = int(given) if isinstance(given, str) and given.isdecimal() else given
         is_count = type(given) is int and 1 <= given <= MOST_TRIALS
         is_list = isinstance(given, list) and given and all(type(seed) is int and 0 <= seed < 2**31 for seed in given)
         if not (is_count or (is_list and len(set(given)) == len(given))):
@@ -154,22 +152,18 @@ def _require_comparable(base: RunConfig, config: RunConfig, where: str) -> None:
     def test_of(config: RunConfig) -> Json:
         values = config.as_json()
         values |= {f"env.{name}": value for name, value in values["env"].items()}
-        if not config.executes_orders:
-            return {key: values[key] for key in _SAME_FOR_ALL}
-        free = problem_type(config.env.name).settings_type.names(Role.INTERFACE, Role.TRAINING)
-        return {
-            key: values[key]
-            for key in (*_SAME_FOR_ALL, *(f"env.{name}" for name in config.env.arguments if name not in free))
-        }
+        keys = list(_SAME_FOR_ALL)
+        if config.executes_orders:
+            free = config.settings_type.names(Role.INTERFACE, Role.TRAINING)
+            keys += [f"env.{name}" for name in config.env.arguments if name not in free]
+        return {key: values[key] for key in keys}
 
     own, other = test_of(base), test_of(config)
-    differing = [key for key in (*own, *other) if own.get(key) != other.get(key)]
-    if differing:
-        key = differing[0]
-        if base.executes_orders and config.executes_orders:
-            # A misspelt name is the likelier fault.
-            problem_type(config.env.name).settings_type.from_kwargs(**config.env_arguments)
-        raise ArgumentError(
-            f"{where}: {key} changes what a policy is judged on, so a sweep would merely choose the easiest value. "
-            f"Run a sweep for each value instead, with --set {key}=VALUE."
-        )
+    for key in own | other:
+        if own.get(key) != other.get(key):
+            if base.executes_orders and config.executes_orders:
+                config.settings_type.from_kwargs(**config.env_arguments)  # a misspelt name is the likelier fault
+            raise ArgumentError(
+                f"{where}: {key} changes what a policy is judged on, so a sweep would merely choose the easiest "
+                f"value. Run a sweep for each value instead, with --set {key}=VALUE."
+            )

@@ -9,10 +9,10 @@ from pathlib import Path
 from gym_exec._atomic import write_atomically
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.experiments.config.files import as_yaml
+from gym_exec.experiments.sweep.cluster import run_on_ray
 from gym_exec.experiments.sweep.config import Sweep
 from gym_exec.experiments.sweep.folder import SweepFolder
-from gym_exec.experiments.sweep.inputs import Inputs
-from gym_exec.experiments.sweep.plan import Trial, plan_trials
+from gym_exec.experiments.sweep.plan import Inputs, Trial, plan_trials
 from gym_exec.experiments.sweep.worker import Result, run_locally
 from gym_exec.order_env.settings import earlier_defaults_note
 
@@ -20,7 +20,6 @@ from gym_exec.order_env.settings import earlier_defaults_note
 @dataclass(frozen=True)
 class SweepResult:
     text: str
-    report: Path
     n_failed: int
 
 
@@ -40,15 +39,12 @@ def run_sweep(sweep: Sweep, out: Path, *, workers: int | None = None, ray: str |
             _say(f"{earlier_defaults_note('This sweep', sweep.base.earlier_defaults)} --set version=2 takes today's.")
         if others := kept - {trial.name for trial in trials}:
             _say(f"{len(others)} more in {folder.trials} are of another config, other data or other code. They stay.")
-        errors: dict[str, str] = {}
-        if waiting and ray is None:
+        if ray is None:
             results = run_locally(waiting, sweep.table.trial_timeout_s, workers, folder.scratch)
-            errors = _collect(results, trials, len(waiting), folder, inputs)
-        elif waiting and ray is not None:
-            from gym_exec.experiments.sweep.cluster import run_on_ray
-
+        else:
             results = run_on_ray(waiting, sweep.table.trial_timeout_s, workers, ray, inputs)
-            errors = _collect(results, trials, len(waiting), folder, None)  # nodes have copies, which cannot change
+        watched = inputs if ray is None else None  # nodes have copies, which cannot change
+        errors = _collect(results, trials, len(waiting), folder, watched) if waiting else {}
         if len(errors) == len(trials):
             raise ArgumentError(f"Every trial failed. {errors[trials[0].name]} The logs are in {folder.failures}.")
 
@@ -57,7 +53,7 @@ def run_sweep(sweep: Sweep, out: Path, *, workers: int | None = None, ray: str |
         folder.clear_results()
         write_atomically(out / "config.yaml", as_yaml(sweep.as_json()))
         errors = {trial.name: errors[trial.name] for trial in trials if trial.name in errors}  # whichever ended first
-        return SweepResult(write_sweep_report(sweep, trials, errors, folder), out / "report.html", len(errors))
+        return SweepResult(write_sweep_report(sweep, trials, errors, folder), len(errors))
 
 
 def _collect(

@@ -34,13 +34,6 @@ class Finished:
         record = {"format": TRIAL_FORMAT, "version": TRIAL_VERSION, **vars(self), "note_kinds": kinds}
         (folder / TRIAL_RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
 
-    @classmethod
-    def read(cls, folder: Path) -> "Finished":
-        record = json.loads((folder / TRIAL_RECORD).read_bytes())
-        notes = record["notes"]
-        kinds = record["note_kinds"] if "note_kinds" in record else map(_kind_in_version_1, notes)
-        return cls(float(record["validation"]), list(map(Note, notes, kinds)), record.get("data"))
-
 
 def _kind_in_version_1(note: str) -> Kind:
     """Those trials stored a note's words alone, and can no longer change them."""
@@ -113,7 +106,10 @@ class SweepFolder:
 
     def finished(self, name: str) -> Finished:
         with self._reading(name):
-            return Finished.read(self.trials / name)
+            record = json.loads((self.trials / name / TRIAL_RECORD).read_bytes())
+            notes = record["notes"]
+            kinds = record["note_kinds"] if "note_kinds" in record else map(_kind_in_version_1, notes)
+            return Finished(float(record["validation"]), list(map(Note, notes, kinds)), record.get("data"))
 
     def test_rows(self, name: str) -> pd.DataFrame:
         with self._reading(name):

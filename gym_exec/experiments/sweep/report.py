@@ -10,14 +10,13 @@ import numpy as np
 import pandas as pd
 
 from gym_exec.errors import counted
-from gym_exec.evaluation.compare import Comparison
-from gym_exec.evaluation.describe import ANSWER_SENTENCES, verdict_on
+from gym_exec.evaluation.compare import CONFIDENCE, Comparison, paired_difference
+from gym_exec.evaluation.describe import ANSWER_SENTENCES, verdict_on, with_margin
 from gym_exec.evaluation.opening import AGENT
 from gym_exec.evaluation.play import FEW_DATES, public_columns
 from gym_exec.evaluation.report import Kind, Report, Section, data_sentence, kind_of
-from gym_exec.evaluation.statistics import CONFIDENCE, paired_difference, with_margin
 from gym_exec.experiments.config.schema import RunConfig
-from gym_exec.experiments.reports.page import write_csv, write_page
+from gym_exec.experiments.reports.page import write_page, write_tables
 from gym_exec.experiments.reports.sections import comparison_sections, glossary
 from gym_exec.experiments.sweep.config import Sweep
 from gym_exec.experiments.sweep.folder import SweepFolder
@@ -35,7 +34,7 @@ def write_sweep_report(sweep: Sweep, trials: Sequence[Trial], errors: Mapping[st
     chosen = _choose(trials, validation, lowest=sweep.base.executes_orders)
     used = [trial for seeds in chosen.values() for trial in seeds]
     table = _trials_table(trials, validation, errors, used)
-    write_csv(folder.path / "trials.csv", table)
+    write_tables(folder.path, trials=table)
 
     notes = list(_gaps(sweep, trials, errors, chosen))
     notes += dict.fromkeys(note for trial in used for note in finished[trial.name].notes)
@@ -124,9 +123,8 @@ def _with_orders(report: Report, config: RunConfig, chosen: Chosen, folder: Swee
     by_window = {window: compared(rows[rows["window"] == window]) for window in chosen}
     windows = pd.DataFrame(_window_row(seeds[0], by_window[window]) for window, seeds in chosen.items())
     first = ["policy", "window", "setting", "seed"]
-    write_csv(folder.path / "orders.csv", public_columns(rows[[*first, *rows.columns.drop([*first, "replicate"])]]))
-    write_csv(folder.path / "summary.csv", comparison.summary.reset_index())
-    write_csv(folder.path / "windows.csv", windows)
+    orders = public_columns(rows[[*first, *rows.columns.drop([*first, "replicate"])]])
+    write_tables(folder.path, orders=orders, summary=comparison.summary.reset_index(), windows=windows)
 
     notes, n_seeds = report.notes, rows["replicate"].nunique()
     if comparison.n_dates >= FEW_DATES:  # what holds for a short window does not for all of them together
@@ -186,7 +184,7 @@ def _windows_section(windows: pd.DataFrame, by_window: Mapping[int, Comparison])
 def _with_episodes(report: Report, chosen: Chosen, folder: SweepFolder) -> Report:
     (seeds,) = chosen.values()
     tests = [folder.test_rows(trial.name).assign(setting=trial.setting, seed=trial.config.seed) for trial in seeds]
-    write_csv(folder.path / "episodes.csv", pd.concat(tests)[["setting", "seed", "return", "length"]])
+    write_tables(folder.path, episodes=pd.concat(tests)[["setting", "seed", "return", "length"]])
     # Seeds meet the same starts, but finish them in no common order. Pairing by rank can only widen the interval.
     returns = np.sort([test["return"] for test in tests])
     mean, low, high = paired_difference(returns, np.arange(returns.shape[1]))

@@ -4,6 +4,7 @@ import faulthandler
 import os
 import pickle
 import queue
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,9 +18,11 @@ from pathlib import Path
 from typing import NoReturn
 
 from gym_exec._process import ChildProcess, describe_status, python_command, usable_cores
-from gym_exec.errors import GymExecError
+from gym_exec.errors import GymExecError, UsageError
 from gym_exec.experiments.config.schema import RunConfig
+from gym_exec.experiments.sweep.folder import Finished
 from gym_exec.experiments.sweep.plan import Trial
+from gym_exec.experiments.training.run_folder import RunFolder
 
 _TRIES = 2  # a process may be killed for what another did, such as filling the memory
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -176,11 +179,29 @@ def main() -> NoReturn:
 
 def _error_of(config: RunConfig, out: Path) -> str | None:
     try:
-        from gym_exec.experiments.sweep.trial import run_trial  # loads torch, which the owner does without
-
         run_trial(config, out)
     except Exception as error:
         traceback.print_exc()
         message = str(error) if isinstance(error, GymExecError) else f"{type(error).__name__}: {error}"
         return message.partition("\n")[0]
     return None
+
+
+def run_trial(config: RunConfig, out: Path) -> None:
+    """An ordinary run, and what a sweep needs to know of it."""
+    from gym_exec.experiments.training.run import train  # loads torch, which the owner does without
+    from gym_exec.experiments.training.task import OrderTask
+
+    trained = train(config, out, show_progress=False, with_report=False)
+    if trained.interrupted:
+        raise KeyboardInterrupt
+    if trained.outcome is None:
+        raise UsageError("Training diverged before there was a policy to validate.")
+    run = RunFolder(out)
+    scores = [point["score"] for point in run.record()["validation"]]
+    validation = scores[-1] if config.keeps_the_last else max(scores)  # of the policy that was tested
+    if config.executes_orders:
+        # A run's score is against a benchmark that differs a little between settings. The objective itself does not.
+        validation = OrderTask(config).benchmark_objective - validation
+    Finished(validation, trained.outcome.report.notes, run.record().get("data")).write(out, trained.outcome.rows)
+    shutil.rmtree(run.snapshots / "checkpoints", ignore_errors=True)  # replay buffers are large, and the run is over

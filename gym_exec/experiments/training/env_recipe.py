@@ -62,8 +62,6 @@ class EnvRecipe:
         return [partial(self._wrap, *layer) for layer in self.layers]
 
     def _wrap(self, kind: str, name: str, arguments: dict[str, Any], env: Env) -> Env:
-        try:
-            wrapped: Env = (self.classes.get((kind, name)) or registry.find(kind, name))(env, **arguments)
-        except TypeError as error:
-            raise ArgumentError(f"The {kind} {name!r} cannot be set up with this config: {error}") from error
+        wrapper = self.classes.get((kind, name)) or registry.find(kind, name)
+        wrapped: Env = registry.call(wrapper, f"The {kind} {name!r}", env, **arguments)
         return wrapped

@@ -14,10 +14,8 @@ from gym_exec.experiments.config.files import anchored
 from gym_exec.experiments.config.schema import CONFIG_VERSION, EARLIER_CONFIG_VERSION, RunConfig, parse_config
 from gym_exec.experiments.plugins.loader import load_experiment
 from gym_exec.experiments.reports.page import write_page
-from gym_exec.experiments.training.run import make_task
-from gym_exec.experiments.training.run_folder import RunFolder
-from gym_exec.experiments.training.saved_policy import SavedPolicy
-from gym_exec.experiments.training.task import Outcome
+from gym_exec.experiments.training.run_folder import RunFolder, SavedPolicy
+from gym_exec.experiments.training.task import Outcome, make_task
 from gym_exec.order_env import is_order_env, plain_id, problem_type
 from gym_exec.order_env.settings import Role
 from gym_exec.order_env.user_functions import is_function, is_import_path
@@ -76,16 +74,12 @@ def _config_of(snapshot: Snapshot, trained: TrainedWith, changes: Mapping[str, A
         return parse_config(known)
     if spec is None:
         raise ArgumentError(f"{snapshot.path} does not say which env it is for. Name it with --env.")
+    of_training = problem_type(spec["id"]).settings_type.names(Role.TRAINING) if is_order_env(spec["id"]) else []
     for name in spec["omitted"]:
-        if f"env.{name}" not in changes and name not in _of_training(spec["id"]):
+        if f"env.{name}" not in changes and name not in of_training:
             raise ArgumentError(f"The snapshot could not keep its env's {name}. Give --set {name}=VALUE.")
     arguments = {name: value for name, value in spec["kwargs"].items() if name not in ("split", "render_mode")}
     return parse_config(known | {"env": arguments | {"name": spec["id"]}})
-
-
-def _of_training(env_id: str) -> list[str]:
-    """The arguments that make no difference to an evaluation."""
-    return problem_type(env_id).settings_type.names(Role.TRAINING) if is_order_env(env_id) else []
 
 
 def _require_consent(config: RunConfig, changes: Mapping[str, Any]) -> None:
@@ -101,10 +95,7 @@ def _require_consent(config: RunConfig, changes: Mapping[str, Any]) -> None:
         "baselines": [name for name in config.baselines or () if is_import_path(name)],
     }
     if config.executes_orders:
-        runs_code |= {
-            f"env.{name}": arguments[name]
-            for name in problem_type(config.env.name).settings_type.naming_code(arguments)
-        }
+        runs_code |= {f"env.{name}": arguments[name] for name in config.settings_type.naming_code(arguments)}
     for key, value in runs_code.items():
         if value and key not in changes:
             raise ArgumentError(

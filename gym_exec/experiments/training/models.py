@@ -19,7 +19,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from gym_exec._arguments import at_least_zero, chance, finite_number, one_of, whole_number
 from gym_exec._envs import env_attribute
 from gym_exec._json import Json
-from gym_exec.errors import ArgumentError, GymExecError, suggest
+from gym_exec.errors import ArgumentError
 from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.experiments.plugins import registry
 
@@ -58,28 +58,13 @@ def build_model(config: RunConfig, env: VecEnv) -> BaseAlgorithm:
         else:
             raise ArgumentError(f"The model {config.model.name!r} must be a Stable-Baselines3 policy or extractor.")
     settled = {"seed": config.seed, "device": "cpu", "policy_kwargs": options or None}
-    built: BaseAlgorithm = call(
-        algorithm, f"The algorithm {config.algorithm.name!r}", policy, env, **settled | arguments
-    )
+    what = f"The algorithm {config.algorithm.name!r}"
+    built: BaseAlgorithm = registry.call(algorithm, what, policy, env, **settled | arguments)
     return built
 
 
 def has_finite_weights(model: BaseAlgorithm) -> bool:
     return all(parameter.isfinite().all() for parameter in model.policy.parameters())
-
-
-def call(factory: Callable[..., Any], what: str, /, *positional: Any, **arguments: Any) -> Any:
-    """Build something from a config's values. Libraries refuse those in several ways, and all become one message."""
-    parameters = inspect.signature(factory).parameters
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        for name in arguments.keys() - parameters.keys():
-            raise ArgumentError(f"{what} has no argument {name!r}. {suggest(name, parameters)}")
-    try:
-        return factory(*positional, **arguments)
-    except GymExecError:
-        raise
-    except (AssertionError, TypeError, ValueError, NotImplementedError) as error:
-        raise ArgumentError(f"{what} cannot be set up with this config: {error or type(error).__name__}") from error
 
 
 def _check_numbers(algorithm: type[BaseAlgorithm], arguments: Json) -> None:
@@ -107,5 +92,4 @@ def _default_policy(algorithm: type[BaseAlgorithm], space: spaces.Space[Any]) ->
     prefix = "Cnn" if is_image_space(space) else "Mlp"
     if isinstance(space, spaces.Dict):
         prefix = "MultiInput"
-    aliases: Json = algorithm.policy_aliases
-    return next((alias for alias in aliases if alias.startswith(prefix)), "MlpPolicy")
+    return next((alias for alias in algorithm.policy_aliases if alias.startswith(prefix)), "MlpPolicy")

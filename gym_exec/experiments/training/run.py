@@ -1,5 +1,7 @@
 """Train a config's policy into a run folder, then evaluate it."""
 
+import signal
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -7,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -14,9 +17,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
+from tqdm import tqdm
 
 import gym_exec.callbacks
 import gym_exec.vec
+from gym_exec._atomic import atomic_path
 from gym_exec._json import Json
 from gym_exec.callbacks import FaultCallback, SnapshotCallback, resume
 from gym_exec.errors import ArgumentError, GymExecError, UsageError
@@ -27,13 +32,10 @@ from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.experiments.plugins import registry
 from gym_exec.experiments.plugins.loader import load_experiment
 from gym_exec.experiments.reports.page import write_page
-from gym_exec.experiments.training.episode_task import EpisodeTask
-from gym_exec.experiments.training.models import build_model, call, has_finite_weights
-from gym_exec.experiments.training.progress import Progress, Validator
-from gym_exec.experiments.training.run_folder import RunFolder
-from gym_exec.experiments.training.saved_policy import SavedPolicy, load_model
-from gym_exec.experiments.training.task import Outcome, Task, is_wrapped
-from gym_exec.order_env import EXEC_ORDER, plain_id, problem_type
+from gym_exec.experiments.training.models import build_model, has_finite_weights
+from gym_exec.experiments.training.run_folder import RunFolder, SavedPolicy, load_model
+from gym_exec.experiments.training.task import Outcome, Task, make_task
+from gym_exec.order_env import EXEC_ORDER, plain_id
 from gym_exec.order_env.settings import as_list, plain
 from gym_exec.snapshots.errors import NotFoundError
 
@@ -51,11 +53,12 @@ def train(
 ) -> Trained:
     """With ``resuming``, go on from the last checkpoint in ``out``; or start, if it has none."""
     run = RunFolder(out)
-    if not (resuming and run.exists):
+    resuming = resuming and run.exists
+    if not resuming:
         run.require_free()
     if config.experiment is not None:
         load_experiment(config.experiment)
-    begun = run.config() if resuming and run.exists else None
+    begun = run.config() if resuming else None
     config = resolved(config, begun)
     if begun is not None:
         _require_same(run, begun, config)
@@ -75,18 +78,10 @@ def train(
         return Trained(outcome, interrupted)
 
 
-def make_task(config: RunConfig) -> Task:
-    if not config.executes_orders:
-        return EpisodeTask(config)
-    from gym_exec.experiments.training.order_task import OrderTask  # loads numba, which other envs do not need
-
-    return OrderTask(config)
-
-
 def _learn(task: Task, run: RunFolder, stack: ExitStack, *, resuming: bool, show_progress: bool) -> bool:
     """Returns whether it was interrupted. The run stays locked until ``stack`` closes."""
     config, facts = task.config, task.facts()
-    if resuming and run.exists:
+    if resuming:
         _require_same_data(run, facts)
     with closing(_training_env(task)) as bare_env:
         # Everything that a config can get wrong is built before the folder is, so a typo leaves nothing behind.
@@ -99,9 +94,7 @@ def _learn(task: Task, run: RunFolder, stack: ExitStack, *, resuming: bool, show
                 return True
         if _is_teacher(config):
             model.export_refusal = "it is a teacher, which was trained with the whole day in view"  # type: ignore[attr-defined]
-        progress = Progress(
-            config.steps or 0, label="teacher" if _is_teacher(config) else "training", shown=show_progress
-        )
+        progress = Progress(config, shown=show_progress)
         callbacks += [_snapshot_callback(task, run, facts), progress]
         if resuming:
             with suppress(NotFoundError):  # it stopped before its first checkpoint
@@ -154,7 +147,7 @@ def _equip(config: RunConfig, env: VecEnv) -> tuple[VecEnv, list[BaseCallback]]:
         options = dict(config.style)
         if "demos" not in options:
             raise ArgumentError("style has no demos. Give a path with --demos.")
-        env = call(gym_exec.vec.VecAMPReward, "style", env, options.pop("demos"), **options)
+        env = registry.call(gym_exec.vec.VecAMPReward, "style", env, options.pop("demos"), **options)
         callbacks.append(gym_exec.callbacks.AMPCallback())
     if config.normalize:
         space = env.observation_space
@@ -168,7 +161,8 @@ def _equip(config: RunConfig, env: VecEnv) -> tuple[VecEnv, list[BaseCallback]]:
             gamma=config.algorithm.arguments.get("gamma", 0.99),
         )
     for part in config.callbacks:
-        callbacks.append(call(registry.find("callback", part.name), f"The callback {part.name!r}", **part.arguments))
+        kind = registry.find("callback", part.name)
+        callbacks.append(registry.call(kind, f"The callback {part.name!r}", **part.arguments))
     return env, callbacks
 
 
@@ -183,7 +177,7 @@ def _is_teacher(config: RunConfig) -> bool:
 def _needs_teacher(config: RunConfig) -> bool:
     if not issubclass(registry.find("algorithm", config.algorithm.name), OPD):
         return False
-    if plain_id(config.env.name) != EXEC_ORDER or is_wrapped(config, training=True):
+    if plain_id(config.env.name) != EXEC_ORDER or config.wrappers or config.preprocessors:
         raise ArgumentError("opd needs ExecOrder-v0, without wrappers or preprocessors, for its teacher.")
     return bool(config.algorithm.arguments["distill_coef"])
 
@@ -196,7 +190,7 @@ def _train_teacher(config: RunConfig, run: RunFolder, show_progress: bool) -> An
     folder = RunFolder(run.teacher)
     if not folder.exists or folder.record()["status"] != "done":
         with closing(make_task(teacher_config)) as task, ExitStack() as stack:
-            interrupted = _learn(task, folder, stack, resuming=True, show_progress=show_progress)
+            interrupted = _learn(task, folder, stack, resuming=folder.exists, show_progress=show_progress)
             folder.update(status="interrupted" if interrupted else "done")
         if interrupted:
             return None
@@ -231,20 +225,19 @@ def _explaining_divergence(model: BaseAlgorithm, run: RunFolder) -> Iterator[Non
 
 def _require_same(run: RunFolder, begun: RunConfig, config: RunConfig) -> None:
     saved, given = map(_in_effect, (begun, config))
-    changed = [key for key in saved | given if saved.get(key) != given.get(key) and key not in FREE_ON_RESUMING]
-    if changed:
-        key = changed[0]
-        raise ArgumentError(
-            f"{run.path} was started with {key}: {saved.get(key)}, not {given.get(key)}. A resumed run can change "
-            f"only {', '.join(FREE_ON_RESUMING)}. Drop the change, or start a new run with another --out."
-        )
+    for key in saved | given:
+        if saved.get(key) != given.get(key) and key not in FREE_ON_RESUMING:
+            raise ArgumentError(
+                f"{run.path} was started with {key}: {saved.get(key)}, not {given.get(key)}. A resumed run can change "
+                f"only {', '.join(FREE_ON_RESUMING)}. Drop the change, or start a new run with another --out."
+            )
 
 
 def _in_effect(config: RunConfig) -> Json:
     """With an order env's defaults spelled out, since to name one changes nothing."""
     values = config.as_json()
     if config.executes_orders:
-        settings = problem_type(config.env.name).settings_type.from_kwargs(**config.env_arguments)
+        settings = config.settings_type.from_kwargs(**config.env_arguments)
         values["env"] = config.env.name
         values |= {f"env.{name}": plain(value) for name, value in settings.as_kwargs().items()}
     return values
@@ -259,3 +252,74 @@ def _torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+class Progress(BaseCallback):
+    """Shows a bar, and ends training at the next step once ``catching_signals`` has seen one."""
+
+    def __init__(self, config: RunConfig, *, shown: bool) -> None:
+        super().__init__()
+        self.interrupted = False
+        label = "teacher" if _is_teacher(config) else "training"
+        self._bar_options: dict[str, Any] = {"total": config.steps, "desc": label, "disable": not shown}
+
+    @contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        """The first Ctrl-C or SIGTERM waits for a whole step, so no half-updated model is saved. A second does not."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+
+        def note(number: int, frame: object) -> None:
+            if self.interrupted:
+                raise KeyboardInterrupt
+            self.interrupted = True
+
+        before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def _on_training_start(self) -> None:
+        self._bar = tqdm(
+            initial=self.model.num_timesteps, unit=" steps", unit_scale=True, mininterval=1, **self._bar_options
+        )
+
+    def _on_step(self) -> bool:
+        self._bar.update(min(self.num_timesteps, self._bar_options["total"]) - self._bar.n)
+        return not self.interrupted
+
+    def _on_training_end(self) -> None:
+        self._bar.close()
+
+
+class Validator:
+    """A ``SnapshotCallback``'s score function. It records the learning curve, and keeps the best model as a zip."""
+
+    def __init__(self, task: Task, run: RunFolder) -> None:
+        self._task, self._run = task, run
+        self._points = run.record()["validation"]
+
+    def __call__(self, model: BaseAlgorithm) -> float | None:
+        if not has_finite_weights(model):
+            return None
+        score = self._task.score(model)
+        model.logger.record("validation/score", score)
+        is_best = score >= max((point["score"] for point in self._points), default=-np.inf)
+        self._points.append({"timestep": int(model.num_timesteps), "score": score})
+        try:
+            if is_best or self._task.config.keeps_the_last:
+                self._save(model)
+            self._run.update(validation=self._points)
+        except OSError as error:
+            warnings.warn(f"Cannot write to {self._run.path}: {error.strerror}. Training goes on.", stacklevel=2)
+        return score
+
+    def _save(self, model: BaseAlgorithm) -> None:
+        with atomic_path(self._run.model) as partial:
+            model.save(partial)
+            if (normalizer := model.get_vec_normalize_env()) is not None:
+                with atomic_path(self._run.normalizer) as statistics:
+                    normalizer.save(str(statistics))

@@ -1,10 +1,12 @@
-"""A run's folder. ``docs/training.md`` gives its format."""
+"""A run's folder, and the policy in it. One with a snapshot needs no torch. ``docs/training.md`` gives the format."""
 
 import json
+import os
 import platform
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -15,8 +17,20 @@ import gym_exec
 from gym_exec._atomic import write_atomically
 from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, DataError, UsageError, refuse_newer
+from gym_exec.evaluation.baselines import is_baseline
+from gym_exec.evaluation.opening import OpenedPolicy, brought_along, open_policy
+from gym_exec.evaluation.players import Wrapper
+from gym_exec.evaluation.trained_with import TrainedWith
 from gym_exec.experiments.config.files import as_yaml, read_values
 from gym_exec.experiments.config.schema import RunConfig, is_utf8, parse_config
+from gym_exec.experiments.plugins import registry
+from gym_exec.experiments.plugins.loader import load_experiment
+from gym_exec.experiments.training.env_recipe import EnvRecipe
+from gym_exec.order_env import plain_id
+from gym_exec.order_env.interface import Problem
+from gym_exec.order_env.settings import OrderSettings, Role
+from gym_exec.snapshots.errors import NotFoundError
+from gym_exec.snapshots.runtime import load_snapshot
 
 FORMAT, VERSION = "gym_exec run", 1
 _LIBRARIES = ("gymnasium", "stable-baselines3", "sb3-contrib", "torch", "numpy", "numba", "pandas")
@@ -64,12 +78,13 @@ class RunFolder:
     def in_training(self, config: RunConfig, facts: Json, *, resuming: bool) -> Iterator[None]:
         """Locks the folder, and starts the run in it or takes it up again."""
         with self.locked():
-            if resuming and self.exists:
-                self._write_config(config)
+            if not resuming:
+                self.require_free()
+            write_atomically(self.config_file, as_yaml(config.as_json()))
+            if resuming:
                 self.update(status="training")
             else:
-                self.require_free()
-                self._start(config, facts)
+                self._start(facts)
             with self._noting_failure():
                 yield
 
@@ -88,15 +103,11 @@ class RunFolder:
         finally:
             reserve.unlink(missing_ok=True)
 
-    def _start(self, config: RunConfig, facts: Json) -> None:
-        self._write_config(config)
+    def _start(self, facts: Json) -> None:
         versions = {"python": platform.python_version(), "gym-exec": gym_exec.__version__}
         versions |= {name: metadata.version(name) for name in _LIBRARIES}
         record = {"format": FORMAT, "version": VERSION, "status": "training", "command": sys.argv, "versions": versions}
         self._write_record(record | facts | {"validation": []})
-
-    def _write_config(self, config: RunConfig) -> None:
-        write_atomically(self.config_file, as_yaml(config.as_json()))
 
     def config(self) -> RunConfig:
         self.record()
@@ -120,3 +131,80 @@ class RunFolder:
 
     def _write_record(self, record: Json) -> None:
         write_atomically(self.record_file, json.dumps(record, indent=1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SavedPolicy(OpenedPolicy):
+    """With the config that it was trained under. That is the user's own, so it may name code."""
+
+    config: RunConfig
+    record: Json  # the run's, or the part that a snapshot kept
+    validation: Sequence[Json] = ()  # a timestep and a score each
+
+    @classmethod
+    def of_run(cls, run: RunFolder, wrappers: Sequence[Wrapper] = ()) -> "SavedPolicy":
+        """Its experiment folder must have been loaded."""
+        config, record = run.config(), run.record()
+        try:
+            policy: Any = load_snapshot(run.snapshots, best=not config.keeps_the_last)
+        except NotFoundError:  # it could not be exported
+            policy = load_model(run)
+        trained = TrainedWith.of(policy).with_run(record)
+        wrappers = wrappers or EnvRecipe.of(config, training=False).wrappers()
+        return cls(policy, trained, wrappers, config=config, record=record, validation=record["validation"])
+
+    def notes_on_training(self) -> list[str]:
+        steps = self.config.steps or 0
+        reached = self.validation[-1]["timestep"] if self.validation else steps
+        if reached >= steps:
+            return []
+        return [f"Training stopped after {reached:,} of {steps:,} steps. `gym-exec train --resume` goes on."]
+
+    def env_arguments(self, kind: type[OrderSettings], given: Mapping[str, Any], *needed: Role) -> dict[str, Any]:
+        """On the very bars that it was trained on, it brings the hints for reading them too."""
+        own = self.config.env_arguments
+        if _is_same_path(given.get("bars"), own.get("bars")):
+            given = {name: own[name] for name in kind.reading_options if name in own} | dict(given)
+        return self.config.earlier_defaults | brought_along(kind, own, given)
+
+    def _on_blank_normalizer(self, name: str) -> str:
+        return "NormalizeObservation lost its statistics and starts afresh here. `normalize: true` keeps them."
+
+
+def open_policy_or_run(given: Any, kind: type[Problem], wrappers: Sequence[Wrapper] = ()) -> OpenedPolicy:
+    """As ``open_policy``, and a run's folder too. It refuses a policy of another env."""
+    is_path = isinstance(given, str | os.PathLike) and not is_baseline(kind, given)
+    if is_path and (run := RunFolder(Path(given).expanduser())).exists:
+        config = run.config()
+        _require_env(plain_id(config.env.name), kind)
+        if config.experiment is not None:
+            load_experiment(config.experiment)
+        return SavedPolicy.of_run(run, wrappers)
+    opened = open_policy(given, kind, wrappers)
+    _require_env(opened.trained.env_id, kind)
+    return opened
+
+
+def _require_env(trained_on: str | None, kind: type[Problem]) -> None:
+    if trained_on not in (None, kind.settings_type.env_id):
+        raise ArgumentError(
+            f"The policy was trained on {trained_on}, and this needs one of {kind.settings_type.env_id}."
+        )
+
+
+def _is_same_path(one: Any, other: Any) -> bool:
+    are_paths = isinstance(one, str | os.PathLike) and isinstance(other, str)
+    return are_paths and Path(one).expanduser().resolve() == Path(other).resolve()
+
+
+def load_model(run: RunFolder) -> Any:
+    """The run's best model, which takes raw observations through ``Predictor``. Loading it unpickles."""
+    from gym_exec.snapshots.convert import load_normalizer  # loads torch
+
+    if not run.model.is_file():
+        raise DataError(f"{run.path} stopped before it saved a policy. Go on with `gym-exec train --resume`.")
+    config = run.config()
+    model = registry.find("algorithm", config.algorithm.name).load(run.model, device="cpu")
+    if config.normalize:
+        model._vec_normalize_env = load_normalizer(run.normalizer)
+    return model
