@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from gym_exec.evaluation.statistics import paired_difference
+from gym_exec.evaluation.compare import paired_difference
 
 
 def cpu_seconds():

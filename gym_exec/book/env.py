@@ -5,8 +5,7 @@ from typing import cast
 import pandas as pd
 
 from gym_exec.book.problem import ExecBookProblem
-from gym_exec.order_env.single import OrderEnv
-from gym_exec.order_env.vector import OrderVectorEnv
+from gym_exec.order_env.envs import OrderEnv, OrderVectorEnv
 
 
 class ExecBookEnv(OrderEnv):

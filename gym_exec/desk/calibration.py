@@ -11,8 +11,8 @@ from scipy.special import stdtrit
 
 from gym_exec._arrays import Floats, Records
 from gym_exec.errors import ArgumentError, DataError, counted
+from gym_exec.evaluation.compare import CONFIDENCE
 from gym_exec.evaluation.opening import warn_of_unused
-from gym_exec.evaluation.statistics import CONFIDENCE
 from gym_exec.execution.desk_fills import orders_and_fills
 from gym_exec.execution.envs.batch import BarBatch, price_fills
 from gym_exec.execution.envs.scenario import Scenario, market_of

@@ -12,8 +12,8 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvS
 from gym_exec._arrays import Ints
 from gym_exec.errors import UsageError
 from gym_exec.order_env import problem_type
+from gym_exec.order_env.envs import Observation, single_envs
 from gym_exec.order_env.episodes import Episodes, checked_actions
-from gym_exec.order_env.single import Observation, single_envs
 
 
 class OrderVecEnv(VecEnv):

@@ -1,8 +1,7 @@
 """ExecOrder-v0 as Gymnasium envs."""
 
 from gym_exec.execution.problem import ExecOrderProblem
-from gym_exec.order_env.single import OrderEnv
-from gym_exec.order_env.vector import OrderVectorEnv
+from gym_exec.order_env.envs import OrderEnv, OrderVectorEnv
 
 
 class ExecOrderEnv(OrderEnv):
