@@ -13,17 +13,16 @@ from gym_exec.desk.planning import Folder, policy_and_settings
 from gym_exec.desk.slippage import Measured, chosen_labels, measured_sections, measured_verdict
 from gym_exec.evaluation.baselines import Baselines, describe
 from gym_exec.evaluation.compare import Comparison
-from gym_exec.evaluation.describe import differences_table, figures_table, verdict_on
+from gym_exec.evaluation.describe import differences_table, figures_table, verdict_on, with_margin
 from gym_exec.evaluation.opening import AGENT, OpenedPolicy, warn_of_unused
 from gym_exec.evaluation.play import Plays, play_all, public_columns
 from gym_exec.evaluation.players import Wrapper
 from gym_exec.evaluation.report import Report, Section, data_sentence
-from gym_exec.evaluation.statistics import with_margin
 from gym_exec.execution.desk_fills import RecordedPlayer, orders_and_fills
 from gym_exec.execution.envs.scenario import market_of
 from gym_exec.execution.envs.settings import Settings
 from gym_exec.execution.problem import ExecOrderProblem
-from gym_exec.experiments.reports.page import write_csv, write_page
+from gym_exec.experiments.reports.page import write_page, write_tables
 from gym_exec.experiments.reports.sections import differences, glossary, mean_schedules
 from gym_exec.market.orders.on_bars import with_names
 from gym_exec.order_env.interface import Player
@@ -129,9 +128,7 @@ def analyze(
     result = Analysis(fills, settings, fill_hints or {}, columns, names, None if policy is None else opened)
     if folder is not None:
         with new_folder(folder) as partial:
-            write_csv(partial / "orders.csv", result.orders)
-            write_csv(partial / "slippage.csv", result.slippage)
-            write_csv(partial / "summary.csv", result.summary.reset_index())
+            write_tables(partial, orders=result.orders, slippage=result.slippage, summary=result.summary.reset_index())
             write_page(partial, result._report())
     return result
 

@@ -8,11 +8,12 @@ import pandas as pd
 
 from gym_exec._arrays import Floats, Ints, Records
 from gym_exec.errors import DataError, counted, suggest
+from gym_exec.evaluation.compare import CONFIDENCE, Difference, paired_difference
+from gym_exec.evaluation.describe import with_margin
 from gym_exec.evaluation.report import Section
-from gym_exec.evaluation.statistics import CONFIDENCE, Difference, paired_difference, with_margin
 from gym_exec.execution.envs.scenario import Scenario
 from gym_exec.execution.measures import SLIPPAGES, benchmark_prices, slippages
-from gym_exec.experiments.reports.charts import BLUE, GREY, new_chart
+from gym_exec.experiments.reports.sections import BLUE, GREY, new_chart
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
