@@ -21,6 +21,7 @@ from gym_exec.execution.kernel.agent_view import OBSERVATION_BOUND, OBSERVATION_
 from gym_exec.execution.kernel.impact import IMPACTS
 from gym_exec.execution.kernel.records import INFO_KEYS
 from gym_exec.execution.kernel.rewards import REWARDS
+from gym_exec.market.bars.figures import LONGEST_TELLING_BAR_S
 from gym_exec.market.bars.history import DEFAULT_VOLATILITY
 from gym_exec.market.bars.market import Market
 from gym_exec.market.bars.synthetic import is_synthetic
