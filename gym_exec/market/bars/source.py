@@ -52,33 +52,26 @@ def read_bars(path: Any, **hints: Any) -> pd.DataFrame:
     return frame
 
 
-class BarSource:
+class BarSource(TableSource):
     """A file, folder, glob, list of those, Qlib folder or DataFrame of bars."""
 
     def __init__(self, source: Any, hints: ReadHints) -> None:
-        as_given = str(source) if isinstance(source, str | os.PathLike) else None
+        self._as_given = str(source) if isinstance(source, str | os.PathLike) else None
         if isinstance(source, str | os.PathLike) and (qlib := qlib_folders(source)) and qlib.backtest:
             source = qlib.backtest
-        self._tables = TableSource(source, Vocabulary(BARS, hints), bar_files)
-        self.files = self._tables.files
-        self.name = as_given or (self._tables.name if self.files else "The table of bars")
-        """The source as the user knows it, to open a message with."""
-        self.report = self._tables.report
-        """For telling people. What the program needs to know comes with the rows."""
-        self.bytes_total = self._tables.bytes_total
-        self.where = self._tables.where
-        """A row's place, for an error, from its ``file`` and ``line``."""
+        super().__init__(source, Vocabulary(BARS, hints), bar_files)
 
     @property
-    def bytes_read(self) -> int:
-        return self._tables.bytes_read
+    def name(self) -> str:
+        """The source as the user knows it, to open a message with."""
+        return self._as_given or (super().name if self.files else "The table of bars")
 
     def chunks(self, rows: int | None) -> Iterator[BarRows]:
         """Checked rows in the order of the files, about ``rows`` at a time. Each pass starts the report afresh.
 
         A column that only some files have may be absent from a chunk. The last chunk's facts hold for them all.
         """
-        reader, pending = BarReader(self._tables), ColumnBuffer()
+        reader, pending = BarReader(self), ColumnBuffer()
         for arrays in reader:
             if rows is not None and pending.size >= rows:
                 yield reader.as_rows(pending.columns())
@@ -97,7 +90,7 @@ class BarSource:
 
     def tidy(self, rows: BarRows) -> BarRows:
         """All rows of some instruments, as one row for each bar, by instrument and time."""
-        return tidy(rows, self._tables)
+        return tidy(rows, self)
 
     def describe(self) -> dict[str, str]:
         """What has been read so far, for people."""
