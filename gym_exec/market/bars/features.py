@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gym_exec._arrays import Ints
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.market.bars.market import Market
 from gym_exec.market.bars.options import MarketOptions
@@ -28,16 +29,17 @@ from gym_exec.market.read.rows import Rows, TableReader
 from gym_exec.market.read.source import TableSource, opened
 
 _QLIB_FIELDS = 6
+_Features = tuple[str, NDArray[np.datetime64], NDArray[np.float32]]  # an instrument, its stamps and a row for each
 
 
 @dataclass(frozen=True)
 class FeatureFolder:
     path: Path
     matrix: NDArray[np.float32]
-    index: NDArray[np.int64]  # for each of the market's rows, its row of the matrix, or -1
-    shape: tuple[int, int, int] | None  # days (today first), bars, fields
+    index: Ints  # for each of the market's rows, its row of the matrix, or -1
+    n_fields: int | None  # of each bar, if known; a row goes by day (today first), bar and field
 
-    def rows(self, market: Market, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+    def rows(self, market: Market, rows: Ints) -> Ints:
         index = self.index[rows]
         if (index < 0).any():
             day = market.days[rows[index.argmin()]]
@@ -47,23 +49,16 @@ class FeatureFolder:
             )
         return index
 
-    def visible_from(self, n_bars: int) -> NDArray[np.int64] | None:
+    def visible_from(self, n_bars: int) -> Ints | None:
         """For each column, how many of today's bars must have closed before it shows; None if that cannot be told."""
         width = self.matrix.shape[1]
-        if self.shape is not None:
-            return _visible_from(width, n_bars, self.shape[2])
         if width % n_bars:
             return None
-        # It may be today alone, or today and any number of earlier days: hide what any of these would.
+        # Unless told, it may be today alone, or today and any number of earlier days: hide what any of these would.
         per_bar = width // n_bars
-        layouts = [_visible_from(width, n_bars, fields) for fields in range(1, per_bar + 1) if per_bar % fields == 0]
-        strictest: NDArray[np.int64] = np.max(layouts, axis=0)
-        return strictest
-
-
-def _visible_from(width: int, n_bars: int, fields: int) -> NDArray[np.int64]:
-    bars = np.arange(width) // fields
-    return np.where(bars < n_bars, bars + 1, 0)
+        layouts = [self.n_fields] if self.n_fields else [n for n in range(1, per_bar + 1) if per_bar % n == 0]
+        bars = np.array([np.arange(width) // n_fields for n_fields in layouts])
+        return np.asarray(np.where(bars < n_bars, bars + 1, 0).max(axis=0))
 
 
 def as_list(features: Any) -> list[Any]:
@@ -120,7 +115,7 @@ def load_feature_folder(market: Market, feature: Any, hints: ReadHints) -> Featu
         raise DataError(f"{path}: some files have a row for each day, and others one for each bar. Give one kind.")
     matrix = np.concatenate(blocks)
     matrix.flags.writeable = False
-    return FeatureFolder(path, matrix, index, _shape(shape, matrix.shape[1], market.n_bars, path))
+    return FeatureFolder(path, matrix, index, _count_fields(shape, matrix.shape[1], market.n_bars, path))
 
 
 def _by_day(
@@ -142,20 +137,20 @@ def _by_day(
     return dates.astype("datetime64[D]"), days.reshape(len(dates), market.n_bars * matrix.shape[1])
 
 
-def _shape(given: Any, width: int, n_bars: int, path: Path) -> tuple[int, int, int] | None:
+def _count_fields(given: Any, width: int, n_bars: int, path: Path) -> int | None:
     if given is None:
-        return (2, n_bars, _QLIB_FIELDS) if width == 2 * n_bars * _QLIB_FIELDS else None
+        return _QLIB_FIELDS if width == 2 * n_bars * _QLIB_FIELDS else None
     is_sound = isinstance(given, list | tuple) and len(given) == 3 and all(isinstance(size, int) for size in given)
     if not is_sound or given[1] != n_bars or np.prod(given) != width or min(given) < 1:
         raise ArgumentError(
             f"{path}: shape={given!r} must be [days, {n_bars}, fields], with a product of {width}, the row's width."
         )
-    return given[0], given[1], given[2]
+    return int(given[2])
 
 
 def warn_of_unknown_layout(folder: FeatureFolder, n_bars: int) -> None:
     width = folder.matrix.shape[1]
-    if folder.shape is None and width != n_bars:
+    if folder.n_fields is None and width != n_bars:
         remedy = (
             f"the previous day's row is shown. To see today's past, give a row for the {n_bars} bars of the day"
             if width % n_bars
@@ -169,14 +164,8 @@ def warn_of_unknown_layout(folder: FeatureFolder, n_bars: int) -> None:
         )
 
 
-def _read_folder(
-    folder: str | os.PathLike[str], hints: ReadHints, zone: str | None
-) -> Iterator[tuple[str, NDArray[np.datetime64], NDArray[np.float32]]]:
-    """For each instrument: its name, its stamps in order, and a row of features for each. NaN is left as it is.
-
-    The stamps are days, or times if there is a row for each bar. Times are moved to ``zone``, the exchange's, as the
-    bars' are.
-    """
+def _read_folder(folder: Path, hints: ReadHints, zone: str | None) -> Iterator[_Features]:
+    """The stamps are days, or times if there is a row for each bar. Times are moved to ``zone``, the exchange's."""
     files = [path for path in find_files(folder)[0] if path.suffix in (".pkl", ".pickle")]
     if not files:
         raise DataError(f"{folder}: holds no feature files, which are named <instrument>.pkl.")
@@ -196,9 +185,7 @@ def _read_folder(
             yield name, days, matrix
 
 
-def _features(
-    frame: pd.DataFrame, member: Member, hints: ReadHints, zone: str | None
-) -> Iterator[tuple[str, NDArray[np.datetime64], NDArray[np.float32]]]:
+def _features(frame: pd.DataFrame, member: Member, hints: ReadHints, zone: str | None) -> Iterator[_Features]:
     vocabulary = Vocabulary(
         {ours: SPLITS[ours] for ours in ("instrument", "date")},
         ReadHints(dayfirst=hints.dayfirst, yearfirst=hints.yearfirst, timezone=hints.timezone),
@@ -230,8 +217,6 @@ def _keys(
     columns = vocabulary.match(table)
     if "datetime" in table.names and table.names.count("date") == 1:  # indexed like the bars: by both
         columns["date"] = table.names.index("datetime")
-    if "date" not in columns and table.names and not table.names[-1]:  # an index with no names: the day comes last
-        columns = {"date": len(table.names) - 1} | ({"instrument": 0} if len(table.names) > 1 else {})
     if "date" not in columns:
         raise table.error("has no days. Index it by instrument and datetime, with a row a day.")
     reader, names, parts = TableReader(source, table, columns), [], []
