@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from gym_exec._arrays import Ints
+from gym_exec._arrays import Flags, Ints
 from gym_exec.errors import ArgumentError, DataError, suggest
 
 HOUR, DAY_SECONDS = 3600, 86400
@@ -53,8 +52,8 @@ class Places(NamedTuple):
 
     dates: Ints  # the trading date
     bars: Ints  # the column, or -1 outside the hours
-    is_on_grid: NDArray[np.bool_]
-    is_closing_auction: NDArray[np.bool_]
+    is_on_grid: Flags
+    is_closing_auction: Flags
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,8 @@ class Hours:
         elapsed = clock - self._day_begins
         columns, is_on_grid = self._lookup
         bars = columns[elapsed]
-        return Places(dates, bars, is_on_grid[elapsed], (bars >= 0) & (elapsed >= self._after_hours))
+        is_after_hours = clock >= self.bar_starts[-1] + self.bar_seconds
+        return Places(dates, bars, is_on_grid[elapsed], (bars >= 0) & is_after_hours)
 
     def by_morning(self, stamps: Ints) -> tuple[Ints, Ints]:
         """Each bar's start on the trading clock, with a night's bars under the date that follows their evening."""
@@ -148,7 +148,7 @@ class Hours:
         evening = self.evenings.get(date, int(_weekdays(np.array(date - 1), "backward")))
         return np.where(self.is_night(self.bar_starts), starts - (date - 1 - evening) * DAY_SECONDS, starts)
 
-    def is_night(self, clock: Any) -> NDArray[np.bool_]:
+    def is_night(self, clock: Any) -> Flags:
         """Up to the middle of the pause before the day session."""
         _, night_ends = self.schedule.night or (0, 0)
         day_opens = min(first for first, _ in self.schedule.sessions if first >= 0)
@@ -169,12 +169,8 @@ class Hours:
         closed_for = DAY_SECONDS - (int(self.bar_starts[-1]) + self.bar_seconds - first)
         return first - max(closed_for, 0) // 2
 
-    @property
-    def _after_hours(self) -> int:
-        return int(self.bar_starts[-1]) + self.bar_seconds - self._day_begins
-
     @cached_property
-    def _lookup(self) -> tuple[Ints, NDArray[np.bool_]]:
+    def _lookup(self) -> tuple[Ints, Flags]:
         """By second since the day began: the column, and whether a bar starts then."""
         columns, is_on_grid = np.full(DAY_SECONDS, -1), np.zeros(DAY_SECONDS, dtype=bool)
         for start, column in [*self.auctions.items(), *zip(self.bar_starts, range(len(self.bar_starts)), strict=True)]:

@@ -209,10 +209,7 @@ def test_the_closing_auction_is_also_kept_apart(label):
         assert [column[row] for column in market.auction] == pytest.approx(values, nan_ok=True)
     stamp = auctions["datetime"].iloc[0]
     assert market.locate_bar(stamp)[1:] == (389, True)
-    assert market.locate_bar(stamp.tz_localize("America/New_York").tz_convert("UTC") - pd.Timedelta("1min"))[1:] == (
-        389,
-        False,
-    )
+    assert market.locate_bar(stamp - pd.Timedelta("1min"))[1:] == (389, False)
     assert market.locate_bar(stamp - pd.Timedelta("3h"), close_bar=210)[1:] == (209, True)
-    assert market.locate_bar(stamp + pd.Timedelta("1h")).bar == -1
+    assert market.locate_bar(stamp + pd.Timedelta("1h"))[1] == -1
     assert load(make_bars(label=label)).auction is None

@@ -2,13 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from gym_exec._arrays import Floats, Ints
+from gym_exec._arrays import Array, Flags, Floats, Ints, Records
 from gym_exec.errors import counted
 from gym_exec.market.bars.figures import locked_sides
 from gym_exec.market.bars.history import (
@@ -28,10 +27,10 @@ _SPLITS_NAMED = 20
 class Placed(NamedTuple):
     """Where one instrument's rows belong."""
 
-    days: NDArray[np.void]
+    days: Records
     rows: Ints  # those within the hours, in order
     cells: Ints  # of each of these, in the flat matrix of days and bars
-    is_auction: NDArray[np.bool_]
+    is_auction: Flags
     n_off_grid: int
 
 
@@ -56,13 +55,13 @@ def place_rows(stamps: Ints, hours: Hours, dropped: Counter[str]) -> Placed:
 
 
 def closing_auctions(
-    days: NDArray[np.void], cells: Ints, values: Mapping[str, Floats], is_auction: NDArray[np.bool_], n_bars: int
+    days: Records, cells: Ints, values: Mapping[str, Floats], is_auction: Flags, n_bars: int
 ) -> Auction:
     """What the last bar of each day is made of, before its rows are merged."""
     rows, close, volume = cells // n_bars, values["close"], values["volume"]
     prices = np.where(np.isnan(values["vwap"]), close, values["vwap"]) if "vwap" in values else close
 
-    def traded(chosen: NDArray[np.bool_]) -> tuple[Floats, Floats]:
+    def traded(chosen: Flags) -> tuple[Floats, Floats]:
         shares = np.bincount(rows[chosen], volume[chosen], len(days)).astype(float)
         turnover = np.bincount(rows[chosen], volume[chosen] * prices[chosen], len(days))
         return shares, np.divide(turnover, shares, out=np.full(len(days), np.nan), where=shares > 0)
@@ -94,8 +93,8 @@ def _merge_shared_cells(cells: Ints, values: Mapping[str, Floats]) -> tuple[Ints
 
 
 def spread_on_grid(
-    days: NDArray[np.void], cells: Ints, values: Mapping[str, Floats], n_bars: int, announced_splits: Floats
-) -> dict[str, NDArray[Any]]:
+    days: Records, cells: Ints, values: Mapping[str, Floats], n_bars: int, announced_splits: Floats
+) -> dict[str, Array]:
     """A matrix for each column. Also sets the days' own volume and prior close."""
     cells, values = _merge_shared_cells(cells, values)
     columns = {}
@@ -126,25 +125,25 @@ def _carry_forward(matrix: Floats) -> Floats:
 class ColumnSink(Protocol):
     """Where the matrices go, one instrument's block at a time: memory or a store's files."""
 
-    def append(self, name: str, block: NDArray[Any]) -> None: ...
+    def append(self, name: str, block: Array) -> None: ...
 
-    def block(self, name: str, index: int) -> NDArray[Any]: ...
+    def block(self, name: str, index: int) -> Array: ...
 
-    def columns(self) -> dict[str, NDArray[Any]]:
+    def columns(self) -> dict[str, Array]:
         """The whole matrices, if they are in memory."""
 
 
 class MemorySink:
     def __init__(self) -> None:
-        self._blocks: dict[str, list[NDArray[Any]]] = defaultdict(list)
+        self._blocks: dict[str, list[Array]] = defaultdict(list)
 
-    def append(self, name: str, block: NDArray[Any]) -> None:
+    def append(self, name: str, block: Array) -> None:
         self._blocks[name].append(block)
 
-    def block(self, name: str, index: int) -> NDArray[Any]:
+    def block(self, name: str, index: int) -> Array:
         return self._blocks[name][index]
 
-    def columns(self) -> dict[str, NDArray[Any]]:
+    def columns(self) -> dict[str, Array]:
         return {name: np.concatenate(self._blocks.pop(name)) for name in list(self._blocks)}
 
 
@@ -156,11 +155,11 @@ class Assembler:
         self.notes: list[str] = []
         self._sink, self._bar_seconds, self._detects_splits = sink, bar_seconds, detects_splits
         self._forecaster = VolumeForecaster(n_bars)
-        self._days: list[NDArray[np.void]] = []
+        self._days: list[Records] = []
         self._splits: list[tuple[Floats, Floats]] = []  # announced and detected
         self._n_locked_days = 0
 
-    def add(self, instrument: str, days: NDArray[np.void], columns: Mapping[str, Floats], splits: Floats) -> None:
+    def add(self, instrument: str, days: Records, columns: Mapping[str, Floats], splits: Floats) -> None:
         days["instrument"] = len(self.instruments)
         self.instruments.append(instrument)
         self._days.append(days)
@@ -176,7 +175,7 @@ class Assembler:
         for name, block in columns.items():
             self._sink.append(name, block)
 
-    def finish(self) -> NDArray[np.void]:
+    def finish(self) -> Records:
         """Write the forecast to the sink and return every day's record."""
         n_empty_bars, splits = 0, []
         for index, (days, (announced, detected)) in enumerate(zip(self._days, self._splits, strict=True)):

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -96,7 +95,7 @@ class MarketBuilder:
             timezone=self._zone,
             fitted_hours=replace(hours, schedule=Schedule(hours.schedule.sessions)),
             auction=auction,
-            warnings=(*reader_warnings, *self._warnings, *self._quality.warnings),
+            warnings=(*reader_warnings, *self._warnings, *self._quality.report.warnings),
         )
 
     def _look_at(self, groups: Groups) -> None:
@@ -130,7 +129,7 @@ class MarketBuilder:
         """The dates of the rows, less a few that lie ten years or more from all the others."""
         counts, places = self._survey.rows_by_date, self._survey.places
         if not counts:
-            raise DataError(f"{self._name} holds no usable rows.")
+            raise self._source.no_bars_error()
         dates = np.array(sorted(counts))
         eras = np.split(dates, np.flatnonzero(np.diff(dates) > _STRAY_GAP_DAYS) + 1)
         sizes = [sum(counts[date] for date in era.tolist()) for era in eras]
@@ -165,11 +164,8 @@ class MarketBuilder:
         hours = fit_hours(self._survey, schedule, bar, self._facts.bar_label)
         if not options.calendar:
             self._look_for_clock_changes(hours)
-        if hours.schedule.warning:
-            self._warnings.append(hours.schedule.warning)
-        hours, warning = fit_nights(hours, self._survey, options.night_dates)
-        if warning:
-            self._warnings.append(warning)
+        hours, about_nights = fit_nights(hours, self._survey, options.night_dates)
+        self._warnings += filter(None, (hours.schedule.warning, about_nights))
         cells = self._survey.day_spans.total() * len(hours.bar_starts)
         if cells > max(_SMALL_GRID, _MAX_CELLS_PER_ROW * self._survey.rows_by_date.total()):
             raise DataError(
@@ -208,14 +204,13 @@ class MarketBuilder:
         """Each with all the columns that any has, and without its strays."""
         near = [date + shift for date in dates for shift in (-1, 0, 1)]  # the zone may have changed since
         for rows in filter(len, groups("writing")):
+            if self._dropped[_STRAYS]:
+                rows = rows.take(np.isin(self._local_seconds(rows) // DAY_SECONDS, near))
             stamps, unknown = self._local_seconds(rows), np.broadcast_to(np.nan, len(rows))
             values = {name: rows.columns.get(name, unknown) for name in self._survey.column_names}
             values["volume"] = _volume(rows)
             for instrument, part in rows.by_instrument().items():
-                kept: Any = part
-                if self._dropped[_STRAYS]:
-                    kept = part.start + np.flatnonzero(np.isin(stamps[part] // DAY_SECONDS, near))
-                yield instrument, stamps[kept], {name: column[kept] for name, column in values.items()}
+                yield instrument, stamps[part], {name: column[part] for name, column in values.items()}
 
     def _fill_grid(
         self, instruments: Iterable[_Instrument], hours: Hours, splits: AnnouncedSplits, assembler: Assembler

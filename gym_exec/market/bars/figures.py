@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import uniform_filter1d
 
-from gym_exec._arrays import Floats
+from gym_exec._arrays import Flags, Floats, Ints, Records
 from gym_exec.market.bars.history import OWN_DAYS, POOLED_DAYS, trailing_sum
 from gym_exec.market.bars.market import Market
 
@@ -39,7 +39,7 @@ class Spreads:
         self._is_estimated = np.zeros(len(market.days), bool)
         self._trailing = np.full(len(market.days), np.nan)
 
-    def of(self, rows: NDArray[np.int64]) -> Floats:
+    def of(self, rows: Ints) -> Floats:
         """As a share of the price, from the instrument's last days; from the day itself if those say nothing."""
         if "spread" in self._market.known:
             return self._market.known["spread"][rows]
@@ -50,13 +50,13 @@ class Spreads:
             self._trailing[new] = _root(squares)
         return self._trailing[rows]
 
-    def after(self, rows: NDArray[np.int64]) -> Floats:
+    def after(self, rows: Ints) -> Floats:
         """On the day that follows each row."""
         if "spread" in self._market.known:
             return self._market.known["spread"][rows]
         return _root(self._mean_square_up_to(rows, self._market.days["instrument"][rows]))
 
-    def _mean_square_up_to(self, last_rows: NDArray[np.int64], instruments: NDArray[np.int64]) -> Floats:
+    def _mean_square_up_to(self, last_rows: Ints, instruments: Ints) -> Floats:
         recent = last_rows[:, None] - np.arange(OWN_DAYS)
         is_own = (recent >= 0) & (self._market.days["instrument"][recent.clip(0)] == instruments[:, None])
         squares = np.full(recent.shape, np.nan)
@@ -72,7 +72,7 @@ class Spreads:
             mean[~stands_out & ~np.isnan(mean)] = 0
         return mean[:, 0]
 
-    def _squares_of(self, rows: NDArray[np.int64]) -> Floats:
+    def _squares_of(self, rows: Ints) -> Floats:
         if not self._is_estimated[rows].all():
             new = np.unique(rows[~self._is_estimated[rows]])
             self._market.verify(new)
@@ -87,7 +87,7 @@ def _root(squares: Floats) -> Floats:
     return np.sqrt(np.fmax(squares, 0.0))
 
 
-def _squared_spreads(market: Market, rows: NDArray[np.int64]) -> Floats:
+def _squared_spreads(market: Market, rows: Ints) -> Floats:
     """By EDGE, and by Roll's estimator on a day whose bars show no range. NaN where too little traded."""
     has_traded = market.columns["volume"][rows] > 0
     traded_first = np.argsort(~has_traded, axis=1, kind="stable")
@@ -144,13 +144,13 @@ def _roll(closes: Floats) -> Floats:
     return -4 * _mean(products, ~np.isnan(products))[:, 0]
 
 
-def _mean(values: Floats, counts: NDArray[np.bool_]) -> Floats:
+def _mean(values: Floats, counts: Flags) -> Floats:
     """A column with each row's mean over the values that count; NaN where none does."""
     number = counts.sum(axis=1, keepdims=True)
     return np.asarray(np.where(counts, values, 0.0).sum(axis=1, keepdims=True) / np.where(number > 0, number, np.nan))
 
 
-def locked_sides(days: NDArray[np.void], columns: Mapping[str, Floats], rows: NDArray[np.int64]) -> NDArray[np.int8]:
+def locked_sides(days: Records, columns: Mapping[str, Floats], rows: Ints) -> NDArray[np.int8]:
     """By row and bar, the side that cannot trade: +1 at the upper daily price limit, -1 at the lower, and otherwise 0.
 
     Fills feed the observation, so a bar is judged by itself and earlier ones alone.
@@ -165,9 +165,7 @@ def locked_sides(days: NDArray[np.void], columns: Mapping[str, Floats], rows: ND
     return sides
 
 
-def _locked_on_one_day(
-    columns: Mapping[str, Floats], row: int, bars: NDArray[np.int64], prior_close: float
-) -> NDArray[np.float64]:
+def _locked_on_one_day(columns: Mapping[str, Floats], row: int, bars: Ints, prior_close: float) -> Floats:
     """A locked bar trades at one price, which is far from the last close and is the day's extreme so far.
 
     That price is also at a usual limit, or is the only one of the day so far, or has held for long.
@@ -199,7 +197,7 @@ def _smallest_move(closes: Floats) -> float:
     return float(moves.min()) if len(moves) > _LEAST_TICKS else 0.0
 
 
-def volume_residuals(market: Market, rows: NDArray[np.int64]) -> tuple[Floats, NDArray[np.bool_]]:
+def volume_residuals(market: Market, rows: Ints) -> tuple[Floats, Flags]:
     """log(volume / the typical volume forecast for the bar), and where that is defined; 0 elsewhere."""
     market.verify(rows)
     days = market.days[rows]
@@ -209,7 +207,7 @@ def volume_residuals(market: Market, rows: NDArray[np.int64]) -> tuple[Floats, N
     return np.log(np.divide(volume, expected, where=is_known, out=np.ones_like(volume))), is_known
 
 
-def scaled_returns(market: Market, rows: NDArray[np.int64]) -> Floats:
+def scaled_returns(market: Market, rows: Ints) -> Floats:
     """Each bar's log return in trailing bar volatilities; 0 up to and including the day's first trade."""
     market.verify(rows)
     logs = np.log(market.columns["close"][rows])
@@ -220,15 +218,14 @@ def scaled_returns(market: Market, rows: NDArray[np.int64]) -> Floats:
     return np.clip(scaled, -_LARGEST_MOVE, _LARGEST_MOVE)
 
 
-def market_volume(market: Market, rows: NDArray[np.int64]) -> Floats:
+def market_volume(market: Market, rows: Ints) -> Floats:
     """The mean volume residual of those of ``rows`` that traded in each bar. It is known when that bar closes."""
     total, count = np.zeros((2, len(market.dates), market.n_bars))
     for block, dates in _blocks(market, rows):
         residuals, is_known = volume_residuals(market, block)
         np.add.at(total, dates, residuals)
         np.add.at(count, dates, is_known.astype(float))
-    mean: Floats = total / np.maximum(count, 1)
-    return mean
+    return total / np.maximum(count, 1)
 
 
 def volatility_shape(market: Market) -> Floats:
@@ -246,7 +243,7 @@ def volatility_shape(market: Market) -> Floats:
     return shape
 
 
-def _blocks(market: Market, rows: NDArray[np.int64]) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
+def _blocks(market: Market, rows: Ints) -> Iterator[tuple[Ints, Ints]]:
     for start in range(0, len(rows), _BLOCK_ROWS):
         block = rows[start : start + _BLOCK_ROWS]
         yield block, np.searchsorted(market.dates, market.days["date"][block])

@@ -1,12 +1,13 @@
 """What earlier days say about each day: its volume forecast, stock splits, usual volume and volatility."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import uniform_filter1d
 
-from gym_exec._arrays import Floats
+from gym_exec._arrays import Flags, Floats, Ints, Records
 from gym_exec.market.bars.market import Market
 from gym_exec.market.bars.options import MarketOptions
 from gym_exec.market.read.small_tables import read_splits
@@ -50,18 +51,16 @@ class VolumeForecaster:
     def __init__(self, n_bars: int) -> None:
         self._n_bars = n_bars
         self._sums_by_date: dict[int, Floats] = {}
-        self._pooled: tuple[NDArray[np.int64], Floats, Floats, Floats] | None = None
 
-    def add(self, days: NDArray[np.void], volume: Floats) -> None:
+    def add(self, days: Records, volume: Floats) -> None:
         shape, traded = self._log_shape(days, volume)
         counted = np.broadcast_to(traded.any(axis=1, keepdims=True), shape.shape)
         for date, sums in zip(days["date"].tolist(), np.stack([shape, shape**2, traded, counted], 1), strict=True):
             self._sums_by_date[date] = self._sums_by_date.get(date, 0.0) + sums
-        self._pooled = None
 
-    def forecast(self, days: NDArray[np.void], volume: Floats) -> NDArray[np.float32]:
+    def forecast(self, days: Records, volume: Floats) -> NDArray[np.float32]:
         """Shares for one instrument's days: positive and summing to 1 within each day's hours, 0 outside them."""
-        dates, *by_date = self._pooled_profiles()
+        dates, *by_date = self._pooled_profiles
         pooled, noise, traded_rate = (values[np.searchsorted(dates, days["date"])] for values in by_date)
         shape, traded = self._log_shape(days, volume)
         count = trailing_sum(traded.astype(float), OWN_DAYS)
@@ -73,29 +72,25 @@ class VolumeForecaster:
         shares: NDArray[np.float32] = (profile / profile.sum(axis=1, keepdims=True)).astype(np.float32)
         return shares
 
-    def _pooled_profiles(self) -> tuple[NDArray[np.int64], Floats, Floats, Floats]:
-        if self._pooled is None:
-            dates = sorted(self._sums_by_date)
-            sums = trailing_sum(np.stack([self._sums_by_date[date] for date in dates]), POOLED_DAYS)
-            total, squares, count, days = sums.transpose(1, 0, 2)
-            scatter = (squares - total**2 / np.maximum(count, 1)).sum(axis=1, keepdims=True)
-            freedom = np.maximum(count - 1, 0).sum(axis=1, keepdims=True)
-            noise = np.where(freedom > 0, np.maximum(scatter, 0) / np.maximum(freedom, 1), 1.0)
-            trend = self._smooth(total, _POOLED_SMOOTHING) / np.maximum(self._smooth(count, _POOLED_SMOOTHING), 1e-3)
-            traded_rate = (count + 5 * self._smooth((count + 0.1) / (days + 0.1), _POOLED_SMOOTHING)) / (days + 5)
-            self._pooled = np.array(dates), _with_spikes(trend, total, count, noise), noise, traded_rate
-        return self._pooled
+    @cached_property
+    def _pooled_profiles(self) -> tuple[Ints, Floats, Floats, Floats]:
+        dates = sorted(self._sums_by_date)
+        sums = trailing_sum(np.stack([self._sums_by_date[date] for date in dates]), POOLED_DAYS)
+        total, squares, count, days = sums.transpose(1, 0, 2)
+        scatter = (squares - total**2 / np.maximum(count, 1)).sum(axis=1, keepdims=True)
+        freedom = np.maximum(count - 1, 0).sum(axis=1, keepdims=True)
+        noise = np.where(freedom > 0, np.maximum(scatter, 0) / np.maximum(freedom, 1), 1.0)
+        trend = self._smooth(total, _POOLED_SMOOTHING) / np.maximum(self._smooth(count, _POOLED_SMOOTHING), 1e-3)
+        traded_rate = (count + 5 * self._smooth((count + 0.1) / (days + 0.1), _POOLED_SMOOTHING)) / (days + 5)
+        return np.array(dates), _with_spikes(trend, total, count, noise), noise, traded_rate
 
-    def _log_shape(self, days: NDArray[np.void], volume: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+    def _log_shape(self, days: Records, volume: Floats) -> tuple[Floats, Flags]:
         """Log volume less the day's mean, 0 in bars that say nothing of a normal day's shape."""
-        traded = (volume > 0) & self._is_full_day(days)[:, None]
+        is_full_day = days["close_bar"] - days["open_bar"] >= _FULL_DAY * self._n_bars
+        traded = (volume > 0) & is_full_day[:, None]
         logs = np.log(volume, where=traded, out=np.zeros_like(volume))
         level = logs.sum(axis=1, keepdims=True) / np.maximum(traded.sum(axis=1, keepdims=True), 1)
         return (logs - level) * traded, traded
-
-    def _is_full_day(self, days: NDArray[np.void]) -> NDArray[np.bool_]:
-        is_full: NDArray[np.bool_] = days["close_bar"] - days["open_bar"] >= _FULL_DAY * self._n_bars
-        return is_full
 
     def _smooth(self, values: Floats, share_of_day: float) -> Floats:
         width = 2 * round(self._n_bars * share_of_day / 2) + 1
@@ -123,7 +118,7 @@ class AnnouncedSplits:
         table = read_splits(options.stock_splits, options.hints) if options.has_split_table else None
         self.by_instrument = {} if table is None else {str(name): rows for name, rows in table.groupby("instrument")}
 
-    def ratios(self, instrument: str, dates: NDArray[np.int64]) -> Floats:
+    def ratios(self, instrument: str, dates: Ints) -> Floats:
         """New shares per old one on each day; a split on a day without bars counts on the next day that has some."""
         ratios = np.ones(len(dates) + 1)
         if (table := self.by_instrument.get(instrument)) is not None:
@@ -132,7 +127,7 @@ class AnnouncedSplits:
         return ratios[:-1]
 
 
-def detect_splits(days: NDArray[np.void], close: Floats, volume: Floats) -> Floats:
+def detect_splits(days: Records, close: Floats, volume: Floats) -> Floats:
     """New shares per old one on days whose first trade is a round multiple or fraction of the last close; else 1.
 
     ``changes_of_unit`` tells which of these changed only the prices.
@@ -144,7 +139,7 @@ def detect_splits(days: NDArray[np.void], close: Floats, volume: Floats) -> Floa
     return np.where(misses.min(axis=1) < _SPLIT_TOLERANCE, ratio, 1.0)
 
 
-def changes_of_unit(days: NDArray[np.void], jumps: Floats) -> NDArray[np.bool_]:
+def changes_of_unit(days: Records, jumps: Floats) -> Flags:
     """Which detected jumps are by a power of ten, on a day whose volume did not follow as it would after a split."""
     is_unit = np.isin(np.round(np.maximum(jumps, 1 / jumps)), _UNIT_RATIOS)
     for row in np.flatnonzero(is_unit):
@@ -156,7 +151,7 @@ def changes_of_unit(days: NDArray[np.void], jumps: Floats) -> NDArray[np.bool_]:
     return is_unit
 
 
-def restate_last_close(days: NDArray[np.void], columns: Mapping[str, Floats], detected_splits: Floats) -> None:
+def restate_last_close(days: Records, columns: Mapping[str, Floats], detected_splits: Floats) -> None:
     """Put the last close, and the empty bars that repeat it, in the new shares, or it would be a false arrival price.
 
     Observations hold only ratios of prices, so none of them changes before the day's first trade has closed.
@@ -170,7 +165,7 @@ def restate_last_close(days: NDArray[np.void], columns: Mapping[str, Floats], de
 
 
 def describe_history(
-    days: NDArray[np.void],
+    days: Records,
     columns: Mapping[str, Floats],
     bar_seconds: int,
     announced_splits: Floats,
@@ -193,7 +188,7 @@ def describe_history(
     days["typical_bar_ratio"] = np.exp(_trailing_mean(mean_log, days["volume"] > 0, 0.0))
 
 
-def figures_for_costs(market: Market, rows: NDArray[np.int64]) -> tuple[Floats, Floats]:
+def figures_for_costs(market: Market, rows: Ints) -> tuple[Floats, Floats]:
     """The daily volatility and volume: the trailing ones, and where earlier days say nothing, the day's own.
 
     They may therefore enter a cost, and never an observation. The volume is NaN if the day had no trades either.
@@ -213,7 +208,7 @@ def figures_for_costs(market: Market, rows: NDArray[np.int64]) -> tuple[Floats, 
     return volatility, volume
 
 
-def _trailing_mean(values: Floats, counts: NDArray[np.bool_], default: float) -> Floats:
+def _trailing_mean(values: Floats, counts: Flags, default: float) -> Floats:
     """The mean of the last counted days before each day, however long ago a suspension has left them."""
     counted = np.append(values[counts], 0.0)
     number = trailing_sum(np.ones_like(counted), OWN_DAYS)
@@ -237,7 +232,7 @@ def _realised_variance(close: Floats, volume: Floats, bars_per_return: int) -> F
     return variance
 
 
-def _is_stray(returns: Floats) -> NDArray[np.bool_]:
+def _is_stray(returns: Floats) -> Flags:
     """The returns into and out of one bad price, which would otherwise set the volatility for weeks."""
     sizes = np.abs(returns)
     rest = np.sort(sizes)[:-2]

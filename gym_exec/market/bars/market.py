@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
+from gym_exec._arrays import Array, Flags, Floats, Ints, Records
 from gym_exec.errors import DataError, counted, suggest
 from gym_exec.market.hours import Hours, Schedule, date_text
 
@@ -35,18 +35,10 @@ _SHARES_FOR_ONE_FILL = 4  # under the usual cap of a quarter
 class Auction(NamedTuple):
     """The closing auction of each row. The day's last bar includes it."""
 
-    volume: NDArray[np.float64]  # 0 on a day without one
-    price: NDArray[np.float64]  # NaN on a day without one
-    continuous_close: NDArray[np.float64]  # the last bar's close, and
-    continuous_price: NDArray[np.float64]  # its fill price, without the auction
-
-
-class BarPlace(NamedTuple):
-    """Where a vendor's bar belongs on the grid."""
-
-    date: int  # the trading date
-    bar: int  # the column, or -1 outside the day's hours
-    is_closing_auction: bool
+    volume: Floats  # 0 on a day without one
+    price: Floats  # NaN on a day without one
+    continuous_close: Floats  # the last bar's close, and
+    continuous_price: Floats  # its fill price, without the auction
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +50,10 @@ class Market:
     """
 
     instruments: tuple[str, ...]
-    bar_starts: NDArray[np.int64]  # seconds after the trading date's midnight; negative on the evening before
+    bar_starts: Ints  # seconds after the trading date's midnight; negative on the evening before
     bar_seconds: int
-    days: NDArray[np.void]
-    columns: Mapping[str, NDArray[Any]]
+    days: Records
+    columns: Mapping[str, Array]
     description: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # what was dropped, filled or assumed
     reopen: Callable[[], "Market"] | None = None  # lets another process map or make the arrays instead of copying
@@ -69,10 +61,10 @@ class Market:
     fitted_hours: Hours | None = None  # see ``hours``
     auction: Auction | None = None  # only where the data shows the closing auction apart
     warnings: tuple[str, ...] = ()  # sentences on what may make results wrong
-    check_rows: Callable[[NDArray[np.int64]], None] | None = None  # see ``verify``
+    check_rows: Callable[[Ints], None] | None = None  # see ``verify``
     built_with: Mapping[str, Any] = field(default_factory=dict)  # a store's options, which need not be given again
     # By row, what needs no estimate from these bars: the "spread", the "volatility", or whether shares are "whole".
-    known: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    known: Mapping[str, Array] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for array in (self.days, *self.columns.values(), *(self.auction or ())):
@@ -94,7 +86,7 @@ class Market:
         return len(self.bar_starts)
 
     @property
-    def fill_price(self) -> NDArray[np.float64]:
+    def fill_price(self) -> Floats:
         return self.columns.get("vwap", self.columns["close"])
 
     @cached_property
@@ -123,11 +115,11 @@ class Market:
         return digest.hexdigest()[:16]
 
     @cached_property
-    def dates(self) -> NDArray[np.int64]:
+    def dates(self) -> Ints:
         return np.unique(self.days["date"])
 
     @cached_property
-    def has_whole_shares(self) -> NDArray[np.bool_]:
+    def has_whole_shares(self) -> Flags:
         """By row: whether the instrument's first bars and all its earlier days' totals are whole numbers.
 
         Where most bars hold only a few shares, a cap would let no whole one fill, so fractions stand in for them.
@@ -150,10 +142,10 @@ class Market:
         return {name: code for code, name in enumerate(self.instruments)}
 
     @cached_property
-    def _keys(self) -> NDArray[np.int64]:
+    def _keys(self) -> Ints:
         return _day_keys(self.days["instrument"], self.days["date"])
 
-    def verify(self, rows: NDArray[np.int64] | None = None) -> None:
+    def verify(self, rows: Ints | None = None) -> None:
         """Refuse damaged rows of a store, by default any. Call it before a result depends on them; a repeat is cheap.
 
         The row before each is checked too, since a day's observations may start from the last one's.
@@ -161,7 +153,7 @@ class Market:
         if self.check_rows is not None:
             self.check_rows(np.arange(len(self.days)) if rows is None else np.append(rows, np.maximum(rows - 1, 0)))
 
-    def find_rows(self, instruments: Any, dates: NDArray[np.int64]) -> NDArray[np.int64]:
+    def find_rows(self, instruments: Any, dates: Ints) -> Ints:
         """The row of each instrument and date, or -1 where there are no bars."""
         keys = _day_keys(np.array([self._codes.get(name, -1) for name in instruments], dtype=np.int64), dates)
         rows = np.minimum(np.searchsorted(self._keys, keys), len(self._keys) - 1)
@@ -183,18 +175,16 @@ class Market:
         """When each bar of a row starts, in exchange time."""
         return self.hours.stamps(int(self.days["date"][row])).astype("datetime64[s]")
 
-    def locate_bar(self, stamp: Any, open_bar: int = 0, close_bar: int | None = None) -> BarPlace:
-        """The place of a new bar that is stamped as this market's were. A stamp without a zone is in exchange time.
+    def locate_bar(self, stamp: Any, open_bar: int = 0, close_bar: int | None = None) -> tuple[int, int, bool]:
+        """A new bar's trading date, its column (-1 outside the day's hours), and whether it is the closing auction.
 
-        ``open_bar`` and ``close_bar`` are the day's own range of columns, if it is a short one.
+        It is stamped as this market's were, in exchange time and without a zone. ``open_bar`` and ``close_bar`` are the
+        day's own range of columns, if it is a short one.
         """
-        moment = pd.Timestamp(stamp)
-        if moment.tz is not None:
-            moment = moment.tz_convert(self.timezone or moment.tz).tz_localize(None)
-        places = self.hours.locate(np.array([moment.to_datetime64()]).astype("datetime64[s]").astype(np.int64))
+        places = self.hours.locate(np.array([stamp], "datetime64[s]").astype(np.int64))
         places = self.hours.within_day(places, np.array([open_bar]), np.array([close_bar or self.n_bars]))
-        return BarPlace(int(places.dates[0]), int(places.bars[0]), bool(places.is_closing_auction[0]))
+        return int(places.dates[0]), int(places.bars[0]), bool(places.is_closing_auction[0])
 
 
-def _day_keys(instruments: NDArray[np.int64], dates: NDArray[np.int64]) -> NDArray[np.int64]:
+def _day_keys(instruments: Ints, dates: Ints) -> Ints:
     return instruments * 2**32 + dates

@@ -1,10 +1,9 @@
 """Checks of the bars' values: wrong prices, and what volume and average price really count."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.ndimage import median_filter
 
-from gym_exec._arrays import Array, Flags, Floats, Ints
+from gym_exec._arrays import Array, Flags, Floats, Ints, Records
 from gym_exec.market.bars.history import changes_of_unit, detect_splits
 from gym_exec.market.bars.market import OF_THE_BAR_ALONE
 from gym_exec.market.hours import DAY_SECONDS, clock_text, date_text
@@ -54,11 +53,7 @@ class QualityPass:
 
     def __init__(self, *, repairs: bool) -> None:
         self._repairs = repairs
-        self._report = ReadReport()
-
-    @property
-    def warnings(self) -> list[str]:
-        return self._report.warnings
+        self.report = ReadReport()
 
     def own_volume(self, instrument: str, stamps: Ints, volume: Floats) -> Floats:
         """Each bar's own volume. It needs all rows, also those outside the hours."""
@@ -107,7 +102,7 @@ class QualityPass:
         if self._repairs:
             close[:] = sound
 
-    def check_days(self, instrument: str, days: NDArray[np.void], close: Floats, volume: Floats) -> None:
+    def check_days(self, instrument: str, days: Records, close: Floats, volume: Floats) -> None:
         """Compares each day with the one before. Call it before detected splits are taken out of the last close."""
         for date in days["date"][changes_of_unit(days, detect_splits(days, close, volume))]:
             self._found(PRICE_UNIT, f"{instrument} on {date_text(date)}")
@@ -124,7 +119,7 @@ class QualityPass:
                 self._found(VOLUME_UNIT, f"{instrument} on {date_text(days['date'][rows[index + 1]])}")
 
     def _found(self, what: str, case: str) -> None:
-        self._report.warn(what, case, _ADVICE.get(what) or (_REPAIRS[what] if self._repairs else _NOT_REPAIRED))
+        self.report.warn(what, case, _ADVICE.get(what) or (_REPAIRS[what] if self._repairs else _NOT_REPAIRED))
 
 
 def _moves(prices: Floats) -> Floats:

@@ -230,8 +230,7 @@ class BarReader:
     def _describe(self, reader: TableReader, file: BarFile) -> None:
         table, report = reader.table, self._report
         for ours, position in reader.columns.items():
-            if ours != "vwap" or not self._running_average.get(tuple(table.names)):
-                report.columns.setdefault(ours.removeprefix("extra "), table.label(position))
+            report.columns.setdefault(ours.removeprefix("extra "), table.label(position))
         if "volume" not in reader.columns and "close" in reader.columns:
             report.tally("Tables with no volume column (name yours with columns={'volume': ...})", first=table.name)
         if not any(table.names) and file.vendor is NO_VENDOR and not self._hints.columns:

@@ -19,8 +19,6 @@ from gym_exec.market.orders.on_bars import DRAWN_SIZES, Orders, load_orders
 from gym_exec.market.orders.record import default_split, select_split
 from gym_exec.market.read.report import tally_notes
 
-_EPOCH = datetime.date(1970, 1, 1)
-
 
 @dataclass(frozen=True, slots=True, eq=False)
 class DailySample:
@@ -116,13 +114,13 @@ class DailySampler:
         market, folders = self._market, self._folders
         columns = [(name, matrix) for name, matrix in market.columns.items() if name != "forecast"]
         visible_from = tuple(folder.visible_from(market.n_bars) for folder in folders)
-        codes, dates = market.days["instrument"], market.days["date"]
+        codes, dates = market.days["instrument"], market.days["date"].view("datetime64[D]")
         for order in orders[["row", "first_bar", "end_bar", "side", "amount"]]:
             row, first_bar, end_bar, side, amount = order.item()
             market.verify(np.array([row]))
             yield DailySample(
                 market.instruments[codes[row]],
-                _EPOCH + datetime.timedelta(int(dates[row])),
+                dates[row].item(),
                 "buy" if side > 0 else "sell",
                 amount,
                 slice(first_bar, end_bar),
