@@ -9,7 +9,7 @@ from gym_exec._restart import EnvContext, derive_seed
 from gym_exec.errors import GymExecError
 from gym_exec.vec.resilient.host import Build, Recipe
 from gym_exec.vec.resilient.pool import Outcome, WorkerPool
-from gym_exec.vec.resilient.protocol import Command, Fault, Request
+from gym_exec.vec.resilient.wire import Command, Fault, Request
 
 # An env that fails now and then is what the supervisor is for, so only one that fails every try is refused.
 _TRIES = 8

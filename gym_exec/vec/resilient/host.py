@@ -1,12 +1,23 @@
-"""The envs of one worker. A host does what it is told and reports; every decision is the supervisor's."""
+"""A worker process, which hosts envs. It does what it is told and reports; every decision is the supervisor's."""
 
+import faulthandler
+import io
+import mmap
+import os
 import pickle
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import cloudpickle
 import gymnasium as gym
@@ -16,12 +27,25 @@ from gymnasium.envs.registration import load_env_creator
 from gym_exec._envs import env_layers
 from gym_exec._restart import EnvContext, NonFiniteError, build_env, monitor_logs, require_finite, using_context
 from gym_exec.errors import ArgumentError
-from gym_exec.vec.resilient import protocol
-from gym_exec.vec.resilient.protocol import EnvDescription, Fault, ObservationTable, Reply, Request, row_dtype
+from gym_exec.vec.resilient import wire
+from gym_exec.vec.resilient.wire import EnvDescription, Fault, ObservationTable, Request, dumps, pack, row_dtype
 
 borrowed_ids: set[str] = set()  # In a worker, the env ids that are copies of the trainer's.
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+# Libraries that the launcher may import once for all workers: slow to load, and safe to fork after loading. Users' own
+# modules are left out, since a random generator or a connection made at import would be shared by every fork.
+_PRELOADABLE = {
+    "gym_exec",
+    "gymnasium",
+    "matplotlib",
+    "numba",
+    "numpy",
+    "pandas",
+    "scipy",
+    "stable_baselines3",
+    "torch",
+}
 
 
 @dataclass(frozen=True)
@@ -49,19 +73,14 @@ def pack_recipes(env_fns: Sequence[Callable[[], gym.Env[Any, Any]]]) -> list[Rec
         if not callable(env_fn):
             raise ArgumentError(f"env_fns[{slot}] is {env_fn!r}. Pass a function that makes the env: lambda: ...")
         if id(env_fn) not in recipes:
-            pickled = protocol.pack(env_fn, f"env_fns[{slot}]", "Create that object inside the function.")
+            pickled = pack(env_fn, f"env_fns[{slot}]", "Create that object inside the function.")
             recipes[id(env_fn)] = Recipe(pickled, specs)
     return [recipes[id(env_fn)] for env_fn in env_fns]
 
 
-@dataclass(frozen=True)
-class _DeferredEntryPoint:
+def _deferred_entry_point(pickled: bytes, /, **kwargs: Any) -> Any:
     """Unpickles an entry point only when it is used, so that an unrelated id imports nothing."""
-
-    pickled: bytes
-
-    def __call__(self, **kwargs: Any) -> Any:
-        return pickle.loads(self.pickled)(**kwargs)
+    return pickle.loads(pickled)(**kwargs)
 
 
 def _pack_registry() -> dict[str, bytes]:
@@ -72,7 +91,7 @@ def _pack_registry() -> dict[str, bytes]:
             if isinstance(creator, str) and creator.startswith("__main__:"):
                 creator = load_env_creator(creator)
             if callable(creator):
-                creator = _DeferredEntryPoint(cloudpickle.dumps(creator))
+                creator = partial(_deferred_entry_point, cloudpickle.dumps(creator))
             specs[env_id] = cloudpickle.dumps(replace(spec, entry_point=creator, vector_entry_point=None))
     return specs
 
@@ -87,21 +106,18 @@ class Build(NamedTuple):
 
 
 class EnvHost:
-    """Answers requests for ``slots``.
+    """Answers requests for ``slots``, and writes their observations to the ``memory`` file."""
 
-    A transport provides ``allocate``, for the memory that observations are written to, and ``announce``, which is told
-    each slot before its env runs and ``None`` at the end, so that a hang or a death can be traced to one env.
-    """
-
-    def __init__(self, slots: range, allocate: Callable[[int], Any], announce: Callable[[int | None], None]) -> None:
+    def __init__(self, slots: range, memory: int, header: mmap.mmap) -> None:
         self._slots = slots
-        self._allocate = allocate
-        self._announce = announce
+        self._memory = memory
+        self._header = header
+        self._known_modules = set(sys.modules)
         self._envs: dict[int, gym.Env[Any, Any]] = {}
         self._contexts: dict[int, EnvContext] = {}
         self._table: ObservationTable | None = None
 
-    def handle(self, request: Request) -> Reply:
+    def handle(self, request: Request) -> bytes:
         run = getattr(self, f"_{request.command}")
         results = []
         for slot, argument in zip(request.slots, request.arguments, strict=True):
@@ -111,11 +127,32 @@ class EnvHost:
             except Exception as error:
                 results.append(Fault.from_error(error, slot, keep_error=request.command == "call"))
         self._announce(None)
-        return Reply(results, None if self._table is None else self._table.rows)
+        imported = self._new_modules() if request.command in ("build", "trial_step") else []
+        n_bytes = 0 if self._table is None else self._table.rows.size
+        try:
+            return dumps((results, n_bytes, imported))
+        except Exception:
+            return dumps((list(map(_sendable, request.slots, results)), n_bytes, imported))
 
     def close(self) -> None:
         for slot in list(self._envs):
             self._close(slot, None)
+
+    def _announce(self, slot: int | None) -> None:
+        """So that a hang or a death can be traced to one env."""
+        wire.ACTIVITY.pack_into(self._header, 0, wire.NO_SLOT if slot is None else slot + 1, time.monotonic())
+
+    def _new_modules(self) -> list[str]:
+        names = [name for name in list(sys.modules) if name not in self._known_modules]
+        self._known_modules.update(names)
+        return [name for name in names if name.partition(".")[0] in _PRELOADABLE]
+
+    def _allocate(self, n_bytes: int) -> mmap.mmap:
+        if sys.platform != "win32":  # There mapping grows the file.
+            os.ftruncate(self._memory, wire.OBSERVATIONS_OFFSET + n_bytes)
+        rows = mmap.mmap(self._memory, n_bytes, offset=wire.OBSERVATIONS_OFFSET)
+        os.lseek(self._memory, wire.STACK_OFFSET, os.SEEK_SET)  # On Windows, mapping rewinds the file.
+        return rows
 
     def _build(self, slot: int, build: Build) -> EnvDescription:
         self._contexts[slot] = build.context
@@ -160,7 +197,7 @@ class EnvHost:
         return None  # Masks of other spaces have no agreed layout.
 
     def _call(self, slot: int, function: bytes) -> bytes:
-        return protocol.dumps(pickle.loads(function)(self._envs[slot]))
+        return dumps(pickle.loads(function)(self._envs[slot]))
 
     def _close(self, slot: int, _: None) -> None:
         with suppress(Exception):  # A broken env often cannot close either.
@@ -169,6 +206,60 @@ class EnvHost:
     def _write(self, slot: int, observation: Any) -> None:
         assert self._table is not None
         self._table.write(slot - self._slots.start, observation)
+
+
+def main(channel_fd: int, memory_file: int | str, first_slot: int, end_slot: int) -> NoReturn:
+    """On Windows the channel comes on the standard input, and the memory by its name."""
+    if sys.platform == "win32":
+        channel = socket.fromshare(sys.stdin.buffer.read())
+        memory = os.open(str(memory_file), os.O_RDWR | os.O_BINARY | os.O_TEMPORARY)
+    else:
+        channel, memory = socket.socket(fileno=channel_fd), int(memory_file)
+    header = wire.map_header(memory)
+    _prepare_process(channel, memory, header)
+    host = EnvHost(range(first_slot, end_slot), memory, header)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            request = Request(*pickle.loads(wire.read_frame(channel)))
+            channel.sendall(wire.frame(host.handle(request)))
+    host.close()
+    os._exit(0)  # A thread that an env has left running must not hold the exit up.
+
+
+def _prepare_process(channel: socket.socket, memory: int, header: mmap.mmap) -> None:
+    channel.set_inheritable(False)
+    channel.setblocking(True)
+    os.set_inheritable(memory, False)
+    # A segfault, or the SIGTERM that a hung worker gets, leaves the Python stack where the trainer can read it.
+    os.lseek(memory, wire.STACK_OFFSET, os.SEEK_SET)
+    faulthandler.enable(memory, all_threads=False)
+    if sys.platform == "win32":
+        threading.Thread(target=_give_stack_when_wanted, args=(header,), daemon=True).start()
+    else:
+        faulthandler.register(signal.SIGTERM, memory, all_threads=False, chain=True)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)  # A worker's end flushes nothing.
+    # Forks inherit the launcher's global generators.
+    np.random.seed()  # noqa: NPY002
+    if "torch" in sys.modules:
+        sys.modules["torch"].default_generator.seed()
+
+
+def _give_stack_when_wanted(header: mmap.mmap) -> NoReturn:
+    while not header[wire.STACK_WANTED]:
+        time.sleep(0.05)
+    frame = sys._current_frames()[threading.main_thread().ident or 0]
+    stack = "".join(traceback.format_stack(frame)).encode(errors="replace")[wire.STACK_OFFSET + 1 - len(header) :]
+    header[wire.STACK_OFFSET : wire.STACK_OFFSET + len(stack) + 1] = stack + b"\0"
+    os._exit(1)
+
+
+def _sendable(slot: int, result: object) -> object:
+    try:
+        dumps(result)
+    except Exception as error:
+        return Fault("exception", slot, f"its info cannot be sent between processes: {error}")
+    return result
 
 
 # What `"call"` runs. These live here so that unpickling them does not import Stable-Baselines3.

@@ -1,23 +1,25 @@
 """The transport for one machine: processes, sockets and shared memory. The trainer never blocks on a worker."""
 
 import mmap
+import os
 import pickle
 import select
+import signal
 import socket
 import sys
 import time
 from collections.abc import Callable, Collection
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import IO
 
 import cloudpickle
 import numpy as np
 
-from gym_exec._process import describe_status
+from gym_exec._process import describe_status, uninterrupted
 from gym_exec.vec.resilient import wire
-from gym_exec.vec.resilient.processes import EXIT_WAIT_S, Launcher, SpawnedProcess, WorkerProcess, ask_for_stack
-from gym_exec.vec.resilient.protocol import Fault, Reply, Request, Rows
+from gym_exec.vec.resilient.processes import EXIT_WAIT_S, ForkedProcess, Launcher, SpawnedProcess, WorkerProcess
+from gym_exec.vec.resilient.wire import Fault, Reply, Request, Rows
 
 #: The first is the default.
 START_METHODS = ("spawn",) if sys.platform == "win32" else ("forkserver", "spawn")
@@ -43,7 +45,7 @@ def _ready(interests: Collection[_Interest], timeout_s: float) -> list[int]:
 
 
 class LocalTransport:
-    """Implements ``Transport``. Forked workers are children of a launcher, which is itself replaced if it dies."""
+    """Carries requests to workers. It has no failure rules, and no method may block for long."""
 
     def __init__(self, start_method: str | None) -> None:
         self._spawns = (start_method or START_METHODS[0]) == "spawn"
@@ -51,22 +53,26 @@ class LocalTransport:
         self._workers: dict[int, _Worker] = {}
         self._modules: list[str] = []
 
-    def start(self, worker: int, slots: range) -> None:
+    def _start(self, slots: range) -> "_Worker":
         if self._spawns:
-            self._workers[worker] = _Worker(partial(SpawnedProcess, slots))
-            return
+            return _Worker(partial(SpawnedProcess, slots))
         if self._launcher is not None and not self._launcher.is_alive():
             self._close_launcher()
         if self._launcher is None:
             self._launcher = Launcher()
-        self._workers[worker] = _Worker(partial(self._launcher.fork, slots, modules=self._modules))
+        return _Worker(partial(self._launcher.fork, slots, modules=self._modules))
 
-    def send(self, worker: int, request: Request) -> None:
+    def send(self, worker: int, slots: range, request: Request) -> None:
+        """One request at a time. The first starts the worker, and a failure to start shows in ``receive``."""
+        if worker not in self._workers:
+            with uninterrupted():
+                self._workers[worker] = self._start(slots)
         # Actions that are not in a plain array may be of a class that only the trainer's script knows.
         by_value = request.command == "step" and getattr(request.arguments, "dtype", object) == np.dtype(object)
         self._workers[worker].send((cloudpickle if by_value else pickle).dumps(tuple(request)))
 
     def receive(self, workers: Collection[int], timeout_s: float) -> dict[int, Reply | Fault]:
+        """The replies and deaths among ``workers``. May return none, even before the time is up."""
         owners, interests = {}, []
         for worker in workers:
             for interest in self._workers[worker].interests():
@@ -83,21 +89,24 @@ class LocalTransport:
         return answers
 
     def last_active(self, worker: int) -> float:
+        """The ``time.monotonic()`` of the last sign of life, such as moving on to the next env of a request."""
         return self._workers[worker].last_active()
 
     def interrupt(self, worker: int) -> tuple[int | None, str]:
         return self._workers[worker].interrupt()
 
     def dismiss(self, grace_s: float) -> None:
+        """Ask every worker to exit, and wait. It reads no reply, so it works whatever Ctrl-C has left half sent."""
         deadline = time.monotonic() + grace_s
         for handle in self._workers.values():
-            handle.hang_up()
+            wire.hang_up(handle.channel)
         for handle in self._workers.values():
             while not handle.process.has_ended(_POLL_S) and time.monotonic() < deadline:
                 pass
 
     def stop(self, worker: int) -> None:
-        self._workers.pop(worker).close()
+        if worker in self._workers:
+            self._workers.pop(worker).close()
 
     def pid(self, worker: int) -> int | None:
         handle = self._workers.get(worker)
@@ -120,13 +129,13 @@ class _Worker:
     def __init__(self, start: Callable[[socket.socket, IO[bytes]], WorkerProcess]) -> None:
         with ExitStack() as opened:
             self._memory = opened.enter_context(wire.create_memory())
-            self._channel, theirs = wire.create_channel()
-            opened.enter_context(self._channel)
+            self.channel, theirs = wire.create_channel()
+            opened.enter_context(self.channel)
             with theirs:
                 self.process = start(theirs, self._memory)
             opened.callback(self.process.close)
             self._opened = opened.pop_all()
-        self._channel.setblocking(False)
+        self.channel.setblocking(False)
         self._inbox = bytearray()
         self._outbox = memoryview(b"")
         self._observations: Rows | None = None
@@ -137,18 +146,18 @@ class _Worker:
         self._flush()
 
     def interests(self) -> tuple[_Interest, ...]:
-        channel, news = (self._channel.fileno(), bool(self._outbox)), self.process.news
+        channel, news = (self.channel.fileno(), bool(self._outbox)), self.process.news
         return (channel,) if news is None else (channel, (news.fileno(), False))
 
     def advance(self, fd: int, modules: list[str]) -> Reply | Fault | None:
         """Act on a descriptor that is ready."""
-        if fd != self._channel.fileno():
+        if fd != self.channel.fileno():
             return self.death() if self.process.has_ended() else None
         if self._outbox:
             self._flush()
             return None
         try:
-            chunk = self._channel.recv(_CHUNK)
+            chunk = self.channel.recv(_CHUNK)
         except BlockingIOError:
             return None
         except ConnectionError:
@@ -166,8 +175,14 @@ class _Worker:
         return max(self._activity()[1], self._moved_bytes_at)
 
     def interrupt(self) -> tuple[int | None, str]:
+        """Have a hung worker write its Python stack to its memory, and exit. Returns its slot and that stack."""
         slot = self._activity()[0]
-        ask_for_stack(self.process, self._memory)
+        if sys.platform == "win32":
+            with wire.map_header(self._memory.fileno()) as header:
+                header[wire.STACK_WANTED] = 1
+        elif self.process.pid is not None:
+            with suppress(ProcessLookupError):
+                os.kill(self.process.pid, signal.SIGTERM)
         self.process.has_ended(_STACK_WAIT_S)
         return slot, self._stack()
 
@@ -176,16 +191,13 @@ class _Worker:
         how = "was lost" if self.process.status is None else describe_status(self.process.status)
         return Fault("death", self._activity()[0], f"the worker process {how}", self._stack())
 
-    def hang_up(self) -> None:
-        wire.hang_up(self._channel)
-
     def close(self) -> None:
         self._observations = None
         self._opened.close()
 
     def _flush(self) -> None:
         try:
-            self._outbox = self._outbox[self._channel.send(self._outbox) :]
+            self._outbox = self._outbox[self.channel.send(self._outbox) :]
             self._moved_bytes_at = time.monotonic()
         except BlockingIOError:
             pass
@@ -204,7 +216,7 @@ class _Worker:
         if self._observations is None and n_bytes:
             shared = mmap.mmap(self._memory.fileno(), n_bytes, offset=wire.OBSERVATIONS_OFFSET, access=mmap.ACCESS_READ)
             self._observations = np.frombuffer(shared, np.uint8)
-        if self.process.pid is None:
+        if self.process.pid is None and isinstance(self.process, ForkedProcess):
             self.process.await_pid()
         return Reply(results, self._observations)
 

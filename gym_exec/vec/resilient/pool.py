@@ -4,7 +4,11 @@ import time
 from typing import NamedTuple
 
 from gym_exec._process import uninterrupted
-from gym_exec.vec.resilient.protocol import Fault, Reply, Request, Transport
+from gym_exec.vec.resilient.local import LocalTransport
+from gym_exec.vec.resilient.remote import RayTransport
+from gym_exec.vec.resilient.wire import Fault, Reply, Request
+
+Transport = LocalTransport | RayTransport
 
 _CLOSE_GRACE_S = 5.0
 _LONGEST_WAIT_S = 60.0
@@ -25,7 +29,7 @@ class Outcome(NamedTuple):
 
 
 class WorkerPool:
-    """Starts a worker when it is first needed, and turns its silence into a ``Fault``.
+    """Gives each worker its slots, and turns its silence into a ``Fault``.
 
     A time limit holds for each env of a request on its own, so it does not depend on how envs are grouped.
     """
@@ -39,18 +43,13 @@ class WorkerPool:
         self.pending: dict[int, Sent] = {}
         self._start_timeout_s = start_timeout_s
         self._transport = transport
-        self._running: set[int] = set()
         self._deadlines: dict[int, float] = {}
 
     def pid(self, worker: int) -> int | None:
         return self._transport.pid(worker)
 
     def send(self, worker: int, request: Request) -> None:
-        if worker not in self._running:
-            with uninterrupted():
-                self._transport.start(worker, self.slots[worker])
-                self._running.add(worker)
-        self._transport.send(worker, request)
+        self._transport.send(worker, self.slots[worker], request)
         now = time.monotonic()
         self._deadlines[worker] = now + self._limit(request)[1]
         self.pending[worker] = Sent(request, now)
@@ -72,26 +71,22 @@ class WorkerPool:
 
     def stop(self, worker: int) -> None:
         self.pending.pop(worker, None)
-        if worker in self._running:
-            with uninterrupted():
-                self._running.remove(worker)
-                self._transport.stop(worker)
+        with uninterrupted():
+            self._transport.stop(worker)
 
     def stop_all(self) -> None:
         """Give the workers a few seconds to close their envs, then end them."""
-        try:
-            self._transport.dismiss(_CLOSE_GRACE_S)
-        finally:
-            with uninterrupted():
-                for worker in list(self._running):
-                    self.stop(worker)
+        self._transport.dismiss(_CLOSE_GRACE_S)
+        for worker in range(len(self.slots)):
+            self.stop(worker)
 
     def close(self) -> None:
         """If Ctrl-C cuts this short, calling it again completes it."""
         try:
-            self.stop_all()
+            self._transport.dismiss(_CLOSE_GRACE_S)
         finally:
             with uninterrupted():
+                self.pending.clear()
                 self._transport.close()
 
     def _limit(self, request: Request) -> tuple[str, float]:

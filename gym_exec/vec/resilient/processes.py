@@ -21,7 +21,7 @@ from contextlib import suppress
 from typing import IO, NoReturn
 
 from gym_exec._process import ChildProcess, kill_group, python_command
-from gym_exec.vec.resilient import wire, worker
+from gym_exec.vec.resilient import host, wire
 
 EXIT_WAIT_S = 1.0
 _LAUNCHER_WAIT_S = 30.0
@@ -34,16 +34,15 @@ class SpawnedProcess:
     """A worker in an interpreter of its own. This is the only kind that Windows has."""
 
     def __init__(self, slots: range, channel: socket.socket, memory: IO[bytes]) -> None:
-        module = f"{__package__}.worker"
         if sys.platform == "win32":
-            command = python_command(module, -1, memory.name, slots.start, slots.stop)
+            command = python_command(host.__name__, -1, memory.name, slots.start, slots.stop)
             self._child = ChildProcess(command, stdin=subprocess.PIPE, bufsize=0)
             assert self._child.stdin is not None
             with suppress(OSError), self._child.stdin as pipe:  # If this fails, the worker shows as dead.
                 pipe.write(channel.share(self._child.pid))
         else:
             descriptors = channel.fileno(), memory.fileno()
-            command = python_command(module, *descriptors, slots.start, slots.stop)
+            command = python_command(host.__name__, *descriptors, slots.start, slots.stop)
             self._child = ChildProcess(command, pass_fds=descriptors)
         self.pid: int | None = self._child.pid
         self.status: int | None = None
@@ -52,9 +51,6 @@ class SpawnedProcess:
     def has_ended(self, wait_s: float = 0.0) -> bool:
         self.status = self._child.wait(wait_s)
         return self.status is not None
-
-    def await_pid(self) -> None:
-        pass
 
     def close(self) -> None:
         self._child.kill()
@@ -132,16 +128,6 @@ class Launcher:
     def close(self) -> None:
         wire.hang_up(self._control)
         self._child.stop(EXIT_WAIT_S)
-
-
-def ask_for_stack(process: WorkerProcess, memory: IO[bytes]) -> None:
-    """Have a hung worker write its Python stack to its memory, and exit."""
-    if sys.platform == "win32":
-        with wire.map_header(memory.fileno()) as header:
-            header[wire.STACK_WANTED] = 1
-    elif process.pid is not None:
-        with suppress(ProcessLookupError):
-            os.kill(process.pid, signal.SIGTERM)
 
 
 def main(control_fd: int, trainer: int) -> None:
@@ -224,7 +210,7 @@ class _ForkServer:
             for fd in (self._wake, self._waker, news, *self._news.values()):
                 os.close(fd)
             if os.getppid() == launcher:
-                worker.main(*arguments)
+                host.main(*arguments)
             exit_code = 0
         except SystemExit as request:
             exit_code = request.code if isinstance(request.code, int) else 1

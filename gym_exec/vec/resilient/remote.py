@@ -12,10 +12,11 @@ from typing import Any
 
 import cloudpickle
 
+from gym_exec._process import uninterrupted
 from gym_exec._ray import connect
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.vec.resilient.local import LocalTransport
-from gym_exec.vec.resilient.protocol import Fault, Reply, Request, dumps
+from gym_exec.vec.resilient.wire import Fault, Reply, Request, dumps
 
 # So small a share of a CPU keeps actors off nodes that offer none, yet always finds room for a lost node's actors.
 _PLACEMENT = {"num_cpus": 0.01, "scheduling_strategy": "SPREAD"}
@@ -26,14 +27,13 @@ _ANSWER_WAIT_S = 3.0
 @dataclass
 class _Link:
     actor: Any
-    slots: range | None = None  # Until the first request starts the worker.
     turn: Any = None  # The call that will bring the reply, or nothing yet.
     pid: int | None = None
     is_lost: bool = False
 
 
 class RayTransport:
-    """Implements ``Transport``. Every use of Ray is guarded, since after a shutdown it would start a new cluster."""
+    """Works as ``LocalTransport``. Each use of Ray is guarded, since after a shutdown it would start a new cluster."""
 
     def __init__(self, address: str, options: Mapping[str, Any], start_method: str | None) -> None:
         self._ray, self._start_method = connect(address), start_method
@@ -43,18 +43,16 @@ class RayTransport:
             raise ArgumentError(f"ray_options={options!r} are not options of a Ray actor. {error}") from error
         self._links: dict[int, _Link] = {}
 
-    def start(self, worker: int, slots: range) -> None:
-        if not self._ray.is_initialized():
-            raise UsageError("Ray was shut down while this ResilientVecEnv was in use. Close the env first.")
+    def send(self, worker: int, slots: range, request: Request) -> None:
         if worker not in self._links:
-            self._links[worker] = _Link(self._actors.remote(self._start_method))
-        self._links[worker].slots = slots
-
-    def send(self, worker: int, request: Request) -> None:
+            if not self._ray.is_initialized():
+                raise UsageError("Ray was shut down while this ResilientVecEnv was in use. Close the env first.")
+            with uninterrupted():
+                self._links[worker] = _Link(self._actors.remote(self._start_method))
         link = self._links[worker]
         if self._ray.is_initialized():
             # As bytes, because the arrays that Ray hands over are read-only.
-            link.turn, link.slots = link.actor.send.remote(cloudpickle.dumps(request), link.slots), None
+            link.turn = link.actor.send.remote(slots, cloudpickle.dumps(request))
 
     def receive(self, workers: Collection[int], timeout_s: float) -> dict[int, Reply | Fault]:
         if not self._ray.is_initialized():
@@ -83,7 +81,8 @@ class RayTransport:
             self._ray.wait(leaving, num_returns=len(leaving), timeout=grace_s)
 
     def stop(self, worker: int) -> None:
-        link = self._links[worker]
+        if (link := self._links.get(worker)) is None:
+            return
         link.turn = link.pid = None
         if not self._ray.is_initialized():
             del self._links[worker]
@@ -136,14 +135,11 @@ class _Keeper:
 
     def __init__(self, start_method: str | None) -> None:
         self._local = LocalTransport(start_method)
-        self._is_started = self._is_busy = False
+        self._is_busy = False
         self._answer: Reply | Fault | None = None
 
-    def send(self, request: bytes, slots: range | None) -> tuple[int | None, bytes | None]:
-        if slots is not None:
-            self._local.start(0, slots)
-            self._is_started = True
-        self._local.send(0, pickle.loads(request))
+    def send(self, slots: range, request: bytes) -> tuple[int | None, bytes | None]:
+        self._local.send(0, slots, pickle.loads(request))
         self._is_busy = True
         return self.wait()
 
@@ -164,9 +160,8 @@ class _Keeper:
         self.stop()
 
     def stop(self) -> None:
-        if self._is_started:
-            self._local.stop(0)
-        self._is_started = self._is_busy = False
+        self._local.stop(0)
+        self._is_busy = False
         self._answer = None
 
     def close(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from gym_exec._restart import EnvContext, Lineage
 from gym_exec.vec.resilient.host import Build, Recipe
-from gym_exec.vec.resilient.protocol import Command
+from gym_exec.vec.resilient.wire import Command
 
 # The batch waits for a slot through this many failures in a row, which keeps runs with passing faults reproducible.
 _AWAITED_FAILURES = 4

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, get_args
@@ -13,8 +12,8 @@ from gym_exec._restart import MAX_FAILURES_IN_A_ROW, EnvFailedError, logger
 from gym_exec.errors import ArgumentError
 from gym_exec.vec.resilient.host import Recipe
 from gym_exec.vec.resilient.pool import Outcome, WorkerPool
-from gym_exec.vec.resilient.protocol import Cause, EnvDescription, Fault, ObservationTable, Request, row_dtype
 from gym_exec.vec.resilient.slot import Slot, State
+from gym_exec.vec.resilient.wire import Cause, EnvDescription, Fault, ObservationTable, Request, row_dtype
 
 OnFailure = Literal["restart", "ignore", "raise"]
 _CALL_TRIES = 2
@@ -77,12 +76,11 @@ class Supervisor:
         self._call_is_vital = False
         self._is_settled = True
         self._is_stepping = False
-        self._was_interrupted = False
         self._patience_s = math.inf
-        self._restarts: Counter[Cause] = Counter(dict.fromkeys(get_args(Cause), 0))
+        self._restarts: dict[str, int] = dict.fromkeys(get_args(Cause), 0)
         self._worker_restarts = 0
         self._last_fault: str | None = None
-        self._held_up_since: float | None = None
+        self._held_up_since = math.inf
         self._time_lost_s = 0.0
 
     def start(self) -> None:
@@ -140,17 +138,13 @@ class Supervisor:
             wanted -= self._answers.keys()
         return self._answers
 
-    def interrupted(self) -> None:
-        """A call was left half done, as by Ctrl-C."""
-        self._was_interrupted = True
-
     def health(self) -> Health:
         usable = [slot for slot in self.slots if slot.state in (State.BUILT, State.RUNNING)]
         return Health(
             workers=len(self._groups),
             healthy_workers=len({slot.worker for slot in usable}),
             healthy_envs=len(usable),
-            restarts={str(cause): count for cause, count in self._restarts.items()},
+            restarts=dict(self._restarts),
             worker_restarts=self._worker_restarts,
             time_lost_s=self._time_lost_s,
             last_fault=self._last_fault,
@@ -163,12 +157,10 @@ class Supervisor:
         self._pool.close()
 
     def _catch_up(self) -> None:
-        if self._was_interrupted:
-            self._replace_all_workers()
         if not self._is_settled:
             self._settle()
 
-    def _replace_all_workers(self) -> None:
+    def replace_all_workers(self) -> None:
         """An interrupt can land between any two lines, so no worker's next reply can be trusted to fit its request."""
         self._pool.close()
         for slot in self.slots:
@@ -177,8 +169,8 @@ class Supervisor:
                 slot.state = State.MISSING
         while self._retiring:
             self._after_worker_loss(self._retiring.pop())
-        self._steps, self._held_up_since = {}, None
-        self._is_settled = self._is_stepping = self._was_interrupted = False
+        self._steps, self._held_up_since = {}, math.inf
+        self._is_settled = self._is_stepping = False
 
     def _show(self) -> None:
         self._is_stepping = False
@@ -197,9 +189,9 @@ class Supervisor:
                 break
             for outcome in self._pool.collect(wait_s):
                 self._handle(outcome)
-        if self._held_up_since is not None:
+        if self._held_up_since < math.inf:
             self._time_lost_s += time.monotonic() - self._held_up_since
-            self._held_up_since = None
+            self._held_up_since = math.inf
         self._is_settled = True
 
     def _repair(self, worker: int, unusable: list[Slot], now: float) -> None:
@@ -214,7 +206,7 @@ class Supervisor:
         elif due := [slot for slot in unusable if slot.state is State.MISSING and self._due_at(slot) <= now]:
             self._pool.send(worker, Request("build", [slot.index for slot in due], [slot.next_build for slot in due]))
             if any(slot.lineage.restarts for slot in due) and self._holds_up(worker):
-                self._note_hold_up(now)
+                self._held_up_since = min(self._held_up_since, now)
 
     def _due_at(self, slot: Slot) -> float:
         if slot.is_chronic and self._has_hope():
@@ -308,7 +300,7 @@ class Supervisor:
             raise EnvFailedError(self._last_fault)
         group = self._groups[worker]
         if any(slot.is_shown or slot.awaited_until > sent_at for slot in group):
-            self._note_hold_up(sent_at)
+            self._held_up_since = min(self._held_up_since, sent_at)
         lost = [slot for slot in group if slot.index == fault.slot] if env_alone else group
         self._lose(lost, fault, request, time.monotonic() - sent_at)
         if env_alone or self._on_failure == "restart":
@@ -350,9 +342,6 @@ class Supervisor:
                 slot.state = State.MISSING
         if all(slot.state is State.DROPPED for slot in self.slots):
             raise EnvFailedError(f"No worker is left, and on_failure='ignore' restarts none. {self._last_fault}")
-
-    def _note_hold_up(self, since: float) -> None:
-        self._held_up_since = since if self._held_up_since is None else min(self._held_up_since, since)
 
 
 _WORKER_ACTIONS = {"restart": "Restarting the worker", "ignore": "Going on without the worker"}

@@ -21,9 +21,9 @@ from gym_exec.vec.resilient import check, host
 from gym_exec.vec.resilient.host import pack_recipes
 from gym_exec.vec.resilient.local import START_METHODS, LocalTransport
 from gym_exec.vec.resilient.pool import WorkerPool
-from gym_exec.vec.resilient.protocol import Fault, ObservationTable, pack
 from gym_exec.vec.resilient.remote import RayTransport
 from gym_exec.vec.resilient.supervisor import Health, OnFailure, Supervisor
+from gym_exec.vec.resilient.wire import Fault, ObservationTable, pack
 
 _T = TypeVar("_T")
 
@@ -149,8 +149,7 @@ class ResilientVecEnv(VecEnv):
             rewards.append(reward)
             infos.append(info)
         dones = np.zeros(self.num_envs, dtype=bool)
-        if ended:
-            dones[ended] = True
+        dones[ended] = True
         return self._show(ended), np.array(rewards), dones, infos
 
     def close(self) -> None:
@@ -203,10 +202,10 @@ class ResilientVecEnv(VecEnv):
     def _supervised(self, method: Callable[..., _T], *args: Any, **kwargs: Any) -> _T:
         if self.closed:
             raise UsageError("This ResilientVecEnv is closed, by close() or by a failure that it raised.")
-        if self._is_in_call:  # The last call never returned, as after Ctrl-C.
-            self._supervisor.interrupted()
-        self._is_in_call = True
         try:
+            if self._is_in_call:  # The last call never returned, as after Ctrl-C.
+                self._supervisor.replace_all_workers()
+            self._is_in_call = True
             result = method(*args, **kwargs)
         except GymExecError:
             self.close()
