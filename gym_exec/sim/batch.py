@@ -58,7 +58,7 @@ class AgentBatch:
             raise ArgumentError(f"{size} envs cannot be shared equally among {copies} simulators. Change either.")
         self._settings, self._autoreset = settings, autoreset
         self._wanted = size // copies
-        first = self._first = self._connect()
+        first = self._connect()
         self.links = [first]
         self.observations, self.actions = first.observations, first.actions
         each = first.n_agents
@@ -87,8 +87,8 @@ class AgentBatch:
     def connect_another(self) -> Link:
         """A link to one more simulator, which must be like the first."""
         link = self._connect()
-        first, other = _declared(self._first), _declared(link)
-        if first != other or _field_names(self._first) != _field_names(link):
+        first, other = _declared(self.links[0]), _declared(link)
+        if first != other:
             link.close()
             raise ProtocolError(
                 "Every launch of a simulator must declare the same agents, spaces, info and masks. "
@@ -178,12 +178,9 @@ class AgentBatch:
 
 
 def _declared(link: Link) -> tuple[Any, ...]:
-    return link.n_agents, link.observations.space, link.actions.space, link.info_keys, link.has_masks
-
-
-def _field_names(link: Link) -> list[str]:
-    """Dict spaces are equal whatever the order of their keys, but the order of the fields matters."""
-    return [field.name for field in link.observations.fields + link.actions.fields]
+    # Dict spaces are equal whatever the order of their keys, but the order of the fields matters.
+    order = [field.label for field in link.observations.fields + link.actions.fields]
+    return link.n_agents, link.observations.space, link.actions.space, order, link.info_keys, link.has_masks
 
 
 def _join(parts: Sequence[Array]) -> Array:

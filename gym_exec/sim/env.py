@@ -82,7 +82,6 @@ class ExternalSimEnv(gym.Env[Any, Any], EzPickle):
         self.observation_space = link.observations.space
         self.action_space = link.actions.space
         self._checks = [ActionCheck(field, batch=()) for field in link.actions.fields]
-        self._was_reset = False
 
     @property
     def pid(self) -> int | None:
@@ -95,13 +94,12 @@ class ExternalSimEnv(gym.Env[Any, Any], EzPickle):
         link = self._link
         link.start_reset([seed], encode_options(options), np.ones(1, bool))
         memory = link.finish()
-        self._was_reset = True
         return link.observations.copy_row(memory.observation, 0), self._info(memory)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         link = self._link
         memory = link.memory()
-        if not self._was_reset:
+        if link.fresh[0]:
             raise UsageError("step came before reset. Call reset first.")
         for index, leaf in enumerate(link.actions.leaves(action)):
             memory.action[index][0] = self._checks[index](leaf)

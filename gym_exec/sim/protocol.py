@@ -1,5 +1,6 @@
 """The constants and limits of the wire protocol, and the simulator's declaration. See docs/sim-protocol.md."""
 
+import io
 import math
 import struct
 from dataclasses import dataclass
@@ -107,17 +108,11 @@ def encode_declaration(declaration: Declaration) -> bytes:
     return b"".join(parts)
 
 
-class _Reader:
-    def __init__(self, data: bytes) -> None:
-        self._data = data
-        self.left = len(data)
-
-    def take(self, size: int, what: str) -> bytes:
-        if size > self.left:
-            raise ProtocolError(f"the declaration ends inside {what}: {size} bytes are needed, {self.left} are left")
-        start = len(self._data) - self.left
-        self.left -= size
-        return self._data[start : start + size]
+def _take(reader: io.BytesIO, size: int, what: str) -> bytes:
+    data = reader.read(size)
+    if len(data) < size:
+        raise ProtocolError(f"the declaration ends inside {what}: {size} bytes are needed, {len(data)} are left")
+    return data
 
 
 def within(value: int, low: int, high: int, what: str) -> int:
@@ -129,8 +124,8 @@ def within(value: int, low: int, high: int, what: str) -> int:
 
 def parse_declaration(data: bytes) -> Declaration:
     """Read a declaration, trusting nothing in it: any bytes give a valid result or a ``ProtocolError``."""
-    reader = _Reader(data)
-    n_agents, mask_size, n_fields = _HEAD.unpack(reader.take(_HEAD.size, "its head"))
+    reader = io.BytesIO(data)
+    n_agents, mask_size, n_fields = _HEAD.unpack(_take(reader, _HEAD.size, "its head"))
     within(n_agents, 1, MAX_AGENTS, "the number of agents")
     within(mask_size, 0, MAX_MASK_SIZE, "the size of the action mask")
     within(n_fields, 2, MAX_FIELDS, "the number of fields")
@@ -138,8 +133,8 @@ def parse_declaration(data: bytes) -> Declaration:
     for index in range(n_fields):
         fields.append(_parse_field(reader, f"field {index}", elements))
         elements += fields[-1].low.size
-    if reader.left:
-        raise ProtocolError(f"the declaration has {reader.left} bytes after its last field")
+    if rest := reader.read():
+        raise ProtocolError(f"the declaration has {len(rest)} bytes after its last field")
 
     declaration = Declaration(n_agents, mask_size, fields)
     named = [field for field in fields if field.name or field.role != Role.INFO]  # The others are spare info slots.
@@ -151,21 +146,21 @@ def parse_declaration(data: bytes) -> Declaration:
     return declaration
 
 
-def _parse_field(reader: _Reader, what: str, elements_so_far: int) -> Field:
-    role, kind, dtype_code, ndim, per_element, name_size = _FIELD_HEAD.unpack(reader.take(_FIELD_HEAD.size, what))
+def _parse_field(reader: io.BytesIO, what: str, elements_so_far: int) -> Field:
+    role, kind, dtype_code, ndim, per_element, name_size = _FIELD_HEAD.unpack(_take(reader, _FIELD_HEAD.size, what))
     within(role, 0, max(Role), f"the role of {what}")
     within(kind, 0, max(Kind), f"the kind of {what}")
     dtype = DTYPES[within(dtype_code, 0, len(DTYPES) - 1, f"the dtype of {what}")]
     within(ndim, 0, MAX_DIMENSIONS, f"the number of dimensions of {what}")
     within(per_element, 0, 1, f"the form of the bounds of {what}")
-    shape = struct.unpack(f"<{ndim}I", reader.take(4 * ndim, f"the shape of {what}"))
+    shape = struct.unpack(f"<{ndim}I", _take(reader, 4 * ndim, f"the shape of {what}"))
     count = within(math.prod(shape), 1, MAX_ELEMENTS - elements_so_far, f"the number of elements of {what}")
     try:
-        name = reader.take(name_size, f"the name of {what}").decode()
+        name = _take(reader, name_size, f"the name of {what}").decode()
     except UnicodeDecodeError:
         raise ProtocolError(f"the name of {what} is not UTF-8") from None
 
-    bounds = reader.take(2 * count * dtype.itemsize if per_element else 16, f"the bounds of {what}")
+    bounds = _take(reader, 2 * count * dtype.itemsize if per_element else 16, f"the bounds of {what}")
     if per_element:
         both = np.frombuffer(bounds, "u1" if dtype.kind == "b" else dtype).astype(dtype).reshape(2, *shape)
         low, high = both[0, ...], both[1, ...]

@@ -5,7 +5,8 @@ import os
 import time
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import cycle
 from types import TracebackType
 from typing import Any, Self
 
@@ -19,7 +20,7 @@ from gym_exec.sim import protocol
 from gym_exec.sim.address import Address
 from gym_exec.sim.errors import ProtocolError, SimulatorError, SimulatorFailed
 from gym_exec.sim.launch import timeout
-from gym_exec.sim.protocol import MAX_NAME_BYTES, RESET, STEP, TURNS, UNSEEDED, Declaration, Role, within
+from gym_exec.sim.protocol import MAX_NAME_BYTES, MAX_TEXT_BYTES, RESET, STEP, UNSEEDED, Declaration, Role, within
 from gym_exec.sim.segment import AUTORESET, BUSY_NS, OPTIONS_SIZE, Segment, segment_size
 from gym_exec.sim.spaces import Structure, fields_of
 from gym_exec.sim.stream import SLICE_S, Closed, Overdue, Silent, Stream
@@ -143,7 +144,7 @@ class Simulator:
     def _map(self, declaration: Declaration) -> Segment:
         with self._stream.catching_descriptors() as descriptors:
             self._stream.expect(protocol.MEMORY, self._timeout_s)
-            body = self._stream.read_body(protocol.MAX_TEXT_BYTES, self._timeout_s)
+            body = self._stream.read_body(MAX_TEXT_BYTES, self._timeout_s)
             size = segment_size(declaration)
             within(int.from_bytes(body[:8], "little"), size, size, "the size of the shared memory")
             if not descriptors:
@@ -154,22 +155,23 @@ class Simulator:
 
     def turns(self) -> Iterator[tuple[Array, Array]]:
         """Yield the indices of the agents to step and of those to reset, until the trainer closes the link."""
-        memory, turn = self._memory("turns"), 0
-        while self._await(TURNS[turn]):
-            started_ns = self._heard_ns = time.perf_counter_ns()
-            size = within(int(memory.control[OPTIONS_SIZE]), 0, protocol.MAX_TEXT_BYTES - 1, "the size of the options")
-            stepping, resetting = (memory.todo == STEP).nonzero()[0], (memory.todo == RESET).nonzero()[0]
-            self.options = json.loads(memory.options[:size].tobytes()) if size and len(resetting) else None
-            for array in (memory.reward, memory.terminated, memory.truncated):
-                array.fill(0)
-            yield stepping, resetting
-            if memory.control[AUTORESET]:
-                yield from self._autoreset(memory, stepping)
-            memory.control[BUSY_NS] = time.perf_counter_ns() - started_ns
-            self._refuse_replaced_views(memory)
-            if not self._stream.wake(TURNS[turn]):  # Pings have filled the stream while the trainer was elsewhere.
-                self._send_patiently(TURNS[turn])
-            turn = (turn + 1) % len(TURNS)
+        memory = self._memory("turns")
+        with suppress(Closed), self._limiting_idleness():
+            for turn in cycle(protocol.TURNS):
+                self._stream.expect(turn, self._idle_timeout_s)
+                started_ns = self._heard_ns = time.perf_counter_ns()
+                size = within(int(memory.control[OPTIONS_SIZE]), 0, MAX_TEXT_BYTES - 1, "the size of the options")
+                stepping, resetting = (memory.todo == STEP).nonzero()[0], (memory.todo == RESET).nonzero()[0]
+                self.options = json.loads(memory.options[:size].tobytes()) if size and len(resetting) else None
+                for array in (memory.reward, memory.terminated, memory.truncated):
+                    array.fill(0)
+                yield stepping, resetting
+                if memory.control[AUTORESET]:
+                    yield from self._autoreset(memory, stepping)
+                memory.control[BUSY_NS] = time.perf_counter_ns() - started_ns
+                self._refuse_replaced_views(memory)
+                if not self._stream.wake(turn):  # Pings have filled the stream while the trainer was elsewhere.
+                    self._stream.send(turn, self._idle_timeout_s)
 
     def _memory(self, call: str) -> Segment:
         if self._segment is None:
@@ -196,23 +198,12 @@ class Simulator:
             yield ended[:0], ended
             memory.reward[:], memory.terminated[:], memory.truncated[:] = outcome
 
-    def _await(self, byte: bytes) -> bool:
+    @contextmanager
+    def _limiting_idleness(self) -> Iterator[None]:
         try:
-            self._stream.expect(byte, self._idle_timeout_s)
-        except Closed:
-            return False
+            yield
         except (Silent, Overdue):
-            raise self._idle() from None
-        return True
-
-    def _send_patiently(self, data: bytes) -> None:
-        try:
-            self._stream.send(data, self._idle_timeout_s)
-        except Silent:
-            raise self._idle() from None
-
-    def _idle(self) -> SimulatorError:
-        return SimulatorError(f"The trainer was idle for {self._idle_timeout_s:g} s (idle_timeout_s).")
+            raise SimulatorError(f"The trainer was idle for {self._idle_timeout_s:g} s (idle_timeout_s).") from None
 
     def add_info(self, key: str) -> None:
         """Add a key to ``info``, in one of the spare slots of ``start``. Its values are NaN until they are written."""
@@ -223,7 +214,8 @@ class Simulator:
             raise UsageError(f"No slot is left for the info key {key!r}. Pass a larger spare_info to start.")
         memory.name_info(name := key.encode())
         self.info[key] = memory.info[key]
-        self._send_patiently(protocol.NAME + protocol.U32.pack(len(name)) + name)
+        with self._limiting_idleness():
+            self._stream.send_message(protocol.NAME, name, self._idle_timeout_s)
 
     def ping(self) -> None:
         """Renew the trainer's deadline during long work. It is cheap enough to call in a loop, and never waits."""

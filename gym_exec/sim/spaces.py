@@ -1,6 +1,8 @@
 """Gymnasium spaces as flat lists of fields and back, and the same for their values."""
 
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -120,24 +122,16 @@ class Structure:
             return [value]
         found = []
         for field, keys in zip(self.fields, self._keys, strict=True):
-            leaf = value
-            for key in keys:
-                if not _has_item(leaf, key):
-                    raise ArgumentError(f"{field.label} is missing. The space is {self.space}.")
-                leaf = leaf[key]
-            found.append(leaf)
+            try:
+                found.append(reduce(operator.getitem, keys, value))
+            except (LookupError, TypeError):
+                raise ArgumentError(f"{field.label} is missing. The space is {self.space}.") from None
         return found
 
 
 def _copy_leaf(field: Field, array: Array, agent: int) -> Any:
     """A Discrete value is a NumPy integer; any other is an array, even with no dimensions."""
     return array[agent] if field.kind is Kind.DISCRETE else array[agent, ...].copy()
-
-
-def _has_item(value: Any, key: str | int) -> bool:
-    if isinstance(key, str):
-        return isinstance(value, Mapping) and key in value
-    return isinstance(value, (tuple, list, np.ndarray)) and key < len(value)
 
 
 def _fill(node: Any, leaves: Sequence[Any]) -> Any:
