@@ -244,8 +244,6 @@ def _listed(value: object) -> list[Any]:
 def _step_range(after_steps: object) -> list[int] | None:
     if after_steps is None:
         return None
-    if isinstance(after_steps, range) and after_steps and after_steps.step == 1:
-        after_steps = (after_steps[0], after_steps[-1])
     ends = [whole_number("after_steps", end) for end in _listed(after_steps)]
     if len(ends) not in (1, 2) or ends[0] > ends[-1]:
         raise ArgumentError(f"after_steps must be a number or a pair (low, high); got {after_steps!r}.")

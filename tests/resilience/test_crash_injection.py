@@ -46,9 +46,8 @@ def test_after_steps_counts_across_episodes():
         env.step(0)
 
 
-@pytest.mark.parametrize("after_steps", [(2, 4), range(2, 5)])
-def test_a_range_includes_both_ends(after_steps):
-    times = crash_times(CrashInjection(Probe(), after_steps=after_steps, seed=0), 300)
+def test_a_range_includes_both_ends():
+    times = crash_times(CrashInjection(Probe(), after_steps=(2, 4), seed=0), 300)
     assert set(np.diff(times) - 1) == {2, 3, 4}
 
 
