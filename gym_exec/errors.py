@@ -24,6 +24,10 @@ class DataError(GymExecError, ValueError):
     """A file or table cannot be read, or cannot serve the job asked of it."""
 
 
+class ReadError(DataError):
+    """Market data cannot be read as it was described. A hint may settle it."""
+
+
 class UsageError(GymExecError, RuntimeError):
     """A call came at the wrong time, such as ``step`` before ``reset``."""
 
@@ -38,12 +42,14 @@ def refuse_newer(what: object, version: int, newest: int, kind: type[GymExecErro
         raise kind(f"{what} has version {version}, from a newer gym-exec. This one reads up to {newest}. Upgrade.")
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence for an error message: the nearest known name, or else a list of them."""
+def suggest(name: str, known: Iterable[str], *, otherwise: str | None = None) -> str:
+    """A sentence for an error message: the nearest known name, or else ``otherwise`` or a list of them."""
     names = sorted(known)
     respelt = [other for other in names if _loosely(other) == _loosely(name)]
     if nearest := respelt or difflib.get_close_matches(name, names, n=1):
         return f"Did you mean {nearest[0]!r}?"
+    if otherwise is not None:
+        return otherwise
     more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
     return f"Choose from: {', '.join(names[:_MOST_LISTED])}{more}."
 

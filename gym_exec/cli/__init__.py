@@ -10,10 +10,11 @@ import warnings
 import typer
 
 from gym_exec.cli import data, desk, export, runs, sim, unreal
-from gym_exec.errors import GymExecError
+from gym_exec.errors import GymExecError, ReadError
 
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _READ_DATA = ("train", "evaluate", "sweep", "plan", "analyze", "calibrate", "data")  # these commands have --set
+_HOW_TO_HINT = "On the command line, a hint is given as --set NAME=VALUE."
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(runs.train)
@@ -40,11 +41,12 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # users' names need not fit the terminal's encoding
     threading.excepthook = _quiet_about_the_disk
-    warnings.formatwarning = lambda message, *_, **__: f"Warning: {_with_flags(str(message))}\n"
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app()
     except GymExecError as error:
-        print(f"Error: {_with_flags(str(error))}", file=sys.stderr)
+        takes_hints = isinstance(error, ReadError) and set(sys.argv[1:2]) & set(_READ_DATA)
+        print(f"Error: {error} {_HOW_TO_HINT}" if takes_hints else f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     except OSError as error:
         if error.errno not in _DISK_ERRORS:
@@ -55,20 +57,6 @@ def main() -> None:
             file=sys.stderr,
         )
         sys.exit(2)
-
-
-def _with_flags(message: str) -> str:
-    """Readers name their hints as Python takes them, such as ``dayfirst=True``. This adds the command line's way."""
-    named = dict.fromkeys(re.findall(r"(?<![\w.])([a-z_]+)=", message))
-    if not named or "--set" in message or not set(sys.argv[1:2]) & set(_READ_DATA):
-        return message
-    from gym_exec.market.bars.options import MarketOptions
-    from gym_exec.market.book.options import BookOptions
-
-    hints = {*MarketOptions.names(), *BookOptions.names()}
-    new = [name for name in named if name in hints and not any(f"{name}=" in given for given in sys.argv)]
-    flags = [f"--set {name}=VALUE" for name in new]
-    return f"{message} On the command line: {' or '.join(flags)}." if flags else message
 
 
 def _quiet_about_the_disk(failure: threading.ExceptHookArgs) -> None:

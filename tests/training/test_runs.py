@@ -296,7 +296,8 @@ def test_a_hint_is_also_named_as_the_command_line_takes_it(tmp_path):
     command = [GYM_EXEC, "train", "--orders", "orders.csv", "--out", "run"]
     refused = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert refused.returncode == 2
-    assert refused.stderr.endswith(" On the command line: --set dayfirst=VALUE.\n")
+    assert "dayfirst=True" in refused.stderr
+    assert refused.stderr.endswith(" On the command line, a hint is given as --set NAME=VALUE.\n")
 
 
 def test_a_run_says_which_dates_it_used_for_what(trained):

@@ -21,7 +21,7 @@ from gym_exec.market.read import small_tables
 from gym_exec.market.read.dates import DAY_US, SECOND_US, parse_clock, plain_days
 from gym_exec.market.read.hints import ReadHints
 from gym_exec.market.read.names import ORDERS, Vocabulary, normalised
-from gym_exec.market.read.rows import ADVICE, Rows, TableReader, clean_name
+from gym_exec.market.read.rows import BadRowError, Rows, TableReader, clean_name
 from gym_exec.market.read.small_tables import Columns, Keep, NoColumnError
 from gym_exec.market.read.source import TableSource
 from gym_exec.market.read.stamps import Stamps
@@ -110,7 +110,7 @@ def _said_of_one_order(error: DataError) -> str:
         return f"it has no {error.column}."
     if isinstance(error, _NoOrdersError):
         return "its amount is 0."
-    return str(error).removeprefix("row 0: ").removesuffix(f" {ADVICE}")
+    return f"{error.cause}." if isinstance(error, BadRowError) else str(error)
 
 
 def _plain_order(order: dict[str, Any]) -> dict[str, Any] | None:

@@ -114,8 +114,8 @@ def _matches(pattern: Path) -> list[Path]:
     if re.search(r"[*?]", text):
         raise DataError(f"{text}: no file matches.")
     siblings = glob.glob(os.path.join(glob.escape(str(pattern.parent)), "*"))  # noqa: PTH118, PTH207
-    advice = suggest(pattern.name, [Path(sibling).name for sibling in siblings])
-    raise DataError(f"{text:.300}: no such file or folder.{f' {advice}' if advice.startswith('Did') else ''}")
+    advice = suggest(pattern.name, [Path(sibling).name for sibling in siblings], otherwise="")
+    raise DataError(f"{text:.300}: no such file or folder. {advice}".rstrip())
 
 
 def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:

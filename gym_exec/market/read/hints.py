@@ -93,8 +93,8 @@ def _check_timezone(name: object) -> None:
     try:
         zoneinfo.ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        advice = suggest(name, zoneinfo.available_timezones())
-        advice = advice if advice.startswith("Did") else 'Use a name such as "America/New_York" or "UTC".'
+        example = 'Use a name such as "America/New_York" or "UTC".'
+        advice = suggest(name, zoneinfo.available_timezones(), otherwise=example)
         raise ArgumentError(f"Unknown timezone {name!r}. {advice}") from None
 
 

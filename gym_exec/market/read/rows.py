@@ -33,6 +33,14 @@ _REMARKS = "a comment, total or repeated header"
 _KEPT_AS_TEXT = r"""^="(.*)"$|^'(\d[\w.]*)$"""  # how spreadsheets keep 007 from becoming 7
 
 
+class BadRowError(DataError):
+    """``cause`` is what is wrong with the row, without its place and the advice."""
+
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
 class TableReader:
     """What stays the same through one table: its columns, decimal mark and way of writing times."""
 
@@ -243,7 +251,8 @@ class Rows:
             causes.append((int(self.lines[row]), describe(row)))
         line, cause = min(causes)
         would_leave_little = len(broken) + bad.sum() > max(n_kept, 1)
-        return DataError(f"{self.where(line)}: {cause}. {MOSTLY_BAD if would_leave_little else self._reader.advice}")
+        advice = MOSTLY_BAD if would_leave_little else self._reader.advice
+        return BadRowError(f"{self.where(line)}: {cause}. {advice}", cause)
 
     def _is_remark(self, row: int) -> bool:
         columns = sorted(self._reader.columns.items(), key=lambda item: item[1])
