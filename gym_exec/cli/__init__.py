@@ -2,7 +2,6 @@
 
 import errno
 import io
-import re
 import sys
 import threading
 import warnings
