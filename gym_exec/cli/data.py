@@ -55,11 +55,10 @@ def build(
     book: Book = False,
 ) -> None:
     """Write a memory-mapped store that opens at once and is shared between processes."""
-    from gym_exec.market.bars.store import BAR_STORE
-    from gym_exec.market.book.book import BOOK_STORE
     from gym_exec.market.book.source import holds_a_book
+    from gym_exec.market.store import store_format
 
-    if BAR_STORE.find(paths[0]) or BOOK_STORE.find(paths[0]):
+    if store_format(paths[0]):
         raise ArgumentError(f"{paths[0]} is already a store. To change it, build a new one from the original files.")
     source, given = _one_or_all(paths), _given(calendar, timezone, hints)
     if book or holds_a_book(source, **given):

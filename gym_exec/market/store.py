@@ -28,17 +28,22 @@ _REBUILD = "Copy the store again, or rebuild it with `gym-exec data build`."
 
 @dataclass(frozen=True)
 class StoreFormat:
+    holds: str
+    opened_with: str
     manifest: str  # the file's name
     version: int
     telltale: str  # an array's file, by which a store is still known if it has lost its manifest
 
-    def find(self, source: object) -> Path | None:
-        """The folder, if ``source`` names such a store. Unlike those of ``Path``, these functions never raise."""
-        if not isinstance(source, str | os.PathLike):
+    def find(self, source: Any) -> Path | None:
+        """The folder, if ``source`` names such a store. One of the other kind is refused."""
+        found = store_format(source)
+        if found is None:
             return None
-        folder = Path(os.path.expanduser(source))  # noqa: PTH111
-        is_store = os.path.exists(folder / self.manifest) or os.path.exists(folder / self.telltale)  # noqa: PTH110
-        return folder if is_store else None
+        if found is not self:
+            raise ArgumentError(
+                f"{source} is a store of {found.holds}, and not of {self.holds}. Open it with {found.opened_with}."
+            )
+        return Path(os.path.expanduser(source))  # noqa: PTH111
 
     def write_manifest(self, folder: Path, entries: Json) -> None:
         manifest = {"format_version": self.version, **entries}
@@ -55,6 +60,23 @@ class StoreFormat:
             raise
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise DataError(f"The store {folder} is damaged ({type(error).__name__}: {error}). {_REBUILD}") from error
+
+
+BAR_STORE = StoreFormat("bars", "bars=, in ExecOrder-v0", "bar-store.json", version=2, telltale="days.bin")
+BOOK_STORE = StoreFormat(
+    "an order book", "book=, in ExecBook-v0", "book-store.json", version=1, telltale="stretches.bin"
+)
+
+
+def store_format(source: object) -> StoreFormat | None:
+    """The kind of store that ``source`` names, if any. Unlike those of ``Path``, these functions never raise."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    folder = Path(os.path.expanduser(source))  # noqa: PTH111
+    for kind in (BOOK_STORE, BAR_STORE):  # in this order, since a book has a days.bin too
+        if os.path.exists(folder / kind.manifest) or os.path.exists(folder / kind.telltale):  # noqa: PTH110
+            return kind
+    return None
 
 
 @contextmanager

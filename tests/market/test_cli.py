@@ -10,6 +10,7 @@ import pytest
 
 from gym_exec.cli import main
 from gym_exec.market.bars import summary
+from tests.market.book.support import quote
 from tests.market.support import WEEK, at, make_bars, play
 
 
@@ -72,6 +73,26 @@ def test_check_says_what_was_understood_dropped_and_filled(run, monkeypatch, is_
         *("5, 2024-01-08 to 2024-01-12", "3 rows dropped: volume is negative", "150 rows dropped outside", "3 empty"),
     ):
         assert fact in out
+
+
+def test_check_counts_a_books_orders_in_the_words_of_bars(run):
+    quotes = [quote(second, {10.0: 5}, {10.1: 7}, (10.1, 1)) for second in range(0, 900, 10)]
+    pd.DataFrame(quotes).to_csv("book.csv", index=False)
+    orders = {
+        "instrument": "X",
+        "date": "2024-03-04",
+        "side": "buy",
+        "amount": 5,
+        "start": ["09:59:30", "14:00", "15:00"],
+    }
+    pd.DataFrame(orders).to_csv("orders.csv", index=False)
+    status, out, _ = run("check book.csv --orders orders.csv --set on_bad_rows=drop")
+    assert status == 0
+    assert out.splitlines()[-3:] == [
+        "Orders that fit the book: 1.",
+        "- 1 order delayed by up to a minute, until the session's first book",
+        "- 2 orders dropped for not fitting the book",
+    ]
 
 
 def test_check_names_the_vendor_of_bars_that_it_then_refuses(run):

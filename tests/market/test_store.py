@@ -10,6 +10,7 @@ import time
 import warnings
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
@@ -28,6 +29,7 @@ from tests.market.support import WEEK, dates_of, load, make_bars, play
 VERSION_1 = Path(__file__).parent / "store-v1"
 # Written once, from the rows that its test describes. Never rebuild it either.
 VERSION_2 = Path(__file__).parent / "store-v2"
+BOOK_VERSION_1 = Path(__file__).parent / "book/store-v1"
 
 
 def build(source, out, **given):
@@ -192,6 +194,23 @@ def test_days_that_point_outside_the_arrays_are_refused(store):
     (store / "days.bin").write_bytes(b"\x7f" * (store / "days.bin").stat().st_size)
     with pytest.raises(DataError, match="outside the grid"):
         load(store)
+
+
+@pytest.mark.parametrize("has_manifest", [True, False])
+@pytest.mark.parametrize(
+    ("env_id", "argument", "other", "message"),
+    [
+        ("ExecOrder-v0", "bars", BOOK_VERSION_1, "a store of an order book, and not of bars. Open it with book="),
+        ("ExecBook-v0", "book", VERSION_1, "a store of bars, and not of an order book. Open it with bars="),
+    ],
+    ids=["bars", "book"],
+)
+def test_a_store_of_the_other_kind_is_named_as_such(tmp_path, env_id, argument, other, message, has_manifest):
+    store = shutil.copytree(other, tmp_path / "store")
+    if not has_manifest:
+        next(store.glob("*.json")).unlink()
+    with pytest.raises(ArgumentError, match=message):
+        gym.make(env_id, **{argument: store})
 
 
 def test_a_newer_store_is_refused(store):

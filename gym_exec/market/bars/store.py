@@ -24,10 +24,10 @@ from gym_exec.market.bars.rows import BarRows
 from gym_exec.market.bars.source import BarSource
 from gym_exec.market.hours import Hours, Schedule, parse_hours
 from gym_exec.market.read import limits
+from gym_exec.market.store import BAR_STORE
 
 _DAYS, _AUCTION, _CHECKSUMS = "days.bin", "auction.bin", "checksums.bin"
 _DTYPES: dict[str, np.dtype[Any]] = {"<f4": np.dtype("<f4"), "<f8": np.dtype("<f8")}
-BAR_STORE = store.StoreFormat("bar-store.json", version=2, telltale=_DAYS)
 
 
 class _FileSink:

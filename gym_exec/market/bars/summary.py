@@ -14,7 +14,7 @@ from gym_exec.market.bars.load import build_in_memory, open_market
 from gym_exec.market.bars.market import Market
 from gym_exec.market.bars.options import MarketOptions
 from gym_exec.market.bars.source import BarSource
-from gym_exec.market.bars.store import BAR_STORE, build_bar_store
+from gym_exec.market.bars.store import build_bar_store
 from gym_exec.market.bars.synthetic import as_rows, is_synthetic, synthetic_market
 from gym_exec.market.hours import date_text
 from gym_exec.market.loading import summary_page
@@ -22,6 +22,7 @@ from gym_exec.market.orders.on_bars import DRAWN_SIZES, draw_orders, load_orders
 from gym_exec.market.orders.record import SPLITS, order_table
 from gym_exec.market.read.hints import ReadHints
 from gym_exec.market.read.report import tally_notes
+from gym_exec.market.store import BAR_STORE
 
 _NAMES_SHOWN = 8
 _IN_MEMORY_BYTES = 200 << 20

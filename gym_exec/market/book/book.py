@@ -10,9 +10,7 @@ from numpy.typing import NDArray
 
 from gym_exec._arrays import Records
 from gym_exec.market.read.dates import DAY_US
-from gym_exec.market.store import StoreFormat
 
-BOOK_STORE = StoreFormat("book-store.json", version=1, telltale="stretches.bin")
 BID, ASK = 0, 1
 # Who took liquidity in a trade. An auction's trade, or one reported from elsewhere, is off the book.
 SELLER, UNKNOWN, BUYER, OFF_BOOK = -1, 0, 1, 2

@@ -1,16 +1,13 @@
 """One door for every kind of ``book=``."""
 
 import warnings
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gym_exec._arrays import Records
-from gym_exec.errors import ArgumentError
-from gym_exec.market.bars.store import BAR_STORE
-from gym_exec.market.book.book import BOOK_STORE, BUYER, OFF_BOOK, SELLER, UNKNOWN, Book
+from gym_exec.market.book.book import BUYER, OFF_BOOK, SELLER, UNKNOWN, Book
 from gym_exec.market.book.build import build_in_memory, gather
 from gym_exec.market.book.columns import level_names
 from gym_exec.market.book.options import DEFAULT_LEVELS, BookOptions
@@ -19,18 +16,9 @@ from gym_exec.market.book.source import BookSource
 from gym_exec.market.book.store import open_book_store
 from gym_exec.market.book.synthetic import is_synthetic, synthetic_book, synthetic_table
 from gym_exec.market.loading import build_once
+from gym_exec.market.store import BOOK_STORE
 
 TAKERS = {BUYER: "buy", SELLER: "sell", OFF_BOOK: "off-book"}
-
-
-def store_path(book: Any) -> Path | None:
-    """The folder, if ``book`` names a book store."""
-    path = BOOK_STORE.find(book)
-    if path is None and BAR_STORE.find(book):
-        raise ArgumentError(
-            f"{book} is a store of bars, and not of an order book. Open it with bars=, in ExecOrder-v0."
-        )
-    return path
 
 
 def _reshapes(options: BookOptions) -> bool:
@@ -46,7 +34,7 @@ def load_book(book: Any, options: BookOptions) -> Book:
         if not _reshapes(options):
             return synthetic_book(book or "synthetic")
         book = synthetic_table(book or "synthetic")
-    if path := store_path(book):
+    if path := BOOK_STORE.find(book):
         return open_book_store(path, options)
     source = BookSource(book, options)
     loaded = build_once(source.files, options, lambda: build_in_memory(source))
@@ -82,7 +70,7 @@ def read_book(path: Any, **hints: Any) -> pd.DataFrame:
         path = table = synthetic_table(path or "synthetic")
         if not _reshapes(options):
             return table
-    if store := store_path(path):
+    if store := BOOK_STORE.find(path):
         book = open_book_store(store, options)
         return _table([(book.instruments[day["instrument"]], stored_quotes(book, day)) for day in book.days])
     source = BookSource(path, options)

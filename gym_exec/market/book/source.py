@@ -13,7 +13,6 @@ import pandas as pd
 
 from gym_exec._arrays import Floats, Ints, Records
 from gym_exec.errors import ArgumentError, DataError, MissingExtraError
-from gym_exec.market.book.book import BOOK_STORE
 from gym_exec.market.book.columns import BookVocabulary, Layout, looks_like_a_book, recognise_book
 from gym_exec.market.book.options import BookOptions, ExchangeClock
 from gym_exec.market.book.records import Part
@@ -28,6 +27,7 @@ from gym_exec.market.read.rows import Rows, TableReader
 from gym_exec.market.read.source import TableSource
 from gym_exec.market.read.stamps import Stamps
 from gym_exec.market.read.table import Table
+from gym_exec.market.store import BOOK_STORE, store_format
 from gym_exec.market.vendors.files import book_files
 
 _TABLES_LOOKED_AT = 4
@@ -62,8 +62,8 @@ class BookSource(TableSource):
 
 def holds_a_book(paths: str | list[str], **hints: Any) -> bool:
     """Whether the first tables look like an order book, and not like bars. Unreadable ones are left to the bars."""
-    if BOOK_STORE.find(paths):
-        return True
+    if kind := store_format(paths):
+        return kind is BOOK_STORE
     if hints.get("bar_seconds") is not None:  # it asks for ticks to be made into bars
         return False
     try:

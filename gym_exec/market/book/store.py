@@ -9,10 +9,11 @@ from pathlib import Path
 from gym_exec._arrays import Array
 from gym_exec._json import Json
 from gym_exec.market import store
-from gym_exec.market.book.book import BOOK_STORE, Book, array_forms
+from gym_exec.market.book.book import Book, array_forms
 from gym_exec.market.book.build import assemble_book, write_book
 from gym_exec.market.book.options import BookOptions, ExchangeClock
 from gym_exec.market.book.source import BookSource
+from gym_exec.market.store import BOOK_STORE
 
 _INDEXES = ("days", "stretches")  # they point into the other arrays, so they are checked however large they are
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from gym_exec.errors import counted
 from gym_exec.market.book.book import ASK, BID, MINUTE_US, Book
-from gym_exec.market.book.load import load_book, store_path
+from gym_exec.market.book.load import load_book
 from gym_exec.market.book.options import BookOptions
 from gym_exec.market.book.source import BookSource
 from gym_exec.market.book.store import build_book_store, open_book_store
@@ -21,6 +21,8 @@ from gym_exec.market.orders.on_books import DEFAULT_WINDOW_S, place_orders
 from gym_exec.market.orders.tables import read_orders
 from gym_exec.market.read.dates import DAY_US
 from gym_exec.market.read.hints import ReadHints
+from gym_exec.market.read.report import tally_notes
+from gym_exec.market.store import BOOK_STORE
 
 _SHOWN_INSTRUMENTS, _SHOWN_STRETCHES = 20, 3
 # A few runs of events, since each place that is touched maps up to megabytes of a store into memory.
@@ -39,7 +41,7 @@ def check_book(
 ) -> None:
     options = BookOptions.from_kwargs(**given)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        if path := store_path(source):
+        if path := BOOK_STORE.find(source):
             book = open_book_store(path, options, verify=True)
         elif is_synthetic(source):
             book = load_book(source, options)
@@ -77,8 +79,7 @@ def _describe_book(book: Book) -> str:
 def _describe_orders(book: Book, source: str, hints: ReadHints) -> str:
     table, counts = read_orders(source, hints, zone=book.timezone), Counter[str]()
     placed = place_orders(book, table, DEFAULT_WINDOW_S, counts, drops=hints.on_bad_rows == "drop")
-    notes = [f"{what}: {count:,}." for what, count in counts.items() if count > 0]
-    return summary_page({}, notes, table=["", f"Orders that fit the book: {len(placed):,}."])
+    return summary_page({}, tally_notes(counts), table=["", f"Orders that fit the book: {len(placed):,}."])
 
 
 def _instrument_line(book: Book, code: int) -> str:
