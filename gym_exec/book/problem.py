@@ -14,17 +14,16 @@ from gymnasium import spaces
 
 from gym_exec._arrays import Floats, Ints
 from gym_exec.book.baselines import BASELINES
-from gym_exec.book.envs.batch import BookBatch, History
+from gym_exec.book.envs.batch import BookBatch, History, Venue
 from gym_exec.book.envs.journal import Journal
 from gym_exec.book.envs.settings import BookSettings
-from gym_exec.book.envs.venue import Venue
 from gym_exec.book.kernel.agent import OBSERVATION_NAMES
 from gym_exec.book.kernel.records import ACTION_NAMES, ACTION_WIDTH, INFO_KEYS, QUEUES
 from gym_exec.errors import counted
 from gym_exec.evaluation.baselines import BEST_RULE, play
 from gym_exec.market.book.load import load_book
-from gym_exec.market.book.synthetic import is_synthetic
 from gym_exec.market.hours import date_text
+from gym_exec.market.loading import is_synthetic
 from gym_exec.market.orders import record
 from gym_exec.market.orders.on_books import draw_orders, place_orders, select_split, time_text
 from gym_exec.market.orders.tables import parse_orders, read_orders

@@ -35,13 +35,11 @@ def check(
 
     source, given = _one_or_all(paths), _given(calendar, timezone, hints)
     if book or holds_a_book(source, **given):
-        from gym_exec.market.book.summary import check_book
-
-        check_book(source, given, orders, show=print, progress=sys.stderr.isatty())
+        from gym_exec.market.book.summary import check_book as check_data
     else:
-        from gym_exec.market.bars.summary import check_bars
-
-        check_bars(source, given, orders, show=print, progress=sys.stderr.isatty())
+        from gym_exec.market.bars.summary import check_bars as check_data
+    for page in check_data(source, given, orders, progress=sys.stderr.isatty()):
+        print(page)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""What ``bars=`` and ``book=`` have in common: their options, a cache of what was loaded, and a summary's form."""
+"""What ``bars=`` and ``book=`` have in common: options, built-in names, a cache, and a summary's form."""
 
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -56,6 +56,10 @@ class DataOptions:
         """Those of such arguments that were given, and that finished arrays were not built with."""
         defaults, given = type(self)().built_with(), self.built_with()
         return {name: value for name, value in given.items() if value not in (defaults[name], built_with.get(name))}
+
+
+def is_synthetic(source: object) -> bool:
+    return source is None or (isinstance(source, str) and source.partition(":")[0] == "synthetic")
 
 
 def build_once(files: Sequence[Path], options: DataOptions, build: Callable[[], Data]) -> Data:

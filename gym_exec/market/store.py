@@ -1,6 +1,6 @@
 """A store: a folder of raw arrays that processes map and share, with a manifest that describes them.
 
-``bars/store.py`` and ``book/store.py`` say which arrays theirs hold. ``docs/store-format.md`` has both formats.
+``bars/store.py`` and ``book/build.py`` say which arrays theirs hold. ``docs/store-format.md`` has both formats.
 """
 
 import json

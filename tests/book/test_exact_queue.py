@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from gym_exec.book.envs.batch import Venue, blank_slots
 from gym_exec.book.envs.settings import BookSettings
-from gym_exec.book.envs.venue import Venue, blank_slots
 from gym_exec.book.kernel.exchange import join_queue, replay
 from gym_exec.book.kernel.records import FILLED_AT_REST, Slot
 from gym_exec.book.problem import ExecBookProblem

@@ -78,14 +78,8 @@ def test_check_says_what_was_understood_dropped_and_filled(run, monkeypatch, is_
 def test_check_counts_a_books_orders_in_the_words_of_bars(run):
     quotes = [quote(second, {10.0: 5}, {10.1: 7}, (10.1, 1)) for second in range(0, 900, 10)]
     pd.DataFrame(quotes).to_csv("book.csv", index=False)
-    orders = {
-        "instrument": "X",
-        "date": "2024-03-04",
-        "side": "buy",
-        "amount": 5,
-        "start": ["09:59:30", "14:00", "15:00"],
-    }
-    pd.DataFrame(orders).to_csv("orders.csv", index=False)
+    order = {"instrument": "X", "date": "2024-03-04", "side": "buy", "amount": 5}
+    pd.DataFrame(order | {"start": ["09:59:30", "14:00", "15:00"]}).to_csv("orders.csv", index=False)
     status, out, _ = run("check book.csv --orders orders.csv --set on_bad_rows=drop")
     assert status == 0
     assert out.splitlines()[-3:] == [

@@ -1,1 +1,1 @@
-"""ExecBook-v0 in Python: its settings, its problem, a batch of episodes, and the envs."""
+"""ExecBook-v0 in Python: its settings, a batch of episodes, and an episode's journal."""

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gym_exec._arrays import Floats, Records
-from gym_exec.book.envs.batch import BookBatch, History
-from gym_exec.book.envs.venue import Venue
+from gym_exec.book.envs.batch import BookBatch, History, Venue
 from gym_exec.book.kernel.records import (
     ACTION_WIDTH,
     FILLED_AT_REST,

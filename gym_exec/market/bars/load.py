@@ -9,8 +9,8 @@ from gym_exec.market.bars.market import Market
 from gym_exec.market.bars.options import MarketOptions
 from gym_exec.market.bars.source import BarSource
 from gym_exec.market.bars.store import open_bar_store
-from gym_exec.market.bars.synthetic import is_synthetic, synthetic_market
-from gym_exec.market.loading import build_once
+from gym_exec.market.bars.synthetic import synthetic_market
+from gym_exec.market.loading import build_once, is_synthetic
 from gym_exec.market.store import BAR_STORE
 
 

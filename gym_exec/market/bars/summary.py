@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,9 @@ from gym_exec.market.bars.market import Market
 from gym_exec.market.bars.options import MarketOptions
 from gym_exec.market.bars.source import BarSource
 from gym_exec.market.bars.store import build_bar_store
-from gym_exec.market.bars.synthetic import as_rows, is_synthetic, synthetic_market
+from gym_exec.market.bars.synthetic import as_rows, synthetic_market
 from gym_exec.market.hours import date_text
-from gym_exec.market.loading import summary_page
+from gym_exec.market.loading import is_synthetic, summary_page
 from gym_exec.market.orders.on_bars import DRAWN_SIZES, draw_orders, load_orders
 from gym_exec.market.orders.record import SPLITS, order_table
 from gym_exec.market.read.hints import ReadHints
@@ -37,25 +37,23 @@ def store_bars(bars: str | list[str], given: dict[str, Any], out: Path, *, progr
     return _describe_market(build_bar_store(BarSource(bars, options.hints), out, options, progress=progress))
 
 
-def check_bars(
-    bars: str | list[str], given: dict[str, Any], orders: str | None, *, show: Callable[[str], None], progress: bool
-) -> None:
-    """Load the bars and show what was understood: also of bars that can be read, but are then refused."""
+def check_bars(source: str | list[str], given: dict[str, Any], orders: str | None, *, progress: bool) -> Iterator[str]:
+    """Pages on what was understood: also of bars that can be read, but are then refused."""
     options = MarketOptions.from_kwargs(**given)
-    if is_synthetic(bars) or BAR_STORE.find(bars):
-        market = open_market(bars, options)
+    if is_synthetic(source) or BAR_STORE.find(source):
+        market = open_market(source, options)
         market.verify()
     else:
-        source = BarSource(bars, options.hints)
+        rows = BarSource(source, options.hints)
         try:
-            market = _build_in_bounded_memory(source, options, progress)
+            market = _build_in_bounded_memory(rows, options, progress)
         except DataError:
-            if source.report.rows:
-                show(summary_page(source.describe(), source.report.notes))
+            if rows.report.rows:
+                yield summary_page(rows.describe(), rows.report.notes)
             raise
-    show(_describe_market(market))
+    yield _describe_market(market)
     if orders is not None:
-        show(_describe_orders(market, orders, options.hints))
+        yield _describe_orders(market, orders, options.hints)
 
 
 def _build_in_bounded_memory(source: BarSource, options: MarketOptions, progress: bool) -> Market:

@@ -1,8 +1,11 @@
-"""Builds a ``Book`` from any source, a chunk at a time."""
+"""A ``Book``'s arrays: written a chunk at a time, into memory or into a store, and put together from there."""
 
 import math
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,7 @@ from tqdm import tqdm
 from gym_exec._arrays import Array, Records
 from gym_exec._json import Json
 from gym_exec.errors import DataError
+from gym_exec.market import store
 from gym_exec.market.book import records as kinds
 from gym_exec.market.book.book import (
     DAY,
@@ -26,17 +30,18 @@ from gym_exec.market.book.book import (
 )
 from gym_exec.market.book.clean import MAX_PRICE, Cleaner, Grid, find_stretches, finest_price_unit
 from gym_exec.market.book.feeds import Day, Feeds
+from gym_exec.market.book.options import BookOptions, ExchangeClock
 from gym_exec.market.book.records import PRICE, SIZE, Part
 from gym_exec.market.book.source import BookSource
-from gym_exec.market.hours import date_text
 from gym_exec.market.read.dates import DAY_US
 from gym_exec.market.read.report import ReadReport
-from gym_exec.market.store import raw_bytes
+from gym_exec.market.store import BOOK_STORE
 
 Append = Callable[[str, Array], None]  # adds a block of rows to the array of that name
 _ROUND_LOT_SHARE = 0.8  # of the sizes at the touch; the rest are put down to odd lots
 _LARGEST_LOT_POWER = 4  # of ten
 _PRICES_SAMPLED, _SIZES_SAMPLED = 100, 2000  # rows of a chunk
+_INDEXES = ("days", "stretches")  # they point into the other arrays, so they are checked however large they are
 
 
 class _Units:
@@ -90,7 +95,7 @@ def gather(
     return feeds, days
 
 
-def write_book(source: BookSource, append: Append, scratch: Path | None = None, *, progress: bool = False) -> Json:
+def _write_book(source: BookSource, append: Append, scratch: Path | None = None, *, progress: bool = False) -> Json:
     """Hand the book's arrays to ``append``. Returns the other facts about it, as a store's manifest has them."""
     units: dict[str, _Units] = defaultdict(_Units)
     with tqdm(desc="reading", total=source.bytes_total, unit="B", unit_scale=True, disable=not progress) as bar:
@@ -120,8 +125,8 @@ def write_book(source: BookSource, append: Append, scratch: Path | None = None, 
     }
 
 
-def assemble_book(facts: Json, flat_arrays: Mapping[str, Array]) -> Book:
-    """From what ``write_book`` returned, and what it wrote."""
+def _assemble_book(facts: Json, flat_arrays: Mapping[str, Array]) -> Book:
+    """From what ``_write_book`` returned, and what it wrote."""
     forms = array_forms(facts["depth"])
     arrays: dict[str, Any] = {name: flat_arrays[name].reshape(-1, *shape) for name, (_, shape) in forms.items()}
     return Book(
@@ -137,9 +142,9 @@ def assemble_book(facts: Json, flat_arrays: Mapping[str, Array]) -> Book:
 
 def build_in_memory(source: BookSource) -> Book:
     buffers: dict[str, bytearray] = defaultdict(bytearray)  # they grow in place, so nothing is held twice
-    facts = write_book(source, lambda name, block: buffers[name].extend(raw_bytes(block)))
+    facts = _write_book(source, lambda name, block: buffers[name].extend(store.raw_bytes(block)))
     forms = array_forms(facts["depth"])
-    return assemble_book(facts, {name: np.frombuffer(buffers[name], dtype) for name, (dtype, _) in forms.items()})
+    return _assemble_book(facts, {name: np.frombuffer(buffers[name], dtype) for name, (dtype, _) in forms.items()})
 
 
 class _Writer:
@@ -170,10 +175,10 @@ class _Writer:
             sample = levels[:: max(len(levels) // _SIZES_SAMPLED, 1)]
             touch_sizes.append(sample["size"][:, :, 0].astype(float))
         self._append("volumes", volumes.astype("<f4"))
-        name = f"{day.instrument} on {date_text(day.date)}"
-        cleaner.add_notes(self._report, name)
-        self._report.tally("Gaps of over 5 minutes, across which no order is worked", max(len(stretches) - 1, 0), name)
-        self._report.tally("Days with quotes but no trades on the book", not volumes.any(), name)
+        cleaner.add_notes(self._report, day.name)
+        n_gaps = max(len(stretches) - 1, 0)
+        self._report.tally("Gaps of over 5 minutes, across which no order is worked", n_gaps, day.name)
+        self._report.tally("Days with quotes but no trades on the book", not volumes.any(), day.name)
         self.stretches += [(len(self._days), start, trade or end, end) for start, trade, end in stretches]
         facts = begins, day.depth, units.price, units.size, _lot(touch_sizes, units.size)
         self._days.append((self._codes[day.instrument], day.date, first_event, self._n_events, *facts))
@@ -214,3 +219,57 @@ def _describe(source: BookSource, zone: str | None) -> dict[str, str]:
         **({"columns": ", ".join(names)} if names else {}),
         "time zone": zone or "not named; the stamps' own clock is taken as the exchange's",
     }
+
+
+def build_book_store(source: BookSource, out: Path, *, progress: bool = False) -> Book:
+    files: dict[str, Json] = defaultdict(lambda: {"bytes": 0, "crc32": 0})
+    with store.new_store(out) as (folder, scratch):
+
+        def append(name: str, block: Array) -> None:
+            store.append_array(folder / f"{name}.bin", block)
+            files[name]["bytes"] += block.nbytes
+            files[name]["crc32"] = zlib.crc32(store.raw_bytes(block), files[name]["crc32"])
+
+        facts = _write_book(source, append, scratch, progress=progress)
+        BOOK_STORE.write_manifest(folder, facts | {"files": files})
+    return open_book_store(out)
+
+
+def open_book_store(path: Path, options: BookOptions | None = None, *, verify: bool = False) -> Book:
+    """``verify`` also checks the checksums of the large files."""
+    with BOOK_STORE.opening(path) as manifest:
+        arrays = {}
+        for name, (dtype, _) in array_forms(manifest["depth"]).items():
+            entry = manifest["files"][name]
+            is_checked = verify or name in _INDEXES or entry["bytes"] <= store.CHECKED_AT_ONCE_BYTES
+            checksum = entry["crc32"] if is_checked else None
+            arrays[name] = store.map_array(path / f"{name}.bin", dtype, (entry["bytes"] // dtype.itemsize,), checksum)
+        book = _assemble_book(manifest, arrays)
+    _check_sizes(book, path)
+    if options is not None:
+        _check_options(book, path, options, manifest["built_with"])
+    return replace(book, reopen=partial(open_book_store, path.absolute()))
+
+
+def _check_sizes(book: Book, path: Path) -> None:
+    """The kernel indexes by these without bounds checks."""
+    days, n_events = book.days, len(book.events)
+    if not (
+        len(book.levels) == n_events == days["end_event"].max(initial=0)
+        and len(book.removals) in (0, n_events)
+        and len(book.volumes) == len(days)
+        and days["depth"].max(initial=0) <= book.levels.shape[2]
+        and days["instrument"].max(initial=0) == len(book.instruments) - 1
+    ):
+        raise store.damaged(path / BOOK_STORE.manifest, "it does not describe the files beside it")
+
+
+def _check_options(book: Book, path: Path, options: BookOptions, built_with: Json) -> None:
+    """Other hours may be asked of a store, unless they would move its stamps or its dates."""
+    unmet = options.unmet_by(built_with)
+    clock = ExchangeClock(options, int(book.days["date"][0]))
+    if clock.day_begins_us == book.day_begins_us:
+        unmet.pop("hours", None)
+        if book.timezone in (None, clock.exchange_zone):
+            unmet.pop("calendar", None)
+    store.refuse_unmet(path, unmet, built_with)

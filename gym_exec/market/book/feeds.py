@@ -64,14 +64,16 @@ class _Spooled:
     def starts(self) -> range:
         return range(0, self.count, limits.BATCH_ROWS)
 
-    def chunks(self) -> Iterator[Records]:
-        return (self.read(start, limits.BATCH_ROWS) for start in self.starts())
+
+def _blocks(feeds: list[_Spooled]) -> Iterator[Records]:
+    return (one.read(start, limits.BATCH_ROWS) for one in feeds for start in one.starts())
 
 
 @dataclasses.dataclass
 class Day:
     instrument: str
     date: int
+    name: str  # for notes
     depth: int
     is_by_order: bool
     book: list[_Spooled]
@@ -127,17 +129,17 @@ class Feeds:
         is_by_order = book[0].feed.kind == "orders"
         if not lobster_book:
             book = _in_order(book, name)
-        return Day(instrument, date, depth, is_by_order, book, _in_order(trades, name), lobster_book)
+        return Day(instrument, date, name, depth, is_by_order, book, _in_order(trades, name), lobster_book)
 
     def chunks(self, day: Day) -> Iterator[Chunk]:
         """The day's events in order. Days must be asked for in order, and each only once."""
         if day.book[0].feed.kind != "quotes":
             chunks = self._rebuilt(day)
         else:
-            chunks = (Chunk(quotes) for one in day.book for quotes in one.chunks())
+            chunks = map(Chunk, _blocks(day.book))
             if day.book[0].feed.vendor.quotes_one_side:
                 chunks = _with_both_sides(chunks)
-        yield from _with_trades(chunks, day.trades) if day.trades else chunks
+        yield from _with_trades(chunks, _blocks(day.trades)) if day.trades else chunks
         for one in self._days.pop((day.instrument, day.date)).values():
             one.blocks.clear()
             if one.file is not None:
@@ -159,7 +161,7 @@ class Feeds:
                 if len(chunk.quotes):
                     yield chunk
         for what, count in rebuilder.take_counts().items():
-            self._report.tally(what, count, f"{day.instrument} on {date_text(day.date)}")
+            self._report.tally(what, count, day.name)
 
 
 def _in_order(feeds: list[_Spooled], name: str) -> list[_Spooled]:
@@ -185,9 +187,8 @@ def _with_both_sides(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         yield chunk
 
 
-def _with_trades(chunks: Iterable[Chunk], feeds: list[_Spooled]) -> Iterator[Chunk]:
+def _with_trades(chunks: Iterable[Chunk], blocks: Iterator[Records]) -> Iterator[Chunk]:
     """At equal times the trade comes first, since the quote is its result. Its row repeats the book before it."""
-    blocks = (trades for one in feeds for trades in one.chunks())
     waiting, last = np.zeros(0, TRADE_RECORD), None
     for chunk in chunks:
         quotes = chunk.quotes

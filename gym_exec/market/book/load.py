@@ -8,14 +8,13 @@ import pandas as pd
 
 from gym_exec._arrays import Records
 from gym_exec.market.book.book import BUYER, OFF_BOOK, SELLER, UNKNOWN, Book
-from gym_exec.market.book.build import build_in_memory, gather
+from gym_exec.market.book.build import build_in_memory, gather, open_book_store
 from gym_exec.market.book.columns import level_names
 from gym_exec.market.book.options import DEFAULT_LEVELS, BookOptions
 from gym_exec.market.book.records import quote_record
 from gym_exec.market.book.source import BookSource
-from gym_exec.market.book.store import open_book_store
-from gym_exec.market.book.synthetic import is_synthetic, synthetic_book, synthetic_table
-from gym_exec.market.loading import build_once
+from gym_exec.market.book.synthetic import synthetic_book, synthetic_table
+from gym_exec.market.loading import build_once, is_synthetic
 from gym_exec.market.store import BOOK_STORE
 
 TAKERS = {BUYER: "buy", SELLER: "sell", OFF_BOOK: "off-book"}

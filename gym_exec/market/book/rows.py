@@ -109,8 +109,7 @@ def _add_levels(levels: Floats, rows: Rows, numbers: dict[str, Floats]) -> None:
             is_shown = size > 0
             rows.refuse(is_shown & (price < 0), column, "is negative")
             is_priced = is_shown & (price > 0)
-            if level:
-                rows.refuse(is_priced & (sign * price >= above), column, "is no worse than the level before it")
+            rows.refuse(is_priced & (sign * price >= above), column, "is no worse than the level before it")
             above = np.where(is_priced, sign * price, above)
             levels[:, side, level, PRICE], levels[:, side, level, SIZE] = price * is_shown, size
 

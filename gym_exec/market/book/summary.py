@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,12 @@ import numpy as np
 
 from gym_exec.errors import counted
 from gym_exec.market.book.book import ASK, BID, MINUTE_US, Book
+from gym_exec.market.book.build import build_book_store, open_book_store
 from gym_exec.market.book.load import load_book
 from gym_exec.market.book.options import BookOptions
 from gym_exec.market.book.source import BookSource
-from gym_exec.market.book.store import build_book_store, open_book_store
-from gym_exec.market.book.synthetic import is_synthetic
 from gym_exec.market.hours import clock_text, date_text
-from gym_exec.market.loading import summary_page
+from gym_exec.market.loading import is_synthetic, summary_page
 from gym_exec.market.orders.on_books import DEFAULT_WINDOW_S, place_orders
 from gym_exec.market.orders.tables import read_orders
 from gym_exec.market.read.dates import DAY_US
@@ -36,9 +35,7 @@ def store_book(source: str | list[str], given: dict[str, Any], out: Path, *, pro
     return f"{_describe_book(book)}\n"
 
 
-def check_book(
-    source: str | list[str], given: dict[str, Any], orders: str | None, *, show: Callable[[str], None], progress: bool
-) -> None:
+def check_book(source: str | list[str], given: dict[str, Any], orders: str | None, *, progress: bool) -> Iterator[str]:
     options = BookOptions.from_kwargs(**given)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         if path := BOOK_STORE.find(source):
@@ -47,9 +44,9 @@ def check_book(
             book = load_book(source, options)
         else:  # through a store, so that a book of any size fits in memory
             book = build_book_store(BookSource(source, options), Path(scratch) / "store", progress=progress)
-        show(_describe_book(book))
+        yield _describe_book(book)
         if orders is not None:
-            show(_describe_orders(book, orders, options.hints))
+            yield _describe_orders(book, orders, options.hints)
         del book  # Windows cannot delete files that are still mapped
 
 

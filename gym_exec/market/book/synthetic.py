@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,10 +25,6 @@ _LOT = 100
 _INSTRUMENTS = {"BOOK_A": (1000, 0.01, 40, 0.8), "BOOK_B": (1500, 0.05, 25, 0.6)}
 # The shares of events that are sweeps of a whole touch, and smaller trades. The rest add or cancel.
 _SWEEPS, _TRADES = 0.02, 0.06
-
-
-def is_synthetic(book: Any) -> bool:
-    return book is None or (isinstance(book, str) and book.partition(":")[0] == "synthetic")
 
 
 @cache
