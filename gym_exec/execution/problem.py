@@ -24,8 +24,8 @@ from gym_exec.execution.kernel.rewards import REWARDS
 from gym_exec.market.bars.figures import LONGEST_TELLING_BAR_S
 from gym_exec.market.bars.history import DEFAULT_VOLATILITY
 from gym_exec.market.bars.market import Market
-from gym_exec.market.bars.synthetic import is_synthetic
 from gym_exec.market.hours import clock_text, date_text
+from gym_exec.market.loading import is_synthetic
 from gym_exec.market.orders import record
 from gym_exec.market.orders.on_bars import ORDER, load_orders, place_orders
 from gym_exec.market.orders.tables import parse_orders

@@ -9,9 +9,9 @@ import pandas as pd
 
 from gym_exec._arguments import above_zero, flag
 from gym_exec._arrays import Records
+from gym_exec.book.envs.batch import blank_slots, kernel_orders, read_only_feed
 from gym_exec.book.envs.journal import instructions
 from gym_exec.book.envs.settings import BookSettings
-from gym_exec.book.envs.venue import blank_slots, kernel_orders, read_only_feed
 from gym_exec.book.kernel.agent import decide, hold, observe, resting_size, step_end
 from gym_exec.book.kernel.episodes import advance, open_episode, send_cancels
 from gym_exec.book.kernel.exchange import drop_closed, replay

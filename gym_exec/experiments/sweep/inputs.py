@@ -12,9 +12,8 @@ from gym_exec.experiments.config.files import env_paths
 from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.experiments.plugins.loader import SUBFOLDERS
 from gym_exec.experiments.sweep.config import Sweep
-from gym_exec.market.bars.store import BAR_STORE
-from gym_exec.market.book.book import BOOK_STORE
 from gym_exec.market.read.files import find_files, is_hidden
+from gym_exec.market.store import store_format
 from gym_exec.order_env import problem_type
 from gym_exec.order_env.settings import as_list
 from gym_exec.order_env.user_functions import is_import_path, module_in
@@ -62,7 +61,7 @@ class Inputs:
             return self._with_mentioned([file for name in SUBFOLDERS for file in self._walk(path / name)], path)
         if kind == "code":
             return self._with_mentioned(self._python_files(path), path.parent)
-        if kind == "files" or BAR_STORE.find(path) or BOOK_STORE.find(path):
+        if kind == "files" or store_format(path):
             if path.exists():
                 return [path] if path.is_file() else list(self._walk(path))
             if text in self._extra:

@@ -30,10 +30,6 @@ _SPREAD_AT_A_MILLION = 4e-4  # of a stock that trades a million shares a day; bu
 Days = dict[str, Floats]
 
 
-def is_synthetic(bars: Any) -> bool:
-    return bars is None or (isinstance(bars, str) and bars.partition(":")[0] == "synthetic")
-
-
 @cache
 def synthetic_market(name: str) -> Market:
     """The market that ``bars=name`` stands for; always the same one."""
