@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from gym_exec._arrays import Flags, Ints
-from gym_exec.errors import ArgumentError, DataError, suggest
+from gym_exec.errors import ArgumentError, ReadError, suggest
 
 HOUR, DAY_SECONDS = 3600, 86400
 
@@ -226,7 +226,7 @@ def _open_calendar(code: str, start: str, end: str) -> Any:
     try:
         return exchange_calendars.get_calendar(known[name.upper()], start=start, end=end)
     except (ValueError, exchange_calendars.errors.CalendarError) as error:
-        raise DataError(f"calendar={code!r} cannot be used for these dates: {error} Leave it out.") from error
+        raise ReadError(f"calendar={code!r} cannot be used for these dates: {error} Leave it out.") from error
 
 
 @cache

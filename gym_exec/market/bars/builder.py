@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from gym_exec._arrays import Floats, Ints
-from gym_exec.errors import DataError, counted
+from gym_exec.errors import DataError, ReadError, counted
 from gym_exec.market.bars.assemble import Assembler, ColumnSink, closing_auctions, place_rows, spread_on_grid
 from gym_exec.market.bars.fit_hours import ALL_DAY, fit_hours
 from gym_exec.market.bars.history import AnnouncedSplits
@@ -138,7 +138,7 @@ class MarketBuilder:
         if strays and self._options.hints.on_bad_rows != "drop":
             stray = min(strays, key=lambda date: date not in places)
             where = self._source.where(*places[stray]) if stray in places else self._name
-            raise DataError(
+            raise ReadError(
                 f"{where}: the date {date_text(stray)} is over ten years away from the other rows. Correct it, or pass "
                 "on_bad_rows='drop'."
             )
@@ -150,7 +150,7 @@ class MarketBuilder:
         # Daily bars are refused before anything else is held against them.
         bar = self._facts.trade_seconds or self._survey.bar_seconds(self._name)
         if not self._survey.has_volume:
-            raise DataError(
+            raise ReadError(
                 f"{self._name} has no volume. Fills and impact depend on each bar's traded volume, so quotes and "
                 "index levels cannot be used. If the column has an unusual name, pass columns={'volume': NAME}."
             )
@@ -185,7 +185,7 @@ class MarketBuilder:
             return None
         problem = f"{self._name}: the stamps ignore daylight saving, so in one season they are an hour off"
         if self._options.hints.timezone:
-            raise DataError(f"{problem}. Pass timezone={zone!r}.")
+            raise ReadError(f"{problem}. Pass timezone={zone!r}.")
         self._warnings.append(f"{problem}. They were read with timezone={zone!r}; pass that to confirm it.")
         return zone
 
@@ -197,7 +197,7 @@ class MarketBuilder:
             has_zone = self._facts.own_zone is not None
             problem = f"{self._name}: {explain_moving_day(survey, hours.bar_seconds, has_zone=has_zone)}"
             if is_clear and self._options.hours is None:
-                raise DataError(problem)
+                raise ReadError(problem)
             self._warnings.append(problem)
 
     def _instruments(self, groups: Groups, dates: list[int]) -> Iterator[_Instrument]:
@@ -237,7 +237,7 @@ class MarketBuilder:
 
     def _check_placement(self, hours: Hours) -> None:
         if not self._n_placed:
-            raise DataError(
+            raise ReadError(
                 f"{self._name}: no row falls on a trading day within the hours {hours}. Check calendar=, hours= and "
                 "timezone=."
             )

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gym_exec._arrays import Array, Flags, Floats, Ints
-from gym_exec.errors import DataError
+from gym_exec.errors import DataError, ReadError
 from gym_exec.market.bars.quality import undo_running_total
 from gym_exec.market.read.dates import SECOND_US
 from gym_exec.market.read.hints import RESERVED_NAMES
@@ -158,7 +158,7 @@ def _conflict(rows: BarRows, column: str, source: TableSource, share_in_conflict
         advice = f"So are {share_in_conflict:.0%} of the rows."
         if "high" not in rows.columns:
             advice += " If they are trades, pass bar_seconds=60 to make them into bars."
-    return DataError(
+    return ReadError(
         f"{source.where(*rows.place(first))} and {source.where(*rows.place(second))} are conflicting duplicates: "
         f"both are {rows.instruments[rows.codes[0]]} at {stamp}, but with {column} {values[first]:.12g} and "
         f"{values[second]:.12g}. {advice} If they are different instruments, name the column that tells them apart "

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gym_exec._arrays import Floats, Ints
-from gym_exec.errors import DataError
+from gym_exec.errors import DataError, ReadError
 from gym_exec.market.bars.rows import BarRows
 from gym_exec.market.hours import DAY_SECONDS, HOUR, Session, parse_hours
 
@@ -123,7 +123,7 @@ class Survey:
             )
         # Stamps in the same second are ticks, unless they are the hour that repeats when clocks go back.
         if not common or min(common) <= 0:
-            raise DataError(
+            raise ReadError(
                 f"{name}: the stamps are not evenly spaced, or are under a second apart. If the rows are trades, "
                 "pass bar_seconds=60 to resample them to bars."
             )
@@ -291,6 +291,6 @@ def refuse_wrong_zone(survey: Survey, sessions: tuple[Session, ...], bar: int, n
                 f"Pass the zone that the stamps are written in (timezone={zone!r} fits), or check calendar= and hours=."
             )
     direction = "later" if shift > 0 else "earlier"
-    raise DataError(
+    raise ReadError(
         f"{name}: trading runs about {abs(shift) / HOUR:g} hours {direction} than the exchange's hours. {advice}"
     )

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from gym_exec._arrays import Array, Records
 from gym_exec._json import Json
-from gym_exec.errors import DataError
+from gym_exec.errors import DataError, ReadError
 from gym_exec.market import store
 from gym_exec.market.book import records as kinds
 from gym_exec.market.book.book import (
@@ -84,7 +84,7 @@ def gather(
         feeds.add(part)
         observe(part)
     if len(source.clock.zones) > 1:
-        raise DataError(
+        raise ReadError(
             f"The stamps in {source.name} are not all in one time zone, or only some name theirs. Pass calendar= or "
             "timezone= to say which is the exchange's."
         )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gym_exec._arrays import Array, Flags, Floats, Ints, Records
-from gym_exec.errors import DataError, suggest
+from gym_exec.errors import DataError, ReadError, suggest
 from gym_exec.market.book.book import GAP_US, MINUTE_US, MINUTES, TYPICAL_ORDER_SIZE, Book
 from gym_exec.market.hours import Schedule, date_text
 from gym_exec.market.orders import record
@@ -152,7 +152,7 @@ def place_orders(
                 raise
             counts["orders dropped for not fitting the book"] += 1
     if not places:
-        raise DataError("No order fits the book. Leave out on_bad_rows='drop' to see why.")
+        raise ReadError("No order fits the book. Leave out on_bad_rows='drop' to see why.")
     fitting = list(places)
     orders = record.new_orders(ORDER, len(table["side"]), table)[fitting]
     orders["row"], orders["start"], orders["end"], orders["expected_volume"] = zip(*places.values(), strict=True)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gym_exec.errors import DataError
+from gym_exec.errors import DataError, ReadError
 from gym_exec.market.read.archives import Member
 
 _ALLOWED = {
@@ -124,7 +124,7 @@ def load_frame(member: Member, *, trusted: bool) -> pd.DataFrame:
             raise DataError(f"{member.name}: {_QLIB_OBJECT}") from None
         if isinstance(refused, ModuleNotFoundError):
             raise DataError(f"{member.name}: the pickle needs a package that is not installed ({refused}).") from None
-        raise DataError(
+        raise ReadError(
             f"{member.name}: the pickle asks for {refused!s:.200}, which is not among the pandas, NumPy and datetime "
             "types that are allowed. Pickles can run code: pass trust_pickles=True only if you trust its source."
         ) from None

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gym_exec._arrays import Floats, Ints
-from gym_exec.errors import DataError
+from gym_exec.errors import DataError, ReadError
 from gym_exec.market.read import limits
 from gym_exec.market.read.dates import DAY_US, UnclearError, looks_like_day
 from gym_exec.market.read.files import day_in_path
@@ -33,7 +33,7 @@ _REMARKS = "a comment, total or repeated header"
 _KEPT_AS_TEXT = r"""^="(.*)"$|^'(\d[\w.]*)$"""  # how spreadsheets keep 007 from becoming 7
 
 
-class BadRowError(DataError):
+class BadRowError(ReadError):
     """``cause`` is what is wrong with the row, without its place and the advice."""
 
     def __init__(self, message: str, cause: str = "") -> None:
@@ -275,7 +275,7 @@ class Rows:
         try:
             return read(what)
         except UnclearError as unclear:
-            raise DataError(f"{self.where(self.lines[unclear.row])}: {unclear}") from None
+            raise ReadError(f"{self.where(self.lines[unclear.row])}: {unclear}") from None
 
 
 @functools.lru_cache(maxsize=1 << 15)  # every batch has the same names again

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gym_exec._arrays import Floats, Ints
-from gym_exec.errors import DataError
+from gym_exec.errors import DataError, ReadError
 from gym_exec.market.read.dates import DAY_US
 from gym_exec.market.read.files import partition_instrument, stem
 from gym_exec.market.read.hints import ReadHints
@@ -43,7 +43,7 @@ _RATIO = re.compile(rf"{_NUMBER}(?:\s*(?:[:/：]|[- ]?for[- ]?|-to-| to )\s*{_NU
 _MAYBE_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2},\d{3}(?!\d)")  # 1,000 could be one or a thousand
 
 
-class NoColumnError(DataError):
+class NoColumnError(ReadError):
     """A table lacks a column that it needs."""
 
     def __init__(self, message: str, column: str = "") -> None:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gym_exec._arrays import Ints
-from gym_exec.errors import DataError
+from gym_exec.errors import DataError, ReadError
 
 Mask = NDArray[np.bool_]
 
@@ -70,7 +70,7 @@ class Table:
         return self.names[position] or f"column {position}"
 
     def error(self, message: str) -> DataError:
-        return DataError(f"{self.name or 'The table'}: {message}")
+        return ReadError(f"{self.name or 'The table'}: {message}")
 
 
 def as_python(cell: pa.Scalar) -> Any:
