@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -61,6 +62,13 @@ def test_no_modules_import_one_another_in_a_cycle():
             uses[module] |= {name if name in files else node.module for name in named} & files.keys() - {module}
     assert sum(map(len, uses.values())) > 500
     graphlib.TopologicalSorter(uses).prepare()
+
+
+def test_the_architecture_page_names_files_that_exist():
+    page = (ROOT.parent / "docs/architecture.md").read_text(encoding="utf-8")
+    named = re.findall(r"`([\w/]+\.pyi?)`", page)
+    assert len(named) > 20
+    assert [name for name in named if not (any(ROOT.rglob(name)) or (ROOT.parent / name).exists())] == []
 
 
 def test_wrappers_need_no_stable_baselines():

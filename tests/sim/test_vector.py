@@ -10,11 +10,10 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from gym_exec import make_sb3_env
-from gym_exec._restart import EnvFailedError
 from gym_exec.callbacks import FaultCallback
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.sim import ProtocolError, SimulatorExited
-from gym_exec.wrappers import AutoRestart
+from gym_exec.wrappers import AutoRestart, EnvFailedError
 from tests.sim.support import make, served, unmasked
 
 
