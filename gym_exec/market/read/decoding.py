@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gym_exec.errors import DataError
+from gym_exec.errors import DataError, ReadError
 from gym_exec.market.read import limits
 from gym_exec.market.read.archives import Member
 from gym_exec.market.read.report import ReadReport
@@ -17,6 +17,7 @@ _UTF16_MARK = re.compile(rb"\xfe\xff|\xff\xfe(?!\0\0)")  # with the zeros, it is
 _WIDE_ENCODINGS = ("utf-16-le", "utf-16-be")
 # With Korean or Cyrillic among these, some short Chinese and French names would be misread.
 _LOCAL_ENCODINGS = ("gb18030", "cp1252", "cp932", "big5")
+_MOST_ACCENTED = 0.4  # of the letters in words that have an accent
 _HEAD_BYTES = 4096
 _SAMPLE_BYTES = 65_536
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19]")
@@ -61,7 +62,10 @@ def _opening_encoding(head: bytes, hint: str | None, name: str) -> str | None:
         return hint
     wide = _detect(head, _WIDE_ENCODINGS)
     if wide is None:
-        raise DataError(f"{name}: is neither text nor a known format (Parquet, Feather, xlsx, zip, pickle).")
+        raise ReadError(
+            f"{name}: is neither text nor a known format (Parquet, Feather, xlsx, zip, pickle). For text in a rare "
+            "encoding, pass encoding=."
+        )
     return wide
 
 
@@ -77,7 +81,9 @@ def _encoding_past_ascii(data: bytes, report: ReadReport) -> str:
     # Digits, and one name on every row, would mislead its statistics of languages.
     whole_lines = sample[: sample.rfind(b"\n", first - start) + 1] or sample
     words = dict.fromkeys(_WORD_PAST_ASCII.findall(whole_lines))
-    encoding = _detect(b" ".join(words) + b"\n", _LOCAL_ENCODINGS) or "cp1252"
+    # It takes accented capitals for Chinese, in which at least half of a word's bytes are past ASCII.
+    is_latin = np.mean(np.frombuffer(b"".join(words), np.uint8) > 0x7F) < _MOST_ACCENTED
+    encoding = "cp1252" if is_latin else _detect(b" ".join(words) + b"\n", _LOCAL_ENCODINGS) or "cp1252"
     report.note(f"Text that is not UTF-8 was read as {encoding}. If names look wrong, pass encoding=.")
     return encoding
 

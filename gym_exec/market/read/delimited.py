@@ -21,7 +21,7 @@ from gym_exec.errors import DataError
 from gym_exec.market.read import limits
 from gym_exec.market.read.archives import Member
 from gym_exec.market.read.decoding import Block, count_lines, last_line
-from gym_exec.market.read.header import find_header, is_remark, with_missing_name
+from gym_exec.market.read.header import best_known_row, count_values, find_header, is_remark, with_missing_name
 from gym_exec.market.read.names import Vocabulary
 from gym_exec.market.read.report import ReadReport
 from gym_exec.market.read.table import SAMPLE_ROWS, EmptyError, RawRows, Table, cast_or_none, plain
@@ -45,14 +45,18 @@ def delimited_table(member: Member, blocks: Iterator[Block], vocabulary: Vocabul
         if len(opening) >= _OPENING_BYTES or opening.count(b"\n") >= _OPENING_LINES:
             break
     lines = [line.decode() for line in opening.split(b"\n", _OPENING_LINES)[:-1]]
-    delimiter = _delimiter(lines)
+    delimiter = _delimiter(lines, vocabulary)
+    lines = _with_wrapped_names_joined(lines, delimiter)
     # A row with an unclosed quote must still be seen as a row here, or it could be passed over as a title.
     rows = [_split(line, delimiter) or _split(line.replace('"', ""), delimiter) or [] for line in lines]
     header = find_header(rows, vocabulary)
     if header is None:
         raise _no_table(member.name, lines)
-    if header.row is not None and _split(lines[header.row], delimiter) is None:
-        raise DataError(f"{member.name}, line {header.row + 1}: {_OPEN_QUOTE}. Fix the header.")
+    for index in range(header.start if header.row is None else header.row, header.start):
+        if _split(lines[index], delimiter) is None:
+            raise DataError(f"{member.name}, line {index + 1}: {_OPEN_QUOTE}. Close it, or take it out.")
+    while header.start < len(lines) and not lines[header.start]:  # such as the rest of a wrapped name
+        header.start += 1
     report.tally("Title and unit rows passed over", header.skipped, member.name)
 
     first_rows = [row for row in rows[header.start :][:SAMPLE_ROWS] if any(row)]
@@ -85,7 +89,19 @@ def _no_table(name: str, lines: list[str]) -> DataError:
     return DataError(f"{name}: no table starts in its first {limits.MAX_HEADER_ROWS} lines. It opens with {what}.")
 
 
-def _delimiter(lines: list[str]) -> str:
+def _with_wrapped_names_joined(lines: list[str], delimiter: str) -> list[str]:
+    """A spreadsheet's header may have a line break in a cell. Its second line is left blank, so that none moves."""
+    joined = list(lines)
+    for index in range(min(len(lines) - 1, limits.MAX_HEADER_ROWS)):
+        if _split(joined[index], delimiter) is None:
+            both = f"{joined[index]} {joined[index + 1]}"
+            has_data = count_values(both.replace('"', "").split(delimiter)) > 0
+            if not has_data and _split(both, delimiter) is not None:
+                joined[index : index + 2] = both, ""
+    return joined
+
+
+def _delimiter(lines: list[str], vocabulary: Vocabulary) -> str:
     """That of the last of these lines, which are past any titles. A space stands for any run of white space."""
     if lines and (declared := _DECLARED_DELIMITER.fullmatch(lines[0])):
         return declared[1]
@@ -98,6 +114,13 @@ def _delimiter(lines: list[str]) -> str:
         return " "
     if len(present) == len(common) == 1:
         return present[0]
+    # Cells may hold commas, but only the true separator parts the header into names that we know.
+    opening = lines[: limits.MAX_HEADER_ROWS]
+    by_names = [
+        mark for mark in common if best_known_row([line.split(mark) for line in opening], vocabulary) is not None
+    ]
+    if len(by_names) == 1:
+        return by_names[0]
     import clevercsv  # it takes a quarter of a second to load, so it is asked only if there is a choice
 
     text = re.sub("['\0]", "", "\n".join(sample))  # it would take 1'234 for a quote, and it refuses a NUL
@@ -200,7 +223,10 @@ class _Splitter:
             row = next(reader)
         except csv.Error:
             return None, 1
-        return (row, reader.line_num) if self.columns <= len(row) <= self.width else (None, 1)
+        # Two stray quotes, such as ditto marks, would make one cell of the rows between them.
+        n_whole_rows = sum(line.count(self.delimiter) + 1 >= self.columns for line in lines[: reader.line_num])
+        is_one_row = n_whole_rows <= 1 and self.columns <= len(row) <= self.width
+        return (row, reader.line_num) if is_one_row else (None, 1)
 
 
 def _split(line: str, delimiter: str) -> list[str] | None:

@@ -42,7 +42,7 @@ def is_remark(row: list[str]) -> bool:
 
 def find_header(rows: Grid, vocabulary: Vocabulary) -> Header | None:
     """The header of the table that starts in these rows, or None if there is no table."""
-    at = _best_known_row(rows, vocabulary)
+    at = best_known_row(rows, vocabulary)
     if at is None:
         start = _first_data_row(rows)
         if start is None:
@@ -105,7 +105,8 @@ def _can_hold(role: str | None, kind: str) -> bool:
     return kind in ("number", "empty")
 
 
-def _best_known_row(rows: Grid, vocabulary: Vocabulary) -> int | None:
+def best_known_row(rows: Grid, vocabulary: Vocabulary) -> int | None:
+    """The row with the most names that we know, if any has two."""
     best, best_score, data_rows = None, 1, 0
     for index, row in enumerate(rows):
         values = count_values(row)

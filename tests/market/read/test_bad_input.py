@@ -82,6 +82,18 @@ def test_lines_are_counted_past_a_cell_of_several_lines(tmp_path):
         read_bars(save(tmp_path / "A.csv", text))
 
 
+def test_an_unclosed_quote_is_not_passed_over_as_a_row_of_units(tmp_path):
+    text = 'instrument,datetime,close,volume\n"A,,,\nA,2024-01-16 09:30,10,5\n'
+    with pytest.raises(DataError, match="line 2: a quote is opened and never closed"):
+        read_bars(save(tmp_path / "bars.csv", text))
+
+
+def test_two_stray_quotes_do_not_swallow_the_rows_between_them(tmp_path):
+    rows = "".join(f"2024-01-16 09:3{minute},10,5,{note}\n" for minute, note in enumerate(["GS", '"', "GS", '"']))
+    with pytest.raises(DataError, match="line 3: a quote is opened and never closed"):
+        read_bars(save(tmp_path / "A.csv", f"datetime,close,volume,broker\n{rows}"))
+
+
 def test_a_damaged_byte_spoils_only_its_own_row(tmp_path):
     content = CSV.replace("NA", "平安银行").encode().replace(b"10.62", b"10.\xff2")
     with pytest.warns(UserWarning, match="Dropped 1 bad row"):

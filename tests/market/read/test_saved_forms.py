@@ -26,6 +26,7 @@ def grouped(separator, thousands, point):
     return "\n".join(separator.join(row) for row in [COLUMNS, *([*r[:2], *map(number, r[2:])] for r in ROWS)])
 
 
+VENUES = "\t" + ",".join(["XNYS", "ARCX", "BATS"] * 4) + "\n"
 TEXTS = {
     "clean": CSV,
     "bom": CSV.encode("utf-8-sig"),
@@ -58,6 +59,9 @@ TEXTS = {
     "newest first": "\n".join([HEADER, *reversed(BODY.splitlines())]),
     "no header": BODY,
     "synonyms": "<TICKER>,TimeStamp,Open Price,HI,$low,Last,Vol.\n" + BODY,
+    "a name wrapped in its cell": CSV.replace("volume", '"Volume\n(shares)"', 1),
+    "tabs, and commas in a cell": f"{HEADER},venues\n".replace(",", "\t")
+    + BODY.replace(",", "\t").replace("\n", VENUES),
     "unit row": f"{HEADER}\n,,USD,USD,USD,USD,shares\n{BODY}",
     "guarded tickers": CSV.replace("000001", '="000001"'),
     "index column": table().to_csv(),
@@ -75,7 +79,11 @@ def test_text(tmp_path, form):
 
 @pytest.mark.parametrize(
     ("name", "encoding"),
-    [("万科A", "gbk"), ("五粮液", "gbk"), ("Nestlé", "cp1252"), ("AÇÃO", "cp1252"), ("トヨタ", "shift_jis")],
+    [
+        *((name, "gbk") for name in ("万科A", "五粮液")),
+        *((name, "cp1252") for name in ("Nestlé", "AÇÃO", "AÇÚCAR", "MÜNCHENER RÜCK")),
+        ("トヨタ", "shift_jis"),
+    ],
 )
 def test_one_name_shows_the_encoding(tmp_path, name, encoding):
     bars = read_bars(save(tmp_path / "bars.csv", CSV.replace("NA", name).encode(encoding)))
