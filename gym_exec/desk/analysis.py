@@ -148,7 +148,8 @@ def _freedoms_of_the_desk(problem: ExecOrderProblem, plays: Plays) -> Iterator[s
 
 
 def _modelled_verdict(comparison: Comparison) -> Iterator[str]:
-    yield f"Modelled, as is the rest of this: the desk's schedules cost {comparison.summary['cost_bps'][DESK]:.2f} bps."
+    cost = comparison.summary["cost_bps"][DESK]
+    yield f"Modelled, as are all comparisons with other policies: the desk's schedules cost {cost:.2f} bps."
     foremost = comparison.references[:1]  # the page's table has them all
     yield from verdict_on(DESK, comparison, foremost)
     if AGENT in comparison.policies:

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from gym_exec import GymExecError
 from gym_exec.evaluation.report import Kind, Note
 from gym_exec.experiments.sweep.config import read_sweep
 from gym_exec.experiments.sweep.folder import Finished, SweepFolder
@@ -109,6 +110,12 @@ def test_overlapping_splits_are_not_called_out_of_sample(tmp_path, note):
 def test_few_dates_are_noted_only_if_all_windows_together_have_few(tmp_path, note, n_windows, is_kept):
     results = {(window, "a", 0): (1, [7, 9]) for window in range(1, n_windows + 1)}
     assert (note in report(tmp_path, results, notes=[note])[0]) == is_kept
+
+
+def test_a_trial_of_a_newer_release_is_refused(tmp_path):
+    folder = SweepFolder(write_files(tmp_path, {"trials/one/trial.json": '{"version": 3}'}))
+    with pytest.raises(GymExecError, match="version 3, from a newer gym-exec"):
+        folder.finished("one")
 
 
 def test_other_envs_choose_the_highest_return(tmp_path):

@@ -107,8 +107,9 @@ class SweepFolder:
     def finished(self, name: str) -> Finished:
         with self._reading(name):
             record = json.loads((self.trials / name / TRIAL_RECORD).read_bytes())
+            refuse_newer(f"The trial {self.trials / name}", record["version"], TRIAL_VERSION)
             notes = record["notes"]
-            kinds = record["note_kinds"] if "note_kinds" in record else map(_kind_in_version_1, notes)
+            kinds = record["note_kinds"] if record["version"] > 1 else map(_kind_in_version_1, notes)
             return Finished(float(record["validation"]), list(map(Note, notes, kinds)), record.get("data"))
 
     def test_rows(self, name: str) -> pd.DataFrame:
@@ -119,5 +120,7 @@ class SweepFolder:
     def _reading(self, name: str) -> Iterator[None]:
         try:
             yield
+        except DataError:  # it is a ValueError too
+            raise
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise DataError(f"{self.trials / name} is damaged. Delete it, and the sweep will run it again.") from error

@@ -13,7 +13,7 @@ from gym_exec.market.bars.fit_hours import ALL_DAY, fit_hours
 from gym_exec.market.bars.history import AnnouncedSplits
 from gym_exec.market.bars.market import Auction, Market
 from gym_exec.market.bars.options import MarketOptions
-from gym_exec.market.bars.quality import QualityPass, undo_running_total
+from gym_exec.market.bars.quality import QualityPass
 from gym_exec.market.bars.rows import BarFacts, BarRows
 from gym_exec.market.bars.source import BarSource
 from gym_exec.market.bars.survey import (
@@ -25,6 +25,7 @@ from gym_exec.market.bars.survey import (
     volume_moves_with_the_clocks,
 )
 from gym_exec.market.bars.trading_days import fit_nights
+from gym_exec.market.bars.units import undo_running_total
 from gym_exec.market.hours import DAY_SECONDS, Hours, Schedule, calendar_schedule, date_text, exchange_zone, parse_hours
 from gym_exec.market.read.dates import SECOND_US
 from gym_exec.market.read.report import tally_notes

@@ -9,8 +9,8 @@ import numpy as np
 from gym_exec._arrays import Array, Floats
 from gym_exec.errors import DataError
 from gym_exec.market.bars.columns import bar_columns
-from gym_exec.market.bars.quality import TurnoverUnits, is_running_average, vwap_from_turnover, within_range
 from gym_exec.market.bars.rows import BarFacts, BarRows, as_codes
+from gym_exec.market.bars.units import TurnoverUnits, is_running_average, vwap_from_turnover, within_range
 from gym_exec.market.read.dates import SECOND_US
 from gym_exec.market.read.files import instrument_in_path
 from gym_exec.market.read.names import ORDERS, TRADE_PRICE, Vocabulary, normalised

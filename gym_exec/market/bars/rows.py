@@ -10,7 +10,7 @@ import pandas as pd
 
 from gym_exec._arrays import Array, Flags, Floats, Ints
 from gym_exec.errors import DataError, ReadError
-from gym_exec.market.bars.quality import undo_running_total
+from gym_exec.market.bars.units import undo_running_total
 from gym_exec.market.read.dates import SECOND_US
 from gym_exec.market.read.hints import RESERVED_NAMES
 from gym_exec.market.read.report import ReadReport
