@@ -75,6 +75,17 @@ def test_fed_a_recorded_day_it_repeats_the_env(tmp_path, action):
     assert types == {"limit", "ioc", "market", "cancel"}
 
 
+@pytest.mark.parametrize("hours", [1, 8, 24])
+def test_a_stamp_of_another_day_or_zone_does_not_send_the_order_at_market(pegging, hours):
+    live = gym_exec.LivePlacement(pegging, None, order(100), expected_volume=1000)
+    live.update(quote(-1, BIDS, ASKS))
+    with pytest.raises(ArgumentError, match="hours after the order's deadline"):
+        live.update(quote(hours * 3600, BIDS, ASKS))
+    with pytest.raises(ArgumentError, match="hours after the order's deadline"):
+        live.advance(at(hours * 3600))
+    assert [one.type for one in live.advance(at(0))] == ["limit"]
+
+
 def test_a_late_call_does_not_send_the_missed_steps_orders(pegging):
     live = gym_exec.LivePlacement(pegging, None, order(100), expected_volume=1000)
     live.update(quote(-1, BIDS, ASKS))

@@ -37,6 +37,7 @@ from gym_exec.market.orders.tables import parse_order
 from gym_exec.order_env.episodes import checked_actions
 from gym_exec.snapshots.runtime import Snapshot
 
+_LATEST_US = 30 * 60 * 10**6  # past the deadline; a stamp of another day or zone is the likelier cause of more
 _JOURNAL_ENTRIES = 512  # more than one event of the episode can write
 
 
@@ -169,6 +170,12 @@ class LivePlacement(LiveOrder):
             drop_closed(self._slot)
 
     def _advance(self, now: int) -> list[Instruction]:
+        late_us = now - int(self._parent["end"][0])
+        if late_us > _LATEST_US and not self.done:
+            raise ArgumentError(
+                f"That time is {late_us / 3.6e9:.1f} hours after the order's deadline, and would send all that is left "
+                "at market. Check its date and its time zone."
+            )
         if not self._has_begun and now >= self._parent["start"][0] and self._book.is_open:
             self._begin()
         self._now = max(self._now, now)
