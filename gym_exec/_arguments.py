@@ -3,10 +3,17 @@
 import math
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
 from gym_exec.errors import ArgumentError, UnknownArgumentError, suggest
+
+
+def as_list(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def whole_number(name: str, value: object, *, least: int = 0, most: int | None = None) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gym_exec._arguments import as_list
 from gym_exec._arrays import Floats, Ints
 from gym_exec._atomic import free_folder, new_folder
 from gym_exec.desk.planning import Folder, policy_and_settings
@@ -26,7 +27,7 @@ from gym_exec.experiments.reports.page import write_page, write_tables
 from gym_exec.experiments.reports.sections import differences, glossary, mean_schedules
 from gym_exec.market.orders.on_bars import with_names
 from gym_exec.order_env.interface import Player
-from gym_exec.order_env.settings import Role, as_list
+from gym_exec.order_env.settings import Role
 
 DESK = "desk"
 _NOTABLE_EXCESS = 0.01  # of an average order, filled beyond the cap

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gym_exec._arguments import whole_number
+from gym_exec._arguments import as_list, whole_number
 from gym_exec._atomic import free_folder, new_folder
 from gym_exec.desk.replay import RANGE, REPLAYED_DAYS, OrderPlan, Replay
 from gym_exec.errors import ArgumentError
@@ -22,7 +22,7 @@ from gym_exec.execution.problem import ExecOrderProblem
 from gym_exec.experiments.reports.page import write_page, write_tables
 from gym_exec.experiments.reports.sections import BLUE, GREY, RED, in_percent, new_chart
 from gym_exec.experiments.training.run_folder import open_policy_or_run
-from gym_exec.order_env.settings import Role, as_list
+from gym_exec.order_env.settings import Role
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

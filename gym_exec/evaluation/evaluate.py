@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gym_exec._arguments import as_list
 from gym_exec.errors import ArgumentError, suggest
 from gym_exec.evaluation.baselines import BEST_RULE, Baselines, is_baseline
 from gym_exec.evaluation.compare import Comparison
@@ -16,7 +17,7 @@ from gym_exec.evaluation.players import Wrapper
 from gym_exec.evaluation.report import Report, data_sentence
 from gym_exec.order_env import EXEC_ORDER, problem_type
 from gym_exec.order_env.interface import Player, Problem
-from gym_exec.order_env.settings import as_list, earlier_defaults_note
+from gym_exec.order_env.settings import earlier_defaults_note
 from gym_exec.order_env.user_functions import is_import_path, short_name
 
 

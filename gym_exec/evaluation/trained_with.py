@@ -10,6 +10,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from gym_exec._arguments import as_list
 from gym_exec._envs import env_attribute
 from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, GymExecError, refuse_newer
@@ -18,7 +19,7 @@ from gym_exec.evaluation.report import Kind, Note
 from gym_exec.order_env import is_order_env, plain_id, problem_type
 from gym_exec.order_env.episodes import EARLIER_FACTS_VERSION, FACTS_VERSION
 from gym_exec.order_env.interface import Problem
-from gym_exec.order_env.settings import OrderSettings, Role, as_arguments, as_list, plain
+from gym_exec.order_env.settings import OrderSettings, Role, as_arguments, plain
 from gym_exec.order_env.user_functions import is_function
 from gym_exec.snapshots.codec import describe_spec, wrapper_changes
 from gym_exec.snapshots.runtime import Snapshot

@@ -15,7 +15,7 @@ import pandas as pd
 from gym_exec._arrays import Flags, Ints
 from gym_exec.errors import ArgumentError, ReadError, suggest
 
-HOUR, DAY_SECONDS = 3600, 86400
+QUARTER_HOUR, HOUR, DAY_SECONDS = 900, 3600, 86400
 
 Session = tuple[int, int]  # open and close, on the trading clock
 

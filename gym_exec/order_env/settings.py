@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from gym_exec._arguments import finite_number, one_of, refuse_unknown
+from gym_exec._arguments import as_list, finite_number, one_of, refuse_unknown
 from gym_exec.errors import ArgumentError, UnknownArgumentError, suggest
 from gym_exec.order_env import ORDER_ENVS, problem_type
 from gym_exec.order_env.user_functions import function_name, is_function, is_import_path
@@ -66,12 +66,6 @@ def size_range(name: str, given: Any) -> tuple[float, float]:
             f"{name} must be the least and greatest share of the usual volume, like (0.01, 0.08), not {given!r}."
         )
     return sizes[0], sizes[1]
-
-
-def as_list(value: Any) -> list[Any]:
-    if value is None:
-        return []
-    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 @dataclass(frozen=True, kw_only=True)

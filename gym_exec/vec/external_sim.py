@@ -134,7 +134,7 @@ class ExternalSimVecEnv(BatchStatus, VecEnv):
         return [False] * len(self._agents(indices))
 
     def _agents(self, indices: VecEnvIndices) -> list[int]:
-        """Ints work as they do in a list of envs."""
+        """Indices work as they do in a list of envs."""
         agents = range(self.num_envs)
         return [agents[index] for index in self._get_indices(indices)]
 

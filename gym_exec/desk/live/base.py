@@ -9,18 +9,19 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
+from gym_exec._arguments import as_list
 from gym_exec._atomic import write_atomically
 from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, DataError, refuse_newer
 from gym_exec.evaluation.opening import open_policy, warn_of_unused
 from gym_exec.evaluation.players import Predictor
-from gym_exec.order_env.settings import OrderSettings, Role, as_list
+from gym_exec.market.read.stamps import EPOCH_SECONDS
+from gym_exec.order_env.settings import OrderSettings, Role
 from gym_exec.snapshots.runtime import Snapshot
 
 _FORMAT, _VERSION = "gym_exec live order", 1
 _SAVED_KEYS = {"order", "max_child", "plan", "stamps_are_starts", "state"}
 _SAVED_CALLS = ("update", "amend", "pause", "resume")
-_EARLIEST_EPOCH_S, _LATEST_EPOCH_S = 3e8, 4.2e9  # 1979 and 2103. Between them, a number's size tells its unit.
 
 EnvSettings = TypeVar("EnvSettings", bound=OrderSettings)
 
@@ -90,7 +91,7 @@ def in_zone(stamp: pd.Timestamp, zone: str | None) -> pd.Timestamp:
 def _from_epoch(count: Real) -> pd.Timestamp | None:
     """Seconds, or ms, µs or ns, since 1970 in UTC. None for any other number, such as 34200 or 20240618093100."""
     for per_second in (1, 10**3, 10**6, 10**9):
-        if _EARLIEST_EPOCH_S <= float(count) / per_second < _LATEST_EPOCH_S:
+        if EPOCH_SECONDS[0] <= float(count) / per_second < EPOCH_SECONDS[1]:
             if isinstance(count, Integral):  # a float would lose the last digits of a count of ns
                 return pd.Timestamp(int(count) * 10**6 // per_second, unit="us", tz="UTC")
             return pd.Timestamp(round(float(count) * (10**6 / per_second)), unit="us", tz="UTC")

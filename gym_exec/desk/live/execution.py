@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from gym_exec._arguments import as_list
 from gym_exec._arrays import Records
 from gym_exec._json import Json
 from gym_exec.desk.live.bar_feed import ClosedBar, FeedStamps, FeedValues, Place
@@ -29,7 +30,6 @@ from gym_exec.market.hours import clock_text
 from gym_exec.market.orders.on_bars import place_orders
 from gym_exec.market.orders.record import spell_out
 from gym_exec.market.orders.tables import parse_order
-from gym_exec.order_env.settings import as_list
 from gym_exec.order_env.user_functions import is_function
 from gym_exec.snapshots.runtime import Snapshot
 

@@ -28,7 +28,7 @@ from gym_exec.book.problem import action_space
 from gym_exec.desk.live.base import LiveOrder
 from gym_exec.desk.live.book_feed import LiveFeed
 from gym_exec.errors import ArgumentError, DataError
-from gym_exec.market.book.book import Book
+from gym_exec.market.book.book import MINUTE_US, Book
 from gym_exec.market.book.load import in_units, load_book
 from gym_exec.market.book.options import ExchangeClock
 from gym_exec.market.orders.on_books import ORDER, expected_volume, order_window
@@ -37,7 +37,7 @@ from gym_exec.market.orders.tables import parse_order
 from gym_exec.order_env.episodes import checked_actions
 from gym_exec.snapshots.runtime import Snapshot
 
-_LATEST_US = 30 * 60 * 10**6  # past the deadline; a stamp of another day or zone is the likelier cause of more
+_LATEST_US = 30 * MINUTE_US  # past the deadline; a stamp of another day or zone is the likelier cause of more
 _JOURNAL_ENTRIES = 512  # more than one event of the episode can write
 
 
@@ -172,8 +172,9 @@ class LivePlacement(LiveOrder):
     def _advance(self, now: int) -> list[Instruction]:
         late_us = now - int(self._parent["end"][0])
         if late_us > _LATEST_US and not self.done:
+            hours = late_us / (60 * MINUTE_US)
             raise ArgumentError(
-                f"That time is {late_us / 3.6e9:.1f} hours after the order's deadline, and would send all that is left "
+                f"That time is {hours:.1f} hours after the order's deadline, and would send all that is left "
                 "at market. Check its date and its time zone."
             )
         if not self._has_begun and now >= self._parent["start"][0] and self._book.is_open:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.signal import lfilter
 
+from gym_exec._arguments import as_list
 from gym_exec._arrays import Flags, Floats, Ints, Records
 from gym_exec.errors import ArgumentError, DataError, suggest
 from gym_exec.execution.envs.settings import Settings
@@ -20,7 +21,6 @@ from gym_exec.execution.kernel.agent_view import OBSERVATION_BOUND
 from gym_exec.market.bars.features import FeatureFolder, is_folder, load_feature_folder, warn_of_unknown_layout
 from gym_exec.market.bars.figures import market_volume, scaled_returns, volume_residuals
 from gym_exec.market.bars.market import Market
-from gym_exec.order_env.settings import as_list
 from gym_exec.order_env.user_functions import is_function
 
 RECENT_BARS = 30

@@ -11,11 +11,12 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
+from gym_exec._arguments import as_list
 from gym_exec._envs import env_attribute, env_layers
 from gym_exec.errors import ArgumentError, UsageError
 from gym_exec.evaluation.players import Predictor
 from gym_exec.order_env.episodes import stamped
-from gym_exec.order_env.settings import as_list, plain
+from gym_exec.order_env.settings import plain
 
 
 class VecTeacher(VecEnvWrapper):

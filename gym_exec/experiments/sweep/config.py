@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
+from gym_exec._arguments import as_list
 from gym_exec._json import Json
 from gym_exec.errors import ArgumentError
 from gym_exec.experiments.config.files import anchored, full_key, read_values
@@ -23,7 +24,7 @@ from gym_exec.experiments.config.schema import (
     validated,
     with_changes,
 )
-from gym_exec.order_env.settings import Role, as_list
+from gym_exec.order_env.settings import Role
 
 MOST_TRIALS = 100_000
 # Settings are ranked by one figure, so they must all face the same test.

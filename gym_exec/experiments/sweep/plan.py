@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gym_exec._arguments import as_list
 from gym_exec._json import Json
 from gym_exec.errors import DataError
 from gym_exec.experiments.config.schema import RunConfig, Splits, problem_of
@@ -18,7 +19,6 @@ from gym_exec.experiments.sweep.config import Setting, Sweep, Windows, require_f
 from gym_exec.experiments.training.env_recipe import EnvRecipe
 from gym_exec.market.read.files import find_files, is_hidden
 from gym_exec.market.store import store_format
-from gym_exec.order_env.settings import as_list
 from gym_exec.order_env.user_functions import is_import_path, module_in
 
 # Part of every trial's name. Change it only if users' finished trials must be trained again.

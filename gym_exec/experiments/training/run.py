@@ -21,6 +21,7 @@ from tqdm import tqdm
 
 import gym_exec.callbacks
 import gym_exec.vec
+from gym_exec._arguments import as_list
 from gym_exec._atomic import atomic_path
 from gym_exec._json import Json
 from gym_exec.callbacks import FaultCallback, SnapshotCallback, resume
@@ -36,7 +37,7 @@ from gym_exec.experiments.training.models import build_model, has_finite_weights
 from gym_exec.experiments.training.run_folder import RunFolder, SavedPolicy, load_model
 from gym_exec.experiments.training.task import Outcome, Task, make_task
 from gym_exec.order_env import EXEC_ORDER, plain_id
-from gym_exec.order_env.settings import as_list, plain
+from gym_exec.order_env.settings import plain
 from gym_exec.snapshots.errors import NotFoundError, UnexportableWarning
 
 FREE_ON_RESUMING = ("steps", "snapshots", "threads", "baselines")

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from gym_exec._arguments import as_list
 from gym_exec._arrays import Ints
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.market.bars.market import Market
@@ -59,12 +60,6 @@ class FeatureFolder:
         layouts = [self.n_fields] if self.n_fields else [n for n in range(1, per_bar + 1) if per_bar % n == 0]
         bars = np.array([np.arange(width) // n_fields for n_fields in layouts])
         return np.asarray(np.where(bars < n_bars, bars + 1, 0).max(axis=0))
-
-
-def as_list(features: Any) -> list[Any]:
-    if features is None:
-        return []
-    return list(features) if isinstance(features, list | tuple) else [features]
 
 
 def is_folder(feature: Any, market: Market | None = None) -> bool:

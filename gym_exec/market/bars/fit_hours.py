@@ -5,12 +5,12 @@ import numpy as np
 from gym_exec._arrays import Floats, Ints
 from gym_exec.market.bars.survey import Survey
 from gym_exec.market.bars.trading_days import find_lengthenings, open_on_sunday_evening, with_shorter_past
-from gym_exec.market.hours import DAY_SECONDS, HOUR, Hours, Schedule, Session, dated_by_their_end
+from gym_exec.market.hours import DAY_SECONDS, HOUR, QUARTER_HOUR, Hours, Schedule, Session, dated_by_their_end
 
 ALL_DAY = 20 * HOUR
-_QUARTER_HOUR, _HALF_HOUR, _NOON = 900, 1800, 12 * HOUR
+_HALF_HOUR, _NOON = 1800, 12 * HOUR
 _ROUND = 300  # exchanges open and close at multiples of this
-_SHORTEST_BREAK = _QUARTER_HOUR
+_SHORTEST_BREAK = QUARTER_HOUR
 _SHORTEST_DAY = 2 * HOUR
 _MANY_BARS = 30  # beside this many in a row, a lone one is an auction
 _AUCTION_REACH = 600  # an auction may print some minutes before or after continuous trading
@@ -122,7 +122,7 @@ def _sustained_trading(survey: Survey, stamps: Ints, bar: int) -> Session:
 
 def _without_late_prints(survey: Survey, stamps: Ints, bar: int) -> Ints:
     """A few patchy minutes after a round time are reports of trades, and not a later close."""
-    close = (stamps[-1] - bar) // _QUARTER_HOUR * _QUARTER_HOUR
+    close = (stamps[-1] - bar) // QUARTER_HOUR * QUARTER_HOUR
     presence = _at(survey.presence, stamps)
     is_patchy = presence[-1] < 0.7 * np.median(presence)
     if bar < _ROUND and stamps[-1] - close <= _ROUND and is_patchy:
@@ -162,7 +162,7 @@ def _label_by_round_times(runs: list[Session], bar: int) -> str:
 
     def roundness(shift: int) -> int:
         edges = [edge for first, last in runs for edge in (first - shift, last - shift + bar)]
-        return sum(edge % unit == 0 for edge in edges for unit in (60, _ROUND, _QUARTER_HOUR, _HALF_HOUR))
+        return sum(edge % unit == 0 for edge in edges for unit in (60, _ROUND, QUARTER_HOUR, _HALF_HOUR))
 
     return "end" if roundness(bar) > roundness(0) else "start"
 
@@ -171,9 +171,9 @@ def _tidy(sessions: list[Session], bar: int) -> tuple[Session, ...]:
     """One bar that sticks out of a long day's round open or close is an auction, not a part of the hours."""
     (first, _), (_, last) = sessions[0], sessions[-1]
     if bar <= _ROUND and _SHORTEST_DAY < last - first < DAY_SECONDS:
-        if (first + bar) % _QUARTER_HOUR == 0:
+        if (first + bar) % QUARTER_HOUR == 0:
             sessions[0] = (first + bar, sessions[0][1])
-        if (last - bar) % _QUARTER_HOUR == 0:
+        if (last - bar) % QUARTER_HOUR == 0:
             sessions[-1] = (sessions[-1][0], last - bar)
     if last - first == DAY_SECONDS and first < 0:
         return ((first + bar, last + bar),)

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_exec._arguments import whole_number
+from gym_exec._arguments import as_list, whole_number
 from gym_exec.errors import ArgumentError
-from gym_exec.market.bars.features import as_list, load_feature_folder
+from gym_exec.market.bars.features import load_feature_folder
 from gym_exec.market.bars.load import load_market
 from gym_exec.market.bars.options import MarketOptions
 from gym_exec.market.orders.on_bars import DRAWN_SIZES, Orders, load_orders

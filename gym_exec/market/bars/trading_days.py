@@ -16,6 +16,7 @@ from gym_exec.market.hours import (
     HOUR,
     MARGIN_DAYS,
     NIGHT_DATES,
+    QUARTER_HOUR,
     Hours,
     Schedule,
     Session,
@@ -24,8 +25,7 @@ from gym_exec.market.hours import (
 )
 
 _MONDAY, _FRIDAY, _SATURDAY, _SUNDAY = 0, 4, 5, 6
-_QUARTER_HOUR = 900
-_QUARTER_SLOTS = _QUARTER_HOUR // SLOT_SECONDS
+_QUARTER_SLOTS = QUARTER_HOUR // SLOT_SECONDS
 _BUSY = 0.2  # of the volume of a day's usual slot
 _LONG_AGO = -(2**40)  # a date before all others
 
@@ -110,7 +110,7 @@ def with_shorter_past(hours: Hours, survey: Survey, changes: list[Lengthening]) 
         time = change.old_stamp
         if hours.bar_seconds > SLOT_SECONDS:  # a short bar's length is lost in the rounding
             time += (hours.bar_seconds if change.is_close else 0) - hours.stamp_offset
-        time = round(time / _QUARTER_HOUR) * _QUARTER_HOUR
+        time = round(time / QUARTER_HOUR) * QUARTER_HOUR
         span = (-DAY_SECONDS, time) if change.is_close else (time, DAY_SECONDS)
         earlier = [date for date in survey.volume_by_date()[0].tolist() if date < change.date]
         hours = replace(hours, schedule=_with_spans(hours.schedule, survey, dict.fromkeys(earlier, span)))

@@ -52,7 +52,8 @@ def delimited_table(member: Member, blocks: Iterator[Block], vocabulary: Vocabul
     header = find_header(rows, vocabulary)
     if header is None:
         raise _no_table(member.name, lines)
-    for index in range(header.start if header.row is None else header.row, header.start):
+    header_lines = () if header.row is None else range(header.row, header.start)
+    for index in header_lines:
         if _split(lines[index], delimiter) is None:
             raise DataError(f"{member.name}, line {index + 1}: {_OPEN_QUOTE}. Close it, or take it out.")
     while header.start < len(lines) and not lines[header.start]:  # such as the rest of a wrapped name

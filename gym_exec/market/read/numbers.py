@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gym_exec._arrays import Floats
+from gym_exec._arrays import Flags, Floats
 from gym_exec.market.read.dates import UnclearError
 from gym_exec.market.read.report import ReadReport
-from gym_exec.market.read.table import Mask, as_mask, cast_or_none, is_number
+from gym_exec.market.read.table import as_mask, cast_or_none, is_number
 
 _EMPTY = pa.array(["", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "\\n", "none", "-", "--", "—", "–"])
 _COUNTS = ("volume", "amount", "quantity")
@@ -36,7 +36,7 @@ class NumberReader:
 
     def read(
         self, columns: Mapping[str, pa.Array], parsed: Mapping[str, pa.Array | None]
-    ) -> dict[str, tuple[Floats, Mask | None]]:
+    ) -> dict[str, tuple[Floats, Flags | None]]:
         """For each column its values, NaN where a cell is empty or no number, and the cells that are no number."""
         casts = {
             name: array.cast(pa.float64(), safe=False) if is_number(array) else self._cast(array, parsed[name])
@@ -107,7 +107,7 @@ def _tidy(array: pa.Array, name: str) -> pa.Array:
     return pc.utf8_trim_whitespace(texts)
 
 
-def _parse(texts: pa.Array, mark: str) -> tuple[Floats, Mask]:
+def _parse(texts: pa.Array, mark: str) -> tuple[Floats, Flags]:
     valid = pc.match_substring_regex(texts, _PATTERNS[mark])
     digits = pc.if_else(valid, texts, None)
     for separator in (",", " ", "'") if mark == "." else (".", " ", "'"):

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gym_exec._arrays import Floats, Ints
+from gym_exec._arrays import Flags, Floats, Ints
 from gym_exec.errors import DataError, ReadError
 from gym_exec.market.read import limits
 from gym_exec.market.read.dates import DAY_US, UnclearError, looks_like_day
@@ -20,7 +20,7 @@ from gym_exec.market.read.header import is_remark
 from gym_exec.market.read.numbers import NumberReader
 from gym_exec.market.read.source import TableSource
 from gym_exec.market.read.stamps import StampReader, Stamps
-from gym_exec.market.read.table import Mask, RawRows, Table, as_mask, as_python, cell_text, distinct
+from gym_exec.market.read.table import RawRows, Table, as_mask, as_python, cell_text, distinct
 
 T = TypeVar("T")
 
@@ -90,8 +90,8 @@ class Rows:
 
     def __init__(self, reader: TableReader, batch: RawRows) -> None:
         self._reader, self._batch, self._report = reader, batch, reader.source.report
-        self._faults: list[tuple[Mask, str, Callable[[int], str]]] = []
-        self._skips: list[tuple[Mask, str]] = []
+        self._faults: list[tuple[Flags, str, Callable[[int], str]]] = []
+        self._skips: list[tuple[Flags, str]] = []
         self._drops_bad_rows = reader.source.hints.on_bad_rows == "drop"
         self.lines = batch.lines
 
@@ -112,11 +112,11 @@ class Rows:
         table = self._reader.table
         return f"{table.name}, {table.unit} {line}".removeprefix(", ")
 
-    def fault(self, rows: Mask | None, reason: str, describe: Callable[[int], str]) -> None:
+    def fault(self, rows: Flags | None, reason: str, describe: Callable[[int], str]) -> None:
         if rows is not None and rows.any():
             self._faults.append((rows, reason, describe))
 
-    def refuse(self, rows: Mask | None, ours: str, problem: str) -> None:
+    def refuse(self, rows: Flags | None, ours: str, problem: str) -> None:
         """Note rows whose cell in one column has a problem, such as "is negative"."""
         name = ours.removeprefix("extra ")
 
@@ -126,7 +126,7 @@ class Rows:
 
         self.fault(rows, f"{name} {problem}", describe)
 
-    def skip(self, rows: Mask, reason: str) -> None:
+    def skip(self, rows: Flags, reason: str) -> None:
         """Leave out rows that are harmless, whatever else is wrong with them."""
         if rows.any():
             self._skips.append((rows, reason))
@@ -149,14 +149,14 @@ class Rows:
             self.refuse(np.isinf(values), ours, "is not finite")
         return {ours: values for ours, (values, _) in read.items()}
 
-    def is_sound(self) -> Mask:
+    def is_sound(self) -> Flags:
         """Rows in which nothing has been found wrong so far."""
         sound = np.ones(len(self), bool)
         for rows, _, _ in self._faults:
             sound &= ~rows
         return sound
 
-    def is_empty(self, ours: str) -> Mask:
+    def is_empty(self, ours: str) -> Flags:
         array = self.raw(ours)
         if array.type != pa.string():
             return as_mask(array.is_null(nan_is_null=True))
@@ -206,7 +206,7 @@ class Rows:
         self.refuse(stamps.odd, ours, f"has {'no' if stamps.zone else 'a'} time zone, unlike the other rows")
         return stamps
 
-    def keep(self) -> Mask | None:
+    def keep(self) -> Flags | None:
         """The rows to keep, or None for all. Raises at the first bad row, unless those are to be dropped."""
         broken, self._batch.broken = self._batch.broken, []  # so that a second call counts nothing again
         self._report.drop(_REMARKS, self._batch.remarks)
@@ -227,7 +227,7 @@ class Rows:
             raise self._first_error(bad, broken, n_kept=int(keep.sum()))
         return keep
 
-    def _pass_over_remarks(self, bad: Mask) -> None:
+    def _pass_over_remarks(self, bad: Flags) -> None:
         """Take the comments, totals and repeated headers out of ``bad``."""
         for row in np.flatnonzero(bad).tolist():
             if self._is_remark(row):
@@ -236,14 +236,14 @@ class Rows:
             elif not self._drops_bad_rows:
                 return  # the read stops at this row
 
-    def _count_dropped(self, bad: Mask, n_broken: int) -> None:
+    def _count_dropped(self, bad: Flags, n_broken: int) -> None:
         """Each row counts once, under the first fault that was found in it."""
         self._report.drop("a line that does not split into the table's columns", n_broken, bad=True)
         for rows, reason, _ in self._faults:
             self._report.drop(reason, int(np.count_nonzero(rows & bad)), bad=True)
             bad = bad & ~rows
 
-    def _first_error(self, bad: Mask, broken: list[tuple[int, str]], n_kept: int) -> DataError:
+    def _first_error(self, bad: Flags, broken: list[tuple[int, str]], n_kept: int) -> DataError:
         causes = list(broken)
         if bad.any():
             row = int(bad.argmax())

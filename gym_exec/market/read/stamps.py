@@ -10,9 +10,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gym_exec._arrays import Ints
+from gym_exec._arrays import Flags, Ints
 from gym_exec.market.read.dates import DAY_US, SECOND_US, Clock, DayOrder, UnclearError, parse_clock, plain_days
-from gym_exec.market.read.table import Mask, as_mask, cast_or_none, distinct, is_number
+from gym_exec.market.read.table import as_mask, cast_or_none, distinct, is_number
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ _YEAR_AFTER_CLOCK = r"^(\D+\d\d?) (\d\d?:\d\d.*) (\d{4})$"
 _FRACTION = r"(?P<whole>\d:\d\d:\d\d)[.,](?P<digits>\d{1,6})\d*"
 _SPREADSHEET_EPOCH_DAYS = 25_569
 # The sizes that each way of writing a stamp as a number has, from about 1980 to 2100 at least. None overlap.
-_EPOCH_SECONDS = (3e8, 4.2e9)
+EPOCH_SECONDS = (3e8, 4.2e9)
 _SPREADSHEET_DAYS = (10_000, 80_000)
 _DATE_DIGITS = (19_000_000, 22_000_000)
 
@@ -33,11 +33,11 @@ _DATE_DIGITS = (19_000_000, 22_000_000)
 class Stamps:
     us: Ints
     """Since 1970: in UTC if there is a zone, else on the clock as written."""
-    bad: Mask
+    bad: Flags
     zone: str | None = None
     offset_s: Ints | None = None
     """Each stamp's offset as written, if any was not zero."""
-    odd: Mask | None = None
+    odd: Flags | None = None
     """Rows that have a zone where most have none, or the reverse."""
 
     def wall_us(self, zone: str | None = None) -> Ints:
@@ -212,11 +212,11 @@ def _from_numbers(array: pa.Array) -> Stamps:
     whole = (array.fill_null(0).to_numpy() if exact else size).astype(np.int64)
     us, good, zoned = np.zeros(len(size), np.int64), np.zeros(len(size), bool), np.zeros(len(size), bool)
 
-    def within(bounds: tuple[float, float], scale: int = 1) -> Mask:
+    def within(bounds: tuple[float, float], scale: int = 1) -> Flags:
         return (size >= bounds[0] * scale) & (size < bounds[1] * scale)
 
     for per_second in (1, 10**3, 10**6, 10**9):
-        rows = within(_EPOCH_SECONDS, per_second)
+        rows = within(EPOCH_SECONDS, per_second)
         if not exact:
             us[rows] = np.round(size[rows] * (SECOND_US / per_second))
         elif per_second > SECOND_US:
@@ -235,7 +235,7 @@ def _from_numbers(array: pa.Array) -> Stamps:
     return _by_majority(Stamps(us, ~(good | zoned)), zoned)
 
 
-def _from_digits(numbers: Ints, clock_digits: int) -> tuple[Ints, Mask]:
+def _from_digits(numbers: Ints, clock_digits: int) -> tuple[Ints, Flags]:
     """YYYYMMDD and so many digits of HHMMSSmmm, as microseconds, and which of them are real stamps."""
     dates, clock = np.divmod(numbers, 10**clock_digits)
     clock = clock * 10 ** (len("HHMMSSmmm") - clock_digits)
@@ -246,7 +246,7 @@ def _from_digits(numbers: Ints, clock_digits: int) -> tuple[Ints, Mask]:
     return us, ~np.isnan(days) & (minute < 60) & (ms < 60_000) & (clock <= 24 * 10**7)
 
 
-def _join(midnight: Ints, bad: Mask, codes: Ints, clocks: list[Clock | None]) -> Stamps:
+def _join(midnight: Ints, bad: Flags, codes: Ints, clocks: list[Clock | None]) -> Stamps:
     wall = midnight + np.array([clock.us if clock else 0 for clock in clocks], np.int64)[codes]
     stamps = Stamps(wall, bad | np.array([clock is None for clock in clocks], bool)[codes])
     zones = {clock.zone for clock in clocks if clock} - {None}
@@ -275,7 +275,7 @@ def _join(midnight: Ints, bad: Mask, codes: Ints, clocks: list[Clock | None]) ->
     return stamps
 
 
-def _by_majority(stamps: Stamps, zoned: Mask) -> Stamps:
+def _by_majority(stamps: Stamps, zoned: Flags) -> Stamps:
     good = ~stamps.bad
     most_are_zoned = 2 * np.count_nonzero(zoned & good) > np.count_nonzero(good)
     stamps.zone = "UTC" if most_are_zoned else None

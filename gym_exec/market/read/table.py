@@ -13,10 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from gym_exec._arrays import Ints
+from gym_exec._arrays import Flags, Ints
 from gym_exec.errors import DataError, ReadError
-
-Mask = NDArray[np.bool_]
 
 SAMPLE_ROWS = 20
 
@@ -145,7 +143,7 @@ def distinct(array: pa.Array) -> tuple[Ints, list[str]]:
     return encoded.indices.to_numpy(), [cell_text(value) for value in values]
 
 
-def as_mask(flags: pa.Array) -> Mask:
+def as_mask(flags: pa.Array) -> Flags:
     return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False))
 
 

@@ -46,7 +46,7 @@ class AMPReward(Controls, gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
         task_weight: Of the env's own reward. Default 0.5.
         style_weight: Of the style reward. Default 0.5.
         history: Frames in a window. Default 2, or that of a given discriminator.
-        features: Ints into the flat observation, names from the env's ``observation_names``, keys of a Dict, or a
+        features: Indices into the flat observation, names from the env's ``observation_names``, keys of a Dict, or a
             function of an observation and the action that led to it (zeros after a reset). By default the columns
             that the demonstrations name, else the whole observation.
         info_key: Take the features from this key of ``info`` instead.
