@@ -32,6 +32,8 @@ _FOR_TILT: Json = {
 }
 # The envs run in step with one another, so a rollout of less than a day would hold one part of it alone.
 _PPO_FOR_TILT = 600_000, 128, _PPO | {"n_steps": 78, "policy_kwargs": {"activation_fn": "ReLU"}}
+# With a decision every bar, neighbouring steps say much the same, so half as many in smaller minibatches do as well.
+_PATHWISE_FOR_EVERY_BAR: Json = {"batch_size": 1024, "policy_kwargs": {"activation_fn": "ReLU"}}
 _OFF_POLICY: Json = {"gamma": 0.8, "batch_size": 512, "buffer_size": 200_000, "train_freq": 1, "gradient_steps": 1}
 _SOFT: Json = _OFF_POLICY | {"learning_rate": {"from": 2e-3, "to": 0.0}, "ent_coef": 0.002, "learning_starts": 0}
 _DQN: Json = _OFF_POLICY | {
@@ -175,11 +177,18 @@ def _for_orders(config: RunConfig, family: str) -> RunConfig:
             arguments = _merged(arguments, _FOR_TILT)
         elif is_long:
             arguments = _merged(arguments, _FOR_LONG_EPISODES)
+    if family == "pathwise" and _tilts_every_bar(config):
+        steps, arguments = steps // 2, arguments | _PATHWISE_FOR_EVERY_BAR
     if "n_steps" in arguments:  # the same rollout, however many envs share it
         arguments = arguments | {"n_steps": -(-arguments["n_steps"] * n_envs // (config.n_envs or n_envs))}
     # The built-in columns are scaled already, and users' own may not be.
     normalize = bool(config.env.arguments.get("features"))
     return RunConfig(steps=steps, n_envs=n_envs, algorithm=AlgorithmPart(**arguments), normalize=normalize)
+
+
+def _tilts_every_bar(config: RunConfig) -> bool:
+    settings = config.settings_type.from_kwargs(**config.env_arguments)
+    return [getattr(settings, name, None) for name in ("action", "bars_per_step")] == ["tilt", 1]
 
 
 def _for_other_envs(family: str) -> RunConfig:
