@@ -18,7 +18,7 @@ def fills_at_rest(problem: ExecBookProblem, orders: np.ndarray) -> np.ndarray:
     batch = BookBatch(problem.venue, len(orders), orders, is_discrete=True)
     batch.begin(np.arange(len(orders)), orders)
     batch.step(np.full(len(orders), float(REST)))
-    return batch.infos[:, problem.info_keys.index("passive")] == 1
+    return batch.figures()["passive"] == 1
 
 
 def one_lot_orders(book: str) -> tuple[ExecBookProblem, np.ndarray]:

@@ -82,7 +82,7 @@ def compare_fills(book, ask, folder):
             batch = BookBatch(problem.venue, len(chosen), chosen, is_discrete=True)
             batch.begin(np.arange(len(chosen)), chosen)
             batch.step(np.full(len(chosen), float(REST)))
-            is_passive = batch.infos[:, problem.info_keys.index("passive")] == 1
+            is_passive = batch.figures()["passive"] == 1
             fills = (problem.fills_table(*batch.episode(slot))["datetime"].max() for slot in np.flatnonzero(is_passive))
             ours.append(np.zeros(len(chosen), np.int64))
             ours[-1][is_passive] = [stamp.value // 1000 for stamp in fills]

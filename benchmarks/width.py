@@ -25,6 +25,7 @@ SCALES = (1, 10)
 INSTRUMENTS, DAYS, ENVS = 8, 25, 128  # the instruments and the envs are multiplied by the scale
 BOOK_DAYS, BOOK_EVENTS_A_DAY = 5, 20_000  # and so are the book's days
 TIMED_S = 0.3
+QUIET_ON_ONE_THREAD = {"OMP_NUM_THREADS": "1", "TQDM_DISABLE": "1"}
 
 
 def running_volume(bars):
@@ -166,9 +167,10 @@ def wrapper(name, folder, scale):
     if name == "AMPReward":
         demos = list(np.random.default_rng(0).normal(size=(500 * scale, 200, 17)).astype(np.float32))
         env = wrappers.AMPReward(idle_env(17), demos, frozen=True)
+    elif name == "AutoRestart":
+        env = wrappers.AutoRestart(partial(idle_env, 17 * scale))
     else:
-        rarely = {"p_step": 1e-12} if name == "CrashInjection" else {}
-        env = getattr(wrappers, name)(idle_env(17 * scale), **rarely)
+        env = wrappers.CrashInjection(idle_env(17 * scale), p_step=1e-12)
     env.reset(seed=0)
     return {"µs": each_us(partial(env.step, 0))}
 
@@ -247,7 +249,7 @@ def in_this_process(name, folder, scale):
 
 def in_a_new_process(name, folder, scale):
     words = [sys.executable, "-m", "benchmarks.width", "--job", name, str(folder), str(scale)]
-    printed = subprocess.check_output(words, env=os.environ | {"OMP_NUM_THREADS": "1"}, text=True, timeout=1800)
+    printed = subprocess.check_output(words, env=os.environ | QUIET_ON_ONE_THREAD, text=True, timeout=1800)
     return json.loads(printed.splitlines()[-1])
 
 

@@ -88,7 +88,7 @@ def tuned(start: Rule, strides: Mapping[str, float], fitting: Fitting) -> Rule:
             batch.begin_own(slots, slots)
             while not batch.done.all():
                 batch.step(rule.actions(batch.observations).astype(float))
-            known[rule] = float(batch.infos[:, problem.info_keys.index(problem.objective)].mean())
+            known[rule] = float(batch.figures()[problem.objective].mean())
         return known[rule]
 
     def walk(rule: Rule, name: str, step: float) -> Rule:

@@ -21,7 +21,7 @@ from gym_exec.errors import ArgumentError
 from gym_exec.evaluation.baselines import joined
 from gym_exec.order_env.envs import single_envs
 from gym_exec.order_env.episodes import Episodes, checked_actions
-from gym_exec.order_env.interface import Orders, Played, Problem, play_to_the_end
+from gym_exec.order_env.interface import EpisodeBatch, Orders, Played, Problem, play_to_the_end
 from gym_exec.order_env.user_functions import UserFunction
 from gym_exec.snapshots.normalized import normalizer_of
 from gym_exec.snapshots.vec_wrappers import changing_wrappers
@@ -141,15 +141,13 @@ class _Tap(gym.Wrapper[Any, Any, Any, Any]):
             observation[self._probe.column] = self._probe.value
         return observation
 
-    def played(self, problem: Problem) -> Played:
-        batch = self.unwrapped._batch  # type: ignore[attr-defined]
+    def played(self) -> Played:
+        batch: EpisodeBatch = self.unwrapped._batch  # type: ignore[attr-defined]
         if not batch.done[0]:
             raise ArgumentError("A wrapper ended an order before its deadline. Leave it out of evaluation.")
         flat = np.concatenate([action.ravel() for action in self._actions])
         actions = checked_actions(flat, len(self._actions), self.action_space)
-        return Played(
-            dict(zip(problem.info_keys, batch.infos.T.copy(), strict=True)), batch.final_fills(), actions[None]
-        )
+        return batch.played()._replace(actions=actions[None])
 
 
 class PolicyPlayer:
@@ -229,7 +227,7 @@ class PolicyPlayer:
             for row, tap in enumerate(taps, first):
                 tap.order = row
             self._play(envs[: len(some)], [problem.spell_out(order) for order in some])
-            parts += [tap.played(problem) for tap in taps[: len(some)]]
+            parts += [tap.played() for tap in taps[: len(some)]]
         return joined(parts)
 
     def _play(self, envs: list[Env], orders: list[dict[str, Any]]) -> None:

@@ -92,7 +92,7 @@ class OrderEnv(_OnProblem, gym.Env[Observation, Any]):
         return batch.observations[0].copy(), batch.rewards.item(), not self._is_running, False, self._info()
 
     def _info(self) -> dict[str, Any]:
-        info = dict(zip(self.problem.info_keys, self._batch.infos[0].tolist(), strict=False))
+        info = dict(zip(self.problem.info_keys, self._batch.infos[:, 0].tolist(), strict=False))
         if self._episodes.has_masks:
             info["action_mask"] = self._batch.action_masks()[0].view(np.int8)  # as Discrete.sample takes it
         return info
@@ -156,7 +156,9 @@ class OrderVectorEnv(_OnProblem, VectorEnv[Observation, Any, NDArray[Any]]):
         self._episodes = Episodes(problem, num_envs, threads=threads)
         self._batch, self.training_facts = self._episodes.batch, self._episodes.facts
         self._was_reset = False
-        self.num_envs = num_envs
+        self.num_envs, self._all = num_envs, np.ones(num_envs, bool)
+        # Gymnasium wants a mask of its own beside each key, which says which envs have that key.
+        self._mask_keys = [f"_{key}" for key in (*problem.info_keys, "action_mask")]
         self.observation_names = problem.observation_names
         self.sees_the_future = problem.sees_the_future
         self.single_observation_space = self._episodes.observation_space
@@ -188,7 +190,7 @@ class OrderVectorEnv(_OnProblem, VectorEnv[Observation, Any, NDArray[Any]]):
     def step(self, actions: Any) -> tuple[Observation, Floats, Flags, Flags, dict[str, Any]]:
         batch = self._batch
         values = checked_actions(actions, self.num_envs, self.single_action_space)
-        ended_before = np.flatnonzero(batch.done)
+        ended_before = batch.done.nonzero()[0]
         if not self._was_reset:
             raise UsageError("No episode is running. Call reset() before step().")
         if len(ended_before) and self.autoreset_mode is AutoresetMode.DISABLED:
@@ -206,16 +208,15 @@ class OrderVectorEnv(_OnProblem, VectorEnv[Observation, Any, NDArray[Any]]):
             final = {"final_obs": final_obs, "final_info": self._infos(terminated)}
             final |= {"_final_obs": terminated.copy(), "_final_info": terminated.copy()}
             self._episodes.reset(ended, self.np_random)
-        infos = self._infos(np.ones(self.num_envs, dtype=bool)) | final
+        infos = self._infos(self._all) | final
         return batch.observations.copy(), rewards, terminated, np.zeros(self.num_envs, dtype=bool), infos
 
     def _infos(self, mask: Flags) -> dict[str, Any]:
-        infos: dict[str, Any] = self._episodes.infos_by_key()
+        infos: dict[str, Any] = self._batch.figures()
         if self._episodes.has_masks:
             infos["action_mask"] = self._batch.action_masks().view(np.int8)
-        # Gymnasium wants a mask of its own beside each key, which says which envs have that key.
-        masks = mask[None].repeat(len(infos), axis=0)
-        return infos | dict(zip([f"_{key}" for key in infos], masks, strict=True))
+        infos.update(zip(self._mask_keys, mask[None].repeat(len(infos), axis=0), strict=False))
+        return infos
 
     def render(self) -> Any:
         return tuple(map(self._episodes.render, range(self.num_envs))) if self.render_mode else None

@@ -89,14 +89,11 @@ class Episodes:
             batch.step(actions)
             return
         # A slot that waits for its reset did not move, so whatever the function makes of that does not count.
-        before, waiting = self.infos_by_key(), batch.done
+        before, waiting = batch.figures(), batch.done
         batch.step(actions)
         with np.errstate(all="ignore"):
-            returned = self._reward(before, self.infos_by_key())
+            returned = self._reward(before, batch.figures())
         batch.rewards[:] = self._reward.numbers(returned, batch.size, "env", unused=waiting)
-
-    def infos_by_key(self) -> dict[str, Floats]:
-        return dict(zip(self.problem.info_keys, self.batch.infos.T.copy(), strict=True))
 
     def action_masks(self) -> Flags:
         if not self.has_masks:
@@ -155,9 +152,10 @@ def checked_actions(actions: Any, count: int, space: spaces.Space[Any], policy: 
         values = np.array(actions, dtype=np.float64).reshape((count,) if width == 1 else (count, width))
     except (TypeError, ValueError) as error:
         raise ArgumentError(f"Expected {count} action(s) in {space}{source}, not {actions!r:.200}.") from error
-    is_valid = np.isfinite(values)
     if isinstance(space, spaces.Discrete):
-        is_valid &= (values >= 0) & (values < space.n) & (values == np.floor(values))
+        is_valid = values == np.minimum(np.floor(np.abs(values)), float(space.n - 1))
+    else:
+        is_valid = np.isfinite(values)
     if not is_valid.all():
         place = int(is_valid.argmin())
         value = values.flat[place]

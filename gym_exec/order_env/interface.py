@@ -58,14 +58,15 @@ class Baseline(NamedTuple):
 class EpisodeBatch(ABC):
     """Runs ``size`` episodes side by side, one parent order each.
 
-    The arrays have a row for each slot. They are overwritten in place, so callers copy them.
+    The arrays are overwritten in place, so callers copy them.
     """
 
+    info_keys: ClassVar[tuple[str, ...]]
     size: int
     orders: Orders
-    observations: NDArray[np.float32]
+    observations: NDArray[np.float32]  # by slot and column
     rewards: Floats  # 0 after ``begin``
-    infos: Floats  # a column for each of the problem's ``info_keys``
+    infos: Floats  # by key and slot
 
     @property
     @abstractmethod
@@ -99,6 +100,13 @@ class EpisodeBatch(ABC):
     @abstractmethod
     def final_fills(self) -> NDArray[Any]:
         """``Played.fills``, once all slots are done."""
+
+    def figures(self) -> dict[str, Floats]:
+        """A copy of ``infos``, by key."""
+        return dict(zip(self.info_keys, self.infos.copy(), strict=True))
+
+    def played(self) -> Played:
+        return Played(self.figures(), self.final_fills())
 
     def close(self) -> None:  # noqa: B027
         """Free any threads."""
@@ -263,4 +271,4 @@ def play_to_the_end(problem: Problem, batch: EpisodeBatch, act: Callable[[int], 
     while not batch.done.all():
         batch.step(np.ascontiguousarray(act(step), dtype=np.float64))
         step += 1
-    return Played(dict(zip(problem.info_keys, batch.infos.T.copy(), strict=True)), batch.final_fills())
+    return batch.played()

@@ -66,7 +66,7 @@ class OrderVecEnv(VecEnv):
         self._episodes.reset(slots, self._rng, options)
         self._returns[slots], self._lengths[slots] = 0, 0
         masks = self._batch.action_masks().astype(np.int8) if self._episodes.has_masks else None
-        for slot, row in zip(slots.tolist(), self._batch.infos[slots].tolist(), strict=True):
+        for slot, row in zip(slots.tolist(), self._batch.infos.T[slots].tolist(), strict=True):
             self.reset_infos[slot] = dict(zip(self._keys, row, strict=False))
             if masks is not None:
                 self.reset_infos[slot]["action_mask"] = masks[slot]
@@ -87,9 +87,9 @@ class OrderVecEnv(VecEnv):
             infos = [{"action_mask": mask} for mask in batch.action_masks().view(np.int8)]
         else:
             infos = [{} for _ in range(self.num_envs)]
-        if len(ended := np.flatnonzero(dones)):
+        if len(ended := dones.nonzero()[0]):
             elapsed = round(time.time() - self._started, 6)
-            columns = (ended, batch.infos[ended], self._returns[ended], self._lengths[ended])
+            columns = (ended, batch.infos.T[ended], self._returns[ended], self._lengths[ended])
             rows = zip(*(column.tolist() for column in columns), batch.observations[ended], strict=True)
             for slot, figures, total, length, last in rows:
                 record = {"r": total, "l": length, "t": elapsed}

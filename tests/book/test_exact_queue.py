@@ -114,5 +114,5 @@ def test_the_default_queue_fills_a_little_less_often_than_the_exact_one(real_dat
         batch = problem.varied(queue=queue).batch(len(orders), orders)
         batch.begin(np.arange(len(orders)), orders)
         batch.step(np.full(len(orders), float(REST)))
-        rates.append(batch.infos[:, problem.info_keys.index("passive")].mean())
+        rates.append(batch.figures()["passive"].mean())
     assert 0 < rates[1] - rates[0] < 0.02

@@ -136,7 +136,7 @@ def blank_slots(size: int, *, n_entries: int = 0, depth: int = 0, n_own_columns:
         observations=np.zeros((size, len(OBSERVATION_NAMES) + n_own_columns), np.float32),
         masks=np.zeros((size, len(ACTION_NAMES)), bool),
         rewards=np.zeros(size),
-        infos=np.zeros((size, len(INFO_KEYS))),
+        infos=np.zeros((len(INFO_KEYS), size)),
     )
     slots.episodes["awaits"] = NOTHING
     slots.masks[:, 0] = True
@@ -155,9 +155,12 @@ class _OrderList:
     orders: Orders
     records: Records  # the same, for the kernel
     curves: Floats
+    start_events: Ints  # 0 until an order has come up
 
 
 class BookBatch(EpisodeBatch):
+    info_keys = INFO_KEYS
+
     def __init__(
         self,
         venue: Venue,
@@ -207,7 +210,7 @@ class BookBatch(EpisodeBatch):
             self.slots = self.slots._replace(
                 curves=np.pad(self.slots.curves, [(0, 0), (0, missing)], constant_values=1)
             )
-        return _OrderList(orders, records, curves)
+        return _OrderList(orders, records, curves, np.zeros(len(orders), np.int64))
 
     def begin(self, slots: Ints, orders: Orders) -> None:
         self._begin(slots, self._prepared(orders), np.arange(len(orders)))
@@ -218,7 +221,8 @@ class BookBatch(EpisodeBatch):
     def _begin(self, indices: Ints, orders: _OrderList, picks: Ints) -> None:
         picks, indices = np.array(picks, np.int64), np.array(indices, np.int64)
         self._venue.book.verify(orders.orders["row"][picks])
-        self._begin_episodes(self._venue.feed, self._rules, self.slots, orders.records, orders.curves, picks, indices)
+        listed = orders.records, orders.curves, orders.start_events
+        self._begin_episodes(self._venue.feed, self._rules, self.slots, *listed, picks, indices)
         banks = self.slots.banks[indices]
         self._lists[indices, banks], self._picks[indices, banks] = orders, picks
         if self._users:

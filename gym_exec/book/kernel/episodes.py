@@ -16,9 +16,16 @@ _EVENTS_FETCHED_EARLY, _LEVELS_FETCHED_EARLY = 8, 80
 
 @kernel
 def begin_episodes(
-    feed: Feed, rules: Records, slots: Slots, new_orders: Records, new_curves: Floats, picks: Ints, indices: Ints
+    feed: Feed,
+    rules: Records,
+    slots: Slots,
+    new_orders: Records,
+    new_curves: Floats,
+    start_events: Ints,
+    picks: Ints,
+    indices: Ints,
 ) -> None:
-    """Start ``new_orders[picks]`` in the slots ``indices``."""
+    """Start ``new_orders[picks]`` in the slots ``indices``. ``start_events`` keeps where each starts, once known."""
     orders, episodes, children, taken, journals, curves = slots[:6]
     for place, index in enumerate(indices):
         orders[index], episodes[index] = new_orders[picks[place]], _BLANK[0]
@@ -27,10 +34,12 @@ def begin_episodes(
         slots.banks[index] = bank = 1 - slots.banks[index]
         slots.bank_steps[index, bank] = 0
         slot = Slot(orders[index], episodes[index], children[index], taken[index], journals[index], curves[index])
+        slot.episode.event = start_events[picks[place]]
         open_episode(feed, slot)
+        start_events[picks[place]] = slot.episode.event
         slots.rewards[index], slots.done[index] = 0.0, False
         agent.observe(feed, rules[0], slot, slots.observations[index], slots.masks[index])
-        _tell(slot, slots.infos[index])
+        _tell(slot, slots.infos[:, index])
 
 
 @kernel
@@ -39,6 +48,7 @@ def step_episodes(feed: Feed, rules: Records, slots: Slots, actions: Floats, fir
     for index in range(first, stop):
         if index + 1 < stop:  # each episode is somewhere else in the book, so waiting for memory is most of the work
             upcoming = episodes[index + 1].event
+            prefetch(slots.histories[index + 1, slots.banks[index + 1], episodes[index + 1].step], 0, 1)
             prefetch(feed.events, upcoming, upcoming + _EVENTS_FETCHED_EARLY)
             prefetch(feed.levels[upcoming], 0, _LEVELS_FETCHED_EARLY)
             prefetch(children[index + 1], 0, 1)
@@ -58,14 +68,14 @@ def step_episodes(feed: Feed, rules: Records, slots: Slots, actions: Floats, fir
         slots.rewards[index] = (before - slot.episode.cost) * _bps(slot)
         slots.done[index] = slot.episode.awaits == NOTHING
         agent.observe(feed, rules[0], slot, slots.observations[index], slots.masks[index])
-        _tell(slot, slots.infos[index])
+        _tell(slot, slots.infos[:, index])
 
 
 @kernel
 def open_episode(feed: Feed, slot: Slot) -> None:
     order, episode = slot.order, slot.episode
     episode.awaits, episode.due = DECISION, order.start
-    episode.event = event = last_event(feed, order, order.first_event, order.start)
+    episode.event = event = last_event(feed, order, max(episode.event, order.first_event), order.start)
     while event > order.first_event and not mid_at(feed, event, 0.0):  # trading is suspended
         event -= 1
     episode.arrival = episode.mid = mid_at(feed, event, 0.0)

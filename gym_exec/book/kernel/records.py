@@ -184,4 +184,4 @@ class Slots(NamedTuple):
     observations: NDArray[np.float32]
     masks: NDArray[np.bool_]
     rewards: Floats
-    infos: Floats
+    infos: Floats  # by key and slot

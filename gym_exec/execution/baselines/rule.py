@@ -16,7 +16,7 @@ from gym_exec.execution.envs.batch import CHOICES, ORDER_BYTES, BarBatch, betwee
 from gym_exec.execution.envs.scenario import Scenario
 from gym_exec.execution.kernel.agent_view import FLAT_OUT, TILT_SLOPE
 from gym_exec.execution.kernel.gradients import MARGINAL, trace_episodes
-from gym_exec.execution.kernel.records import EPISODE, PARTICIPATION, SHARES
+from gym_exec.execution.kernel.records import EPISODE, PARENT_ORDER, PARTICIPATION, SHARES
 from gym_exec.order_env.interface import Played
 
 _MOST_ASKED_BY_RATE = 4  # times what is unsent; shares that are fixed before the bar cannot pass that itself
@@ -61,16 +61,18 @@ class Rule:
         if self.rule_changes.get("slicing") == PARTICIPATION and not batch.follows_volume:
             raise ArgumentError("This baseline follows the volume inside each bar. Use slicing='participation'.")
         known = Controls(*np.zeros((3, *batch.tables.steps[: batch.size].shape)))
-        known_for = np.zeros(batch.size, ORDER_BYTES)
+        known_for, n_begun = np.zeros(batch.size, PARENT_ORDER), -1
 
         def actions() -> NDArray[Any]:
-            orders = batch.running_orders
-            if (is_new := orders.view(ORDER_BYTES) != known_for).any():
-                fresh = self.controls(BarBatch.of_each(batch.scenario, orders[is_new], action=SHARES))
-                for table, rows in zip(known, fresh, strict=True):
-                    table[is_new] = 0 if rows is None else rows  # type: ignore[index]
-                known_for[:] = orders.view(ORDER_BYTES)
-            return _nearest_actions(batch, known.quantities(batch), orders["amount"])
+            nonlocal known_for, n_begun
+            if n_begun != batch.n_begun:
+                orders = batch.running_orders
+                if (is_new := orders.view(ORDER_BYTES) != known_for.view(ORDER_BYTES)).any():
+                    fresh = self.controls(BarBatch.of_each(batch.scenario, orders[is_new], action=SHARES))
+                    for table, rows in zip(known, fresh, strict=True):
+                        table[is_new] = 0 if rows is None else rows  # type: ignore[index]
+                known_for, n_begun = orders, batch.n_begun
+            return _nearest_actions(batch, known.quantities(batch), known_for["amount"])
 
         return actions
 

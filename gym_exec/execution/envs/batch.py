@@ -50,6 +50,8 @@ _TABLES_AT_ONCE = 256  # bounds the temporary arrays of the observation groups
 class BarBatch(EpisodeBatch):
     """Each slot has a table of its own, and after those come the tables that are kept for ``orders``."""
 
+    info_keys = INFO_KEYS
+
     def __init__(
         self,
         scenario: Scenario,
@@ -62,6 +64,7 @@ class BarBatch(EpisodeBatch):
     ) -> None:
         """With changed rules it is a baseline's, and has no opt-in observations."""
         self.scenario, self.size, self.orders = scenario, size, orders
+        self.n_begun = 0  # while this stays, so do the running orders
         self.rules = scenario.kernel_rules.copy()
         for name, value in rule_changes.items():
             self.rules[name] = value
@@ -94,15 +97,17 @@ class BarBatch(EpisodeBatch):
         self._shown = Kept(_MOST_BYTES_SHOWN)  # the groups' columns of orders whose tables are not kept
         self.slots = Slots(
             episodes=np.zeros(size, EPISODE),
-            spare=np.zeros((size, 2), EPISODE),
+            spare=np.zeros(size, EPISODE),
             scratch=np.zeros((size, n_bars + 1)),
             path=np.zeros(self.tables.steps.shape[1], EPISODE),
             fills=np.zeros((size, 2, n_bars + 1)),
             done=np.ones(size, bool),
             observations=np.zeros((size, width), np.float32),
             rewards=np.zeros(size),
-            infos=np.zeros((size, len(INFO_KEYS))),
+            infos=np.zeros((len(INFO_KEYS), size)),
         )
+        walks = self.rules["has_flat_charge"][0] and self.rules["reward"][0] == ADVANTAGE
+        self._trials = np.zeros(size, EPISODE) if walks else None
         self.observations, self.rewards, self.infos = self.slots.observations, self.slots.rewards, self.slots.infos
         self.slots.episodes["done"], self.slots.episodes["table"] = True, np.arange(size)
         # The episode before stays readable, since a vector env resets before its user can ask for the fills.
@@ -218,11 +223,12 @@ class BarBatch(EpisodeBatch):
 
     def _begin(self, slots: Ints, rows: Ints) -> None:
         self._begin_episodes(self.rules, self.tables, self.slots, *(np.array(each, np.int64) for each in (slots, rows)))
+        self.n_begun += len(slots)
         self._observe_folders(slots)
 
     def step(self, actions: Floats) -> None:
         actions = np.ascontiguousarray(actions, np.float64).reshape(self.size)
-        self._threads.run(self._step_episodes, self.rules, self.tables, self.slots, actions)
+        self._threads.run(self._step_episodes, self.rules, self.tables, self.slots, self._trials, actions)
         if self._folders:
             self._observe_folders(np.arange(self.size))
 
@@ -257,9 +263,6 @@ class BarBatch(EpisodeBatch):
         orders, bars = self.running_orders, self.slots.episodes["bar"]
         fills = self.slots.fills[np.arange(self.size), self.slots.episodes["bank"]]
         return np.where(between(orders["first_bar"], _end_of_fills(bars, orders["end_bar"]), fills), fills, 0.0)
-
-    def played(self) -> Played:
-        return Played(dict(zip(INFO_KEYS, self.infos.T.copy(), strict=True)), self.final_fills())
 
 
 def action_space(action: str) -> spaces.Space[Any]:

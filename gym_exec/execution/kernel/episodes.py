@@ -63,10 +63,15 @@ def begin_episodes(all_rules: Records, tables: Tables, slots: Slots, indices: In
 
 
 @kernel
-def step_episodes(all_rules: Records, tables: Tables, slots: Slots, actions: Floats, first: int, stop: int) -> None:
-    """Step the slots in a range. One whose episode is over stays as it is."""
+def step_episodes(
+    all_rules: Records, tables: Tables, slots: Slots, trials: Records | None, actions: Floats, first: int, stop: int
+) -> None:
+    """Step the slots in a range. One whose episode is over stays as it is.
+
+    ``trials`` are spare episodes, for a reward that walks the rest of the day. Without them, that is not compiled.
+    """
     rules: Record = all_rules[0]
-    before, trial, scratch = slots.spare[first, 0], slots.spare[first, 1], slots.scratch[first]
+    before = slots.spare[first]
     for slot in range(first, stop):
         episode: Record = slots.episodes[slot]
         if slot + 2 < stop:
@@ -77,7 +82,7 @@ def step_episodes(all_rules: Records, tables: Tables, slots: Slots, actions: Flo
         order: Record = tables.orders[row]
         steps, terms = tables.steps[row], tables.terms[row]
         step: Record = steps[episode.step]
-        slots.spare[first, 0] = episode  # copies it into ``before``
+        slots.spare[first] = episode  # copies it into ``before``
         quantity = step_quantity(rules, order, step, episode, actions[slot])
         work_step(rules, order, terms, step, episode, quantity, fills)
         episode.step, episode.bar = episode.step + 1, step.stop
@@ -86,9 +91,9 @@ def step_episodes(all_rules: Records, tables: Tables, slots: Slots, actions: Flo
         if rules.reward == ADVANTAGE:
             if episode.done:
                 episode.projected = objective_so_far(rules, episode)
-            elif rules.has_flat_charge:
-                slots.spare[first, 1] = episode  # copies it into ``trial``
-                episode.projected = walked_objective(rules, order, steps, terms, trial, scratch)
+            elif trials is not None:
+                trials[first] = episode
+                episode.projected = walked_objective(rules, order, steps, terms, trials[first], slots.scratch[first])
             else:
                 episode.projected = outlook_objective(rules, order, terms, tables.outlooks[row, episode.step], episode)
         reward = step_reward(rules, order, before, episode, tables.marks[row], fills)
@@ -136,7 +141,7 @@ def _report(rules: Record, tables: Tables, slots: Slots, slot: int) -> None:
     has_filled = filled > 1e-12 * order.amount and episode.paid != 0
     average_price = episode.paid / filled if has_filled else order.arrival
     moved = drift(order, episode, tables.marks[row])
-    info = slots.infos[slot]
+    info = slots.infos[:, slot]
     info[0] = filled if has_filled else 0.0
     info[1] = remaining
     info[2] = info[0] / order.amount  # ffr

@@ -200,11 +200,11 @@ class Slots(NamedTuple):
     """The state and the latest outputs of each env of a batch."""
 
     episodes: Records
-    spare: Records  # two episodes to try things on; a thread uses those of its first slot
-    scratch: Floats  # and fills to go with them
+    spare: Records  # room for a copy of an episode; a thread uses that of its first slot
+    scratch: Floats  # the same for fills
     path: Records  # an episode for each step, to write outlooks with
     fills: Floats  # by slot, bank and bar; those of bars that have not closed mean nothing
     done: NDArray[np.bool_]
     observations: NDArray[np.float32]
     rewards: Floats
-    infos: Floats  # by slot and key
+    infos: Floats  # by key and slot
