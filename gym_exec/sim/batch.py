@@ -152,13 +152,14 @@ class AgentBatch:
             restarted = np.where(terminated | truncated, (final or seen).info["restarted"], seen.info["restarted"]) > 0
         return Step(seen, reward, terminated, truncated, final, restarted)
 
-    def ended_in_last_turn(self) -> Array:
-        """For a step whose result was never read. A simulator that has failed is left for the next step to find."""
-        ended = np.zeros(self.size, bool)
+    def unread_outcome(self) -> tuple[Array, Array]:
+        """The rewards and episode ends of a step that Ctrl-C cut short. A failure is left for the next step to find."""
+        reward, ended = np.zeros(self.size), np.zeros(self.size, bool)
         for link, part in zip(self.links, self.slices, strict=True):
             with suppress(SimulatorError):
-                ended[part] = (link.memory().terminated | link.memory().truncated) != 0
-        return ended
+                memory = link.memory()
+                reward[part], ended[part] = memory.reward, memory.terminated | memory.truncated
+        return reward, ended
 
     def _read(self, *, final: bool = False) -> Seen:
         if len(self.links) == 1:

@@ -99,7 +99,7 @@ class ExternalSimVectorEnv(BatchStatus, VectorEnv[Any, Any, Array]):
     def _catch_up(self) -> None:
         """An episode may have ended in a step that Ctrl-C cut short, and its agent must not be stepped again."""
         if self._is_stepping:
-            self._ended, self._is_stepping = self._ended | self._batch.ended_in_last_turn(), False
+            self._ended, self._is_stepping = self._ended | self._batch.unread_outcome()[1], False
 
     def _infos(self, seen: Seen, restarted: Array | None, chosen: Array | None = None) -> dict[str, Any]:
         """Gymnasium's batched info: beside each key, ``_key`` says which envs have a value."""

@@ -82,9 +82,19 @@ class ExternalSimVecEnv(BatchStatus, VecEnv):
 
     def step_async(self, actions: np.ndarray) -> None:
         with self._batch.access:
-            self._refuse_to_cut_in()
+            if self._stepper is not None:
+                self._refuse_to_cut_in()
+                self._count_unread_step()
             self._batch.start_step(actions)
             self._stepper = get_ident()
+
+    def _count_unread_step(self) -> None:
+        """A step that Ctrl-C cut short has happened, and the statistics must not run two episodes together."""
+        rewards, ended = self._batch.unread_outcome()
+        self._stepper = None
+        self._steps += 1
+        self._returns = np.where(ended, 0.0, self._returns + rewards)
+        self._began_at = np.where(ended, self._steps, self._began_at).tolist()
 
     def _refuse_to_cut_in(self) -> None:
         if self._stepper not in (None, get_ident()):

@@ -100,6 +100,19 @@ def test_a_vector_env_never_steps_an_agent_whose_episode_ended_in_the_interrupte
         assert envs.restarts == 0
 
 
+@pytest.mark.parametrize("unread", [2, 3], ids=["within an episode", "at its end"])
+def test_a_step_that_was_never_read_counts_in_its_own_episode(probe, unread):
+    """A step pays 11.5, and an episode has 3."""
+    actions, episodes = np.ones((1, 2), int), []
+    with closing(gym_exec.make_sb3_env("ExternalSim-v0", command=[probe])) as venv:
+        venv.reset()
+        for step in range(1, 7):
+            venv.step_async(actions)
+            if step != unread and (episode := venv.step_wait()[3][0].get("episode")):
+                episodes.append((episode["r"], episode["l"]))
+    assert episodes == [(34.5, 3)] * (2 if unread == 2 else 1)
+
+
 def test_a_vec_env_goes_on():
     with closing(
         gym_exec.make_sb3_env("ExternalSim-v0", 2, command=served("tests.sim.envs:Diary-v0"), **QUICK)
