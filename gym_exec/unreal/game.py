@@ -15,7 +15,6 @@ from gym_exec.unreal import segments
 from gym_exec.unreal.batch import Batch, copy_batch
 from gym_exec.unreal.config import GameConfig, read_config
 from gym_exec.unreal.networks import ROLES, Network, parse_network
-from gym_exec.unreal.segments import read_placements
 
 _REREAD_S = 0.25
 
@@ -118,7 +117,7 @@ class Game:
         config = read_config(self._config_path)
         if shared_with is not None and replace(config, settings=shared_with.settings) != shared_with:
             raise ProtocolError(f"{self.name} has other schemas, networks or buffers than the rest. Run one build.")
-        placements = read_placements(self._names_path, config)
+        placements = segments.read_placements(self._names_path, config)
         self._arrays = {what: segments.attach(what, placement) for what, placement in placements.items()}
         with suppress(OSError):
             self._names = self._names_path.read_bytes()

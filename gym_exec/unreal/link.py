@@ -246,9 +246,9 @@ class GameLink:
                     game.signal(Slot.PING)
 
     def _require(self, phase: Phase, rule: str) -> None:
-        if not self._is_over and any(game.phase is not phase for game in self._games):
-            raise UsageError(rule)
         self._require_open()
+        if any(game.phase is not phase for game in self._games):
+            raise UsageError(rule)
 
     def _require_open(self) -> None:
         if self._is_over:

@@ -79,14 +79,13 @@ class Node(Document):
         """In the order of their columns. The element of an Array or Set is listed once."""
         if "element" in _NEEDED_KEYS[self.type]:
             return [] if self.element is None else [self.element]
-        named = self.elements.values() if "elements" in _NEEDED_KEYS[self.type] else ()
-        return sorted(named, key=lambda child: child.index or 0)
+        return [self.elements[name] for name in self.child_names]
 
     @property
     def child_names(self) -> list[str]:
-        if "elements" not in _NEEDED_KEYS[self.type]:
-            return ["Element"] * len(self.children)
-        return sorted(self.elements, key=lambda name: self.elements[name].index or 0)
+        if "elements" in _NEEDED_KEYS[self.type]:
+            return sorted(self.elements, key=lambda name: self.elements[name].index or 0)
+        return ["Element"] if "element" in _NEEDED_KEYS[self.type] else []
 
     @property
     def count(self) -> int:

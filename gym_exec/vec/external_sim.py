@@ -3,7 +3,6 @@
 import dataclasses
 import time
 from collections.abc import Sequence
-from functools import partial
 from threading import get_ident
 from typing import Any, Literal
 
@@ -169,7 +168,7 @@ class ExternalSimVecEnv(BatchStatus, VecEnv):
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         agents, links = self._agents(indices), self._batch.links
         if attr_name == "action_masks" and links[0].n_choices:
-            return [partial(self._mask_of, agent) for agent in agents]
+            return [lambda agent=agent: self._masks()[agent] for agent in agents]
         if attr_name == "pid":
             return [links[agent // links[0].n_agents].pid for agent in agents]
         if attr_name in self._attributes:
@@ -199,7 +198,3 @@ class ExternalSimVecEnv(BatchStatus, VecEnv):
     def _masks(self) -> Array:
         with self._batch.access:
             return self._batch.action_masks()
-
-    def _mask_of(self, agent: int) -> Array:
-        mask: Array = self._masks()[agent]
-        return mask

@@ -211,8 +211,7 @@ class _Worker:
         except Exception as error:
             return Fault.from_error(error, None)
         if imported:
-            known = set(modules)
-            modules += [name for name in imported if name not in known]
+            modules[:] = dict.fromkeys([*modules, *imported])
         if self._observations is None and n_bytes:
             shared = mmap.mmap(self._memory.fileno(), n_bytes, offset=wire.OBSERVATIONS_OFFSET, access=mmap.ACCESS_READ)
             self._observations = np.frombuffer(shared, np.uint8)

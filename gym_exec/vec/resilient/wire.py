@@ -61,10 +61,9 @@ class Fault:
 
     @classmethod
     def from_error(cls, error: Exception, slot: int | None, *, keep_error: bool = False) -> Self:
-        try:
+        pickled = None
+        with suppress(Exception):
             pickled = cloudpickle.dumps(error) if keep_error else None
-        except Exception:
-            pickled = None
         cause: Cause = "non_finite" if isinstance(error, NonFiniteError) else "exception"
         summary = f"{type(error).__name__}: {error}"
         return cls(cause, slot, summary, "".join(traceback.format_exception(error)), pickled, may_blame_seed(error))
