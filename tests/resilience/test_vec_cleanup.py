@@ -153,7 +153,8 @@ def test_a_killed_launcher_is_replaced(make_venv):
     assert survivors(workers) == []
 
 
-def test_close_returns_while_workers_hang_and_still_closes_the_healthy_envs(make_venv, tmp_path):
+def test_close_returns_while_workers_hang_and_still_closes_the_healthy_envs(make_venv, tmp_path, monkeypatch):
+    monkeypatch.setattr("gym_exec.vec.resilient.pool._CLOSE_GRACE_S", 2.0)
     log = tmp_path / "log"
     env_fns = [*scripted(1, "step", "hang_in_c", slots=[0]), *scripted(3, "close", "hang", log=log)]
     venv = make_venv(env_fns, n_workers=4, step_timeout_s=3600)

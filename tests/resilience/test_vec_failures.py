@@ -17,7 +17,7 @@ from tests.resilience.envs import MaskedDict, Probe, cartpole, scripted
 
 WINDOWS = sys.platform == "win32"
 ACTIONS = np.zeros(4, int)
-TIMEOUT_S = 2.0  # Long enough that a loaded machine does not look like a hang.
+TIMEOUT_S = 2 if WINDOWS else 1  # Long enough that a loaded machine does not look like a hang.
 
 
 def step(venv):
@@ -107,7 +107,7 @@ def test_the_check_passes_flaky_and_masked_envs_and_leaves_no_trace(make_venv):
         ("nan", "NaN"),
         ("kill", "status 15" if WINDOWS else r"SIGKILL \(status -9\)"),
         ("segfault", ("status 3" if WINDOWS else r"SIGSEGV \(status -11\)") + ".*in maybe_fail"),
-        ("hang", "timed out.*step_timeout_s=2.*in maybe_fail"),
+        ("hang", f"timed out.*step_timeout_s={TIMEOUT_S}.*in maybe_fail"),
         ("exit", "exited with status 3"),
     ],
 )
@@ -261,7 +261,7 @@ def test_a_frozen_worker_cannot_block_a_large_request(make_venv):
 
 
 def test_the_time_limit_is_for_each_env_not_for_each_worker(make_venv):
-    slow = partial(cartpole, p_step=1, kind="stall", stall_s=0.4)
+    slow = partial(cartpole, p_step=1, kind="stall", stall_s=TIMEOUT_S / 5)
     venv = make_venv([slow] * 6, n_workers=1, step_timeout_s=TIMEOUT_S, on_failure="raise")
     venv.reset()
     assert step(venv)[1] == []

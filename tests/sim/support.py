@@ -1,5 +1,6 @@
 import os
 import sys
+import textwrap
 from pathlib import Path
 
 import gymnasium as gym
@@ -24,6 +25,21 @@ def make(command=None, **kwargs):
 
 def served(env_id, *arguments):
     return [sys.executable, "-m", "gym_exec.sim", env_id, *arguments]
+
+
+def in_python(start, turn):
+    """A command for a ``Simulator`` with the given arguments of ``start``, and code to run in each turn."""
+    script = f"""
+import pathlib, time
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from gym_exec.sim import Simulator
+with Simulator() as sim:
+    sim.start({start})
+    for stepping, resetting in sim.turns():
+{textwrap.indent(turn, " " * 8)}
+"""
+    return [sys.executable, "-c", script]
 
 
 def raw(stage="never", deed="nothing"):

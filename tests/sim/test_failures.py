@@ -5,7 +5,8 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import psutil
@@ -22,7 +23,7 @@ from gym_exec.sim import (
 )
 from tests.programs import eventually
 from tests.sim.raw_simulator import STAGES
-from tests.sim.support import linux_only, living_in_group, make, raw
+from tests.sim.support import in_python, linux_only, living_in_group, make, raw
 
 
 def play(command, **kwargs):
@@ -94,36 +95,34 @@ def test_a_stall_is_raised_and_every_later_call_repeats_it(probe):
 
 
 def test_pings_extend_a_wait_but_not_for_ever(probe):
-    assert play([probe, "ping"], timeout_s=1, connect_timeout_s=60)[4]["steps"] == 1  # It is busy for 1.5 s.
-    with pytest.raises(SimulatorStalled, match="max_busy_s"):
-        play([probe, "ping_for_ever"], timeout_s=1, connect_timeout_s=60, max_busy_s=1.2)
+    with ThreadPoolExecutor(1) as pool:
+        busy = pool.submit(play, [probe, "ping"], timeout_s=1, connect_timeout_s=60)  # for 1.5 s
+        with pytest.raises(SimulatorStalled, match="max_busy_s"):
+            play([probe, "ping_for_ever"], timeout_s=1, connect_timeout_s=60, max_busy_s=1.2)
+    assert busy.result()[4]["steps"] == 1
 
 
-@pytest.mark.parametrize("language", ["c", "python"])
-def test_an_answer_is_not_lost_behind_pings_that_nobody_read(language, probe, tmp_path):
+def test_an_answer_is_not_lost_behind_pings_that_nobody_read(probe, tmp_path_factory):
     """As when the trainer waits for another, slower simulator."""
-    done = tmp_path / "done"
-    script = f"""
-import pathlib, time
-from gymnasium.spaces import Discrete, MultiDiscrete
-from gym_exec.sim import Simulator
-with Simulator() as sim:
-    sim.start(Discrete(2), MultiDiscrete([2, 3]))
-    for stepping, resetting in sim.turns():
-        for _ in range(350 * len(stepping)):
-            sim.ping()
-            time.sleep(0.006)
-        sim.reward[stepping] = 11.5
-        if len(stepping):
-            pathlib.Path({str(done)!r}).touch()
+    flood = """
+if len(stepping):
+    for _ in range(350):
+        sim.ping()
+        time.sleep(0.006)
+    sim.reward[stepping] = 11.5
+    pathlib.Path("done").touch()
 """
-    command = [probe, "flood"] if language == "c" else [sys.executable, "-c", script]
-    with closing(make_sb3_env("ExternalSim-v0", command=command, cwd=tmp_path)) as venv:
-        venv.reset()
-        venv.step_async([[1, 1]])
-        assert eventually(done.exists)
+    with ExitStack() as stack:
+        venvs = {}
+        for command in ([probe, "flood"], in_python("Discrete(2), MultiDiscrete([2, 3])", flood)):
+            folder = tmp_path_factory.mktemp("flood")
+            venv = stack.enter_context(closing(make_sb3_env("ExternalSim-v0", command=command, cwd=folder)))
+            venv.reset()
+            venv.step_async([[1, 1]])
+            venvs[folder / "done"] = venv
+        assert eventually(lambda: all(done.exists() for done in venvs))
         time.sleep(1.2)  # Longer than one attempt to send.
-        assert venv.step_wait()[1].tolist() == [11.5]
+        assert [venv.step_wait()[1].tolist() for venv in venvs.values()] == [[11.5], [11.5]]
 
 
 def test_a_death_is_seen_while_a_child_holds_the_socket_and_the_child_is_ended(probe):
@@ -151,22 +150,28 @@ def test_killing_the_simulator_leaves_nothing(stage):
 
 
 @linux_only
-@pytest.mark.parametrize(("stage", "on_disk"), [*((stage, False) for stage in STAGES), ("start", True), ("step", True)])
-def test_killing_the_trainer_leaves_nothing_even_of_a_hung_simulator_and_its_child(stage, on_disk, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("link")
-    script = f"""
+def test_killing_the_trainer_leaves_nothing_even_of_a_hung_simulator_and_its_child(tmp_path_factory):
+    def kill_trainer(stage, on_disk):
+        folder = tmp_path_factory.mktemp("link")
+        script = f"""
 import gymnasium as gym, gym_exec
 env = gym.make("ExternalSim-v0", command={raw(stage, "kill_trainer")}, address={f"{folder}/s" if on_disk else None!r})
 env.reset()
 env.step(0)
 """
-    variables = {**os.environ, "GYM_EXEC_SHM_DIR": str(folder)}
-    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True, env=variables) as trainer:
-        address, group = trainer.stdout.readline().split()
-    assert trainer.returncode == -9
-    assert eventually(lambda: not living_in_group(int(group)))
-    assert address not in Path("/proc/net/unix").read_text()
-    assert not list(folder.iterdir())
+        command, variables = [sys.executable, "-c", script], {**os.environ, "GYM_EXEC_SHM_DIR": str(folder)}
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables) as trainer:
+            address, group = trainer.stdout.readline().split()
+        assert trainer.returncode == -9, stage
+        return stage, address, int(group), folder
+
+    # Each guard first gives its simulator some time, and these times pass together.
+    killed = [kill_trainer(stage, on_disk=False) for stage in STAGES]
+    killed += [kill_trainer(stage, on_disk=True) for stage in ("start", "step")]
+    for stage, address, group, folder in killed:
+        assert eventually(lambda group=group: not living_in_group(group)), stage
+        assert address not in Path("/proc/net/unix").read_text(), stage
+        assert not list(folder.iterdir()), stage
 
 
 def test_killing_a_trainer_that_waits_for_a_users_simulator_leaves_no_socket_file(tmp_path_factory):

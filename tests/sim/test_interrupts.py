@@ -11,37 +11,40 @@ import pytest
 
 import gym_exec
 from tests.programs import ROOT
-from tests.sim.support import served
+from tests.sim.support import in_python, served
 
 PACKAGE = str(Path(gym_exec.__file__).parent)
 QUICK = {"timeout_s": 5, "connect_timeout_s": 60, "cwd": ROOT}
-NAMER = """
-from gymnasium.spaces import Discrete
-from gym_exec.sim import Simulator
-with Simulator() as sim:
-    sim.start(Discrete(2), Discrete(2), spare_info=1000)
-    for stepping, _ in sim.turns():
-        if len(stepping) and sim.action[0]:
-            sim.add_info(key := str(len(sim.info)))
-            sim.info[key][:] = int(key)
+NAMING = """
+if len(stepping) and sim.action[0]:
+    sim.add_info(key := str(len(sim.info)))
+    sim.info[key][:] = int(key)
 """
+
+
+def interrupting_at(place, files):
+    """A trace function that raises at the given instruction, counting only those in the package's ``files``."""
+    seen = itertools.count()
+
+    def count(frame, event, _):
+        if event == "opcode" and next(seen) == place:
+            raise KeyboardInterrupt
+        return count
+
+    def trace(frame, event, _):
+        if not (frame.f_code.co_filename.startswith(PACKAGE) and frame.f_code.co_filename.endswith(files)):
+            return None
+        frame.f_trace_opcodes = True
+        return count
+
+    return trace
 
 
 def interruptions(call, files=""):
     """Yield after each interrupted call, until one gets through because it has fewer instructions."""
     for place in itertools.count():
-        seen = itertools.count()
-
-        def trace(frame, event, _, seen=seen, place=place):
-            if not (frame.f_code.co_filename.startswith(PACKAGE) and frame.f_code.co_filename.endswith(files)):
-                return None
-            frame.f_trace_opcodes = True
-            if event == "opcode" and next(seen) == place:
-                raise KeyboardInterrupt
-            return trace
-
         before = sys.gettrace()
-        sys.settrace(trace)
+        sys.settrace(interrupting_at(place, files))
         try:
             call()
         except KeyboardInterrupt:
@@ -73,7 +76,8 @@ def test_an_interrupted_frame_is_not_taken_for_the_next_answer(probe):
 
 
 def test_an_info_key_that_is_named_in_the_interrupted_step_is_not_lost():
-    with gym.make("ExternalSim-v0", command=[sys.executable, "-c", NAMER], **QUICK).unwrapped as env:
+    command = in_python("Discrete(2), Discrete(2), spare_info=1000", NAMING)
+    with gym.make("ExternalSim-v0", command=command, **QUICK).unwrapped as env:
         env.reset()
         for _ in interruptions(lambda: env.step(1), ("stream.py", "segment.py")):
             info = env.step(0)[4]

@@ -2,7 +2,6 @@
 
 import hashlib
 import importlib.util
-import sys
 from contextlib import closing
 
 import gymnasium as gym
@@ -18,7 +17,7 @@ from gym_exec.sim import ProtocolError, SimulatorExited, SimulatorFailed
 from gym_exec.wrappers import AMPReward, AutoRestart, Demonstrations, EnvFailedError
 from tests.programs import ROOT
 from tests.sim.envs import serving
-from tests.sim.support import HERE, build, make, served
+from tests.sim.support import HERE, build, in_python, make, served
 
 SLIDER = served("tests.sim.envs:Slider-v0")
 RGB = {"render_mode": "rgb_array"}
@@ -190,19 +189,12 @@ def test_a_bad_offer_from_c(probe, fault, kind, message):
 
 
 def python_simulator(offer):
-    script = f"""
-import numpy as np
-from gymnasium.spaces import Box, Discrete
-from gym_exec.sim import Simulator
-rng = np.random.default_rng()
-with Simulator() as sim:
-    sim.start(Box(0, 1, (1,)), Discrete(2), {offer})
-    for stepping, resetting in sim.turns():
-        if sim.seeded[resetting].any():
-            rng = np.random.default_rng(sim.seed[0])
-        sim.observation[stepping] = rng.random()
+    turn = """
+if sim.seeded[resetting].any():
+    rng = np.random.default_rng(sim.seed[0])
+sim.observation[stepping] = rng.random()
 """
-    return [sys.executable, "-c", script]
+    return in_python(f"Box(0, 1, (1,)), Discrete(2), {offer}", turn)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,4 @@
 import contextlib
-import sys
 
 import gymnasium as gym
 import numpy as np
@@ -13,7 +12,7 @@ from gym_exec.sim import Simulator, SimulatorFailed
 from gym_exec.sim.protocol import Role
 from gym_exec.sim.spaces import ActionCheck, checked_cast, fields_of
 from tests.programs import ROOT
-from tests.sim.support import make, served, unmasked
+from tests.sim.support import in_python, make, served, unmasked
 
 MIRROR, DIARY = "tests.sim.envs:Mirror-v0", "tests.sim.envs:Diary-v0"
 
@@ -184,17 +183,8 @@ def test_spaces_that_cannot_cross_are_named(space):
     ],
 )
 def test_results_that_would_never_reach_the_trainer_are_an_error(mistake, message):
-    script = f"""
-from gymnasium.spaces import Dict, Discrete
-from gym_exec.sim import Simulator
-with Simulator() as sim:
-    sim.start(Dict(x=Discrete(2)), Discrete(2), info_keys=["cost"])
-    for stepping, resetting in sim.turns():
-        sim.reward += 1
-        if len(stepping):
-            {mistake}
-"""
-    with make([sys.executable, "-c", script], quiet=True) as env:
+    turn = f"sim.reward += 1\nif len(stepping): {mistake}"
+    with make(in_python("Dict(x=Discrete(2)), Discrete(2), info_keys=['cost']", turn), quiet=True) as env:
         assert unmasked(env.reset()[1]) == {}
         with pytest.raises(SimulatorFailed, match=message):
             env.step(0)

@@ -26,6 +26,11 @@ def sb3(n_envs, command, **kwargs):
     return closing(make_sb3_env("ExternalSim-v0", n_envs, command=command, quiet=True, **kwargs))
 
 
+def restarting(command, mode, n_envs=4, **kwargs):
+    arguments = {"autoreset_mode": mode, "on_failure": "restart", "quiet": True, **kwargs}
+    return closing(gym.make_vec("ExternalSim-v0", n_envs, command=command, **arguments))
+
+
 def test_the_c_header_resets_within_a_step_and_keeps_the_outcome(probe):
     with closing(gym.make_vec("ExternalSim-v0", 2, command=[probe], autoreset_mode="SameStep")) as envs:
         envs.reset(seed=[7, 20], options={"a": 1})
@@ -254,11 +259,6 @@ def test_attributes_and_reset_infos_behave_as_dummy_vec_envs(probe):
             for env in (dummy, venv):
                 env.step(np.ones((1, 2), int))
         assert venv.reset_infos[0]["options_size"] == 0
-
-
-def restarting(command, mode, n_envs=4, **kwargs):
-    arguments = {"autoreset_mode": mode, "on_failure": "restart", "quiet": True, **kwargs}
-    return closing(gym.make_vec("ExternalSim-v0", n_envs, command=command, **arguments))
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])

@@ -19,6 +19,12 @@ def arena(stand_in, tmp_path):
         yield arena
 
 
+@pytest.fixture
+def new_arena(arena, tmp_path_factory):
+    """Makes further arenas, so that games which mostly wait can do so side by side."""
+    return lambda: arena.enter_context(Arena(arena.program, tmp_path_factory.mktemp("arena")))
+
+
 @pytest.fixture(scope="session")
 def configs(stand_in, tmp_path_factory):
     """The Configs folder of a 5.6 game with every kind of action."""

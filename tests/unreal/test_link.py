@@ -148,12 +148,19 @@ def test_a_killed_game_is_noticed_without_a_timeout(arena, dialect, step):
 
 
 @pytest.mark.parametrize(("fault", "dialect"), [("freeze", "5.5"), ("freeze", "5.6"), ("kill", "5.6")])
-@pytest.mark.parametrize("step", STEPS)
-def test_a_frozen_or_unwatched_game_ends_at_the_deadline(arena, fault, dialect, step):
-    link, game = arena.start(*fault_options(fault, step), dialect=dialect, timeouts=Timeouts(60, 1, 1))
-    with pytest.raises(SimulatorStalled, match=r"within 1 s.*frozen") as caught:
-        play_to_the_end(link, game, watch=False)
-    assert_networks_saved(link, step, caught.value)
+def test_a_frozen_or_unwatched_game_ends_at_the_deadline(new_arena, fault, dialect):
+    def play(step, link, game):
+        with pytest.raises(SimulatorStalled, match=r"within 1 s.*frozen") as caught:
+            play_to_the_end(link, game, watch=False)
+        assert_networks_saved(link, step, caught.value)
+
+    with ThreadPoolExecutor(len(STEPS)) as pool:
+        plays = []
+        for step in STEPS:
+            started = new_arena().start(*fault_options(fault, step), dialect=dialect, timeouts=Timeouts(60, 1, 1))
+            plays.append(pool.submit(play, step, *started))
+    for each in plays:
+        each.result()
 
 
 @DIALECTS
@@ -167,7 +174,8 @@ def test_a_game_that_stops_in_an_exchange_has_failed(arena, dialect, step):
 
 
 @DIALECTS
-def test_a_game_that_stops_while_playing_has_just_stopped(arena, dialect):
+def test_a_game_that_stops_while_playing_has_just_stopped(arena, dialect, monkeypatch):
+    monkeypatch.setattr("gym_exec.unreal.link._FIRST_LOAD_S", 0.1)  # The game stays silent all that time.
     link, game = arena.connected("--fault=stop", "--at=playing", "--batch=2", "--on-cue", dialect=dialect)
     link.receive()
     link.send(link.networks)
@@ -208,13 +216,16 @@ def test_a_stop_just_after_later_networks_ends_training_and_names_both_causes(ar
         link.receive()
 
 
-@pytest.mark.parametrize("dialect", ["5.5", "5.8"])
-def test_a_game_that_asks_to_train_again_does_not_disturb_the_end(arena, dialect):
-    link, game = arena.connected("--train-again", "-LearningAgentsTimeout=3", dialect=dialect)
-    with link:
-        link.receive()
-    assert last_words(game, status=99).splitlines()[::2] == [ANY, "failed: no network was asked for"]
-    assert read_networks(link.folder).files() == link.networks.files()
+def test_a_game_that_asks_to_train_again_does_not_disturb_the_end(new_arena):
+    ended = []
+    for dialect in ("5.5", "5.8"):
+        link, game = new_arena().connected("--train-again", "-LearningAgentsTimeout=3", dialect=dialect)
+        with link:
+            link.receive()
+        ended.append((link, game))
+    for link, game in ended:
+        assert last_words(game, status=99).splitlines()[::2] == [ANY, "failed: no network was asked for"]
+        assert read_networks(link.folder).files() == link.networks.files()
 
 
 @needs_dev_shm
@@ -242,20 +253,20 @@ def test_a_restarted_game_is_noticed(arena):
         link.receive()
 
 
-@pytest.mark.parametrize("update_s", [3600, 0.1])
-def test_pings_outlast_the_games_timeout_until_the_update_limit(arena, update_s):
-    link, game = arena.start("-LearningAgentsTimeout=3", timeouts=replace(PATIENT, update_s=update_s))
-    link.connect()
-    link.receive()
-    if update_s < 1:
-        assert "timed out" in last_words(game, status=99)
-        with pytest.raises(SimulatorFailed, match="stopped while waiting for new networks"):
-            link.send(link.networks)
-    else:
-        time.sleep(5)
-        with link:
-            link.send(link.networks)
-        assert last_words(game).startswith("complete")
+def test_pings_outlast_the_games_timeout_until_the_update_limit(new_arena):
+    def waiting(seconds, timeouts):
+        link, game = new_arena().connected(f"-LearningAgentsTimeout={seconds}", timeouts=timeouts)
+        link.receive()
+        return link, game
+
+    pinged, pinged_game = waiting(2, PATIENT)
+    left, left_game = waiting(3, replace(PATIENT, update_s=0.1))
+    assert "timed out" in last_words(left_game, status=99)  # By now the first would have too.
+    with pytest.raises(SimulatorFailed, match="stopped while waiting for new networks"):
+        left.send(left.networks)
+    with pinged:
+        pinged.send(pinged.networks)
+    assert last_words(pinged_game).startswith("complete")
 
 
 @pytest.mark.parametrize("quirks", [[], ["--one-complete"]])
@@ -312,7 +323,7 @@ def test_a_new_run_leaves_the_last_ones_networks_as_the_newest(arena):
 
 @needs_dev_shm
 def test_another_learner_needs_no_torch_and_its_exit_unlinks_nothing(arena):
-    game = arena.game("--dialect=5.5", f"--intermediate={arena.folder}", "--fault=freeze", "--at=playing", "--batch=2")
+    game = arena.game("--dialect=5.5", f"--intermediate={arena.folder}", "--fault=freeze", "--at=playing", "--batch=3")
     argv = game.stdout.readline()
     controls = SHARED_MEMORY / json.loads(argv)[4]
     arena.callback(controls.unlink)
@@ -321,8 +332,9 @@ import sys
 from gym_exec.unreal import attach, read_network
 link = attach({argv})
 link.connect()
-link.receive()
-link.send([read_network(network.to_bytes()) for network in link.networks])
+for _ in range(2):
+    link.receive()
+    link.send([read_network(network.to_bytes()) for network in link.networks])
 link.close()
 print("torch" in sys.modules)
 """

@@ -97,15 +97,17 @@ def test_the_launcher_refuses_an_interpreter_that_has_gym_exec_and_the_engines_h
     assert "No module named 'gym_exec'" in subprocess.run(command, capture_output=True, text=True, check=False).stderr
 
 
-@pytest.mark.parametrize("dialect", ["5.5", "5.8"])
-def test_a_slow_start_is_covered_by_pings_and_output_reaches_the_log(arena, tmp_path, dialect):
-    options = ["-LearningAgentsTimeout=3", "--at=config", "--on-cue"]
-    game = launch(arena, with_own_learner(tmp_path, delay_s=5), *options, dialect=dialect)
-    wait_for(tmp_path / "started", game)  # The game's timeout must not run while the engine's own Python starts.
-    give_cue(game)
-    output = last_words(game)
-    assert "input: '' é" in output
-    assert "complete after 3 batches" in output
+def test_a_slow_start_is_covered_by_pings_and_output_reaches_the_log(new_arena):
+    options, games = ["-LearningAgentsTimeout=3", "--at=config", "--on-cue"], []
+    for dialect in ("5.5", "5.8"):
+        arena = new_arena()
+        game = launch(arena, with_own_learner(arena.folder, delay_s=5), *options, dialect=dialect)
+        wait_for(arena.folder / "started", game)  # The game's timeout must not run while the engine's Python starts.
+        give_cue(game)
+        games.append(game)
+    for output in map(last_words, games):
+        assert "input: '' é" in output
+        assert "complete after 3 batches" in output
 
 
 @pytest.mark.parametrize("victim", ["game", "shim", "trainer", "shim, politely"])
