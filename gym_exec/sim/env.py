@@ -34,8 +34,9 @@ class ExternalSimEnv(gym.Env[Any, Any], EzPickle):
     ## Spaces, rewards and episode end
 
     All are the simulator's. It declares its spaces when it connects. ``info`` holds the floats that it declares,
-    less those that are NaN on that step, and for discrete actions ``action_mask``: an int8 flag for each choice. The
-    options of ``reset`` reach it as JSON.
+    less those that are NaN on that step, and for discrete actions ``action_mask``: an int8 flag for each choice. A
+    simulator that declares no masks allows every choice, and then a mask of over 2**20 flags is left out. The options
+    of ``reset`` reach it as JSON.
 
     With no arguments a bundled simulator runs, which sells a position in 20 steps and needs no compiler. Its action is
     the pace, from -1 (wait) through 0 (even) to 1 (twice that). It observes the time, what remains and the price's
@@ -43,7 +44,8 @@ class ExternalSimEnv(gym.Env[Any, Any], EzPickle):
 
     ## Arguments
 
-    - ``command``: the program to launch and its arguments, as a list. It never goes through a shell.
+    - ``command``: the program to launch and its arguments, as a list. It never goes through a shell. It must stay
+      running, so a launcher script should ``exec`` or wait.
     - ``address``: where to listen. With no ``command``, wait there for a simulator that you start; ``"auto"`` picks
       an address and prints it.
     - ``timeout_s``: how long a step or a reset may go without an answer or a ping, by which a busy simulator asks
@@ -53,6 +55,8 @@ class ExternalSimEnv(gym.Env[Any, Any], EzPickle):
     - ``cwd``, ``environ``: the launched simulator's folder, and additions to its environment variables.
     - ``quiet``: hide its output. Errors quote the end of its stderr either way.
     - ``render_mode``: ``"rgb_array"`` makes ``render`` ask the simulator for a frame. One that has none is refused.
+      ``make_vec_env`` asks for that mode unbidden, and if it is refused launches the simulator again without. For such
+      a simulator that you start yourself, put ``render_mode=None`` in its ``env_kwargs``.
 
     ## Attributes
 

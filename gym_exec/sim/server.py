@@ -28,10 +28,11 @@ _KNOWN_LIBRARIES = ("gymnasium.", "stable_baselines3.", "sb3_contrib.", "gym_exe
 def serve(make_env: Callable[..., Env], *, address: str | None = None) -> None:
     """Serve copies of ``make_env()`` to a trainer until it closes the link.
 
-    The copies see no call that the trainer did not make. The numbers at the top level of ``info`` cross the link,
-    and so do masks, from ``action_masks()`` or else ``info["action_mask"]``. So do the env's ``dt`` and
-    ``observation_names``, and its frames if its ``render_mode`` is ``"rgb_array"``. A ``make_env`` that has a parameter
-    ``render_mode`` is given that mode when the trainer wants frames.
+    The copies see no call that the trainer did not make. Masks come from ``action_masks()``, or else from
+    ``info["action_mask"]``. The env's ``observation_names`` are passed on if they fit its observation. So is its
+    ``dt``, times any frame skip of Gymnasium's or Stable-Baselines3's, but not through a wrapper with a ``step`` of
+    your own, which might skip frames. Frames are passed on if its ``render_mode`` is ``"rgb_array"``. A ``make_env``
+    that has a parameter ``render_mode`` is given that mode when the trainer wants frames.
     """
     with Simulator(address) as sim, ExitStack() as stack:
         if sim.wants_frames and _can_be_asked_for_frames(make_env):

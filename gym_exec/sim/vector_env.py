@@ -19,7 +19,7 @@ class ExternalSimVectorEnv(BatchStatus, VectorEnv[Any, Any, Array]):
     """Takes the arguments of ``ExternalSimEnv``, and:
 
     - ``n_simulators``: how many processes share the envs. ``None`` asks one simulator for all of them, and launches
-      more copies if its number of agents is fixed.
+      more copies if its number of agents is fixed. They step in parallel.
     - ``autoreset_mode``: any of Gymnasium's three.
     - ``on_failure``: ``"restart"`` relaunches a simulator that fails or returns NaN, by the rules of ``AutoRestart``.
       Its agents' episodes end as truncated, with ``info["restarted"]`` set. Keep those steps out of learning.

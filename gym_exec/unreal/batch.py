@@ -27,7 +27,8 @@ class Batch:
         terminated: Whether it truly ended. If not, bootstrap from the next two.
         final_observations: After its last step.
         final_memories: After its last step.
-        overflowed: Whether it was cut short by a full buffer, so that its rewards are not a whole episode's.
+        overflowed: Whether it was cut short by a full buffer, so that its rewards are not a whole episode's. The
+            engine's final state for it is wrong, so its last step is dropped and serves as the final state.
     """
 
     observations: Array

@@ -149,6 +149,9 @@ def _critic(policy: Any, actor: Actor, size: int, memory: int) -> Layer:
 def export_policy(model: BaseAlgorithm, config: GameConfig | None = None, *, env: VecEnv | None = None) -> Networks:
     """Networks that give ``model``'s deterministic actions in a game, with its ``VecNormalize`` and action bounds.
 
+    The game takes those actions with a noise scale of 0. PPO's and A2C's Gaussian noise carries over, added after the
+    bounds, and other continuous policies get none. A Discrete observation is one-hot.
+
     Args:
         model: A Stable-Baselines3 model with an ``MlpPolicy``, whose observations are the game's raw vector.
         config: From ``read_config``. It gives the compatibility hashes, the memory size and the grouping of the
@@ -156,7 +159,8 @@ def export_policy(model: BaseAlgorithm, config: GameConfig | None = None, *, env
         env: The wrapped VecEnv that the model acts in, if it is not ``model.get_env()``.
 
     Raises:
-        ExportError: The engine could not compute this policy, or it does not fit the game.
+        ExportError: The engine could not compute this policy, or it does not fit the game. That rules out recurrent,
+            frame-stacking, Dict and image policies, and games with Or or Encoding actions.
     """
     if not isinstance(model, BaseAlgorithm) or not (config is None or isinstance(config, GameConfig)):
         raise ArgumentError("export_policy takes a Stable-Baselines3 model, and what read_config() returns.")

@@ -46,7 +46,7 @@ class Network:
     """One of a game's networks.
 
     Attributes:
-        root: The tree of layers. Their arrays may be changed in place.
+        root: The tree of layers. Each has ``fields`` in the engine's layout, whose arrays may be changed in place.
         compatibility_hash: What the engine compares with its schema, as an unsigned number.
     """
 
@@ -71,8 +71,10 @@ class Network:
     def to_torch(self) -> "NetworkModule[Network]":
         """A trainable copy, whose ``to_network()`` gives a network of the same length.
 
+        A CompressedLinear trains at full precision, and is rounded to 16 bits when it is written.
+
         Raises:
-            DataError: It has a layer whose arithmetic is not established.
+            DataError: It has a Tile, whose arithmetic is only inferred.
         """
         from gym_exec.unreal.modules import NetworkModule
 
@@ -188,8 +190,10 @@ def read_bounded(path: Path, limit: int) -> bytes:
 def read_network(data: bytes | bytearray | memoryview | str | os.PathLike[str]) -> Network:
     """The network in a snapshot, given as its bytes or as the path of a ``.bin`` file.
 
+    The format has no checksum, so a damaged weight shows only if it is not finite.
+
     Raises:
-        DataError: It is damaged, is not a snapshot, or is over a limit on size or depth.
+        DataError: It is damaged, is not a snapshot, or is over 1 GiB, 100,000 layers or a depth of 64.
     """
     advice = "Save it from the engine again, and copy it as a binary file."
     if isinstance(data, str | os.PathLike):

@@ -170,7 +170,8 @@ class UnrealPPO(BaseAlgorithm):
     ) -> Self:
         """Train until ``total_timesteps``, the setting ``IterationNum``, a callback or a game ends it.
 
-        Callbacks hear of each step after its batch has arrived, and of the end of training even if a game fails.
+        Callbacks hear of each step after its batch has arrived, as if from one env, and of the end of training even if
+        a game fails. Their ``locals`` hold ``rewards``, ``dones``, ``infos`` and ``batch``.
         """
         if self._link is None:
             raise UsageError("This model has no game. Load it with UnrealPPO.load(path, link).")

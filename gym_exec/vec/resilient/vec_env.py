@@ -48,9 +48,9 @@ class ResilientVecEnv(VecEnv):
         n_workers: The number of processes. The default is one for each core, at least 2 and at most one for each env.
             A worker steps its envs in turn, so envs that mostly wait should each have their own.
         check_envs: Whether to build, reset and step a throwaway copy of each env first. One that fails every try raises
-            a ``ValueError``.
+            ``EnvCheckError``, a ``ValueError``.
         start_method: ``"forkserver"`` (the default) forks workers from a small helper process; ``"spawn"`` starts a new
-            interpreter for each. Neither imports the main script. Windows has only ``"spawn"``.
+            interpreter for each, which is slower. Neither imports the main script. Windows has only ``"spawn"``.
         ray: The address of a running Ray cluster, or ``"auto"``, to spread the workers over its nodes. By default
             each env then has a worker of its own.
         ray_options: Options for each worker's Ray actor, such as ``{"resources": {"simulator": 1}}``.
@@ -190,7 +190,10 @@ class ResilientVecEnv(VecEnv):
             slot.setters[attr_name], slot.records = pickled, records or slot.records
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
-        """The method's result in each slot; ``None`` for an empty one. What the method raises is raised here."""
+        """The method's result in each slot; ``None`` for an empty one. What the method raises is raised here.
+
+        A working slot answers for an empty one in a goal env's ``compute_reward``, so that hindsight replay goes on.
+        """
         method = partial(host.call_method, method_name, args, kwargs)
         if method_name in _GOAL_METHODS:
             return self._ask_with_stand_ins(method, indices)
