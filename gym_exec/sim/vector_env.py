@@ -19,7 +19,7 @@ class ExternalSimVectorEnv(BatchStatus, VectorEnv[Any, Any, Array]):
     """Takes the arguments of ``ExternalSimEnv``, and:
 
     - ``n_simulators``: how many processes share the envs. ``None`` asks one simulator for all of them, and launches
-      more copies if its number of agents is fixed.
+      more copies if its number of agents is fixed. They step in parallel.
     - ``autoreset_mode``: any of Gymnasium's three.
     - ``on_failure``: ``"restart"`` relaunches a simulator that fails or returns NaN, by the rules of ``AutoRestart``.
       Its agents' episodes end as truncated, with ``info["restarted"]`` set. Keep those steps out of learning.
@@ -99,7 +99,7 @@ class ExternalSimVectorEnv(BatchStatus, VectorEnv[Any, Any, Array]):
     def _catch_up(self) -> None:
         """An episode may have ended in a step that Ctrl-C cut short, and its agent must not be stepped again."""
         if self._is_stepping:
-            self._ended, self._is_stepping = self._ended | self._batch.ended_in_last_turn(), False
+            self._ended, self._is_stepping = self._ended | self._batch.unread_outcome()[1], False
 
     def _infos(self, seen: Seen, restarted: Array | None, chosen: Array | None = None) -> dict[str, Any]:
         """Gymnasium's batched info: beside each key, ``_key`` says which envs have a value."""

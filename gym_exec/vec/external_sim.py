@@ -3,7 +3,6 @@
 import dataclasses
 import time
 from collections.abc import Sequence
-from functools import partial
 from threading import get_ident
 from typing import Any, Literal
 
@@ -82,9 +81,19 @@ class ExternalSimVecEnv(BatchStatus, VecEnv):
 
     def step_async(self, actions: np.ndarray) -> None:
         with self._batch.access:
-            self._refuse_to_cut_in()
+            if self._stepper is not None:
+                self._refuse_to_cut_in()
+                self._count_unread_step()
             self._batch.start_step(actions)
             self._stepper = get_ident()
+
+    def _count_unread_step(self) -> None:
+        """A step that Ctrl-C cut short has happened, and the statistics must not run two episodes together."""
+        rewards, ended = self._batch.unread_outcome()
+        self._stepper = None
+        self._steps += 1
+        self._returns = np.where(ended, 0.0, self._returns + rewards)
+        self._began_at = np.where(ended, self._steps, self._began_at).tolist()
 
     def _refuse_to_cut_in(self) -> None:
         if self._stepper not in (None, get_ident()):
@@ -159,7 +168,7 @@ class ExternalSimVecEnv(BatchStatus, VecEnv):
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         agents, links = self._agents(indices), self._batch.links
         if attr_name == "action_masks" and links[0].n_choices:
-            return [partial(self._mask_of, agent) for agent in agents]
+            return [lambda agent=agent: self._masks()[agent] for agent in agents]
         if attr_name == "pid":
             return [links[agent // links[0].n_agents].pid for agent in agents]
         if attr_name in self._attributes:
@@ -189,7 +198,3 @@ class ExternalSimVecEnv(BatchStatus, VecEnv):
     def _masks(self) -> Array:
         with self._batch.access:
             return self._batch.action_masks()
-
-    def _mask_of(self, agent: int) -> Array:
-        mask: Array = self._masks()[agent]
-        return mask
