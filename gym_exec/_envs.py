@@ -1,6 +1,7 @@
 """Questions for an env of any kind: its wrappers, spaces and attributes, and how a vector env resets its envs."""
 
 import dataclasses
+import re
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
@@ -75,6 +76,14 @@ def env_layers(env: Any) -> list[Any]:
     if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
         return [env, *env_layers(env.env)]
     return [] if env is None else [env, *env_layers(getattr(env, "venv", None))]
+
+
+def member_names(batch: Any) -> list[str]:
+    """The class names of the layers of a batch's first env, outermost first. Even a worker can tell those."""
+    ask = getattr(batch, "env_method", None) or getattr(batch, "call", None)
+    if ask is None or isinstance(batch, gymnasium.Env):
+        return []
+    return re.findall(r"<(\w+)", next(filter(None, ask("__str__")), ""))  # An empty slot answers None.
 
 
 def single_spaces(env: Any) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:

@@ -3,13 +3,12 @@
 Envs may live in other processes, so they are asked by name. The outermost wrapper that has a name answers for it.
 """
 
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from gym_exec._envs import env_attribute, env_layers
+from gym_exec._envs import env_layers, member_names
 from gym_exec._json import Json
 from gym_exec.snapshots.convert import load_normalizer
 from gym_exec.snapshots.errors import ExportError
@@ -27,10 +26,9 @@ def kept_names(env: VecEnv) -> list[str]:
 
 
 def require_reachable(env: VecEnv) -> None:
-    spec = env_attribute(env.unwrapped, "spec")
-    counts = Counter(wrapper.name for wrapper in getattr(spec, "additional_wrappers", ()))
+    layers = member_names(env.unwrapped) if NORMALIZERS.keys() & kept_names(env) else []
     for name in NORMALIZERS.values():
-        if counts[name] > 1:
+        if layers.count(name) > 1:
             raise ExportError(f"A checkpoint can keep the statistics of only one {name} in each env. Drop the other.")
 
 

@@ -326,6 +326,25 @@ def test_a_clip_of_normalised_rewards_is_refused_and_one_of_the_envs_own_is_kept
     assert [info["task_reward"] for *_, info in play(env, 3)] == pytest.approx([1, 2, 2])
 
 
+class Capped(gym.RewardWrapper):
+    def reward(self, reward):
+        return min(reward, 2)
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "batch"),
+    [(VecAMPReward, partial(SubprocVecEnv, start_method="fork")), (VectorAMPReward, partial(AsyncVectorEnv, context="fork"))],
+)
+def test_so_it_is_in_worker_processes(wrapper, batch):
+    with closing(batch([lambda: Capped(NormalizeReward(Counter()))])) as envs:
+        with pytest.raises(ArgumentError, match="Capped changes the rewards that NormalizeReward"):
+            wrapper(envs, counts())
+        envs.reset()  # The question has left the worker alive.
+    with closing(wrapper(batch([lambda: NormalizeReward(Capped(Counter()))]), counts(), style_weight=0)) as envs:
+        envs.reset()
+        assert [envs.step(np.zeros((1, 1)))[1][0] for _ in range(3)] == pytest.approx([0.5, 1, 1])
+
+
 @pytest.mark.parametrize("features", [[0], lambda observation, _: observation[0] - 2 * observation[1]])
 def test_named_observations_are_put_in_the_envs_order_before_features_are_taken(features):
     episodes = noise(1)

@@ -334,8 +334,9 @@ def test_other_normalisers_than_the_checkpoints_are_refused(tmp_path):
     make_model(env=Toy()).learn(16, saver(tmp_path / "without"))
     with pytest.raises(GymExecError, match="had no NormalizeReward"):
         resume(tmp_path / "without", NormalizeReward(Toy()))
-    with pytest.raises(ExportError, match="only one NormalizeReward"):
-        make_model(env=NormalizeReward(NormalizeReward(gym.make("CartPole-v1")))).learn(16, saver(tmp_path))
+    for env in (gym.make("CartPole-v1"), Toy()):  # with a spec and without
+        with pytest.raises(ExportError, match="only one NormalizeReward"):
+            make_model(env=NormalizeReward(NormalizeReward(env))).learn(16, saver(tmp_path))
 
 
 class OwnBest(stock.BaseCallback):

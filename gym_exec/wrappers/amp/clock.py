@@ -4,10 +4,8 @@ import math
 from numbers import Real
 from typing import Any
 
-import gymnasium as gym
-
 from gym_exec._arguments import seconds
-from gym_exec._envs import FRAME_SKIPS, env_attribute, env_layers
+from gym_exec._envs import FRAME_SKIPS, env_attribute, env_layers, member_names
 from gym_exec.errors import ArgumentError
 
 _TIME_LIMITS_COUNT = "_elapsed_steps"
@@ -55,10 +53,8 @@ class Stopwatch:
     def _steps_in_a_worker(self) -> int:
         """A worker's wrappers show only their names, and a ``TimeLimit`` among them its count."""
         batch = env_layers(self._env)[-1]
-        ask = getattr(batch, "env_method", None) or getattr(batch, "call", None)
-        if ask is None or isinstance(batch, gym.Env):
+        if not (names := member_names(batch)):
             return 1
-        names = ask("__str__")[0].split("<")
         known = math.prod(int(env_attribute(batch, FRAME_SKIPS[name])) for name in names if name in FRAME_SKIPS)
         counted = (env_attribute(batch, _TIME_LIMITS_COUNT) or 0) - self._elapsed
         if counted > known:

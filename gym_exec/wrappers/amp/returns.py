@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from gym_exec._arrays import Flags
-from gym_exec._envs import env_attribute, env_layers
+from gym_exec._envs import env_attribute, env_layers, member_names
 from gym_exec.errors import ArgumentError
 from gym_exec.wrappers.amp import AMPWarning
 
@@ -25,12 +25,12 @@ class RewardScale:
     """Takes back what Gymnasium's ``NormalizeReward`` does, around an env, a batch or each env of a batch."""
 
     def __init__(self, env: Any) -> None:
-        _refuse_changes_after_scaling(env)
         self._env, inner = env, env_layers(env)[-1]
         self._is_around = any(isinstance(layer, _NORMALIZERS) for layer in env_layers(env))
         is_batch = hasattr(inner, "get_attr") and not isinstance(inner, gym.Env)
         self._batch = inner if is_batch and env_attribute(inner, "return_rms") is not None else None
-        self._epsilon = None if self._batch is None else env_attribute(inner, "epsilon")
+        self._epsilon = env_attribute(self._batch, "epsilon")
+        _refuse_changes_after_scaling([type(layer).__name__ for layer in env_layers(env)] + member_names(self._batch))
 
     def undo(self, rewards: np.ndarray) -> np.ndarray:
         if self._is_around:
@@ -43,17 +43,20 @@ class RewardScale:
         return rewards
 
 
-def _refuse_changes_after_scaling(env: Any) -> None:
-    """What a clip has cut off cannot be had back."""
-    layers = env_layers(env)
-    if isinstance(members := getattr(layers[-1], "envs", None), list):
-        layers += env_layers(members[0])
-    for index, layer in enumerate(layers):
-        if isinstance(layer, _CHANGERS) and any(isinstance(inner, _NORMALIZERS) for inner in layers[index:]):
+def _refuse_changes_after_scaling(layers: list[str]) -> None:
+    """What a clip has cut off cannot be had back. The layers go by name, since some may be in other processes."""
+    changers, normalizers = _family_names(*_CHANGERS), _family_names(*_NORMALIZERS)
+    for index, name in enumerate(layers):
+        if name in changers and normalizers.intersection(layers[index + 1 :]):
             raise ArgumentError(
-                f"{type(layer).__name__} changes the rewards that NormalizeReward has scaled, so the env's own cannot "
-                "be had. Put both outside the AMP wrapper."
+                f"{name} changes the rewards that NormalizeReward has scaled, so the env's own cannot be had. Put both "
+                "outside the AMP wrapper."
             )
+
+
+def _family_names(*kinds: type) -> set[str]:
+    """Of these classes, and of all that derive from them."""
+    return {name for kind in kinds for name in (kind.__name__, *_family_names(*kind.__subclasses__()))}
 
 
 def mean_returns(episodes: Sequence[Finished]) -> dict[str, float]:
