@@ -26,6 +26,7 @@ from gym_exec import GymExecError, load_snapshot
 from gym_exec.callbacks import FaultCallback, SnapshotCallback, resume
 from gym_exec.snapshots import ExportError, SnapshotWarning
 from gym_exec.vec import ResilientVecEnv
+from gym_exec.wrappers import AMPReward
 from tests.snapshots.toys import SETTINGS, Toy, make_model, toy_env
 
 pytestmark = pytest.mark.filterwarnings("ignore:Snapshots do not hold", "ignore:Writing checkpoints but no")
@@ -308,6 +309,14 @@ def test_each_env_gets_its_statistics_and_its_own_state_back(tmp_path, batch):
     finally:
         before.close()
         after.close()
+
+
+def test_a_style_reward_does_not_hide_the_state_of_the_env_inside(tmp_path):
+    def styled():
+        return AMPReward(Curriculum(Toy()), [np.zeros((3, 4))])
+
+    make_model(env=styled()).learn(16, saver(tmp_path))
+    assert resume(tmp_path, styled()).get_env().get_attr("level") == [16]
 
 
 def test_a_batch_that_answers_to_every_name_has_no_state(tmp_path):

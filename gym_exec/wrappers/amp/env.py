@@ -103,10 +103,15 @@ class AMPReward(Controls, gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
 
     def checkpoint_state(self) -> dict[str, Any]:
         """A shared discriminator is left to ``AMPCallback``, so that it is not stored once for each env."""
-        return self._amp.state(with_discriminator=not self._shares_discriminator)
+        state = self._amp.state(with_discriminator=not self._shares_discriminator)
+        if inner_state := env_attribute(self.env, "checkpoint_state"):  # Only an env's outermost layer is asked.
+            state["inner"] = inner_state()
+        return state
 
     def restore_checkpoint_state(self, state: dict[str, Any]) -> None:
         self._amp.restore(state)
+        if "inner" in state:
+            self.env.get_wrapper_attr("restore_checkpoint_state")(state["inner"])
 
     def _begin(self, observation: Any, info: dict[str, Any]) -> None:
         core = self._amp
