@@ -21,7 +21,7 @@ from gym_exec.errors import UsageError
 EPISODE_KEYS = ("episode", "is_success")
 _EVALUATION = "evaluate_policy"  # Stable-Baselines3's and sb3-contrib's
 _TALLY_KEY = "episode_count_targets"  # One of its variables, which tells it from a user's function of that name.
-_MOST_CUTS_IN_A_ROW = 100
+MOST_CUTS_IN_A_ROW = 100
 
 
 class CutInfo(dict[str, Any]):
@@ -163,9 +163,9 @@ def _evaluation_step(batch: Any, cuts_in_a_row: Array) -> Any:
     counts = cuts_in_a_row[cut] + (tally["current_lengths"][cut] > 0)  # An empty slot has no episodes to lose.
     cuts_in_a_row[dones] = 0
     cuts_in_a_row[cut] = counts
-    if cuts_in_a_row.max() >= _MOST_CUTS_IN_A_ROW:
+    if cuts_in_a_row.max() >= MOST_CUTS_IN_A_ROW:
         del batch.step_wait
-        raise UsageError(f"A restart cut {_MOST_CUTS_IN_A_ROW} episodes in a row. Evaluate in a steadier env.")
+        raise UsageError(f"A restart cut {MOST_CUTS_IN_A_ROW} episodes in a row. Evaluate in a steadier env.")
     if not tally["is_monitor_wrapped"]:
         _play_again(tally, cut)
     return observations, rewards, dones, infos

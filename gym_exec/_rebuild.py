@@ -155,7 +155,8 @@ def build_env(make: Callable[[], object], context: EnvContext, heritage: Heritag
 
 def gatherers_in(env: Any) -> list[tuple[str, Any]]:
     layers = _reachable_layers(env)
-    return [(kind.__name__, layer) for layer in layers for kind in type(layer).__mro__ if _gathers(kind)]
+    kinds = [(kind, layer) for layer in layers for kind in type(layer).__mro__ if kind.__name__ in _GATHERED]
+    return [(kind.__name__, layer) for kind, layer in kinds if kind.__module__.startswith("gymnasium.")]
 
 
 def records_of(gatherers: list[tuple[str, Any]]) -> Records | None:
@@ -167,10 +168,6 @@ def records_of(gatherers: list[tuple[str, Any]]) -> Records | None:
             if not is_finite(vars(record[name])):
                 return None
     return records
-
-
-def _gathers(kind: type) -> bool:
-    return kind.__name__ in _GATHERED and kind.__module__.startswith("gymnasium.")
 
 
 def _reachable_layers(env: Any) -> list[Any]:

@@ -97,10 +97,6 @@ def restore_plain_values(owner: object, pickled: dict[str, bytes]) -> None:
             vars(owner)[name] = saved
 
 
-def _plain_attributes(callback: BaseCallback) -> dict[str, bytes]:
-    return plain_values(_attributes(callback))
-
-
 def _flags(callback: BaseCallback) -> dict[str, bool]:
     return {name: value for name, value in vars(callback).items() if type(value) is bool}
 
@@ -108,8 +104,9 @@ def _flags(callback: BaseCallback) -> dict[str, bool]:
 def note_start(callback: BaseCallback) -> None:
     """Of one that has been training already, all counts as progress."""
     if _AT_START not in vars(callback):
-        vars(callback)[_AT_START] = {} if getattr(callback, "n_calls", 0) else _plain_attributes(callback)
-        vars(callback)[_GIVEN] = _other_attributes(callback, _plain_attributes(callback))
+        plain = plain_values(_attributes(callback))
+        vars(callback)[_AT_START] = {} if getattr(callback, "n_calls", 0) else plain
+        vars(callback)[_GIVEN] = _other_attributes(callback, plain)
 
 
 def _other_attributes(callback: BaseCallback, plain: dict[str, bytes]) -> set[str]:
@@ -125,7 +122,7 @@ def progress_of(callback: BaseCallback, *, was_stopped: bool) -> dict[str, bytes
     """Without the flags that tell of this process: that it has opened something, or that it was asked to stop."""
     if isinstance(callback, Checkpointed):  # it says itself what it needs
         return {"n_calls": pickle.dumps(callback.n_calls)}
-    own, now = vars(callback), _plain_attributes(callback)
+    own, now = vars(callback), plain_values(_attributes(callback))
     has_opened = not _other_attributes(callback, now) <= own.get(_GIVEN, set())
     if has_opened or was_stopped:
         now = {name: value for name, value in now.items() if name not in _flags(callback)}

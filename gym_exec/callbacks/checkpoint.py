@@ -55,9 +55,9 @@ def _by_name(parts: Iterable[Any]) -> dict[str, Any]:
     return named
 
 
-def _checkpointed_parts(env: VecEnv | None, callback: object) -> dict[str, Any]:
+def _checkpointed_parts(env: VecEnv | None, callbacks: dict[str, Any]) -> dict[str, Any]:
     # Asked of the class, because a VecEnv wrapper also answers for all that it wraps.
-    parts = [*env_layers(env), *each_callback(callback)]
+    parts = [*env_layers(env), *callbacks.values()]
     return _by_name(part for part in parts if issubclass(type(part), Checkpointed))
 
 
@@ -65,9 +65,10 @@ def begin_checkpoints(model: BaseAlgorithm, env: VecEnv, callback: object) -> No
     """Refuse a trainer that no checkpoint could bring back. ``callback`` is all that was passed to ``learn``."""
     require_resumable(model)
     env_state.require_reachable(env)
-    for each in each_callback(callback):
+    callbacks = _by_name(each_callback(callback))
+    for each in callbacks.values():
         callback_state.note_start(each)
-    label_saves(model, _by_name(each_callback(callback)))
+    label_saves(model, callbacks)
 
 
 def checkpoint_contents(
@@ -82,7 +83,7 @@ def checkpoint_contents(
         "callbacks": {
             name: callback_state.progress_of(each, was_stopped=was_stopped) for name, each in callbacks.items()
         },
-        "parts": {name: part.checkpoint_state() for name, part in _checkpointed_parts(env, callback).items()},
+        "parts": {name: part.checkpoint_state() for name, part in _checkpointed_parts(env, callbacks).items()},
     }
     files: dict[str, Content] = {_MODEL: partial(save_zip, model), _STATE: partial(cloudpickle.dump, state)}
     normalizers = env_state.vec_normalizers(env)
@@ -169,8 +170,8 @@ def _restore_envs(path: Path, state: dict[str, Any], env: VecEnv) -> None:
 
 def _restore_parts(state: dict[str, Any], env: VecEnv | None, callback: object) -> list[str]:
     """Returns the names of those that have state, and are missing."""
-    callbacks, parts = _by_name(each_callback(callback)), _checkpointed_parts(env, callback)
-    missing = []
+    callbacks = _by_name(each_callback(callback))
+    parts, missing = _checkpointed_parts(env, callbacks), []
     for name, progress in state.get("callbacks", {}).items():
         if name in callbacks:
             callback_state.restore_progress(callbacks[name], progress)

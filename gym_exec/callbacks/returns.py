@@ -36,7 +36,8 @@ class RecentReturns:
         self._model = model
         normalizers = [layer for layer in layers if isinstance(layer, VecNormalize)]
         self._normalizer = normalizers[-1] if normalizers else None
-        self._inner = _GymnasiumNormalizers(layers[-1]) if _has_normalize_reward(layers[-1]) else None
+        has_normalize_reward = "return_rms" in kept_names(layers[-1]) and layers[-1].has_attr("discounted_reward")
+        self._inner = _GymnasiumNormalizers(layers[-1]) if has_normalize_reward else None
         self._trusts_monitor = not _monitors_normalized(layers) and (self._inner is None or _monitors_first(layers))
         self._running = np.zeros(model.env.num_envs)
         self._is_whole = np.full(model.env.num_envs, was_reset)
@@ -80,10 +81,6 @@ class _GymnasiumNormalizers:
     def _read(self) -> Floats:
         sums = self._batch.get_attr("discounted_reward")
         return np.array([0.0 if own is None else np.ravel(own)[0] for own in sums])  # An empty slot has None.
-
-
-def _has_normalize_reward(batch: VecEnv) -> bool:
-    return "return_rms" in kept_names(batch) and batch.has_attr("discounted_reward")
 
 
 def _monitors_first(layers: list[Any]) -> bool:

@@ -102,7 +102,9 @@ class SnapshotCallback(BaseCallback):
         self._claim = Claim.on(self._snapshots.folder)
         recover(self._snapshots.folder)
         for series in filter(None, (self._snapshots, self._checkpoints)):
-            self._require_writable(series)
+            with writing(f"to the folder {series.folder}"):  # now, and not after the first stretch of training
+                series.folder.mkdir(exist_ok=True)
+                tempfile.TemporaryFile(dir=series.folder).close()
         self._run = vars(self.model).setdefault(RUN_ATTRIBUTE, secrets.token_hex(8))  # a resumed run keeps it
         self._all_callbacks = each_callback(self.locals.get("callback"))
         self._rollout_from: int | None = None  # the timestep at which the rollout under way began
@@ -120,12 +122,6 @@ class SnapshotCallback(BaseCallback):
                 warnings.warn(f"Writing checkpoints but no snapshots. {error}", UnexportableWarning, stacklevel=2)
             return None
 
-    @staticmethod
-    def _require_writable(series: Series) -> None:
-        with writing(f"to the folder {series.folder}"):
-            series.folder.mkdir(exist_ok=True)
-            tempfile.TemporaryFile(dir=series.folder).close()
-
     def _schedule_after(self, timestep: int) -> None:
         self._next_timestep = (timestep // self._every_steps + 1) * self._every_steps
 
@@ -133,7 +129,10 @@ class SnapshotCallback(BaseCallback):
         if not self._started:  # EvalCallback tells its callback_on_new_best of neither the start nor the end
             raise UsageError("Pass SnapshotCallback to learn(). To choose the best snapshot, give it a score function.")
         if self._exporter is not None:
-            self._watch_wrappers(self._exporter)
+            try:
+                self._exporter.outer_wrappers.check()
+            except ExportError:
+                self._exporter = self._make_exporter()  # It meets the same observation, and raises or warns.
         if self._score is None:
             self._returns.add_step(self.locals)
         if self.num_timesteps >= self._next_timestep:
@@ -162,12 +161,6 @@ class SnapshotCallback(BaseCallback):
     def _judge(self) -> Any:
         """The callback in the same ``learn`` that scores the model, if there is one."""
         return next((one for one in self._all_callbacks if hasattr(one, "current_score")), None)
-
-    def _watch_wrappers(self, exporter: Exporter) -> None:
-        try:
-            exporter.outer_wrappers.check()
-        except ExportError:
-            self._exporter = self._make_exporter()  # It meets the same observation, and raises or warns.
 
     def _current_score(self) -> float | None:
         if self._score is not None:

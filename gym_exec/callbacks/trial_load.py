@@ -12,7 +12,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from gym_exec.callbacks.model_state import load_zip, model_state, modules_of, save_zip
 from gym_exec.callbacks.random_numbers import own_random_numbers
 from gym_exec.callbacks.replay_state import replay_state
-from gym_exec.snapshots.errors import ExportError
+from gym_exec.snapshots.errors import ExportError, one_line
 
 
 def require_resumable(model: BaseAlgorithm) -> None:
@@ -31,8 +31,7 @@ def require_resumable(model: BaseAlgorithm) -> None:
                 return  # its own `load` brings it back, as UnrealPPO's does, and `resume` does not apply
             loaded = load_zip(type(model), file, state, model.get_env(), **options)
     except Exception as error:  # pickling, and the user's own classes, can raise anything
-        problem = " ".join(f"{type(error).__name__}: {error}".split())
-        raise _refusal(f"it cannot be saved and loaded again ({problem})") from error
+        raise _refusal(f"it cannot be saved and loaded again ({one_line(error)})") from error
     ours, theirs = _layout(model), _layout(loaded)
     for name in ours | theirs:
         if ours.get(name) != theirs.get(name):

@@ -17,6 +17,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack,
 
 from gym_exec._json import Json
 from gym_exec.errors import ArgumentError, DataError
+from gym_exec.snapshots.errors import one_line
 from gym_exec.snapshots.store import CHECKPOINT
 
 # Known by their policy classes, subclasses first. PPO stands for A2C and TRPO too, and TD3 for DDPG.
@@ -33,10 +34,6 @@ _TRAINING_ONLY: Json = {
     "replay_buffer_kwargs": {},
     "verbose": 0,
 }
-
-
-def _one_line(error: Exception) -> str:
-    return " ".join(f"{type(error).__name__}: {error}".split())
 
 
 def _algorithm(data: Json, path: Path) -> type[BaseAlgorithm]:
@@ -70,7 +67,7 @@ def load_model(path: Path) -> BaseAlgorithm:
     except ImportError as error:
         raise DataError(f"{path} needs code that is not importable: {error}. Put its folder on PYTHONPATH.") from error
     except Exception as error:  # unpickling can raise anything
-        raise DataError(f"Cannot load the model in {path} ({_one_line(error)}).") from error
+        raise DataError(f"Cannot load the model in {path} ({one_line(error)}).") from error
 
 
 def load_normalizer(path: Path) -> VecNormalize:
@@ -79,7 +76,7 @@ def load_normalizer(path: Path) -> VecNormalize:
         with path.open("rb") as handle:
             normalizer = pickle.load(handle)
     except Exception as error:  # unpickling can raise anything
-        raise DataError(f"Cannot load VecNormalize statistics from {path} ({_one_line(error)}).") from error
+        raise DataError(f"Cannot load VecNormalize statistics from {path} ({one_line(error)}).") from error
     if not isinstance(normalizer, VecNormalize):
         raise DataError(f"{path} holds a {type(normalizer).__name__}, not what VecNormalize.save() writes.")
     return normalizer

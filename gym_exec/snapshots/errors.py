@@ -34,6 +34,11 @@ class UnexportableWarning(SnapshotWarning):
     """The policy gets checkpoints, and no snapshots."""
 
 
+def one_line(error: Exception) -> str:
+    """Another library's error, to quote in one of ours."""
+    return " ".join(f"{type(error).__name__}: {error}".split())
+
+
 @contextmanager
 def writing(what: str, advice: str = "") -> Iterator[None]:
     """Turn a failure of the file system into a ``WriteError``."""

@@ -121,7 +121,7 @@ def _one_hot(sizes: list[int]) -> Step:
     return lambda x: (x.take(part, -1) == value).astype(np.float32)
 
 
-def _compile(step: Json) -> list[Step]:
+def _compile_wrapper(step: Json) -> list[Step]:
     match step["op"]:
         case "normalize":
             # In float64, as VecNormalize does it: a price of 1e5 that moves by cents has no digits to spare.
@@ -145,7 +145,7 @@ class Preprocessor:
             if step["op"] == "stack":
                 self._stages.append([])
             else:
-                self._stages[-1] += _compile(step)
+                self._stages[-1] += _compile_wrapper(step)
         is_float32 = dtype == np.float32 or any(step["op"] == "normalize" for step in described["wrappers"])
         self._encode = self._compile_encoding(described, is_float32)
 
@@ -229,7 +229,7 @@ class _ChoiceHead:
 
 class _BinaryHead:
     def __init__(self) -> None:
-        self.steps: list[Step] = [partial(np.less, np.array(0, np.float32)), methodcaller("astype", np.float32)]
+        self.steps: list[Step] = [partial(np.less, _ZERO), _TO_FLOAT32]
 
     def sample(self, latent: Array, output: Array, rng: np.random.Generator) -> Array:
         return run(self.steps, output + rng.logistic(size=output.shape))

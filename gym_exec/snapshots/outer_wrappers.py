@@ -15,9 +15,7 @@ from gym_exec._envs import env_layers
 from gym_exec._monitors import callers
 from gym_exec.snapshots.describe import observation_wrappers
 from gym_exec.snapshots.errors import ExportError
-
-_TRIAL_STEPS = 8
-_KNOWN_PACKAGES = ("stable_baselines3.", "gym_exec.")  # Their other wrappers change the space, or no observation.
+from gym_exec.snapshots.vec_wrappers import TRIAL_STEPS, is_users_own
 
 
 class OuterWrappers:
@@ -32,8 +30,7 @@ class OuterWrappers:
         self._stock = observation_wrappers(env)
         layers = env_layers(env)
         outer = layers[: layers.index(self._stock[0])] if self._stock else []
-        unknown = [layer for layer in outer if layer not in self._stock]
-        self._suspects = [type(one).__name__ for one in unknown if not type(one).__module__.startswith(_KNOWN_PACKAGES)]
+        self._suspects = [type(layer).__name__ for layer in outer if is_users_own(layer) and layer not in self._stock]
         if self._stock and isinstance(self._stock[0], VecTransposeImage):
             self._require_none_next_to_transposer(outer)
 
@@ -82,7 +79,7 @@ class OuterWrappers:
         with _frozen(env):
             shown: Any = env.reset()
             agreed = [self._explains(shown)]
-            for _ in range(_TRIAL_STEPS):
+            for _ in range(TRIAL_STEPS):
                 masks: dict[str, Any] = {"action_masks": get_action_masks(env)} if takes_masks else {}
                 shown = env.step(model.predict(shown, deterministic=True, **masks)[0])[0]
                 agreed.append(self._explains(shown))

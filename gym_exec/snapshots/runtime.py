@@ -24,7 +24,6 @@ from gym_exec.snapshots.store import CHECKPOINT, ONNX_FILE, SNAPSHOT, WEIGHTS_FI
 State = tuple[Array, ...] | None
 
 _PRUNING_RETRIES = 100
-
 _WAIT_INTERVAL_S = 0.05
 
 

@@ -13,13 +13,17 @@ from gymnasium.vector.utils import batch_space
 
 from gym_exec._envs import env_layers
 
-_TRIAL_STEPS = 8
-_KNOWN_PACKAGES = ("stable_baselines3.", "gym_exec.")
+TRIAL_STEPS = 8
+
+
+def is_users_own(layer: Any) -> bool:
+    """Stable-Baselines3's wrappers and ours go into a snapshot, or change the space, or change no observation."""
+    return not type(layer).__module__.startswith(("stable_baselines3.", "gym_exec."))
 
 
 def changing_wrappers(env: Any, model: Any) -> list[str]:
     """The names of those that fail the trial. A frame stack is left to the snapshot that plays it."""
-    own = [layer for layer in env_layers(env)[:-1] if not type(layer).__module__.startswith(_KNOWN_PACKAGES)]
+    own = filter(is_users_own, env_layers(env)[:-1])
     return [type(layer).__name__ for layer in own if "stacked_obs" not in vars(layer) and not _passes(layer, model)]
 
 
@@ -57,7 +61,7 @@ class _Info(dict[str, float]):
 
 def _passes(layer: Any, model: Any) -> bool:
     stand_in, space = _StandIn(layer.venv), _seeded(layer.action_space, layer.num_envs)
-    twin, sent = _copied(layer, stand_in, model), [space.sample() for _ in range(_TRIAL_STEPS)]
+    twin, sent = _copied(layer, stand_in, model), [space.sample() for _ in range(TRIAL_STEPS)]
 
     def is_unchanged(shown: Any) -> bool:
         is_normalizer = "norm_obs" in vars(twin)  # whose own ``normalize_obs`` is what evaluation calls

@@ -333,7 +333,10 @@ class Capped(gym.RewardWrapper):
 
 @pytest.mark.parametrize(
     ("wrapper", "batch"),
-    [(VecAMPReward, partial(SubprocVecEnv, start_method="fork")), (VectorAMPReward, partial(AsyncVectorEnv, context="fork"))],
+    [
+        (VecAMPReward, partial(SubprocVecEnv, start_method="fork")),
+        (VectorAMPReward, partial(AsyncVectorEnv, context="fork")),
+    ],
 )
 def test_so_it_is_in_worker_processes(wrapper, batch):
     with closing(batch([lambda: Capped(NormalizeReward(Counter()))])) as envs:

@@ -68,10 +68,8 @@ class Episode:
         from each of them, and each such *phase* has its own array.
         """
         closed, shift = self.closed(), self.loop_shift
-        if dt is None or self.durations is None:
-            return [self._unresampled(extra)]
-        gaps = self.durations[: len(closed) - 1]
-        if np.allclose(gaps, dt, rtol=_TIME_TOLERANCE, atol=0):
+        gaps = None if self.durations is None else self.durations[: len(closed) - 1]
+        if dt is None or gaps is None or np.allclose(gaps, dt, rtol=_TIME_TOLERANCE, atol=0):
             return [self._unresampled(extra)]
         times = np.append(0, np.cumsum(gaps))
         length = times[-1]

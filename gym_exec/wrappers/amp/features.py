@@ -25,6 +25,7 @@ class Features:
     """Turns a step into a frame.
 
     Attributes:
+        function: The user's, which is given each env's observation and action; or ``None``.
         size: Of a frame. For an ``info`` key or a function, ``None`` until it is set from the demonstrations.
         names: Of the features, where the env names its observation's columns.
     """
@@ -34,7 +35,7 @@ class Features:
         if choice is not None and info_key is not None:
             raise ArgumentError("Pass features or info_key, not both.")
         self.info_key = info_key
-        self._function = choice if callable(choice) else None
+        self.function = choice if callable(choice) else None
         self._whole_space, self._action_space = single_spaces(env)
         self._space = self._whole_space
         self.size: int | None = None
@@ -95,9 +96,9 @@ class Features:
                 f"The step's info has no {self.info_key!r} (it has: {', '.join(map(str, info)) or 'nothing'}). "
                 "info_key must name a key that every step reports."
             )
-        if self._function is not None:
+        if self.function is not None:
             action = pick(create_empty_array(self._action_space), 0) if action is None else action
-            return self._sized(self._function(observation, action), "features()")
+            return self._sized(self.function(observation, action), "features()")
         flat = as_floats(observation if type(self._space) is spaces.Box else spaces.flatten(self._space, observation))
         return flat.ravel() if self._columns is None else flat.ravel()[self._columns]
 
@@ -112,15 +113,10 @@ class Features:
             values = infos.get(self.info_key)
             is_table = isinstance(values, np.ndarray) and values.dtype != object and np.size(values[0]) == self.size
             return np.array(values, np.float32).reshape(-1, self.size or 0) if is_table else None
-        if self._function is not None:
+        if self.function is not None:
             return None
         flat = flatten_batch(self._space, observations)
         return flat.copy() if self._columns is None else flat[:, self._columns]
-
-    @property
-    def takes_single_steps(self) -> bool:
-        """Whether a function is given each env's observation and action."""
-        return self._function is not None
 
     def _sized(self, values: Any, origin: str) -> Floats:
         try:
@@ -172,10 +168,10 @@ class Features:
             if np.isin(episode.frames - space.start, range(space.n)).all():
                 one_hot = episode.with_features(flatten_batch(space, episode.closed()[:, 0]))
                 whole = dataclasses.replace(one_hot, actions=episode.actions)
-            elif self._function is None:
+            elif self.function is None:
                 raise DataError(f"{episode.label} holds observations that are not in {space}.")
         if whole.frames.shape[1] != _flat_size(space):
-            if holds == OBSERVATIONS and self._function is not None:
+            if holds == OBSERVATIONS and self.function is not None:
                 raise DataError(f"{episode.label} holds observations that are not in {space}.")
             return episode
         taken = self._taken_from(whole, is_sure=holds == OBSERVATIONS)

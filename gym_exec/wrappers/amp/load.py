@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from gym_exec._arguments import as_list
 from gym_exec.errors import ArgumentError, DataError, GymExecError, MissingExtraError
 from gym_exec.market.read.files import find_files
 from gym_exec.wrappers.amp import AMPWarning, archive
@@ -46,12 +47,12 @@ def load_demos(
     tables: list[Path] = []
     if isinstance(source, Demonstrations):
         parts = [source]
-    elif _is_dataset(source):
+    elif hasattr(source, "iterate_episodes"):  # a MinariDataset
         parts = [_read_dataset(source)]
     elif not names_files(source):
         parts = [Demonstrations(source)]
     else:
-        parts, tables = _read_all_but_tables(source if isinstance(source, list | tuple) else [source])
+        parts, tables = _read_all_but_tables(as_list(source))
     parts = [kept(part, keep) for part in parts]
     if tables:  # They are read together, since one order's fills can span files.
         parts.append(_read_table(tables, env, keep, hints))
@@ -208,10 +209,6 @@ def _number(value: Any, key: str, path: Path) -> float:
     if not 0 <= number < math.inf:
         raise DataError(f'{path}: "{key}" must be a number, 0 or more; got {value!r:.60}.')
     return number
-
-
-def _is_dataset(source: object) -> bool:
-    return hasattr(source, "iterate_episodes")
 
 
 def _find_dataset(source: str | os.PathLike[str]) -> Path | None:

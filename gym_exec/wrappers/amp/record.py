@@ -10,6 +10,7 @@ import numpy as np
 
 from gym_exec._arguments import whole_number
 from gym_exec._envs import env_attribute, env_layers
+from gym_exec._monitors import MOST_CUTS_IN_A_ROW
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.snapshots.normalized import normalizer_of
 from gym_exec.wrappers.amp.clips import FEATURES, OBSERVATIONS, Episode
@@ -17,7 +18,6 @@ from gym_exec.wrappers.amp.clock import Stopwatch, stated_dt
 from gym_exec.wrappers.amp.demos import Demonstrations, as_frames
 from gym_exec.wrappers.amp.features import Choice, Features
 
-_MOST_CUTS_IN_A_ROW = 100
 _IMAGE_AXES = 3
 
 
@@ -59,10 +59,10 @@ def record_demos(
                 raise ArgumentError("A baseline gives the columns time and remaining. Leave out features and info_key.")
             return demos_from_baseline(policy, steps, episodes, seed)
         policy = baseline(policy, env)
-    if not hasattr(policy, "predict") and not callable(policy):
-        raise ArgumentError(f"policy must be a function of an observation, or have predict(); got {policy!r:.80}.")
     if hasattr(policy, "predict"):
         policy = _fitting(policy, env)
+    elif not callable(policy):
+        raise ArgumentError(f"policy must be a function of an observation, or have predict(); got {policy!r:.80}.")
 
     chosen, dt = Features(env, features, info_key), stated_dt(env)
     holds = OBSERVATIONS if features is None and info_key is None else FEATURES
@@ -73,7 +73,7 @@ def record_demos(
         played = _play(env, act, chosen, max_steps, None if made or cuts else seed)
         if played is None:
             cuts += 1
-            if cuts == _MOST_CUTS_IN_A_ROW:
+            if cuts == MOST_CUTS_IN_A_ROW:
                 raise DataError(f"A restart cut {cuts} episodes in a row. Lower max_steps, or use a steadier env.")
             continue
         cuts = 0

@@ -66,7 +66,10 @@ class VectorAMPReward(Controls, VectorWrapper):
         is_real = ~(self._resets_next | is_cut)
 
         seen, acted, chosen = self._readable(observations), self._readable(actions), self._chosen(infos)
-        final, final_chosen = self._final(infos) if was_replaced.any() else (None, {})
+        final, final_chosen = None, {}
+        if was_replaced.any():
+            final = _on_cpu(infos.get("final_obs", infos.get("final_observation")))  # its name before Gymnasium 1.0
+            final_chosen = self._chosen(final_infos)
 
         def frame_of(slot: int) -> Floats | None:
             if not was_replaced[slot]:
@@ -92,12 +95,7 @@ class VectorAMPReward(Controls, VectorWrapper):
 
     def _readable(self, batch: Any) -> Any:
         """A function gets arrays, as it does from the demonstrations. Else only the chosen parts leave the device."""
-        return _on_cpu(batch) if self._amp.features.takes_single_steps else batch
-
-    def _final(self, infos: Infos) -> tuple[Any, Infos]:
-        """The observations of the episodes that ended, if the env gives them, and their ``infos``."""
-        observations = infos.get("final_obs", infos.get("final_observation"))  # its name before Gymnasium 1.0
-        return _on_cpu(observations), self._chosen(infos.get("final_info", {}))
+        return batch if self._amp.features.function is None else _on_cpu(batch)
 
     def _chosen(self, infos: Infos) -> Infos:
         """With the features' key and its mask on the CPU."""
