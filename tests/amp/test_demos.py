@@ -264,12 +264,12 @@ def snapshot_of(model, folder):
     return gym_exec.load_snapshot(folder)
 
 
-@pytest.mark.parametrize("other", [{"bars_per_step": 5}, {"action": "pace"}, {"slicing": "profile"}])
-def test_the_recorder_refuses_a_policy_of_other_env_settings(tmp_path, other):
+def test_the_recorder_refuses_a_policy_of_other_env_settings(tmp_path):
     model = PPO("MlpPolicy", gym.make("ExecOrder-v0", bars_per_step=30), seed=0)
     for policy in (snapshot_of(model, tmp_path), model):
-        with pytest.raises(ArgumentError, match=f"trained with {next(iter(other))}="):
-            record_demos(gym.make("ExecOrder-v0", **{"bars_per_step": 30} | other), policy, 1)
+        for name, other in {"bars_per_step": 5, "action": "pace", "slicing": "profile"}.items():
+            with pytest.raises(ArgumentError, match=f"trained with {name}="):
+                record_demos(gym.make("ExecOrder-v0", **{"bars_per_step": 30} | {name: other}), policy, 1)
         with pytest.raises(ArgumentError, match="trained on ExecOrder-v0"):
             record_demos(gym.make("Pendulum-v1"), policy, 1)
         env = gym.make("ExecOrder-v0", bars_per_step=30)

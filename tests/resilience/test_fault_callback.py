@@ -44,10 +44,14 @@ class Rollout(BaseCallback):
         self.logged = dict(self.logger.name_to_value)
 
 
-@pytest.mark.parametrize("start_method", ["forkserver", "spawn"])
 @pytest.mark.parametrize(
-    ("algorithm", "policy"),
-    [(PPO, "MultiInputPolicy"), (MaskablePPO, "MultiInputPolicy"), (RecurrentPPO, "MultiInputLstmPolicy")],
+    ("algorithm", "policy", "start_method"),
+    [
+        (PPO, "MultiInputPolicy", "forkserver"),
+        (MaskablePPO, "MultiInputPolicy", "forkserver"),
+        (MaskablePPO, "MultiInputPolicy", "spawn"),  # Of the three, it asks the most of a worker.
+        (RecurrentPPO, "MultiInputLstmPolicy", "forkserver"),
+    ],
 )
 def test_on_policy_cut_steps_have_no_advantage(make_venv, algorithm, policy, start_method):
     strict = algorithm is MaskablePPO

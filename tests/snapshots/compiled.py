@@ -17,18 +17,8 @@ PLAYER = Path(__file__).with_name("player.c")
 def build_player(snapshot, folder, flags=()):
     """With $CC, which may carry flags of its own, such as the sanitisers'."""
     write_c_header(snapshot, folder / "pilot.h")
-    command = [
-        *require_compiler(),
-        "-std=c99",
-        *WARNINGS,
-        *flags,
-        f"-I{folder}",
-        PLAYER,
-        "-lm",
-        "-o",
-        folder / "player",
-    ]
-    subprocess.run(command, check=True)
+    options = ["-std=c99", "-pipe", *WARNINGS, *flags, f"-I{folder}"]
+    subprocess.run([*require_compiler(), *options, PLAYER, "-lm", "-o", folder / "player"], check=True)
     return folder / "player"
 
 

@@ -16,6 +16,11 @@ from tests.snapshots.toys import make_model
 LOCKER = "import sys, filelock; lock = filelock.FileLock(sys.argv[1], timeout=60); lock.acquire(); print(1); input()"
 
 
+@pytest.fixture(autouse=True)
+def _short_wait_for_a_lock(monkeypatch):
+    monkeypatch.setattr("gym_exec.callbacks.folder._LOCK_WAIT_S", 0.05)
+
+
 def saver(folder, score=1, every_steps=8, **options):
     return SnapshotCallback(folder, every_steps=every_steps, score=lambda _: score, **options)
 
@@ -47,6 +52,7 @@ def test_another_process_keeps_a_trainer_out_until_it_is_killed(tmp_path):
         with pytest.raises(GymExecError, match="Another trainer is writing"):
             make_model().learn(32, saver(tmp_path))
         other.kill()
+        other.wait()
     make_model().learn(32, saver(tmp_path))
     assert load_snapshot(tmp_path).timestep == 32
 

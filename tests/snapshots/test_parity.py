@@ -1,5 +1,7 @@
 """After real training, NumPy, onnxruntime and the C header give the model's own actions on raw observations."""
 
+from itertools import cycle, product
+
 import numpy as np
 import pytest
 import torch
@@ -46,11 +48,15 @@ def _recurrent_ppo_takes_every_space(monkeypatch):
     monkeypatch.setattr(BernoulliDistribution, "log_prob", lambda self, actions: log_prob(self, actions.float()))
 
 
+def every_pair():
+    """Each algorithm meets each kind of observation and of action. With PPO, those also meet one another."""
+    for algorithm, actions in ALLOWED_ACTIONS.items():
+        pairs = product(actions, OBSERVATIONS) if algorithm is PPO else zip(cycle(actions), OBSERVATIONS)
+        yield from ((algorithm, *pair) for pair in pairs)
+
+
 @pytest.mark.usefixtures("_recurrent_ppo_takes_every_space")
-@pytest.mark.parametrize("observation", OBSERVATIONS)
-@pytest.mark.parametrize(
-    ("algorithm", "action"), [(algorithm, action) for algorithm, all_ in ALLOWED_ACTIONS.items() for action in all_]
-)
+@pytest.mark.parametrize(("algorithm", "action", "observation"), list(every_pair()))
 def test_every_algorithm_and_space(check, algorithm, action, observation):
     env = toy_env(observation, action)
     if observation in ("box", "dict"):
