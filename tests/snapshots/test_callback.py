@@ -17,7 +17,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormali
 from gym_exec import GymExecError, load_snapshot
 from gym_exec.callbacks import SnapshotCallback, resume
 from gym_exec.snapshots import SnapshotError, SnapshotWarning
-from tests.snapshots.toys import Gated, Toy, assert_same_actions, make_model, toy_env
+from tests.snapshots.toys import Cut, Gated, Toy, assert_same_actions, make_model, toy_env
 
 
 class At(BaseCallback):
@@ -69,17 +69,12 @@ class PaysTwo(Toy):
         return observation, 2.0, *rest
 
 
-class CrashesAtOnce(Toy):
-    def step(self, action):
-        return self.observation_space.sample(), 0.0, False, True, {"restarted": True}
-
-
 @pytest.mark.parametrize(
     "env",
     [
         lambda: VecMonitor(DummyVecEnv([PaysTwo] * 2)),
         lambda: VecNormalize(DummyVecEnv([PaysTwo] * 2)),
-        lambda: DummyVecEnv([PaysTwo, CrashesAtOnce]),
+        lambda: DummyVecEnv([PaysTwo, Cut]),
     ],
 )
 def test_the_default_score_is_the_raw_reward_of_whole_episodes(tmp_path, env):

@@ -18,7 +18,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from gym_exec import GymExecError, load_snapshot
 from gym_exec.callbacks import SnapshotCallback, resume
 from gym_exec.snapshots import SnapshotError, SnapshotWarning
-from tests.snapshots.toys import Tap, make_model, toy_env
+from tests.snapshots.toys import Killed, Tap, make_model, toy_env
 
 
 def saver(folder, every_steps=1000, **options):
@@ -63,10 +63,6 @@ def test_hindsight_replay_goes_on(tmp_path):
     model = resume(tmp_path, goal_env())
     assert (model.replay_buffer.ep_length > 0).sum() == 16
     assert model.learn(16, reset_num_timesteps=False).replay_buffer.pos == 32
-
-
-class Killed(Exception):
-    pass
 
 
 class Counter(BaseCallback):

@@ -27,7 +27,7 @@ from gym_exec.callbacks import FaultCallback, SnapshotCallback, resume
 from gym_exec.snapshots import ExportError, SnapshotWarning
 from gym_exec.vec import ResilientVecEnv
 from gym_exec.wrappers import AMPReward
-from tests.snapshots.toys import SETTINGS, Toy, make_model, toy_env
+from tests.snapshots.toys import SETTINGS, Cut, Killed, Toy, make_model, toy_env
 
 pytestmark = pytest.mark.filterwarnings("ignore:Snapshots do not hold", "ignore:Writing checkpoints but no")
 
@@ -86,10 +86,6 @@ def normalized(action="box"):
 
 def statistics(env):
     return whole_state([env.unwrapped.get_attr(name) for name in ("obs_rms", "return_rms")])
-
-
-class Killed(Exception):
-    pass
 
 
 class Rates(stock.BaseCallback):
@@ -369,11 +365,6 @@ class Holder(stock.BaseCallback):
     def _on_step(self):
         self.held["inner"].model = self.model
         return self.held["inner"].on_step()
-
-
-class Cut(Toy):
-    def step(self, action):
-        return self.observation_space.sample(), 0.0, False, True, {"restarted": True}
 
 
 def paying(reward):

@@ -69,6 +69,15 @@ class Oracle(Toy):
     sees_the_future = True
 
 
+class Cut(Toy):
+    def step(self, action):
+        return self.observation_space.sample(), 0.0, False, True, {"restarted": True}
+
+
+class Killed(Exception):
+    pass
+
+
 class Tap(VecEnvWrapper):
     """Keeps the raw observation that the wrappers outside it were last given."""
 
