@@ -22,7 +22,10 @@ _PLAIN_MODULES = ("builtins", "collections", "numpy")
 
 @runtime_checkable
 class Checkpointed(Protocol):
-    """A callback, an env or a wrapper with state of its own. Having these two methods is enough to take part."""
+    """A callback, an env or a wrapper with state of its own. Having these two methods is enough to take part.
+
+    A callback that has them gets back nothing else but ``n_calls``.
+    """
 
     def checkpoint_state(self) -> Any:
         """Anything that can be pickled."""

@@ -111,14 +111,18 @@ def resume(
     """The model of the newest checkpoint in ``folder``, ready to go on learning in ``env``.
 
     Go on with ``model.learn(total - model.num_timesteps, callback, reset_num_timesteps=False)``: schedules then
-    continue where they were. A checkpoint holds pickles, so resume only from folders that you trust.
+    continue where they were. If no steps would be left, ``num_timesteps`` is set back to the start of the last rollout,
+    so that its update is still made. A checkpoint holds pickles, so resume only from folders that you trust.
 
     Args:
         folder: The folder of a ``SnapshotCallback`` with ``checkpoint=True``, or one checkpoint in it.
         env: A fresh env, wrapped as before. ``VecNormalize`` and Gymnasium's normalisers get their statistics back.
             If a ``VecNormalize`` was the outermost wrapper and is left out, it is put back. For a checkpoint of release
             0.1 or 0.2, ExecOrder-v0 gets that release's defaults.
-        callback: The callbacks that will go to ``learn``. They get their counts, best scores and histories back.
+        callback: The callbacks that will go to ``learn``. They get their counts, flags, best scores and histories
+            back, and an ``EvalCallback`` knows of a best model that it saved after the checkpoint. Flags that tell of
+            the old process stay behind: those raised in the rollout in which a callback stopped training, and those
+            of a callback that has opened something, such as a file.
         best: Take the checkpoint with the highest score, of those that were kept.
         device: Where the model goes.
 

@@ -22,14 +22,15 @@ class FaultCallback(BaseCallback):
     ```
 
     Use it wherever envs may be restarted, on any ``VecEnv``. In a list of callbacks, put it after any that changes
-    rewards.
+    rewards. It logs ``cut_steps``, and for a ``ResilientVecEnv`` also ``healthy_workers``, ``time_lost_s`` and
+    ``restarts_exception``, ``_non_finite``, ``_timeout`` and ``_death``.
 
     Such a *cut step* is made up. Left in, its reward of 0 biases values, and where rewards are costs the agent learns
     to crash. On-policy, the step gets an advantage of exactly 0, and the real steps' advantages are centred on 0.
     Off-policy, it is taken out of the replay buffer, which rules out ``optimize_memory_usage=True``.
 
     Attributes:
-        cut_steps: The steps taken out so far.
+        cut_steps: The steps taken out so far. An empty slot of a ``ResilientVecEnv`` adds one on every step.
     """
 
     def __init__(self) -> None:

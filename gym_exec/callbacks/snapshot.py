@@ -41,21 +41,23 @@ class SnapshotCallback(BaseCallback):
 
     A *snapshot* is a policy that runs without torch, with its ``VecNormalize`` and ``VecFrameStack`` inside. A
     *checkpoint* is the whole trainer, from which training can resume. Each appears whole or not at all. A write that
-    fails is reported by a ``SnapshotWarning``, and training goes on.
+    fails is reported by a ``SnapshotWarning``, and training goes on. It logs ``snapshots/score`` and
+    ``snapshots/failed_writes``.
 
     Args:
         folder: Where the snapshots go. While one trainer writes to it, another is refused.
         every_steps: Timesteps between snapshots, summed over all envs.
         keep: How many of the newest snapshots stay. The best one stays too.
         score: Gives the model's score at each snapshot; the highest is the best, and ``None`` is no score. The
-            default is the mean reward of the last training episodes.
+            default is the score of a ``ValidationCallback`` in the same ``learn``, or a style reward's
+            ``mixed_return``, or else the mean return of the last 100 whole training episodes, before any normaliser.
         onnx: Also write ``policy.onnx``. A custom or convolutional network gets one in any case. Either needs the
             ``onnx`` extra.
         checkpoint: Also write what ``gym_exec.callbacks.resume`` needs, under ``folder/checkpoints``. The last
             two stay.
         metadata: Any JSON values, given back as ``Snapshot.metadata``.
         on_unexportable: For a policy that cannot be exported, ``"raise"`` refuses when training starts, and
-            ``"warn"`` warns once and writes checkpoints only.
+            ``"warn"`` warns once and writes checkpoints only. The best of those then stays too.
 
     Attributes:
         failed_writes: How many snapshots and checkpoints could not be written.

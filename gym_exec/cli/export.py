@@ -17,7 +17,9 @@ def export(
     ] = False,
     frame_stack: Annotated[int, typer.Option(min=1, help="VecFrameStack's n_stack, if it was used.")] = 1,
     onnx: Annotated[bool, typer.Option("--onnx", help="Also write policy.onnx.")] = False,
-    c_header: Annotated[Path | None, typer.Option(help="Write the policy as one C header, such as pilot.h.")] = None,
+    c_header: Annotated[
+        Path | None, typer.Option(help="Write one C header, such as pilot.h, and a snapshot only for --out or --onnx.")
+    ] = None,
     best: Annotated[bool, typer.Option("--best", help="The best snapshot of a folder, not the newest.")] = False,
 ) -> None:
     """Convert a saved Stable-Baselines3 model to a snapshot. Loading it unpickles, so use only files you trust."""

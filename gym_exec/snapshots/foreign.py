@@ -53,6 +53,7 @@ def write_mlp_snapshot(
 
     The network's input is the observation as ``gymnasium.spaces.flatten`` gives it. Its output is the action for a
     Box, a score for each choice (logits or Q-values) for Discrete and MultiDiscrete, and logits for MultiBinary.
+    Asked to sample, the snapshot gives a Box's most likely action, and takes scores for logits.
 
     Args:
         layers: A ``(weight, bias)`` pair for each linear layer, as arrays or tensors. A bias may be ``None``.
@@ -105,7 +106,7 @@ def write_onnx_snapshot(
 
     The graph takes a batch of raw observations: as one input of any name, or for a Dict as an input named after each
     key. It has no other inputs, so it is not recurrent. For discrete actions, an integer output is the action itself,
-    and a float output is a score for each choice.
+    and a float output is a score for each choice. This needs the ``onnx`` extra, and the snapshot cannot sample.
 
     Args:
         model: An ``.onnx`` file, or its bytes.

@@ -41,12 +41,18 @@ class AutoRestart(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     Call ``reset`` next, as after any episode. This *cut step* never happened. Keep it out of learning, as
     ``FaultCallback`` does for Stable-Baselines3, or an agent whose rewards are costs learns to crash.
 
-    A failed ``reset`` or construction is tried again. A new env gets a seed that is derived from the last one given.
-    Gymnasium's normalisers and recorders, and ``Monitor``'s file, go on; all other state inside is lost. Each restart
-    is a warning on the logger ``gym_exec.faults``. Hangs and dead processes need ``ResilientVecEnv``.
+    Numbers are checked in arrays, tensors, pandas objects and containers. A missing value is not finite, nor is one
+    too large for its space's dtype. Ctrl-C is no failure, nor is the ``UsageError`` by which our envs refuse a call.
+
+    A failed ``reset`` or construction is tried again: at once, and then after 5 ms, doubling up to 10 s. Each restart
+    is a warning on the logger ``gym_exec.faults``, with its traceback at the level ``DEBUG``.
+
+    A new env gets a seed that is derived from the last one given. If it raises on two such seeds and has taken none,
+    its ``np_random`` is seeded instead, and then it gets your own seed. These tries do not use up ``max_restarts``.
 
     Args:
-        env: An env from ``gym.make``, which is rebuilt with its wrappers, or a function that makes an env.
+        env: A function that makes an env, or an env from ``gym.make``. That is rebuilt with its wrappers, from the very
+            objects that you passed, so each wrapper must record all its arguments by ``RecordConstructorArgs``.
         max_restarts: The number of restarts in all, after which ``EnvFailedError`` is raised from the original error.
             ``None`` allows any number, but gives up after 12 failures in a row.
         crash_reward: The reward of a cut step.
@@ -130,7 +136,7 @@ class AutoRestart(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         return self._last_observation, self._crash_reward, False, True, cut_info(self._last_info)
 
     def render(self) -> Any:
-        """After a cut step, the frame that goes with the last good observation, if that was rendered."""
+        """After a cut step, the frame of the last good observation if that was rendered, and else the new env's."""
         if self._needs_reset and self._last_frame is not None:
             return [] if isinstance(self._last_frame, list) else self._last_frame
         self._prepare_for_a_look()

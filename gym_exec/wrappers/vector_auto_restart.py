@@ -35,8 +35,11 @@ class VectorAutoRestart(VectorWrapper):
     That step never happened, so keep it out of learning. The next episodes begin as after any other end: on the next
     ``step``, in the same one, or at your ``reset``, whichever the autoreset mode says.
 
-    The death of an ``AsyncVectorEnv``'s worker is survived too. A hang is not. To lose only the failing env's episode,
-    wrap each env in ``AutoRestart`` instead.
+    An env whose episode had just ended is cut too, so it reports two ends in a row. If a reset of only some envs fails,
+    the next step is a cut step for all. A new vector env is reset with the options of your last ``reset``.
+
+    The death of an ``AsyncVectorEnv``'s worker is survived too. A hang is not. A normaliser or ``RecordVideo`` in those
+    workers could not go on, and is refused; so is a ``Monitor``, except on Linux.
 
     Args:
         make_envs: A function that makes the vector env, or an unwrapped one from ``gym.make_vec``.

@@ -22,7 +22,19 @@ class Controls:
     _amp: Core
 
     def update(self) -> dict[str, float]:
-        """Train the discriminator on the steps so far. Returns the figures to log; nothing if frozen."""
+        """Train the discriminator on the steps so far. Returns these figures, or nothing if frozen.
+
+        - ``loss``, ``gradient_penalty``, ``total_loss``: the classification loss, the unweighted penalty, and all that
+          is minimised.
+        - ``reference_score``, ``policy_score``: each side's mean score. They meet at 0 as the agent gets the style.
+        - ``accuracy``: the share of windows on the right side of 0. Near 0.5, the agent passes for the demonstrator.
+        - ``reference_reward``, ``policy_reward``: each side's mean style reward.
+        - ``frozen_reward``, ``reversed_reward``: that of the demonstrations held still, and played backward. If one is
+          near ``reference_reward``, the reward does not ask for the motion, or for its direction.
+        - ``style_distance``: the mean of each feature's worst column in ``style_report``, from 0 to 1. A gap of 0.5
+          counts 0.5, and so does a ratio of 2 or a half.
+        - ``task_return``, ``style_return``: unweighted means over recent episodes.
+        """
         return {} if self.frozen else self._amp.update() | evidence([self._amp])
 
     def style_report(self) -> "pd.DataFrame":
@@ -31,6 +43,10 @@ class Controls:
         ``mean_gap`` is in the demonstrations' standard deviations. ``amplitude_ratio`` and ``tempo_ratio`` are the
         agent's over theirs. ``timing_gap`` grows to 1 as a feature falls out of step with the others. So an exact
         imitator has 0, 1, 1 and 0. The discriminator has no part in it.
+
+        It covers the last whole episodes of up to 32 envs. Those shorter than a cycle understate the amplitude and
+        overstate the tempo, and one cycle that is not marked as a loop shows its tempo only to within about 30%.
+        Where the demonstrations hold a feature still, any difference is infinite.
         """
         import pandas as pd
 

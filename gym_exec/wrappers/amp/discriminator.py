@@ -34,23 +34,25 @@ class Discriminator:
     Args:
         frame_size: The number of features in a frame.
         names: A name for each feature, for error messages.
-        device: Where it is trained.
+        device: Where it is trained, and scores large batches. A NumPy copy scores small ones, which is faster.
         history: Frames in a window. Default 2.
         hidden: Sizes of the hidden layers. Default ``(64, 64)``.
         activation: ``"relu"`` (default), ``"leaky_relu"``, ``"elu"``, ``"silu"`` or ``"tanh"``.
         normalize: Standardise each feature by its running moments over reference and policy frames, and clip it to
             ±10. Default true.
         changes: With ``normalize``, show the network a window's first frame and each later frame's change, which has
-            moments of its own. Default true. Without it, poses alone teach an agent to stand still.
-        loss: ``"least_squares"`` (default) or ``"cross_entropy"``.
-        gradient_penalty: Weight of the squared gradient by the normalised input, on reference windows. Default 1.
+            moments of its own. Default true. Without it, poses alone teach an agent to stand still. One that release
+            0.1 or 0.2 stored has it off, and so keeps its scores.
+        loss: ``"least_squares"`` (default) or ``"cross_entropy"``, whose score is 2 × the probability − 1.
+        gradient_penalty: Weight of the squared gradient by the normalised input, on reference windows. Default 1, which
+            serves motion and schedules alike. A higher one makes the score smoother, and blurs fine differences.
         last_layer_l2: Weight of the last layer's squared weights. Default 0.05.
         weight_decay: Weight of all layers' squared weights. Default 1e-4.
         learning_rate: Adam's. Default 1e-3.
         batch_size: Reference windows in a gradient step, and as many of the policy's. Default 256.
         gradient_steps: Steps in one ``update``. Default 10.
         replay_size: Policy windows kept. Default 100,000.
-        seed: Of the first weights and the batches. Default 0.
+        seed: Of the first weights and the batches. Default 0. Global seeds are neither read nor advanced.
 
     Attributes:
         updates: How often it has been updated.

@@ -41,11 +41,14 @@ class AMPReward(Controls, gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
     agent's. It learns as the agent does: by ``AMPCallback``, by calls of ``update()``, or else by itself.
     ``style_report()`` shows whether the agent has come to move like the demonstrations.
 
+    Its spec goes to JSON and back. That holds a file's path, an object as it was when the wrapper was made, and a
+    function's import path, which a lambda lacks.
+
     Args:
         env: Any env. Wrappers that normalise observations go outside this one, and ``AutoRestart`` inside.
         demos: A list of per-episode arrays, ``Demonstrations``, or what ``load_demos`` reads. They hold frames of the
             features, or whole observations to take these from.
-        task_weight: Of the env's own reward. Default 0.5.
+        task_weight: Of the env's own reward. Default 0.5. Both weights and ``frozen`` can be set later, as attributes.
         style_weight: Of the style reward. Default 0.5.
         history: Frames in a window. Default 2, or that of a given discriminator.
         features: Indices into the flat observation, names from the env's ``observation_names``, keys of a Dict, or a

@@ -29,7 +29,12 @@ class VectorAMPReward(Controls, VectorWrapper):
 
     It takes the arguments of ``AMPReward``. The discriminator stays in this process, wherever the envs run. ``info``
     has each env's unweighted ``task_reward`` and ``style_reward``. Wrappers that normalise observations go outside this
-    one, and those that restart envs inside. If the env gives torch tensors, the rewards are tensors on the same device.
+    one, and those that restart envs inside.
+
+    If the env gives torch tensors, the rewards are tensors on the same device. Such an env is taken to reset in the
+    step that ends an episode, unless its ``metadata["autoreset_mode"]`` says otherwise, and need not give
+    ``final_obs``. The features are copied to the CPU each step. A ``features`` function gets one env's NumPy arrays at
+    a time, so for thousands of envs choose them by index, by key or by ``info_key``.
     """
 
     def __init__(self, env: VectorEnv[Any, Any, Any], demos: Any, **options: Unpack[Options]) -> None:
