@@ -1,6 +1,5 @@
 """Kill a trainer that saves at every step, over and over, and print what each kill left: FOLDER KILLS."""
 
-import gc
 import json
 import multiprocessing
 import os
@@ -65,6 +64,5 @@ if __name__ == "__main__":
     run = Path(sys.argv[1])
     first = SnapshotCallback(run, every_steps=100, checkpoint=True, score=lambda _: None)
     make_model(DQN, VecNormalize(toy_env(action="discrete"))).learn(16, first)
-    gc.freeze()  # or each child would copy the pages of all that torch has loaded, as it collects
     generator = random.Random(0)
     print(json.dumps([kill_one(run, generator) for _ in range(int(sys.argv[2]))]))

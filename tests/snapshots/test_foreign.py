@@ -149,7 +149,8 @@ def test_an_env_of_any_kind_gives_its_settings_and_its_refusal(make, tmp_path):
     assert (snapshot.env_spec["kwargs"]["bars_per_step"], snapshot.timestep, snapshot.metadata["desk"]) == (130, 7, "a")
     assert snapshot.env_spec["kwargs"].keys() == {"bars_per_step"}
     assert snapshot.metadata["training_facts"]["settings"]["bars_per_step"] == 130
-    costs = gym_exec.evaluate({"idle": snapshot, "zero": lambda _: np.zeros(1)}, bars_per_step=130).summary
+    policies = {"idle": snapshot, "zero": lambda _: np.zeros(1), "twap": "twap"}  # With no baseline, all are fitted.
+    costs = gym_exec.evaluate(policies, bars_per_step=130).summary
     assert costs.loc["idle", "cost_bps"] == pytest.approx(costs.loc["zero", "cost_bps"])
 
 

@@ -76,8 +76,7 @@ def assert_same_trainer(resumed, model):
     assert found.keys() == expected.keys()
     assert len(found) > 100
     for name, value in expected.items():
-        if found[name] is not value:  # Most are None, flags or classes, and assert_equal is slow.
-            np.testing.assert_equal(found[name], value, err_msg=name)
+        np.testing.assert_equal(found[name], value, err_msg=name)
 
 
 def normalized(action="box"):
