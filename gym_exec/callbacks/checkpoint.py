@@ -55,9 +55,9 @@ def _by_name(parts: Iterable[Any]) -> dict[str, Any]:
     return named
 
 
-def _checkpointed_parts(env: VecEnv | None, callback: object) -> dict[str, Any]:
+def _checkpointed_parts(env: VecEnv | None, callbacks: dict[str, Any]) -> dict[str, Any]:
     # Asked of the class, because a VecEnv wrapper also answers for all that it wraps.
-    parts = [*env_layers(env), *each_callback(callback)]
+    parts = [*env_layers(env), *callbacks.values()]
     return _by_name(part for part in parts if issubclass(type(part), Checkpointed))
 
 
@@ -65,9 +65,10 @@ def begin_checkpoints(model: BaseAlgorithm, env: VecEnv, callback: object) -> No
     """Refuse a trainer that no checkpoint could bring back. ``callback`` is all that was passed to ``learn``."""
     require_resumable(model)
     env_state.require_reachable(env)
-    for each in each_callback(callback):
+    callbacks = _by_name(each_callback(callback))
+    for each in callbacks.values():
         callback_state.note_start(each)
-    label_saves(model, _by_name(each_callback(callback)))
+    label_saves(model, callbacks)
 
 
 def checkpoint_contents(
@@ -82,7 +83,7 @@ def checkpoint_contents(
         "callbacks": {
             name: callback_state.progress_of(each, was_stopped=was_stopped) for name, each in callbacks.items()
         },
-        "parts": {name: part.checkpoint_state() for name, part in _checkpointed_parts(env, callback).items()},
+        "parts": {name: part.checkpoint_state() for name, part in _checkpointed_parts(env, callbacks).items()},
     }
     files: dict[str, Content] = {_MODEL: partial(save_zip, model), _STATE: partial(cloudpickle.dump, state)}
     normalizers = env_state.vec_normalizers(env)
@@ -110,14 +111,18 @@ def resume(
     """The model of the newest checkpoint in ``folder``, ready to go on learning in ``env``.
 
     Go on with ``model.learn(total - model.num_timesteps, callback, reset_num_timesteps=False)``: schedules then
-    continue where they were. A checkpoint holds pickles, so resume only from folders that you trust.
+    continue where they were. If no steps would be left, ``num_timesteps`` is set back to the start of the last rollout,
+    so that its update is still made. A checkpoint holds pickles, so resume only from folders that you trust.
 
     Args:
         folder: The folder of a ``SnapshotCallback`` with ``checkpoint=True``, or one checkpoint in it.
         env: A fresh env, wrapped as before. ``VecNormalize`` and Gymnasium's normalisers get their statistics back.
             If a ``VecNormalize`` was the outermost wrapper and is left out, it is put back. For a checkpoint of release
             0.1 or 0.2, ExecOrder-v0 gets that release's defaults.
-        callback: The callbacks that will go to ``learn``. They get their counts, best scores and histories back.
+        callback: The callbacks that will go to ``learn``. They get their counts, flags, best scores and histories
+            back, and an ``EvalCallback`` knows of a best model that it saved after the checkpoint. Flags that tell of
+            the old process stay behind: those raised in the rollout in which a callback stopped training, and those
+            of a callback that has opened something, such as a file.
         best: Take the checkpoint with the highest score, of those that were kept.
         device: Where the model goes.
 
@@ -169,8 +174,8 @@ def _restore_envs(path: Path, state: dict[str, Any], env: VecEnv) -> None:
 
 def _restore_parts(state: dict[str, Any], env: VecEnv | None, callback: object) -> list[str]:
     """Returns the names of those that have state, and are missing."""
-    callbacks, parts = _by_name(each_callback(callback)), _checkpointed_parts(env, callback)
-    missing = []
+    callbacks = _by_name(each_callback(callback))
+    parts, missing = _checkpointed_parts(env, callbacks), []
     for name, progress in state.get("callbacks", {}).items():
         if name in callbacks:
             callback_state.restore_progress(callbacks[name], progress)

@@ -41,21 +41,23 @@ class SnapshotCallback(BaseCallback):
 
     A *snapshot* is a policy that runs without torch, with its ``VecNormalize`` and ``VecFrameStack`` inside. A
     *checkpoint* is the whole trainer, from which training can resume. Each appears whole or not at all. A write that
-    fails is reported by a ``SnapshotWarning``, and training goes on.
+    fails is reported by a ``SnapshotWarning``, and training goes on. It logs ``snapshots/score`` and
+    ``snapshots/failed_writes``.
 
     Args:
         folder: Where the snapshots go. While one trainer writes to it, another is refused.
         every_steps: Timesteps between snapshots, summed over all envs.
         keep: How many of the newest snapshots stay. The best one stays too.
         score: Gives the model's score at each snapshot; the highest is the best, and ``None`` is no score. The
-            default is the mean reward of the last training episodes.
+            default is the score of a ``ValidationCallback`` in the same ``learn``, or a style reward's
+            ``mixed_return``, or else the mean return of the last 100 whole training episodes, before any normaliser.
         onnx: Also write ``policy.onnx``. A custom or convolutional network gets one in any case. Either needs the
             ``onnx`` extra.
         checkpoint: Also write what ``gym_exec.callbacks.resume`` needs, under ``folder/checkpoints``. The last
             two stay.
         metadata: Any JSON values, given back as ``Snapshot.metadata``.
         on_unexportable: For a policy that cannot be exported, ``"raise"`` refuses when training starts, and
-            ``"warn"`` warns once and writes checkpoints only.
+            ``"warn"`` warns once and writes checkpoints only. The best of those then stays too.
 
     Attributes:
         failed_writes: How many snapshots and checkpoints could not be written.
@@ -102,7 +104,9 @@ class SnapshotCallback(BaseCallback):
         self._claim = Claim.on(self._snapshots.folder)
         recover(self._snapshots.folder)
         for series in filter(None, (self._snapshots, self._checkpoints)):
-            self._require_writable(series)
+            with writing(f"to the folder {series.folder}"):  # now, and not after the first stretch of training
+                series.folder.mkdir(exist_ok=True)
+                tempfile.TemporaryFile(dir=series.folder).close()
         self._run = vars(self.model).setdefault(RUN_ATTRIBUTE, secrets.token_hex(8))  # a resumed run keeps it
         self._all_callbacks = each_callback(self.locals.get("callback"))
         self._rollout_from: int | None = None  # the timestep at which the rollout under way began
@@ -120,12 +124,6 @@ class SnapshotCallback(BaseCallback):
                 warnings.warn(f"Writing checkpoints but no snapshots. {error}", UnexportableWarning, stacklevel=2)
             return None
 
-    @staticmethod
-    def _require_writable(series: Series) -> None:
-        with writing(f"to the folder {series.folder}"):
-            series.folder.mkdir(exist_ok=True)
-            tempfile.TemporaryFile(dir=series.folder).close()
-
     def _schedule_after(self, timestep: int) -> None:
         self._next_timestep = (timestep // self._every_steps + 1) * self._every_steps
 
@@ -133,7 +131,10 @@ class SnapshotCallback(BaseCallback):
         if not self._started:  # EvalCallback tells its callback_on_new_best of neither the start nor the end
             raise UsageError("Pass SnapshotCallback to learn(). To choose the best snapshot, give it a score function.")
         if self._exporter is not None:
-            self._watch_wrappers(self._exporter)
+            try:
+                self._exporter.outer_wrappers.check()
+            except ExportError:
+                self._exporter = self._make_exporter()  # It meets the same observation, and raises or warns.
         if self._score is None:
             self._returns.add_step(self.locals)
         if self.num_timesteps >= self._next_timestep:
@@ -162,12 +163,6 @@ class SnapshotCallback(BaseCallback):
     def _judge(self) -> Any:
         """The callback in the same ``learn`` that scores the model, if there is one."""
         return next((one for one in self._all_callbacks if hasattr(one, "current_score")), None)
-
-    def _watch_wrappers(self, exporter: Exporter) -> None:
-        try:
-            exporter.outer_wrappers.check()
-        except ExportError:
-            self._exporter = self._make_exporter()  # It meets the same observation, and raises or warns.
 
     def _current_score(self) -> float | None:
         if self._score is not None:

@@ -26,7 +26,8 @@ from gym_exec import GymExecError, load_snapshot
 from gym_exec.callbacks import FaultCallback, SnapshotCallback, resume
 from gym_exec.snapshots import ExportError, SnapshotWarning
 from gym_exec.vec import ResilientVecEnv
-from tests.snapshots.toys import SETTINGS, Toy, make_model, toy_env
+from gym_exec.wrappers import AMPReward
+from tests.snapshots.toys import SETTINGS, Cut, Killed, Toy, make_model, toy_env
 
 pytestmark = pytest.mark.filterwarnings("ignore:Snapshots do not hold", "ignore:Writing checkpoints but no")
 
@@ -84,10 +85,6 @@ def normalized(action="box"):
 
 def statistics(env):
     return whole_state([env.unwrapped.get_attr(name) for name in ("obs_rms", "return_rms")])
-
-
-class Killed(Exception):
-    pass
 
 
 class Rates(stock.BaseCallback):
@@ -310,6 +307,14 @@ def test_each_env_gets_its_statistics_and_its_own_state_back(tmp_path, batch):
         after.close()
 
 
+def test_a_style_reward_does_not_hide_the_state_of_the_env_inside(tmp_path):
+    def styled():
+        return AMPReward(Curriculum(Toy()), [np.zeros((3, 4))])
+
+    make_model(env=styled()).learn(16, saver(tmp_path))
+    assert resume(tmp_path, styled()).get_env().get_attr("level") == [16]
+
+
 def test_a_batch_that_answers_to_every_name_has_no_state(tmp_path):
     class Stubbed(DummyVecEnv):
         def get_attr(self, attr_name, indices=None):
@@ -334,8 +339,9 @@ def test_other_normalisers_than_the_checkpoints_are_refused(tmp_path):
     make_model(env=Toy()).learn(16, saver(tmp_path / "without"))
     with pytest.raises(GymExecError, match="had no NormalizeReward"):
         resume(tmp_path / "without", NormalizeReward(Toy()))
-    with pytest.raises(ExportError, match="only one NormalizeReward"):
-        make_model(env=NormalizeReward(NormalizeReward(gym.make("CartPole-v1")))).learn(16, saver(tmp_path))
+    for env in (gym.make("CartPole-v1"), Toy()):  # with a spec and without
+        with pytest.raises(ExportError, match="only one NormalizeReward"):
+            make_model(env=NormalizeReward(NormalizeReward(env))).learn(16, saver(tmp_path))
 
 
 class OwnBest(stock.BaseCallback):
@@ -358,11 +364,6 @@ class Holder(stock.BaseCallback):
     def _on_step(self):
         self.held["inner"].model = self.model
         return self.held["inner"].on_step()
-
-
-class Cut(Toy):
-    def step(self, action):
-        return self.observation_space.sample(), 0.0, False, True, {"restarted": True}
 
 
 def paying(reward):

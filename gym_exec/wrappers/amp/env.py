@@ -41,11 +41,14 @@ class AMPReward(Controls, gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
     agent's. It learns as the agent does: by ``AMPCallback``, by calls of ``update()``, or else by itself.
     ``style_report()`` shows whether the agent has come to move like the demonstrations.
 
+    Its spec goes to JSON and back. That holds a file's path, an object as it was when the wrapper was made, and a
+    function's import path, which a lambda lacks.
+
     Args:
         env: Any env. Wrappers that normalise observations go outside this one, and ``AutoRestart`` inside.
         demos: A list of per-episode arrays, ``Demonstrations``, or what ``load_demos`` reads. They hold frames of the
             features, or whole observations to take these from.
-        task_weight: Of the env's own reward. Default 0.5.
+        task_weight: Of the env's own reward. Default 0.5. Both weights and ``frozen`` can be set later, as attributes.
         style_weight: Of the style reward. Default 0.5.
         history: Frames in a window. Default 2, or that of a given discriminator.
         features: Indices into the flat observation, names from the env's ``observation_names``, keys of a Dict, or a
@@ -103,10 +106,15 @@ class AMPReward(Controls, gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs
 
     def checkpoint_state(self) -> dict[str, Any]:
         """A shared discriminator is left to ``AMPCallback``, so that it is not stored once for each env."""
-        return self._amp.state(with_discriminator=not self._shares_discriminator)
+        state = self._amp.state(with_discriminator=not self._shares_discriminator)
+        if inner_state := env_attribute(self.env, "checkpoint_state"):  # Only an env's outermost layer is asked.
+            state["inner"] = inner_state()
+        return state
 
     def restore_checkpoint_state(self, state: dict[str, Any]) -> None:
         self._amp.restore(state)
+        if "inner" in state:
+            self.env.get_wrapper_attr("restore_checkpoint_state")(state["inner"])
 
     def _begin(self, observation: Any, info: dict[str, Any]) -> None:
         core = self._amp

@@ -29,7 +29,12 @@ class VectorAMPReward(Controls, VectorWrapper):
 
     It takes the arguments of ``AMPReward``. The discriminator stays in this process, wherever the envs run. ``info``
     has each env's unweighted ``task_reward`` and ``style_reward``. Wrappers that normalise observations go outside this
-    one, and those that restart envs inside. If the env gives torch tensors, the rewards are tensors on the same device.
+    one, and those that restart envs inside.
+
+    If the env gives torch tensors, the rewards are tensors on the same device. Such an env is taken to reset in the
+    step that ends an episode, unless its ``metadata["autoreset_mode"]`` says otherwise, and need not give
+    ``final_obs``. The features are copied to the CPU each step. A ``features`` function gets one env's NumPy arrays at
+    a time, so for thousands of envs choose them by index, by key or by ``info_key``.
     """
 
     def __init__(self, env: VectorEnv[Any, Any, Any], demos: Any, **options: Unpack[Options]) -> None:
@@ -66,7 +71,10 @@ class VectorAMPReward(Controls, VectorWrapper):
         is_real = ~(self._resets_next | is_cut)
 
         seen, acted, chosen = self._readable(observations), self._readable(actions), self._chosen(infos)
-        final, final_chosen = self._final(infos) if was_replaced.any() else (None, {})
+        final, final_chosen = None, {}
+        if was_replaced.any():
+            final = _on_cpu(infos.get("final_obs", infos.get("final_observation")))  # its name before Gymnasium 1.0
+            final_chosen = self._chosen(final_infos)
 
         def frame_of(slot: int) -> Floats | None:
             if not was_replaced[slot]:
@@ -92,12 +100,7 @@ class VectorAMPReward(Controls, VectorWrapper):
 
     def _readable(self, batch: Any) -> Any:
         """A function gets arrays, as it does from the demonstrations. Else only the chosen parts leave the device."""
-        return _on_cpu(batch) if self._amp.features.takes_single_steps else batch
-
-    def _final(self, infos: Infos) -> tuple[Any, Infos]:
-        """The observations of the episodes that ended, if the env gives them, and their ``infos``."""
-        observations = infos.get("final_obs", infos.get("final_observation"))  # its name before Gymnasium 1.0
-        return _on_cpu(observations), self._chosen(infos.get("final_info", {}))
+        return batch if self._amp.features.function is None else _on_cpu(batch)
 
     def _chosen(self, infos: Infos) -> Infos:
         """With the features' key and its mask on the CPU."""
