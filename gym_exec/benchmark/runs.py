@@ -14,8 +14,8 @@ from gym_exec.experiments.config.defaults import applies_to
 from gym_exec.experiments.plugins import registry
 from gym_exec.experiments.reports.page import write_page, write_tables
 from gym_exec.experiments.sweep.config import Sweep, parse_sweep
-from gym_exec.experiments.sweep.driver import SweepResult, run_sweep
-from gym_exec.experiments.sweep.folder import SweepFolder
+from gym_exec.experiments.sweep.driver import run_sweep
+from gym_exec.experiments.sweep.folder import SweepFolder, is_unused
 from gym_exec.experiments.training.run_folder import RunFolder
 from gym_exec.order_env.tasks import TASK_BY_ID
 from gym_exec.order_env.user_functions import is_import_path, short_name
@@ -39,7 +39,8 @@ def run_benchmark(
     algorithms = list(dict.fromkeys(registry.canonical("algorithm", name) for name in algorithms))
     tasks = list(dict.fromkeys(map(checked_task, tasks)))
     sweeps = _sweeps(algorithms, tasks, seeds, steps)
-    _require_usable(out)
+    if not (is_unused(out) or any((out / task).is_dir() for task in TASK_BY_ID)):
+        raise ArgumentError(f"{out} exists and is neither empty nor a benchmark. Choose another --out.")
     cells, scores, notes = pd.DataFrame(_DOES_NOT_APPLY, algorithms, tasks), [], []
     with RunFolder(out).locked():
         for task, sweep in sweeps.items():
@@ -47,7 +48,8 @@ def run_benchmark(
             result = run_sweep(sweep, out / task, workers=workers, ray=ray)
             scale, folder = Scale(task, play_with_anchors(task, {})), SweepFolder(out / task)
             for algorithm in (setting.config.algorithm.name for setting in sweep.settings):
-                rows = {seed: folder.test_rows(name) for seed, name in _finished(result, algorithm).items()}
+                trials = [trial for trial in result.finished if trial.config.algorithm.name == algorithm]
+                rows = {trial.config.seed: folder.test_rows(trial.name) for trial in trials}
                 scores += [(task, algorithm, seed, scale.score(table).mean) for seed, table in rows.items()]
                 cells.loc[algorithm, task] = _cell(scale, list(rows.values()), seeds)
             notes += [f"{task}, {trial} FAILED: {error}" for trial, error in result.failed]
@@ -62,6 +64,8 @@ def _sweeps(algorithms: Sequence[str], tasks: Sequence[str], seeds: int, steps: 
     for task in tasks:
         env_id, arguments, rule, _ = TASK_BY_ID[task]
         able = [name for name in algorithms if applies_to(name, env_id, arguments["action"])]
+        if not able:
+            continue
         values = {
             "env": task,
             "tuned": False,
@@ -70,23 +74,10 @@ def _sweeps(algorithms: Sequence[str], tasks: Sequence[str], seeds: int, steps: 
             "baselines": ["best_rule", rule] if is_import_path(rule) else ["best_rule"],
             "sweep": {"seeds": seeds, "settings": {"algorithm.name": able}},
         }
-        if able:
-            sweeps[task] = parse_sweep(values, "The benchmark", Path.cwd())
+        sweeps[task] = parse_sweep(values, "The benchmark", Path.cwd())
     if not sweeps:
         raise ArgumentError(f"None of these tasks has actions that {', '.join(algorithms)} can take. Name other tasks.")
     return sweeps
-
-
-def _require_usable(out: Path) -> None:
-    """Its own files replace those of the same names, so they must be its own."""
-    is_ours = any((out / task).is_dir() for task in TASK_BY_ID)
-    if not is_ours and (out.is_file() or any(not entry.name.startswith(".") for entry in out.glob("*"))):
-        raise ArgumentError(f"{out} exists and is neither empty nor a benchmark. Choose another --out.")
-
-
-def _finished(result: SweepResult, algorithm: str) -> dict[int, str]:
-    """The trials' names by seed."""
-    return {trial.config.seed: trial.name for trial in result.finished if trial.config.algorithm.name == algorithm}
 
 
 def _cell(scale: Scale, by_seed: list[pd.DataFrame], seeds: int) -> str:

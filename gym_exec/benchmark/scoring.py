@@ -71,6 +71,8 @@ class Scale:
 def score(policy: Any, task: str, *, wrappers: Sequence[Wrapper] = ()) -> Score:
     """Play a task's test orders, and place the policy between the action 0 and the task's best rule.
 
+    The score is a ratio of two mean savings, so its interval is by the delta method.
+
     Args:
         policy: As ``evaluate`` takes one, or a list of seeds. It must have the task's action, observations and steps.
         task: One of ``TASKS``.

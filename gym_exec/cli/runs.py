@@ -50,9 +50,7 @@ def train(
     seed: Annotated[int | None, typer.Option(help="The same seed gives the same result.", show_default="0")] = None,
     preset: Annotated[
         str | None,
-        typer.Option(
-            help="desk, adaptive, or a market with a known answer: almgren_chriss, obizhaeva_wang, null, signal."
-        ),
+        typer.Option(help="desk, terms, adaptive, or a known answer: almgren_chriss, obizhaeva_wang, null, signal."),
     ] = None,
     demos: Annotated[str | None, typer.Option(help="Demonstrations or past fills, for a style reward.")] = None,
     settings: Settings = None,

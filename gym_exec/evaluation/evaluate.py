@@ -56,8 +56,8 @@ class Evaluation:
     def steps(self, name: str = AGENT) -> pd.DataFrame:
         """A row for each order and step: ``order``, ``step``, ``action``, ``reward`` and the observation's columns.
 
-        All are as the env has them, under any wrappers. ``order`` counts from 0 within the policy's rows of ``orders``.
-        A baseline takes the actions that come nearest to it, as ``baseline`` gives them.
+        All are as the env has them, under any wrappers and before any normalisation. ``order`` counts from 0 within the
+        policy's rows of ``orders``. A baseline takes the actions that come nearest to it, as ``baseline`` gives them.
         """
         tables = [steps_table(with_actions(name, run)) for run in self._runs(name)]
         if len(tables) == 1:
@@ -102,12 +102,14 @@ def evaluate(
         policies: One policy, a list, or a dict by name. A policy is a Stable-Baselines3 model, a snapshot or its path,
             a function from one observation to an action or its import path, an object with ``reset()`` and ``act()``,
             a table of fills, or a baseline's name. If no baseline is named, the env's standard ones are added.
-            In a dict, a list holds the seeds of one policy. A folder of snapshots stands for its best.
+            In a dict, a list holds the seeds of one policy. A folder of snapshots stands for its best, and
+            ``model.policy`` for its model.
         env: ``"ExecOrder-v0"``, ``"ExecBook-v0"`` or a task of the benchmark.
         against: Names of further policies that all are compared with. Each gets its ``vs_NAME_*`` columns.
         wrappers: The Gymnasium wrappers that the policies were trained through, innermost first. Each is a class or a
             function that takes an env and returns one. Baselines and references play without them. A dict gives
-            each policy its own, by name.
+            each policy its own, by name. ``NormalizeObservation`` takes its statistics from the model's env. If that
+            is gone, give a function that sets ``obs_rms`` and turns ``update_running_mean`` off.
         **env_kwargs: The env's arguments. ``split`` is ``"test"`` unless ``orders`` is given. With a policy of release
             0.1 or 0.2, those that are left out have that release's defaults. A model or snapshot keeps the action,
             observations and step length that it was trained with.

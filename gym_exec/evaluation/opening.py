@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import pandas as pd
 
@@ -72,14 +72,14 @@ class OpenedPolicy:
         applied = [type(layer).__name__ for layer in env_layers(env)[:-1] if not is_harmless(type(layer))]
         trained.require_wrappers(name, applied)
         require_spaces(name, as_it_acts(self.policy), env, is_known=trained.env_id is not None)
-        notes = [self._on_blank_normalizer(name)] if blank_normalizers(env) else []
-        if self.choice is not None:
-            notes.append(f"{name} plays {self.choice}")
+        if blank_normalizers(env):
+            self._refuse_blank_normalizer(name)
+        notes = [] if self.choice is None else [f"{name} plays {self.choice}"]
         if is_model(self.policy) or isinstance(self.policy, Snapshot):
             notes += trained.notes(name, problem, problem.date_texts(orders), applied)
         return player, notes
 
-    def _on_blank_normalizer(self, name: str) -> str:
+    def _refuse_blank_normalizer(self, name: str) -> NoReturn:
         raise ArgumentError(
             f"A new NormalizeObservation lacks the statistics that {name!r} was trained with. In wrappers=, give "
             "a function that sets the wrapper's obs_rms to them, and update_running_mean to False."

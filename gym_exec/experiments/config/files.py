@@ -120,11 +120,12 @@ def parse_settings(settings: Iterable[str]) -> Json:
         if not name or not equals:
             raise ArgumentError(f"--set takes name=value, such as --set bars_per_step=5; got {setting!r}.")
         key = full_key(name)
-        is_list = name.rpartition(".")[2] in _LISTS and "," in text and text[0] not in "[({"
-        if key in _TEXTS and text[:1] not in ("'", '"'):
+        if key in _TEXTS and not text.startswith(("'", '"')):
             changes[key] = text
-            continue
-        changes[key] = [_value(item.strip()) for item in text.split(",")] if is_list else _value(text)
+        elif name.rpartition(".")[2] in _LISTS and "," in text and text[0] not in "[({":
+            changes[key] = [_value(item.strip()) for item in text.split(",")]
+        else:
+            changes[key] = _value(text)
     return changes
 
 

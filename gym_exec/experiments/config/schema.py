@@ -3,7 +3,7 @@
 import datetime
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 CONFIG_VERSION = 2
 EARLIER_CONFIG_VERSION = 1  # its env has the defaults of releases 0.1 and 0.2
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
 def _refuse_bool(value: Any) -> Any:
@@ -193,10 +194,10 @@ def parse_config(values: Mapping[str, Any], where: str = "The config") -> RunCon
     version = values.get("version", CONFIG_VERSION)
     if isinstance(version, int):
         refuse_newer(where, version, CONFIG_VERSION, ArgumentError)
-    return validated(RunConfig, values, where)  # type: ignore[no-any-return]
+    return validated(RunConfig, values, where)
 
 
-def validated(model: type[BaseModel], values: Mapping[str, Any], where: str) -> Any:
+def validated(model: type[_Model], values: Mapping[str, Any], where: str) -> _Model:
     try:
         return model.model_validate(_plain(values, where))
     except ValidationError as error:

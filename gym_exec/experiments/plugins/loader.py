@@ -60,7 +60,14 @@ _register = registration.register
 def load_experiment(folder: str | os.PathLike[str]) -> Experiment:
     """Run the Python files in ``envs/``, ``models/``, ``algorithms/`` and ``preprocessors/``, in sorted order.
 
-    Loading a folder again does nothing. If a file fails, nothing of the folder stays registered.
+    Names that start with ``_`` or ``.`` are passed over, except ``__init__.py``. A file can import a sibling, or a
+    module at the top of the folder, by its plain name or relatively. ``sys.path`` stays as it is, so two folders may
+    use the same file names. If a file fails, nothing of the folder stays registered. Loading a folder again does
+    nothing, so restart Python after an edit.
+
+    ``ResilientVecEnv`` sends the env ids and their classes to its workers. Those of ``SubprocVecEnv`` know no id that
+    was registered at run time, so give them ``functools.partial(gym.make, gym.spec(id))``. A class that is sent without
+    its folder takes along what its file imported at the top, and cannot import a sibling later.
     """
     root = Path(folder).expanduser().resolve()
     if root in _loaded:

@@ -104,12 +104,11 @@ def _response(run: Run, column: int, values: Floats) -> Figure:
     name, space = run.problem.observation_names[column], run.problem.action_space
     chosen = [actions_when_shown(run, column, value) for value in values.tolist()]
     if isinstance(space, spaces.Discrete):
-        y_label, curves = (
-            "share of the steps",
-            [np.bincount(each, minlength=int(space.n)) / len(each) for each in chosen],
-        )
+        y_label = "share of the steps"
+        curves = [np.bincount(each, minlength=int(space.n)) / len(each) for each in chosen]
     else:
-        y_label, curves = "mean action", [np.atleast_1d(each.mean(axis=0)) for each in chosen]
+        y_label = "mean action"
+        curves = [np.atleast_1d(each.mean(axis=0)) for each in chosen]
     figure, axes = new_chart(f"The action against {name}", name, y_label, wide=False)
     axes.xaxis.label.set_parse_math(False)  # users name their features
     for curve, label in zip(np.transpose(curves), run.problem.action_names, strict=True):

@@ -30,7 +30,7 @@ _EXAMPLES = 4
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 BLUE, RED, GREY = "#0072b2", "#d55e00", "#999999"
 _COLOURS = {
-    "agent": BLUE,
+    AGENT: BLUE,
     "desk": "#c1121f",
     "twap": GREY,
     "vwap": "#e69f00",
@@ -173,7 +173,7 @@ def _schedules(curves: Mapping[str, Array], y_label: str) -> Figure:
     """Each curve runs evenly from the start of the window to its end."""
     figure, axes = new_chart(f"Mean schedules: {y_label}", "share of the window gone by", y_label, wide=False)
     for name, curve in curves.items():
-        style: dict[str, Any] = {"linewidth": 2.4, "zorder": 3} if name == "agent" else {"linewidth": 1.2}
+        style: dict[str, Any] = {"linewidth": 2.4, "zorder": 3} if name == AGENT else {"linewidth": 1.2}
         axes.plot(np.linspace(0, 1, len(curve)), curve, label=name, color=_COLOURS.get(name.partition(":")[0]), **style)
     in_percent(axes.xaxis)
     in_percent(axes.yaxis)
@@ -186,8 +186,8 @@ def _cost_against_risk(summary: pd.DataFrame) -> Figure:
     figure, axes = new_chart(
         "Mean cost against risk", "risk: standard deviation of the shortfall, in bps", "mean cost in bps", wide=True
     )
-    for name, row in summary.drop(index="best_rule", errors="ignore").iterrows():
-        style: dict[str, Any] = {"marker": "*", "markersize": 15, "zorder": 3} if name == "agent" else {"marker": "o"}
+    for name, row in summary.drop(index=BEST_RULE, errors="ignore").iterrows():
+        style: dict[str, Any] = {"marker": "*", "markersize": 15, "zorder": 3} if name == AGENT else {"marker": "o"}
         colour = _COLOURS.get(str(name).partition(":")[0])
         axes.plot(row["shortfall_std_bps"], row["cost_bps"], linestyle="", label=name, color=colour, **style)
     _keep_as_text(figure.legend(frameon=False, fontsize="small", loc="outside right center"))

@@ -88,7 +88,7 @@ def read_sweep(path: Path, changes: Mapping[str, Any], version: int = CONFIG_VER
 def parse_sweep(values: Json, where: str, folder: Path) -> Sweep:
     """The paths in its ``sweep`` table are taken from ``folder``."""
     base = parse_config(anchored(values, Path.cwd()), where)
-    table: SweepTable = validated(_SweepFile, {"sweep": base.sweep or {}}, where).sweep
+    table = validated(_SweepFile, {"sweep": base.sweep or {}}, where).sweep
     if table.windows is not None and not base.executes_orders:
         raise ArgumentError(
             f"{where}: only order envs have dates, and the env is {base.env.name!r}. Leave sweep.windows out."

@@ -49,7 +49,7 @@ def run_sweep(sweep: Sweep, out: Path, *, workers: int | None = None, ray: str |
         else:
             results = run_on_ray(waiting, sweep.table.trial_timeout_s, workers, ray, inputs)
         watched = inputs if ray is None else None  # nodes have copies, which cannot change
-        errors = _collect(results, trials, len(waiting), folder, watched) if waiting else {}
+        errors = _collect(results, len(trials), len(waiting), folder, watched) if waiting else {}
         if len(errors) == len(trials):
             raise ArgumentError(f"Every trial failed. {errors[trials[0].name]} The logs are in {folder.failures}.")
 
@@ -74,16 +74,12 @@ def _for_sharing(sweep: Sweep, trials: Sequence[Trial], errors: dict[str, str]) 
 
 
 def _collect(
-    results: Generator[tuple[Trial, Result]],
-    trials: Sequence[Trial],
-    n_waiting: int,
-    folder: SweepFolder,
-    inputs: Inputs | None,
+    results: Generator[tuple[Trial, Result]], n_trials: int, n_waiting: int, folder: SweepFolder, inputs: Inputs | None
 ) -> dict[str, str]:
     """Keeps each result as it comes, and returns the errors by name."""
     errors = {}
     with closing(results):
-        for number, (trial, result) in enumerate(results, len(trials) - n_waiting + 1):
+        for number, (trial, result) in enumerate(results, n_trials - n_waiting + 1):
             if inputs is not None and (changed := inputs.changed_file()):
                 raise UsageError(
                     f"{changed} has changed, so the trials would not be of one experiment. Put it back and run the "
@@ -96,7 +92,7 @@ def _collect(
                 errors[trial.name] = result.error
                 log = folder.keep_failure(trial.name, result.log + f"\n{result.error}\n".encode(errors="replace"))
                 news = f"FAILED. {result.error} See {log}"
-            _say(f"[{number}/{len(trials)}] {trial}: {news}")
+            _say(f"[{number}/{n_trials}] {trial}: {news}")
     return errors
 
 

@@ -42,6 +42,11 @@ def _kind_in_version_1(note: str) -> Kind:
     return Kind.FEW_DATES if note.endswith("so the intervals are rough.") else Kind.PLAIN
 
 
+def is_unused(path: Path) -> bool:
+    """Whether it is absent, or a folder with no more than hidden files, such as a lock."""
+    return not path.is_file() and all(entry.name.startswith(".") for entry in path.glob("*"))
+
+
 class SweepFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -56,7 +61,7 @@ class SweepFolder:
             except (ValueError, KeyError, TypeError):
                 raise DataError(f"{self._record} is not a sweep's. Choose another --out.") from None
             refuse_newer(f"The sweep {self.path}", version, VERSION)
-        elif self.path.is_file() or any(not entry.name.startswith(".") for entry in self.path.glob("*")):
+        elif not is_unused(self.path):
             raise ArgumentError(f"{self.path} exists and is neither empty nor a sweep. Choose another --out.")
 
     def config_version(self) -> int:

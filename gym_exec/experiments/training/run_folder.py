@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from filelock import FileLock, Timeout
 
@@ -120,7 +120,7 @@ class RunFolder:
         self._write_record(record | facts | {"validation": []})
 
     def config(self) -> RunConfig:
-        self.record()
+        self.record()  # refuses a folder that is no run, or a newer one
         return parse_config(read_values(self.config_file), str(self.config_file))
 
     def record(self) -> Json:
@@ -190,11 +190,11 @@ class SavedPolicy(OpenedPolicy):
     def require_same_view(self, env: Any) -> None:
         """Refuses a batch of envs that shows the policy other numbers than it learned from."""
         if learns_to_normalize(env):
-            self._on_blank_normalizer(AGENT)
+            self._refuse_blank_normalizer(AGENT)
         spec = describe_spec(env)
         self.trained.require_wrappers(AGENT, [wrapper["name"] for wrapper in spec["wrappers"]] if spec else [])
 
-    def _on_blank_normalizer(self, name: str) -> str:
+    def _refuse_blank_normalizer(self, name: str) -> NoReturn:
         raise ArgumentError(
             f"{name!r} was trained behind NormalizeObservation, whose statistics were not kept with it. With blank "
             "ones it would be judged on numbers that it has never seen. Train it again with `normalize: true`."
@@ -216,10 +216,9 @@ def open_policy_or_run(given: Any, kind: type[Problem], wrappers: Sequence[Wrapp
 
 
 def _require_env(trained_on: str | None, kind: type[Problem]) -> None:
-    if trained_on not in (None, kind.settings_type.env_id):
-        raise ArgumentError(
-            f"The policy was trained on {trained_on}, and this needs one of {kind.settings_type.env_id}."
-        )
+    needed = kind.settings_type.env_id
+    if trained_on not in (None, needed):
+        raise ArgumentError(f"The policy was trained on {trained_on}, and this needs one of {needed}.")
 
 
 def _is_same_path(one: Any, other: Any) -> bool:
