@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -14,12 +15,13 @@ import pytest
 from stable_baselines3 import PPO
 
 import gym_exec
+from gym_exec.cli import main
 from gym_exec.execution.kernel.records import INFO_KEYS
 from gym_exec.experiments.config import defaults
 from gym_exec.experiments.training.run_folder import RunFolder
 from gym_exec.snapshots import write_snapshot
 from tests.execution.support import STANDARD, rough_bars
-from tests.training.support import GYM_EXEC, QUICK, record, run, summary
+from tests.training.support import GYM_EXEC, QUICK, record, run, run_without_charts, summary
 
 AWKWARD_NAMES = ["=1+1", "<script>$x^$</script>", "000001", "NA", "浦发"]
 VERSION_1_RUN = Path(__file__).with_name("run-v1")
@@ -33,6 +35,12 @@ def trained(tmp_path_factory):
         "train", "--bars", folder / "bars.csv", "--set", "bars_per_step=10", *QUICK[:4], "--out", folder / "run"
     )
     return folder / "run", printed
+
+
+@pytest.fixture
+def bars(tmp_path):
+    rough_bars(days=8, bars=60).to_csv(tmp_path / "bars.csv", index=False)
+    return tmp_path / "bars.csv"
 
 
 def test_a_run_ends_with_the_table_and_leaves_its_files(trained):
@@ -62,19 +70,19 @@ def test_names_stay_text_and_the_report_stands_alone(trained):
 def test_the_saved_config_and_evaluate_give_the_same_orders_again(trained, tmp_path):
     folder, _ = trained
     expected = (folder / "orders.csv").read_bytes()
-    run("train", folder / "config.yaml", "--out", tmp_path / "same")
+    run_without_charts("train", folder / "config.yaml", "--out", tmp_path / "same")
     assert (tmp_path / "same/orders.csv").read_bytes() == expected
-    run("train", folder / "config.yaml", "--seed", 1, "--out", tmp_path / "other")
+    run_without_charts("train", folder / "config.yaml", "--seed", 1, "--out", tmp_path / "other")
     assert (tmp_path / "other/orders.csv").read_bytes() != expected
-    assert "IN-SAMPLE" not in run("evaluate", folder, "--out", tmp_path / "again")
+    assert "IN-SAMPLE" not in run_without_charts("evaluate", folder, "--out", tmp_path / "again")
     assert (tmp_path / "again/orders.csv").read_bytes() == expected
 
 
 def test_the_test_dates_shape_neither_the_policy_nor_its_choice_nor_the_baselines(tmp_path):
-    bars = rough_bars(days=16, bars=60)
+    bars, flags = rough_bars(days=16, bars=60), ["--set", "bars_per_step=10", *QUICK[:4]]
     for name in ("plain", "changed"):
         bars.to_csv(tmp_path / "bars.csv", index=False)
-        run("train", "--bars", tmp_path / "bars.csv", "--set", "bars_per_step=10", *QUICK[:4], "--out", tmp_path / name)
+        run_without_charts("train", "--bars", tmp_path / "bars.csv", *flags, "--out", tmp_path / name)
         on_last_date = bars["datetime"].dt.normalize() == bars["datetime"].max().normalize()
         bars.loc[on_last_date, "volume"] *= bars["datetime"].dt.minute[on_last_date] + 1
     plain, changed = (pd.read_csv(tmp_path / name / "orders.csv") for name in ("plain", "changed"))
@@ -89,7 +97,8 @@ def test_the_test_dates_shape_neither_the_policy_nor_its_choice_nor_the_baseline
 def test_other_data_on_training_dates_is_flagged(trained, tmp_path, monkeypatch, what):
     monkeypatch.chdir(tmp_path)
     rough_bars(5, days=8, bars=60).to_csv("other.csv", index=False)
-    printed = run("evaluate", trained[0] / what, "--bars", "other.csv", "--split", "all", "--set", "baselines=[vwap]")
+    flags = ["--bars", "other.csv", "--split", "all", "--set", "baselines=[vwap]"]
+    printed = run_without_charts("evaluate", trained[0] / what, *flags)
     assert "IN-SAMPLE: the policy was trained on 7 of these 7 dates" in printed
     assert Path(printed.rpartition("Report: ")[2].strip()).parent.parent.name == "evaluations"
 
@@ -140,9 +149,9 @@ def test_a_mistake_is_refused_and_leaves_no_folder(tmp_path, flags, message):
 
 
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
-def test_a_stopped_run_keeps_what_it_learned_and_goes_on(tmp_path, stop, status):
+def test_a_stopped_run_keeps_what_it_learned_and_goes_on(tmp_path, bars, stop, status):
     folder = tmp_path / "run"
-    flags = ["--steps", "10000000", "--set", "snapshots=1000", *QUICK[4:], "--out", folder]
+    flags = ["--bars", bars, "--steps", "10000000", "--set", "snapshots=1000", *QUICK[4:], "--out", folder]
     with subprocess.Popen(
         [GYM_EXEC, "train", *flags], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
     ) as trainer:
@@ -159,7 +168,7 @@ def test_a_stopped_run_keeps_what_it_learned_and_goes_on(tmp_path, stop, status)
     assert ("Training stopped after" in printed) == (folder / "report.html").exists() == (stop == signal.SIGINT)
     reached = gym_exec.load_snapshot(folder / "snapshots").timestep
     earlier = len(record(folder)["validation"])
-    run("train", "--resume", "--steps", reached + 20_000, "--set", "snapshots=1", "--out", folder)
+    run_without_charts("train", "--resume", "--steps", reached + 20_000, "--set", "snapshots=1", "--out", folder)
     assert record(folder)["status"] == "done"
     assert min(point["timestep"] for point in record(folder)["validation"][earlier:]) > reached
 
@@ -174,47 +183,45 @@ def test_any_env_trains_through_crashes(tmp_path):
     episodes = pd.read_csv(tmp_path / "run/episodes.csv")
     assert len(episodes) == 8
     assert episodes["return"].mean() > 100  # a random policy gets 22
-    assert printed.partition("\n")[0] == run("evaluate", tmp_path / "run").partition("\n")[0]
+    assert printed.partition("\n")[0] == run_without_charts("evaluate", tmp_path / "run").partition("\n")[0]
 
 
-def test_orders_are_evaluated_through_the_runs_wrappers(tmp_path):
-    rough_bars(days=8, bars=60).to_csv(tmp_path / "bars.csv", index=False)
+def test_orders_are_evaluated_through_the_runs_wrappers(tmp_path, bars):
     stacked = "preprocessors=[{name: gymnasium.wrappers.FrameStackObservation, stack_size: 2}]"
-    flags = [
-        "--bars",
-        tmp_path / "bars.csv",
-        "--set",
-        stacked,
-        "--set",
-        "slicing=profile",
-        "--set",
-        "n_envs=4",
-        "--set",
-        "algorithm.n_steps=16",
-    ]
-    run("train", *flags, "--set", "algorithm.batch_size=64", *QUICK[2:], "--steps", 64, "--out", tmp_path / "run")
+    settings = [stacked, "slicing=profile", "n_envs=4", "algorithm.n_steps=16", "algorithm.batch_size=64"]
+    flags = [f"--set={setting}" for setting in settings]
+    run("train", "--bars", bars, *flags, *QUICK[2:], "--steps", 64, "--out", tmp_path / "run")
     assert gym_exec.load_snapshot(tmp_path / "run/snapshots").observation_space.shape == (2, 12)
     costs = summary(tmp_path / "run")["cost_bps"]
     assert costs["agent"] == pytest.approx(costs["vwap"], rel=0.02)  # it has hardly left the forecast's pace
 
 
-def test_a_snapshots_config_cannot_choose_code_to_run(tmp_path):
-    config = {
-        "version": 1,
-        "algorithm": "ppo",
-        "env": {"name": "ExternalSim-v0", "command": ["touch", str(tmp_path / "x")]},
-    }
-    write_snapshot(PPO("MlpPolicy", "CartPole-v1"), tmp_path / "snapshot", metadata={"config": config})
-    with pytest.raises(gym_exec.GymExecError, match="would run code"):
-        run("evaluate", tmp_path / "snapshot")
+def snapshot_with(config, folder):
+    config = {"version": 1, "algorithm": "ppo", "env": "CartPole-v1"} | config
+    return write_snapshot(PPO("MlpPolicy", "CartPole-v1"), folder / "snapshot", metadata={"config": config})
+
+
+@pytest.mark.parametrize(
+    ("config", "key"),
+    [
+        ({"env": {"name": "ExternalSim-v0", "command": ["touch", "x"]}}, "env.command"),
+        ({"env": {"name": "ExternalSim-v0", "cwd": "theirs"}}, "env.cwd"),
+        ({"env": {"name": "ExternalSim-v0", "environ": {"PYTHONPATH": "theirs"}}}, "env.environ"),
+        ({"wrappers": [{"name": "gym_exec.wrappers.AMPReward", "features": {"function": "this:s"}}]}, "wrappers"),
+    ],
+)
+def test_a_snapshots_config_cannot_choose_code_to_run(tmp_path, monkeypatch, config, key):
+    monkeypatch.chdir(tmp_path)
+    own_command = [] if key == "env.command" else ["--set", "command=[touch,x]"]
+    with pytest.raises(gym_exec.GymExecError, match=f"{key} is .* would run code"):
+        run("evaluate", snapshot_with(config, tmp_path), *own_command)
     assert not (tmp_path / "x").exists()
-    styled = config | {
-        "env": "CartPole-v1",
-        "wrappers": [{"name": "gym_exec.wrappers.AMPReward", "features": {"function": "this:s"}}],
-    }
-    write_snapshot(PPO("MlpPolicy", "CartPole-v1"), tmp_path / "styled", metadata={"config": styled})
-    with pytest.raises(gym_exec.GymExecError, match="would run code"):
-        run("evaluate", tmp_path / "styled")
+
+
+def test_a_snapshot_is_evaluated_here_whatever_cluster_it_names(tmp_path):
+    snapshot = snapshot_with({"resilience": {"ray": "no address", "ray_options": {}}}, tmp_path)
+    printed = run_without_charts("evaluate", snapshot, "--set", "episodes=1", "--out", tmp_path / "out")
+    assert printed.startswith("Mean return on CartPole-v1 over 1 episode")
 
 
 def test_a_run_of_version_1_still_opens(tmp_path):
@@ -232,18 +239,17 @@ def test_a_newer_or_damaged_run_is_refused(tmp_path, text, message):
         run("evaluate", tmp_path)
 
 
-def test_other_data_in_the_same_file_is_not_resumed_and_is_noted(tmp_path):
-    rough_bars(days=8, bars=60).to_csv(tmp_path / "bars.csv", index=False)
-    run("train", "--bars", tmp_path / "bars.csv", *QUICK, "--out", tmp_path / "run")
-    rough_bars(1, instruments="CD", days=8, bars=60).to_csv(tmp_path / "bars.csv", index=False)
+def test_other_data_in_the_same_file_is_not_resumed_and_is_noted(tmp_path, bars):
+    run_without_charts("train", "--bars", bars, *QUICK, "--out", tmp_path / "run")
+    rough_bars(1, instruments="CD", days=8, bars=60).to_csv(bars, index=False)
     with pytest.raises(gym_exec.GymExecError, match="data or the orders have changed"):
         run("train", "--resume", "--steps", 20_000, "--out", tmp_path / "run")
-    assert "not the data that agent was trained on" in run("evaluate", tmp_path / "run")
+    assert "not the data that agent was trained on" in run_without_charts("evaluate", tmp_path / "run")
 
 
 def test_other_orders_are_noted_beside_other_notes(trained, tmp_path):
     changes = ["--set", "order_size=0.02", "--set", "spread_bps=1", "--set", "baselines=[vwap]"]
-    printed = run("evaluate", trained[0], *changes, "--out", tmp_path / "again")
+    printed = run_without_charts("evaluate", trained[0], *changes, "--out", tmp_path / "again")
     assert "agent was trained with spread_bps='auto'" in printed
     assert "not the orders that the run was started with" in printed
 
@@ -251,9 +257,9 @@ def test_other_orders_are_noted_beside_other_notes(trained, tmp_path):
 def test_the_command_that_began_a_run_resumes_it_after_the_defaults_have_changed(tmp_path, monkeypatch):
     (config := tmp_path / "a.yaml").write_text("{n_envs: 4, algorithm: {n_steps: 16, batch_size: 64}, snapshots: 1}")
     command = ("train", config, "--resume", "--out", tmp_path / "run")
-    run(*command, "--steps", 64, "--set", "baselines=[vwap]")
+    run_without_charts(*command, "--steps", 64, "--set", "baselines=[vwap]")
     monkeypatch.setitem(defaults._FOR_BARS, "ppo", (1000, 2, {"gamma": 0.5, "ent_coef": 0.1}))
-    run(*command, "--steps", 128, "--set", "baselines=[twap]")
+    run_without_charts(*command, "--steps", 128, "--set", "baselines=[twap]")
     algorithm = RunFolder(tmp_path / "run").config().algorithm.arguments
     assert (algorithm["gamma"], algorithm.get("ent_coef")) == (1.0, None)
     assert record(tmp_path / "run")["validation"][-1]["timestep"] == 128
@@ -290,13 +296,15 @@ def test_a_full_disk_gets_one_message_and_the_status_says_so(trained, small_disk
     assert record(small_disk / "train")["status"] == "failed"
 
 
-def test_a_hint_is_also_named_as_the_command_line_takes_it(tmp_path):
+def test_a_hint_is_also_named_as_the_command_line_takes_it(tmp_path, monkeypatch, capsys):
     (tmp_path / "orders.csv").write_text("instrument,date,side,amount\nSYN00,2/1/2024,buy,1000\n")
-    command = [GYM_EXEC, "train", "--orders", "orders.csv", "--out", "run"]
-    refused = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert refused.returncode == 2
-    assert "dayfirst=True" in refused.stderr
-    assert refused.stderr.endswith(" On the command line, a hint is given as --set NAME=VALUE.\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["gym-exec", "train", "--orders", "orders.csv", "--out", "run"])
+    with pytest.raises(SystemExit, match=r"^2$"):
+        main()
+    message = capsys.readouterr().err
+    assert "dayfirst=True" in message
+    assert message.endswith(" On the command line, a hint is given as --set NAME=VALUE.\n")
 
 
 def test_a_run_says_which_dates_it_used_for_what(trained):
@@ -309,9 +317,8 @@ def test_a_run_says_which_dates_it_used_for_what(trained):
     assert sentence in (trained[0] / "report.html").read_text(encoding="utf-8")
 
 
-def test_the_default_command_prints_one_screen_with_the_verdict_first(tmp_path):
-    rough_bars(days=8, bars=60).to_csv(tmp_path / "bars.csv", index=False)
-    lines = run("train", "--bars", tmp_path / "bars.csv", "--steps", 100, "--out", tmp_path / "run").splitlines()
+def test_the_default_command_prints_one_screen_with_the_verdict_first(tmp_path, bars):
+    lines = run_without_charts("train", "--bars", bars, "--steps", 100, "--out", tmp_path / "run").splitlines()
     assert len(lines) <= 25
     assert lines[0].startswith("agent ")
     assert "best_rule (" in lines[0]

@@ -26,6 +26,9 @@ from gym_exec.order_env.settings import Role
 from gym_exec.order_env.user_functions import is_function, is_import_path
 from gym_exec.snapshots.runtime import Snapshot
 
+_DECIDE_WHAT_RUNS = ("command", "cwd", "environ", "trust_pickles")  # among an env's arguments
+_OF_A_CLUSTER = ("ray", "ray_options")  # what a cluster sends back is unpickled
+
 
 def evaluate_again(path: Path, changes: Mapping[str, Any], out: Path | None) -> tuple[Outcome, Path]:
     """``changes`` to the config go by dotted key. The results go to a new folder, so earlier ones stay."""
@@ -119,8 +122,8 @@ def _without_withheld(config: RunConfig, changes: Mapping[str, Any]) -> RunConfi
         is_given = any(change == key or change.startswith(f"{key}.") for change in changes)
         if any(map(fingerprint_in, values)) and not is_given:
             raise _lacking(key)
-    tables = {key: config.as_json()[key] for key in ("env", "resilience")}
-    return config.updated({key: _shown(table) for key, table in tables.items()})
+    local = {name: value for name, value in config.resilience.items() if name not in _OF_A_CLUSTER}
+    return config.updated({"env": _shown(config.as_json()["env"]), "resilience": _shown(local)})
 
 
 def _shown(table: Json) -> Json:
@@ -139,8 +142,7 @@ def _require_consent(config: RunConfig, changes: Mapping[str, Any]) -> None:
     """A snapshot holds no pickle, to be safe to take from others. Its config must not start code either."""
     arguments = config.env.arguments
     runs_code = {
-        "env.command": arguments.get("command"),
-        "env.trust_pickles": arguments.get("trust_pickles"),
+        **{f"env.{name}": arguments.get(name) for name in _DECIDE_WHAT_RUNS},
         "env.name": ":" in plain_id(config.env.name) and config.env.name,
         "wrappers": [part.name for part in config.wrappers if part.is_for_evaluation and _is_foreign(part.name)],
         "preprocessors": [part.name for part in config.preprocessors if _is_foreign(part.name)],
