@@ -39,7 +39,8 @@ def test_both_configs_are_sweeps(cli):
 
 def test_a_run_of_the_folders_parts_is_evaluated_alike_by_another_process(cli):
     cli("init", "new")
-    small = ["--algo=cautious_ppo", "--steps=256", "--set=n_envs=2", "--set=snapshots=1", "--set=episodes=2"]
+    small = ["--algo=cautious_ppo", "--steps=256", "--set=snapshots=1", "--set=episodes=2"]
+    small += ["--set=n_envs=2", "--set=resilience.n_workers=1"]  # each worker takes seconds to load the folder
     status, text = cli("train", "new/inventory.yaml", "--out=run", *small)
     assert status == 0, text
     subprocess.run([*GYM_EXEC, "evaluate", "..", "--out=../../again"], cwd="run/snapshots", check=True)

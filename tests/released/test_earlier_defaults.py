@@ -19,7 +19,7 @@ from gym_exec.snapshots import SnapshotWarning, make_snapshot
 from gym_exec.wrappers import AutoRestart, load_demos
 from tests.execution.support import EARLIER
 from tests.released.write_0_2_0 import DATES, ORDER
-from tests.training.support import record, run, summary
+from tests.training.support import record, run, run_without_charts, summary
 
 FIRST, SECOND = (Path(__file__).with_name(release) for release in ("0.1.0", "0.2.0"))
 SCRIPT = SECOND / "script"
@@ -70,9 +70,8 @@ def test_arguments_that_are_given_still_count():
 
 
 def test_the_command_evaluates_a_scripts_snapshot_as_it_was(tmp_path):
-    run(
-        "evaluate", SCRIPT / "snapshots", "--split", ",".join(DATES), "--set", "baselines=vwap", "--out", tmp_path / "a"
-    )
+    flags = ["--split", ",".join(DATES), "--set", "baselines=vwap"]
+    run("evaluate", SCRIPT / "snapshots", *flags, "--out", tmp_path / "a")
     assert summary(tmp_path / "a")["cost_bps"].to_dict() == pytest.approx(EXPECTED["cost_bps"], rel=1e-5)
 
 
@@ -165,7 +164,7 @@ def test_the_desk_preset_still_resumes_its_run_from_a_config(tmp_path):
     folder = shutil.copytree(SECOND / "desk", tmp_path / "run")
     config = without_its_version(folder / "config.yaml", tmp_path)
     config.write_text(config.read_text().replace("  auction: separate\n", ""))
-    run("train", config, "--preset", "desk", "--set", "bars_per_step=65", "--resume", "--out", folder)
+    run_without_charts("train", config, "--preset", "desk", "--set", "bars_per_step=65", "--resume", "--out", folder)
     assert summary(folder)["cost_bps"]["pov"] == pytest.approx(summary(SECOND / "desk")["cost_bps"]["pov"])
 
 
@@ -191,21 +190,19 @@ def without_its_version(config, folder):
 def test_a_run_goes_on_with_its_users_own_config_or_with_the_upgrade_step(tmp_path):
     folder = shutil.copytree(FIRST / "ppo", tmp_path / "run")
     config = without_its_version(folder / "config.yaml", tmp_path)
-    run("train", config, "--resume", "--set", "impact=sqrt", "--set", "unfilled_coef=1", "--out", folder)
+    run_without_charts("train", config, "--resume", "--set", "impact=sqrt", "--set", "unfilled_coef=1", "--out", folder)
     assert summary(folder)["cost_bps"]["vwap"] == pytest.approx(summary(FIRST / "ppo")["cost_bps"]["vwap"])
     with pytest.raises(gym_exec.GymExecError, match=r"started with env\.impact: sqrt, not propagator"):
         run("train", config, "--resume", "--set", "impact=propagator", "--out", folder)
 
-    run("train", config, "--out", tmp_path / "new")
+    run_without_charts("train", config, "--out", tmp_path / "new")
     assert record(tmp_path / "new")["rules"]["impact"] == "propagator"
 
 
 def test_a_sweep_stays_finished_under_its_users_own_config(tmp_path):
     folder = shutil.copytree(FIRST / "sweep", tmp_path / "sweep")
-    config, names = (
-        without_its_version(folder / "config.yaml", tmp_path),
-        {path.name for path in folder.glob("trials/*")},
-    )
+    config = without_its_version(folder / "config.yaml", tmp_path)
+    names = {path.name for path in folder.glob("trials/*")}
     for more in ([], [], [f"--set={name}={value}" for name, value in EARLIER.items() if name != "bars_per_step"]):
         run("sweep", config, "--out", folder, *more)
         assert {path.name for path in folder.glob("trials/*")} == names

@@ -1,6 +1,5 @@
 """A run of ExecBook-v0, as release 0.2.0 stored it on the built-in book. Never write that folder again."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -9,15 +8,16 @@ import pytest
 
 import gym_exec
 from gym_exec.errors import ArgumentError
-from tests.book.support import command, order
+from tests.book.support import order
 from tests.market.book.support import quote
+from tests.training.support import record, run, run_without_charts
 
 RUN = Path(__file__).with_name("0.2.0") / "book"
 
 
 def test_it_scores_every_order_as_it_did(tmp_path):
     """This also holds the env to its numbers: the drawn orders, what the policy sees, and the fills."""
-    command("evaluate", shutil.copytree(RUN, tmp_path / "run"), "--out", tmp_path / "again")
+    run("evaluate", shutil.copytree(RUN, tmp_path / "run"), "--out", tmp_path / "again")
     old, new = (pd.read_csv(folder / "orders.csv") for folder in (RUN, tmp_path / "again"))
     pd.testing.assert_frame_equal(new[old.columns], old, rtol=1e-5, atol=1e-6)
 
@@ -25,8 +25,8 @@ def test_it_scores_every_order_as_it_did(tmp_path):
 @pytest.mark.slow
 def test_it_goes_on_from_its_checkpoint(tmp_path):
     folder = shutil.copytree(RUN, tmp_path / "run")
-    command("train", "--resume", "--steps", 192, "--out", folder)
-    assert json.loads((folder / "run.json").read_text())["status"] == "done"
+    run_without_charts("train", "--resume", "--steps", 192, "--out", folder)
+    assert record(folder)["status"] == "done"
     # A run that started again would have written a snapshot of an earlier step as its third.
     assert sorted(path.name for path in folder.glob("snapshots/0*"))[2] == "000003-step-192"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from tests.training.support import record, run
+from tests.training.support import record, run, run_without_charts
 
 RUN = Path(__file__).with_name("0.2.0") / "desk"
 
@@ -19,7 +19,7 @@ def test_it_scores_every_order_as_it_did(tmp_path):
 
 def test_it_goes_on_from_its_checkpoint(tmp_path):
     folder = shutil.copytree(RUN, tmp_path / "run")
-    run("train", "--resume", "--steps", 144, "--out", folder)
+    run_without_charts("train", "--resume", "--steps", 144, "--out", folder)
     assert record(folder)["status"] == "done"
     # A run that started again would have scored an earlier step next.
     assert min(point["timestep"] for point in record(folder)["validation"][len(record(RUN)["validation"]) :]) > 96

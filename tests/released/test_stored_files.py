@@ -11,14 +11,13 @@ import pytest
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
-from typer.testing import CliRunner
 
 import gym_exec
 from gym_exec.callbacks import AMPCallback, resume
-from gym_exec.cli import app
 from gym_exec.experiments import OPD, SequenceExtractor
 from gym_exec.vec import VecAMPReward
 from gym_exec.wrappers import AMPReward, Discriminator, load_demos
+from tests.training.support import record, run, run_without_charts
 
 RELEASED = Path(__file__).with_name("0.1.0")
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
@@ -27,12 +26,6 @@ REFERENCE, POLICY = np.linspace(0, 1, 60).reshape(10, 2, 3), np.linspace(1, -2, 
 
 def near(expected):
     return pytest.approx(expected, rel=1e-4, abs=1e-6)
-
-
-def run(*arguments):
-    result = CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.output
 
 
 def copy_of(name, tmp_path):
@@ -60,11 +53,9 @@ def test_a_checkpoint_and_its_snapshot_act_as_they_did(name, algorithm, observat
 @pytest.mark.parametrize("name", ["ppo", pytest.param("opd", marks=pytest.mark.slow)])
 def test_a_run_goes_on_from_its_checkpoint(name, tmp_path):
     folder = copy_of(name, tmp_path)
-    before = json.loads((folder / "run.json").read_text())["validation"]
-    run("train", "--resume", "--steps", 192, "--out", folder)
-    record = json.loads((folder / "run.json").read_text())
-    assert record["status"] == "done"
-    assert record["validation"][0] == before[0]
+    run_without_charts("train", "--resume", "--steps", 192, "--out", folder)
+    assert record(folder)["status"] == "done"
+    assert record(folder)["validation"][0] == record(RELEASED / name)["validation"][0]
     # A run that started again would have written a snapshot of an earlier step as its third.
     assert sorted(path.name for path in folder.glob("snapshots/0*"))[2] == "000003-step-192"
 
@@ -88,11 +79,12 @@ def test_an_off_policy_checkpoint_brings_back_its_buffer_statistics_and_discrimi
     assert (model.num_timesteps, model.replay_buffer.size(), styled.discriminator.updates) == (30, 30, 3)
 
 
-def test_a_sweep_is_reported_again_from_its_finished_trials(tmp_path):
+def test_a_sweep_is_reported_again_from_its_finished_trials(cli, tmp_path):
     folder = copy_of("sweep", tmp_path)
     for table in folder.glob("*.csv"):
         table.unlink()
-    assert "of which 2 are finished" in run("sweep", folder / "config.yaml", "--out", folder)
+    status, printed = cli("sweep", folder / "config.yaml", "--out", folder)
+    assert (status, "of which 2 are finished" in printed) == (0, True)
     assert_same_numbers(folder / "summary.csv", RELEASED / "sweep/summary.csv")
     released = pd.read_csv(RELEASED / "sweep/trials.csv")
     pd.testing.assert_frame_equal(pd.read_csv(folder / "trials.csv")[released.columns], released)
@@ -100,10 +92,10 @@ def test_a_sweep_is_reported_again_from_its_finished_trials(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_sweep_goes_on_with_new_trials_beside_the_released_ones(tmp_path):
+def test_a_sweep_goes_on_with_new_trials_beside_the_released_ones(cli, tmp_path):
     folder = copy_of("sweep", tmp_path)
-    printed = run("sweep", folder / "config.yaml", "--out", folder, "--workers", 1, "--set", "sweep.seeds=2")
-    assert "of which 2 are finished" in printed
+    status, printed = cli("sweep", folder / "config.yaml", "--out", folder, "--workers", 1, "--set", "sweep.seeds=2")
+    assert (status, "of which 2 are finished" in printed) == (0, True)
     trials = pd.read_csv(folder / "trials.csv")
     assert trials["validation"].notna().tolist() == [True] * 4
     assert set(trials["trial"]) > set(pd.read_csv(RELEASED / "sweep/trials.csv")["trial"])

@@ -72,10 +72,8 @@ def test_train_is_killed_before_each_write(tmp_path):
 
 
 def test_a_sweep_is_killed_before_each_write(tmp_path):
-    jobs, whole = (
-        killed_jobs(tmp_path, "sweep", {"steps": 8, "snapshots": 1, "sweep": {"seeds": 2}}),
-        tmp_path / "whole",
-    )
+    jobs = killed_jobs(tmp_path, "sweep", {"steps": 8, "snapshots": 1, "sweep": {"seeds": 2}})
+    whole = tmp_path / "whole"
     assert {target.name for _, target in jobs} >= (names_in(whole) | names_in(whole / "trials")) - {".lock", "trials"}
     for sweep, target in jobs:
         print("Killed before", target)

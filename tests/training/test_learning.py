@@ -9,13 +9,13 @@ from gym_exec.execution import almgren_chriss, obizhaeva_wang, signal_value_bps
 from gym_exec.experiments import OPD, SequenceExtractor, VecTeacher
 from gym_exec.snapshots import ExportError, make_snapshot
 from tests.execution.support import rough, rough_bars
-from tests.training.support import QUICK, record, run, summary
+from tests.training.support import QUICK, record, run, run_without_charts, summary
 
 KNOWN = {"n_bars": 13, "size": 0.05, "volatility": 0.02, "impact_coef": 0.5}
 ALMGREN_CHRISS = almgren_chriss(**KNOWN, risk_aversion=0.002).objective_bps
 
 
-def objectives(tmp_path, *flags):
+def objectives(tmp_path, *flags, run=run_without_charts):
     run("train", *flags, *QUICK[2:], "--out", tmp_path / "run")
     return summary(tmp_path / "run")["objective_bps"]
 
@@ -44,7 +44,8 @@ def test_ppo_captures_the_planted_signal(tmp_path):
     [("MaskablePPO", 60_000), ("RecurrentPPO", 60_000), ("SAC", 50_000), ("TQC", 30_000), ("DQN", 60_000)],
 )
 def test_every_algorithm_closes_half_of_twaps_gap(tmp_path, algorithm, steps):
-    found = objectives(tmp_path, "--preset", "almgren_chriss", "--algo", algorithm, "--steps", steps)
+    command = run if algorithm.endswith("PPO") else run_without_charts  # a report must explain masks and memory too
+    found = objectives(tmp_path, "--preset", "almgren_chriss", "--algo", algorithm, "--steps", steps, run=command)
     assert found["agent"] < (found["twap"] + ALMGREN_CHRISS) / 2
 
 

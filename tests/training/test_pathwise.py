@@ -14,7 +14,7 @@ from gym_exec.experiments import Pathwise
 from gym_exec.experiments.algorithms.pathwise import Gradients
 from gym_exec.snapshots import make_snapshot
 from tests.execution.support import RULE_SETS, make, play, rough, rough_bars, ruled
-from tests.training.support import record, run, summary
+from tests.training.support import record, run, run_without_charts, summary
 
 KNOWN = {"size": 0.05, "volatility": 0.02, "impact_coef": 0.5}
 every_rule_set = pytest.mark.parametrize("rules", RULE_SETS.values(), ids=RULE_SETS)
@@ -63,7 +63,7 @@ def test_the_gradients_that_fit_the_baselines_match_too(rules):
 )
 def test_it_finds_the_known_optimum(tmp_path, preset, optimum):
     flags = ["--set", "snapshots=2", "--set", "baselines=twap"]
-    run("train", "--preset", preset, "--algo", "pathwise", *flags, "--out", tmp_path / "run")
+    run_without_charts("train", "--preset", preset, "--algo", "pathwise", *flags, "--out", tmp_path / "run")
     assert summary(tmp_path / "run")["objective_bps"]["agent"] == pytest.approx(optimum.objective_bps, rel=1e-3)
 
 
@@ -85,7 +85,7 @@ def test_the_desk_preset_trains_resumes_and_exports(tmp_path):
     flags = ["--preset", "desk", "--bars", tmp_path / "bars.csv", "--set", "onnx=true", "--set", "snapshots=1"]
     printed = run("train", *flags, "--steps", 10_000, "--out", tmp_path / "run")
     assert "best_rule (" in printed
-    run("train", "--resume", "--steps", 20_000, "--out", tmp_path / "run")
+    run_without_charts("train", "--resume", "--steps", 20_000, "--out", tmp_path / "run")
     assert record(tmp_path / "run")["validation"][-1]["timestep"] >= 20_000
     assert list((tmp_path / "run/snapshots").glob("*/policy.onnx"))
     assert "slippage_vwap_bps" in pd.read_csv(tmp_path / "run/orders.csv")

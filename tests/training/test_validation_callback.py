@@ -344,7 +344,7 @@ def test_a_list_of_seeds_gives_each_env_its_own():
 def test_the_example_for_a_paper_runs(tmp_path, monkeypatch, capsys):
     example = ROOT / "examples/paper_table.py"
     assert len(example.read_text(encoding="utf-8").splitlines()) < 40
-    monkeypatch.setattr(sys, "argv", [str(example), str(tmp_path), "synthetic:almgren_chriss", "100"])
+    monkeypatch.setattr(sys, "argv", [str(example), str(tmp_path), "synthetic:almgren_chriss", "2048"])  # one rollout
     result = runpy.run_path(str(example))["result"]
     assert result.summary.loc["ppo", "seeds"] == 3
     assert "extra_cost_bps" in capsys.readouterr().out

@@ -1,0 +1,1 @@
+from tests.experiments_folder.support import cli  # noqa: F401
