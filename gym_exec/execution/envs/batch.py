@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from gym_exec._arrays import Flags, Floats, Ints, Records
 from gym_exec._jit import FixedTypes
-from gym_exec._kept import Kept
 from gym_exec.errors import UsageError
 from gym_exec.execution.envs.observations import FolderGroup, Group
 from gym_exec.execution.envs.scenario import Scenario
@@ -41,7 +40,6 @@ CHOICES = {"discrete": np.array(PACE_MULTIPLES), "quarters": np.array(QUARTER_SH
 # Orders come again and again, so their tables are kept, up to this much memory. Those beyond it are written anew.
 KEPT_BYTES_PER_ENV = 2**20
 MOST_KEPT_BYTES = 2**28
-_MOST_BYTES_SHOWN = 2**26
 ORDER_BYTES = np.dtype((np.void, PARENT_ORDER.itemsize))
 _FEWEST_WORTH_KEEPING = 10  # one order in so many
 _TABLES_AT_ONCE = 256  # bounds the temporary arrays of the observation groups
@@ -94,7 +92,6 @@ class BarBatch(EpisodeBatch):
         self._begin_episodes: Callable[..., None] = FixedTypes(begin_episodes)
         self._write_tables: Callable[..., None] = FixedTypes(write_tables)
         self._write_masks = FixedTypes(write_masks)
-        self._shown = Kept(_MOST_BYTES_SHOWN)  # the groups' columns of orders whose tables are not kept
         self.slots = Slots(
             episodes=np.zeros(size, EPISODE),
             spare=np.zeros(size, EPISODE),
@@ -171,7 +168,7 @@ class BarBatch(EpisodeBatch):
 
     def begin(self, slots: Ints, orders: Records) -> None:
         self._keep_previous(slots)
-        self._write(slots, orders)
+        self._write(slots, orders, keeps=True)
         self._begin(slots, slots)
 
     def begin_own(self, slots: Ints, picks: Ints) -> None:
@@ -219,7 +216,7 @@ class BarBatch(EpisodeBatch):
 
         if not keeps:
             return worked_out(list(range(len(orders))))
-        return np.array(self._shown.each(orders.view(ORDER_BYTES).tolist(), worked_out))
+        return np.array(self.scenario.shown.each(orders.view(ORDER_BYTES).tolist(), worked_out))
 
     def _begin(self, slots: Ints, rows: Ints) -> None:
         self._begin_episodes(self.rules, self.tables, self.slots, *(np.array(each, np.int64) for each in (slots, rows)))

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_exec._arrays import Flags, Floats, Ints, Records
+from gym_exec._kept import Kept
 from gym_exec.errors import ArgumentError
 from gym_exec.execution.envs.observations import FolderGroup, observation_groups
 from gym_exec.execution.envs.settings import AUTO, Settings
@@ -27,6 +28,7 @@ from gym_exec.order_env.settings import OTHER_INSTRUMENTS
 from gym_exec.order_env.user_functions import is_function
 
 SHARED_FIELDS = set(ORDER.names or ()) & set(PARENT_ORDER.names or ())  # those that the kernel takes as they are
+_MOST_BYTES_SHOWN = 2**26
 _SMALLEST_COST_BPS = 0.1
 _REWARDS_PER_COST = 30  # a good policy's step rewards are then near 1, where PPO's defaults work
 OWN_COEF_IN_SCALE = 0.5  # stands for the coefficients that a user's function gives
@@ -48,6 +50,7 @@ class Scenario:
     def _use(self, settings: Settings) -> None:
         self.settings = settings.for_bars_of(self.market.bar_seconds)
         self.kernel_rules = _make_rules(self.settings, self.market)
+        self.shown = Kept(_MOST_BYTES_SHOWN)  # the groups' columns, for orders whose whole tables no batch keeps
         given = settings.impact_function
         self._impact_function = UserImpact(given, self.market) if given else None
 

@@ -18,6 +18,8 @@ from gym_exec.evaluation.players import Predictor
 from gym_exec.order_env.episodes import stamped
 from gym_exec.order_env.settings import plain
 
+DEFAULT_DISTILL_COEF = 0.01
+
 
 class VecTeacher(VecEnvWrapper):
     """Hides an env's ``"oracle"`` columns from the student, and keeps them for the teacher.
@@ -75,7 +77,7 @@ class OPD(PPO):
     Its env must be wrapped in ``VecTeacher``, unless ``distill_coef`` is 0. Other arguments are PPO's.
     """
 
-    def __init__(self, *positional: Any, distill_coef: float = 0.01, **arguments: Any) -> None:
+    def __init__(self, *positional: Any, distill_coef: float = DEFAULT_DISTILL_COEF, **arguments: Any) -> None:
         super().__init__(*positional, **arguments)
         if self.target_kl is not None or self.clip_range_vf is not None:
             raise ArgumentError("OPD supports neither target_kl nor clip_range_vf.")

@@ -27,7 +27,7 @@ from gym_exec._sharing import shareable_config
 from gym_exec.callbacks import FaultCallback, SnapshotCallback, resume
 from gym_exec.errors import ArgumentError, GymExecError, UsageError
 from gym_exec.evaluation.trained_with import TrainedWith
-from gym_exec.experiments.algorithms.distillation import OPD, VecTeacher
+from gym_exec.experiments.algorithms.distillation import DEFAULT_DISTILL_COEF, OPD, VecTeacher
 from gym_exec.experiments.config.defaults import resolved
 from gym_exec.experiments.config.schema import RunConfig
 from gym_exec.experiments.plugins import registry
@@ -189,7 +189,7 @@ def _needs_teacher(config: RunConfig) -> bool:
         return False
     if plain_id(config.env.name) != EXEC_ORDER or config.wrappers or config.preprocessors:
         raise ArgumentError("opd needs ExecOrder-v0, without wrappers or preprocessors, for its teacher.")
-    return bool(config.algorithm.arguments["distill_coef"])
+    return bool(config.algorithm.arguments.get("distill_coef", DEFAULT_DISTILL_COEF))
 
 
 def _train_teacher(config: RunConfig, run: RunFolder, show_progress: bool) -> Any:
@@ -271,7 +271,8 @@ class Progress(BaseCallback):
         super().__init__()
         self.interrupted = False
         label = "teacher" if _is_teacher(config) else "training"
-        self._bar_options: dict[str, Any] = {"total": config.steps, "desc": label, "disable": not shown}
+        disable = None if shown else True  # with None, tqdm draws only on a terminal
+        self._bar_options: dict[str, Any] = {"total": config.steps, "desc": label, "disable": disable}
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:

@@ -120,7 +120,7 @@ class EpisodeTask(Task):
         returns = episodes["return"].to_numpy()
         mean, low, high = paired_difference(returns, episodes.index.to_numpy())
         interval = f" ({CONFIDENCE:.0%} interval {low:.2f} to {high:.2f})" if len(episodes) > 1 else ""
-        verdict = f"Mean return on {config.env.name} over {len(episodes)} episodes: {mean:.2f}{interval}."
+        verdict = f"Mean return on {config.env.name} over {counted(len(episodes), 'episode')}: {mean:.2f}{interval}."
         notes = saved.notes_on_training()
         if cuts:
             notes.append(f"{cuts} steps were cut by a restart; their episodes are left out.")
