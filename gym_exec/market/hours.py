@@ -145,7 +145,7 @@ class Hours:
         starts: Ints = date * DAY_SECONDS + self.bar_starts
         if self.schedule.night is None:
             return starts
-        evening = self.evenings.get(date, int(_weekdays(np.array(date - 1), "backward")))
+        evening = self.evenings.get(date, int(nearest_weekdays(np.array(date - 1), "backward")))
         return np.where(self.is_night(self.bar_starts), starts - (date - 1 - evening) * DAY_SECONDS, starts)
 
     def is_night(self, clock: Any) -> Flags:
@@ -160,7 +160,7 @@ class Hours:
             return dates
         mornings, inverse = np.unique(dates, return_inverse=True)
         known = {evening + 1: date for date, evening in self.evenings.items()}
-        rolled = map(known.get, mornings.tolist(), _weekdays(mornings, "forward").tolist())
+        rolled = map(known.get, mornings.tolist(), nearest_weekdays(mornings, "forward").tolist())
         return np.where(self.is_night(clock), np.array(list(rolled), np.int64)[inverse], dates)
 
     @cached_property
@@ -180,7 +180,7 @@ class Hours:
         return columns, is_on_grid
 
 
-def _weekdays(dates: Ints, roll: Any) -> Ints:
+def nearest_weekdays(dates: Ints, roll: Any) -> Ints:
     return np.busday_offset(dates.astype("datetime64[D]"), 0, roll=roll).astype(np.int64)
 
 
@@ -216,7 +216,7 @@ def clock_text(seconds: float) -> str:
     return f"{minutes // 60:02}:{minutes % 60:02}" + (f":{rest:02}" if rest else "")
 
 
-def _open_calendar(code: str, start: str, end: str) -> Any:
+def _open_calendar(code: str, start: str | None = None, end: str | None = None) -> Any:
     import exchange_calendars  # slow to import, and only needed when a calendar is named
 
     name = _ALIASES.get(str(code).upper(), str(code))
@@ -230,16 +230,20 @@ def _open_calendar(code: str, start: str, end: str) -> Any:
 
 
 @cache
-def _zone_and_bounds(code: str) -> tuple[str, int, int]:
-    """The exchange's zone, and the first and last date for which its holidays are known."""
-    calendar = _open_calendar(code, "2024-01-01", "2024-01-31")
-    bounds = calendar.bound_min() or pd.Timestamp("1900"), calendar.bound_max() or pd.Timestamp("2250")
-    first, last = (int(bound.to_datetime64().astype("datetime64[D]").astype(np.int64)) for bound in bounds)
-    return str(calendar.tz), first, last
+def _recent_calendar(code: str) -> Any:
+    """The library's own span, of about the last twenty years. Most exchanges take as long to open for a month."""
+    return _open_calendar(code)
 
 
 def exchange_zone(code: str) -> str:
-    return _zone_and_bounds(code)[0]
+    return str(_recent_calendar(code).tz)
+
+
+def _known_dates(code: str) -> tuple[int, int]:
+    """The first and the last date for which the exchange's holidays are known."""
+    calendar = _recent_calendar(code)
+    first, last = np.array([calendar.bound_min() or "1900", calendar.bound_max() or "2250"], "datetime64[D]")
+    return int(first.astype(np.int64)), int(last.astype(np.int64))
 
 
 def calendar_schedule(code: str, dates: list[int], hours: str | None = None) -> Schedule:
@@ -248,11 +252,11 @@ def calendar_schedule(code: str, dates: list[int], hours: str | None = None) -> 
     With ``hours``, the calendar gives only the holidays and the short days. Beyond the dates that the calendar knows,
     every date has the nearest regular hours.
     """
-    _, first_known, last_known = _zone_and_bounds(code)
+    first_known, last_known = _known_dates(code)
     wanted = range(min(dates) - MARGIN_DAYS, max(dates) + MARGIN_DAYS + 1)
     start = max(min(wanted[0], last_known - 2 * MARGIN_DAYS), first_known)
     end = min(max(wanted[-1], first_known + 2 * MARGIN_DAYS), last_known)
-    table = _local_schedule(_open_calendar(code, date_text(start), date_text(end)))
+    table = _local_schedule(code, date_text(start), date_text(end))
 
     # Special sessions, such as one evening a year, must not stretch the grid of every other day.
     is_regular = {edge: _is_regular(table[edge]) for edge in ("open", "close")}
@@ -288,9 +292,12 @@ def calendar_schedule(code: str, dates: list[int], hours: str | None = None) -> 
     return Schedule(sessions, by_date, warning)
 
 
-def _local_schedule(calendar: Any) -> pd.DataFrame:
+def _local_schedule(code: str, start: str, end: str) -> pd.DataFrame:
     """By date: the open, the close and the break on the trading clock."""
-    table = calendar.schedule
+    calendar = _recent_calendar(code)
+    if pd.Timestamp(start) < calendar.first_session or pd.Timestamp(end) > calendar.last_session:
+        calendar = _open_calendar(code, start, end)
+    table = calendar.schedule.loc[start:end]
     seconds = {
         name: (table[name].dt.tz_convert(calendar.tz).dt.tz_localize(None) - table.index).dt.total_seconds()
         for name in ("open", "close", "break_start", "break_end")

@@ -11,6 +11,8 @@ from gym_exec._arrays import Floats, Ints
 from gym_exec.errors import DataError, ReadError
 from gym_exec.market.bars.rows import BarRows
 from gym_exec.market.hours import DAY_SECONDS, HOUR, Session, parse_hours
+from gym_exec.market.read.dates import DAY_US, SECOND_US
+from gym_exec.market.read.stamps import Stamps
 
 _RUSH_SECONDS = 900
 SLOT_SECONDS = 300
@@ -150,7 +152,7 @@ class ZoneFit:
             inside[np.arange(first - max(bar - SLOT_SECONDS, 0), last + 1, SLOT_SECONDS) // SLOT_SECONDS % SLOTS] = 1
         by_lead = np.stack([np.roll(inside, lead) for lead in range(SLOTS)], axis=1)
         self._shares: Floats = activity @ by_lead
-        self._read_as = read_as
+        self._read_as, self._offsets_as_read = read_as, _utc_offsets(self._dates, read_as)
 
     def best(self) -> tuple[str, float]:
         """The likeliest zone of those that fit best, and the share of trading that it brings within the hours."""
@@ -175,7 +177,7 @@ class ZoneFit:
 
     def _leads(self, zone: str) -> Ints:
         """By date, the seconds that the zone's clock is ahead of the one that the stamps were read by."""
-        return _utc_offsets(self._dates, zone) - _utc_offsets(self._dates, self._read_as)
+        return _utc_offsets(self._dates, zone) - self._offsets_as_read
 
     def _own_fixed_zones(self) -> list[str]:
         """The zone's winter time and its summer time, each kept all year."""
@@ -195,8 +197,8 @@ def _activity(survey: Survey) -> tuple[Ints, Floats]:
 
 
 def _utc_offsets(dates: Ints, zone: str) -> Ints:
-    noon = pd.DatetimeIndex((dates * DAY_SECONDS + DAY_SECONDS // 2).astype("datetime64[s]"))
-    return (noon.tz_localize("UTC").tz_convert(zone).tz_localize(None) - noon).total_seconds().to_numpy(np.int64)
+    noon = Stamps(dates * DAY_US + DAY_US // 2, np.zeros(len(dates), bool), "UTC")
+    return (noon.wall_us(zone) - noon.us) // SECOND_US
 
 
 def day_moves_by_an_hour(survey: Survey, *, by_volume: bool) -> bool:

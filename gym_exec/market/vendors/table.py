@@ -7,6 +7,7 @@ import numpy as np
 
 from gym_exec._arrays import Records
 from gym_exec.market.book import records as kinds
+from gym_exec.market.hours import nearest_weekdays
 from gym_exec.market.read.dates import DAY_US, SECOND_US, plain_days
 from gym_exec.market.read.files import stem, without_qlib_extras
 from gym_exec.market.read.rows import Rows
@@ -124,7 +125,7 @@ def _amend_ctp(rows: Rows, records: Records, stamps: Stamps) -> None:
     """A night's TradingDay is the next day of trading, except in Zhengzhou. In Dalian its ActionDay is that too."""
     days, clock = np.divmod(np.where(stamps.bad, 0, stamps.us), DAY_US)
     # There is no night before a holiday, so each began on the weekday before.
-    evenings = np.busday_offset((days - 1).astype("M8[D]"), 0, roll="backward").astype(np.int64)
+    evenings = nearest_weekdays(days - 1, "backward")
     dates = np.select([clock >= _NIGHT_BEGINS_US, clock < _NIGHT_ENDS_US], [evenings, evenings + 1], days)
     if "instrument" in rows:
         dates = np.where(rows.matches("instrument", _OF_ZHENGZHOU), days, dates)
