@@ -31,6 +31,13 @@ def test_utc_stamps_for_a_local_exchange():
     assert_holds(load(naive(in_utc(bars)), calendar="XNYS", timezone="UTC"), bars)
 
 
+@pytest.mark.parametrize(("header", "hours_behind"), [("Time (UTC)", 8), ("Time (UTC+8)", 0), ("Time (UTC +8)", 0)])
+def test_a_header_means_utc_only_without_an_offset(header, hours_behind):
+    bars = make_bars(sessions=SHANGHAI)
+    written = bars.assign(datetime=bars["datetime"] - pd.Timedelta(hours=hours_behind))
+    assert_holds(load(written.rename(columns={"datetime": header}), calendar="XSHG"), bars)
+
+
 def test_written_offsets_give_the_local_clock(tmp_path):
     bars = make_bars(ACROSS_A_CLOCK_CHANGE)
     bars.assign(datetime=bars["datetime"].dt.tz_localize("America/New_York")).to_csv(tmp_path / "a.csv", index=False)

@@ -31,7 +31,6 @@ _DEFAULT_BAR_SECONDS = 60
 _ROWS_JUDGED = 5000
 _VOLUME_IN_UNITS = re.compile(r"手|[万千张張]|\blots?\b|_lots?|000|thousand|million|[(\[][km][)\]]", re.IGNORECASE)
 _NAMED_CLOSE = re.compile("^c$|clos|收|終")
-_UTC_IN_NAME = re.compile(r"(?<![a-z])(utc|gmt)(?![-+a-z\d])", re.IGNORECASE)
 
 
 class BarReader:
@@ -293,9 +292,7 @@ class BarReader:
             report.note(f"Prices were divided by {scale:,.0f}, as {file.vendor.name} stores them multiplied.")
 
     def _add_facts(self, reader: TableReader, file: VendorFile) -> None:
-        table = reader.table
-        stamp_names = [table.names[reader.columns[ours]] for ours in ("datetime", "time") if ours in reader.columns]
-        zone = "UTC" if _UTC_IN_NAME.search(" ".join(stamp_names)) else file.layout.timezone
+        table, zone = reader.table, file.layout.timezone
         self._implied_zones.add(zone)
         zones = {known for known in self._implied_zones if known}
         if len(zones) > 1 and self._own_zone is None and self._hints.timezone is None:

@@ -28,7 +28,7 @@ class BarFacts(NamedTuple):
     own_zone: str | None
     """The zone that the stamps themselves name."""
     implied_zone: str | None
-    """For stamps that name none: the zone that their vendor, or their column's name, settles."""
+    """For stamps that name none: the zone that their vendor settles."""
     bar_label: str
     """``"start"`` or ``"end"`` where the user or the vendor settles it, and otherwise ``"auto"``."""
     trade_seconds: int | None

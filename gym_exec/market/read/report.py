@@ -23,7 +23,7 @@ class ReadReport:
     """Our name for each column to the file's."""
     vendor: str | None = None
     timezone: str | None = None
-    """The zone of the stamps, where a vendor's layout or the column's name settles it."""
+    """The zone of the stamps, where the way in which they are written implies one."""
     rows: int = 0
     """Rows handed out in chunks."""
     dropped: Counter[str] = dataclasses.field(default_factory=Counter)
