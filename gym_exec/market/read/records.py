@@ -26,23 +26,37 @@ Record = tuple[int, Sequence[Any] | Mapping[str, Any] | str]
 _BATCH_RECORDS = 1 << 15
 
 
-def records_table(name: str, path: PurePath | None, records: Iterable[Record], unit: str = "row") -> Table:
-    """A table of mappings, whose columns are the keys of the first batch of them, or of bare lists."""
+def records_table(
+    name: str, path: PurePath | None, records: Iterable[Record], vocabulary: Vocabulary, unit: str = "row"
+) -> Table:
+    """A table of mappings, or of bare lists. Of a stream, the first batch must show the keys that we know."""
+    n_looked_at = None if isinstance(records, list) else _BATCH_RECORDS
     records = iter(records)
-    head = list(itertools.islice(records, _BATCH_RECORDS))
-    keys = list(dict.fromkeys(key for _, row in head if isinstance(row, Mapping) for key in row))
+    head = list(itertools.islice(records, n_looked_at))
+    keys = dict.fromkeys(key for _, row in head if isinstance(row, Mapping) for key in row)
     width = len(keys) or max((len(row) for _, row in head if not isinstance(row, str)), default=0)
     if not width:
         if head and isinstance(head[0][1], str):
             raise DataError(f"{name}, {unit} {head[0][0]}: {head[0][1]}.".lstrip(", "))
         raise EmptyError(f"{name or 'The list'}: is empty.")
 
-    def as_list(row: Sequence[Any] | Mapping[str, Any] | str) -> Sequence[Any] | str:
-        if isinstance(row, Mapping):
-            return [row.get(key) for key in keys] if keys else "is an object among lists"
-        return "is a list among objects" if keys and not isinstance(row, str) else row
+    seen = set(keys)
 
-    rows = ((line, as_list(row)) for line, row in itertools.chain(head, records))
+    def as_list(line: int, row: Sequence[Any] | Mapping[str, Any] | str) -> Sequence[Any] | str:
+        if not isinstance(row, Mapping):
+            return "is a list among objects" if keys and not isinstance(row, str) else row
+        if not keys:
+            return "is an object among lists"
+        if not seen.issuperset(row):
+            if late := [key for key in row if key not in seen and vocabulary.role(key)]:
+                raise DataError(
+                    f"{name}, {unit} {line}: has {late[0]!r}, which the first {len(head):,} rows lack. Add it to the "
+                    "first row, as null, or save the table as CSV or Parquet."
+                )
+            seen.update(row)
+        return list(map(row.get, keys))
+
+    rows = ((line, as_list(line, row)) for line, row in itertools.chain(head, records))
     return _table(name, path, [str(key) for key in keys] or [""] * width, rows, unit)
 
 
@@ -78,17 +92,17 @@ def json_kind(opening: bytes) -> str | None:
     return "document" if not row or (nested and not rest.strip()) else "lines"
 
 
-def json_lines_table(member: Member, blocks: Iterator[Block]) -> Table:
+def json_lines_table(member: Member, blocks: Iterator[Block], vocabulary: Vocabulary) -> Table:
     records = (
         (line, _json_row(text))
         for first, block in blocks
         for line, text in enumerate(block.split(b"\n"), first)
         if text.strip()
     )
-    return records_table(member.name, member.path, records, "line")
+    return records_table(member.name, member.path, records, vocabulary, "line")
 
 
-def json_document_table(member: Member, pieces: Iterator[bytes]) -> Table:
+def json_document_table(member: Member, pieces: Iterator[bytes], vocabulary: Vocabulary) -> Table:
     """A list of rows, an object with one such list in it, or an object of columns."""
     text = bytearray()
     for piece in pieces:
@@ -104,7 +118,7 @@ def json_document_table(member: Member, pieces: Iterator[bytes]) -> Table:
     ticker = document.get("ticker", document.get("symbol")) if isinstance(document, dict) else None
     path = member.path / f"symbol={ticker}" if isinstance(ticker, str) else member.path
     records = enumerate(row if isinstance(row, list | dict) else "is not an object" for row in rows)
-    return records_table(member.name, path, records)
+    return records_table(member.name, path, list(records), vocabulary)
 
 
 def _json_row(text: bytes) -> list[Any] | dict[str, Any] | str:

@@ -107,7 +107,7 @@ class TableSource:
         if self._frame is not None:
             return columnar.frame_table(self._frame, self.vocabulary)
         rows = (row if isinstance(row, Mapping) else "is not a dict" for row in self._dicts or ())
-        return records.records_table("", None, enumerate(rows))
+        return records.records_table("", None, list(enumerate(rows)), self.vocabulary)
 
     def _file_tables(self, file: Member, size: int, report: ReadReport) -> Iterator[Table]:
         for member in Unpacker(file.path, size).members(file):
@@ -143,10 +143,10 @@ class TableSource:
         if kind == "document":
             if member.stream.seekable():
                 check_whole_size(member.name, Path(member.path).stat().st_size)
-            return records.json_document_table(member, pieces)
+            return records.json_document_table(member, pieces, self.vocabulary)
         blocks = line_blocks(pieces, member.name)
         if kind == "lines":
-            return records.json_lines_table(member, blocks)
+            return records.json_lines_table(member, blocks, self.vocabulary)
         return delimited_table(member, blocks, self.vocabulary, report)
 
     def _dates_ahead(self) -> Iterator[str]:

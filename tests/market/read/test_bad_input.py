@@ -1,6 +1,7 @@
 """An error names the file, the line and the cause, and limits refuse what no real file needs."""
 
 import gzip
+import json
 import pickle
 import zipfile
 from fractions import Fraction
@@ -13,7 +14,7 @@ import pytest
 
 from gym_exec import read_bars
 from gym_exec.errors import DataError
-from gym_exec.market.read import limits
+from gym_exec.market.read import limits, records
 from tests.market.read.support import CSV, ROWS, as_rows, save, table
 
 BAD_ROWS = {
@@ -120,6 +121,16 @@ def test_a_typed_stamp_far_outside_the_calendar(tmp_path):
     pyarrow.parquet.write_table(pa.table({"time": stamps, "close": [1, 2], "volume": [1, 2]}), tmp_path / "A.parquet")
     with pytest.raises(DataError, match=r"A.parquet, row 1: .* is not a date and time"):
         read_bars(tmp_path / "A.parquet")
+
+
+def test_a_key_that_only_late_rows_have_is_read_or_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(records, "_BATCH_RECORDS", 2)
+    rows = [{"time": f"2024-01-16 09:3{minute}", "close": 10, "volume": 5} for minute in range(4)]
+    rows[2]["note"], rows[3]["vwap"] = "not read", 10.01
+    for source in (rows, save(tmp_path / "A.json", json.dumps(rows))):
+        assert read_bars(source)["vwap"].fillna(0).tolist() == [0, 0, 0, 10.01]
+    with pytest.raises(DataError, match="line 4: has 'vwap', which the first 2 rows lack"):
+        read_bars(save(tmp_path / "A.jsonl", "\n".join(map(json.dumps, rows))))
 
 
 def test_conflicting_rows_are_both_named(tmp_path):
