@@ -49,7 +49,7 @@ def build(
     calendar: Calendar = None,
     timezone: Timezone = None,
     hints: Hints = None,
-    progress: Annotated[bool, typer.Option(help="Show progress bars.")] = True,
+    progress: Annotated[bool | None, typer.Option(help="Show progress bars. By default, only on a terminal.")] = None,
     book: Book = False,
 ) -> None:
     """Write a memory-mapped store that opens at once and is shared between processes."""
@@ -59,6 +59,7 @@ def build(
     if store_format(paths[0]):
         raise ArgumentError(f"{paths[0]} is already a store. To change it, build a new one from the original files.")
     source, given = _one_or_all(paths), _given(calendar, timezone, hints)
+    progress = sys.stderr.isatty() if progress is None else progress
     if book or holds_a_book(source, **given):
         from gym_exec.market.book.summary import store_book
 

@@ -34,7 +34,7 @@ def test_demo_check_build_and_play(run):
     assert "3: SYN00, SYN01, SYN02" in checked
     assert "orders       57:" in checked
 
-    status, built, progress = run("build demo/bars.csv --calendar XNYS --out store")
+    status, built, progress = run("build demo/bars.csv --calendar XNYS --out store --progress")
     assert status == 0
     assert "writing: 100%" in progress
     described = run("check store")[1]
@@ -47,6 +47,14 @@ def test_the_demos_fills_complete_its_orders(run):
     run("demo")
     fills, orders = pd.read_csv("demo/fills.csv"), pd.read_csv("demo/orders.csv")
     assert fills.groupby("order_id")["quantity"].sum().tolist() == orders["amount"].tolist()
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_a_build_shows_its_progress_only_on_a_terminal(run, monkeypatch, is_terminal):
+    make_bars().to_csv("bars.csv", index=False)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    status, _, progress = run("build bars.csv --out store")
+    assert (status, bool(progress)) == (0, is_terminal)
 
 
 def test_demo_keeps_a_users_file(run):
