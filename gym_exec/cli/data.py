@@ -75,7 +75,7 @@ def build(
 def demo(out: Annotated[Path, typer.Option(help="The folder for the three CSV files.")] = Path("demo")) -> None:
     """Write synthetic bars, orders and fills, to show the expected form."""
     from gym_exec._atomic import write_atomically
-    from gym_exec.market.bars.summary import demo_tables
+    from gym_exec.market.bars.demo import demo_tables
 
     files = {out / f"{name}.csv": table.to_csv(index=False).encode() for name, table in demo_tables().items()}
     try:

@@ -114,19 +114,11 @@ def map_array(file: Path, dtype: np.dtype[Any], shape: tuple[int, ...], checksum
     found, expected = file.stat().st_size, math.prod(shape) * dtype.itemsize
     if found != expected:
         raise DataError(f"{file} has {found:,} bytes instead of {expected:,}: it is cut off or damaged. {_REBUILD}")
-    if checksum is not None and _file_checksum(file) != checksum:
+    # An empty file cannot be mapped.
+    array = np.asarray(np.memmap(file, dtype, "r", shape=shape)) if found else np.zeros(shape, dtype)
+    if checksum is not None and zlib.crc32(raw_bytes(array)) != checksum:
         raise damaged(file, "its checksum has changed since it was written")
-    if found == 0:  # an empty file cannot be mapped
-        return np.zeros(shape, dtype)
-    return np.asarray(np.memmap(file, dtype, "r", shape=shape))
-
-
-def _file_checksum(file: Path) -> int:
-    checksum = 0
-    with file.open("rb") as stream:
-        while data := stream.read(limits.MIB):
-            checksum = zlib.crc32(data, checksum)
-    return checksum
+    return array
 
 
 def block_checksums(arrays: Sequence[Array], blocks: Sequence[int], rows_in_a_block: int = 1) -> NDArray[np.uint32]:

@@ -28,7 +28,7 @@ from gym_exec.market.bars.trading_days import fit_nights
 from gym_exec.market.bars.units import undo_running_total
 from gym_exec.market.hours import DAY_SECONDS, Hours, Schedule, calendar_schedule, date_text, exchange_zone, parse_hours
 from gym_exec.market.read.dates import SECOND_US
-from gym_exec.market.read.report import tally_notes
+from gym_exec.market.read.report import first_few, tally_notes
 
 Groups = Callable[[str], Iterable[BarRows]]  # takes the name of the pass, for a progress bar
 _Instrument = tuple[str, Ints, dict[str, Floats]]  # its name, its stamps and its columns
@@ -259,13 +259,13 @@ class MarketBuilder:
         if others and not (self._options.calendar or self._options.hours):
             raise ReadError(
                 f"{self._name}: the hours of most instruments are {hours}, but much of the regular trading of "
-                f"{_some(others)} lies outside them. All instruments share one grid, so load each exchange on its "
+                f"{first_few(others)} lies outside them. All instruments share one grid, so load each exchange on its "
                 "own, or pass the hours= to keep."
             )
         if kept.sum() < (1 - _LARGE_SHARE) * written.sum():
             self._warn_of_lost_volume(f"{1 - kept.sum() / written.sum():.0%} of the volume", hours)
         elif much_lost or others:
-            self._warn_of_lost_volume(f"much of the volume of {_some(sorted({*much_lost, *others}))}", hours)
+            self._warn_of_lost_volume(f"much of the volume of {first_few(sorted({*much_lost, *others}))}", hours)
 
     def _warn_of_lost_volume(self, what: str, hours: Hours) -> None:
         advice = "If it should be traded, check hours=, calendar= and timezone=."
@@ -293,10 +293,6 @@ class MarketBuilder:
         if hours.bar_starts[0] < 0:
             description["nights"] = f"night_dates={hours.night_dates!r}"
         return description
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
 
 
 def _trades_at_other_hours(stamps: Ints, volume: Floats, kept: Ints, bar_seconds: int) -> bool:

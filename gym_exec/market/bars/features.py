@@ -181,10 +181,8 @@ def _read_folder(folder: Path, hints: ReadHints, zone: str | None) -> Iterator[_
 
 
 def _features(frame: pd.DataFrame, member: Member, hints: ReadHints, zone: str | None) -> Iterator[_Features]:
-    vocabulary = Vocabulary(
-        {ours: SPLITS[ours] for ours in ("instrument", "date")},
-        ReadHints(dayfirst=hints.dayfirst, yearfirst=hints.yearfirst, timezone=hints.timezone),
-    )
+    on_stamps = ReadHints(dayfirst=hints.dayfirst, yearfirst=hints.yearfirst, timezone=hints.timezone)
+    vocabulary = Vocabulary({ours: SPLITS[ours] for ours in ("instrument", "date")}, on_stamps)
     labels = frame.columns.tolist()
     key_labels = [label for label in labels if label in ("instrument", "datetime", "date")]
     names, days = _keys(frame[key_labels], member, vocabulary, zone)

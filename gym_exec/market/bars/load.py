@@ -41,5 +41,5 @@ def open_market(bars: Any, options: MarketOptions) -> Market:
 
 
 def build_in_memory(source: BarSource, options: MarketOptions) -> Market:
-    rows = source.tidy(next(source.chunks(rows=None)))
+    rows = source.all_rows()
     return MarketBuilder(source, options).build(lambda stage: [rows], MemorySink())

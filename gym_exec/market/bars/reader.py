@@ -9,6 +9,7 @@ import numpy as np
 from gym_exec._arrays import Array, Floats
 from gym_exec.errors import DataError
 from gym_exec.market.bars.columns import bar_columns, extra_columns, spare_labels, telling_column
+from gym_exec.market.bars.market import OF_THE_BAR_ALONE
 from gym_exec.market.bars.rows import BarFacts, BarRows, as_codes
 from gym_exec.market.bars.ticks import as_bar_rows
 from gym_exec.market.bars.units import TurnoverUnits, is_running_average, vwap_from_turnover, within_range
@@ -25,7 +26,7 @@ from gym_exec.market.vendors.files import VendorFile, VendorSource
 
 Arrays = dict[str, Array]
 
-PRICES = ("close", "open", "high", "low", "vwap", "bid", "ask")
+PRICES = ("close", *OF_THE_BAR_ALONE)
 UNNAMED_INSTRUMENT = "asset"
 _DEFAULT_BAR_SECONDS = 60
 _ROWS_JUDGED = 5000

@@ -23,9 +23,8 @@ def read_bars(path: Any, **hints: Any) -> pd.DataFrame:
 
     Args:
         path: A file, a folder, a glob, a list of those, a Qlib data folder or a DataFrame.
-        **hints: Only for what the files leave open; an error names the one that it needs. They are ``dayfirst``,
-            ``yearfirst``, ``decimal``, ``encoding``, ``columns``, ``instrument``, ``price_scale``, ``volume_unit``,
-            ``bar_seconds``, ``extra_columns``, ``on_bad_rows``, ``trust_pickles``, ``timezone`` and ``bar_label``.
+        **hints: Only for what the files leave open, such as ``dayfirst``; an error names the one that it needs. The
+            manual's page "Reading files" lists them.
 
     Returns:
         Every bar, sorted by ``instrument`` and ``datetime``, with ``close``, ``volume`` and, where known, ``open``,
@@ -37,7 +36,7 @@ def read_bars(path: Any, **hints: Any) -> pd.DataFrame:
         DataError: A file cannot be read, is ambiguous or has a bad row. The message names the file and the line.
     """
     source = BarSource(path, ReadHints.from_kwargs(**hints))
-    rows = source.tidy(next(source.chunks(rows=None)))
+    rows = source.all_rows()
     if not len(rows):
         raise source.no_bars_error()
     keys = {
@@ -89,6 +88,9 @@ class BarSource(VendorSource):
         if not pending.size:
             raise self.no_bars_error()
         yield reader.as_rows(pending.columns())
+
+    def all_rows(self) -> BarRows:
+        return self.tidy(next(self.chunks(rows=None)))
 
     def _expected_rows(self) -> int:
         """A generous guess from the share read so far, within bounds in case the first file is unlike the others."""

@@ -1,4 +1,4 @@
-"""What ``gym-exec data`` tells people about their bars and orders, and the example that it writes."""
+"""What ``gym-exec data`` tells people about their bars and orders."""
 
 import tempfile
 from collections import Counter
@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from gym_exec.errors import DataError
 from gym_exec.market.bars.load import build_in_memory, open_market
@@ -15,20 +14,16 @@ from gym_exec.market.bars.market import Market
 from gym_exec.market.bars.options import MarketOptions
 from gym_exec.market.bars.source import BarSource
 from gym_exec.market.bars.store import build_bar_store
-from gym_exec.market.bars.synthetic import as_rows, synthetic_market
 from gym_exec.market.hours import date_text
 from gym_exec.market.loading import is_synthetic, summary_page
-from gym_exec.market.orders.on_bars import DRAWN_SIZES, draw_orders, load_orders
-from gym_exec.market.orders.record import SPLITS, order_table
+from gym_exec.market.orders.on_bars import DRAWN_SIZES, load_orders
+from gym_exec.market.orders.record import SPLITS
 from gym_exec.market.read.hints import ReadHints
 from gym_exec.market.read.report import tally_notes
 from gym_exec.market.store import BAR_STORE
 
 _NAMES_SHOWN = 8
 _IN_MEMORY_BYTES = 200 << 20
-_DEMO_INSTRUMENTS, _DEMO_DAYS = 3, 21
-_DEMO_BARS_PER_FILL, _DEMO_HALF_SPREAD, _DEMO_IMPACT = 2, 1e-4, 0.1
-_DEMO_HOLIDAY = pd.Timestamp("2024-01-15")
 
 
 def store_bars(bars: str | list[str], given: dict[str, Any], out: Path, *, progress: bool) -> str:
@@ -88,40 +83,3 @@ def _describe_orders(market: Market, source: Any, hints: ReadHints) -> str:
     if len(known := shares[np.isfinite(shares)]):
         facts["sizes"] = f"{known.min():.2%} to {known.max():.2%} of trailing daily volume"
     return summary_page(facts, tally_notes(skipped))
-
-
-def demo_tables() -> dict[str, pd.DataFrame]:
-    """A corner of the synthetic market, on days when New York traded, so that ``calendar="XNYS"`` fits it too."""
-    market = synthetic_market("synthetic")
-    bars = as_rows(market, _DEMO_INSTRUMENTS, _DEMO_DAYS)
-    bars = bars[bars["datetime"].dt.normalize() != _DEMO_HOLIDAY].astype({"volume": int})
-    orders = order_table(market, draw_orders(market, DRAWN_SIZES))
-    orders = orders[
-        orders["instrument"].isin(bars["instrument"]) & orders["date"].isin(bars["datetime"].dt.normalize())
-    ]
-    orders = orders.assign(amount=orders["amount"].round(-2).astype(int))
-    return {"bars": bars, "orders": orders, "fills": _demo_fills(market, orders)}
-
-
-def _demo_fills(market: Market, orders: pd.DataFrame) -> pd.DataFrame:
-    """The orders as two made-up brokers worked them, every other minute: one evenly, and one along with the volume."""
-    rows = market.find_rows(orders["instrument"], orders["date"].to_numpy("datetime64[D]").astype(np.int64))
-    parts: list[pd.DataFrame] = []
-    for number, (row, order) in enumerate(zip(rows.tolist(), orders.to_dict("records"), strict=True), 1):
-        volume, is_even = market.columns["volume"][row], number % 2 == 1
-        bars = np.flatnonzero(volume)[::_DEMO_BARS_PER_FILL]
-        progress = np.cumsum(np.ones(len(bars)) if is_even else volume[bars])
-        quantity = np.diff(np.round(order["amount"] * progress / progress[-1]), prepend=0).astype(int)
-        cost = _DEMO_HALF_SPREAD + _DEMO_IMPACT * market.days["volatility"][row] * np.sqrt(quantity / volume[bars])
-        price = market.columns["close"][row, bars] * (1 + (cost if order["side"] == "buy" else -cost))
-        columns = {
-            "order_id": f"D{number:03}",
-            "instrument": order["instrument"],
-            "datetime": market.stamps(row)[bars] + np.timedelta64(30, "s"),
-            "side": order["side"],
-            "quantity": quantity,
-            "price": price.round(4),
-            "broker": "Even" if is_even else "Follower",
-        }
-        parts.append(pd.DataFrame(columns)[quantity > 0])
-    return pd.concat(parts, ignore_index=True)

@@ -1,7 +1,6 @@
 """Made-up markets: two that look like liquid and thin US stocks, and plain ones whose best schedule is known."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -55,10 +54,10 @@ def synthetic_market(name: str) -> Market:
     else:  # a closed form needs the true volatility, no spread, and shares that can be divided
         days["volatility"] = PLAIN_VOLATILITY
         known = {"volatility": days["volatility"], "spread": np.zeros(len(days)), "whole": np.zeros(len(days), bool)}
-    market = Market(tuple(assembler.instruments), 34200 + bar_seconds * np.arange(n_bars), bar_seconds, days, matrices)
+    grid = tuple(assembler.instruments), 34200 + bar_seconds * np.arange(n_bars), bar_seconds
     description = {"source": f"the built-in market {name!r}"}
     reopen = partial(synthetic_market, name)
-    return replace(market, description=description, reopen=reopen, auction=auction, known=known)
+    return Market(*grid, days, matrices, description, reopen=reopen, auction=auction, known=known)
 
 
 def as_rows(market: Market, n_instruments: int, n_days: int) -> pd.DataFrame:

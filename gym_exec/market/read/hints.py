@@ -26,36 +26,22 @@ class IfPresent(str):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReadHints:
-    """The keyword hints of ``read_bars``. Each takes a plain JSON value."""
+    """The keyword hints of ``read_bars``, which ``docs/reading-files.md`` describes. Each takes a plain JSON value."""
 
     timezone: str | None = None
-    """The zone of naive stamps. The readers leave stamps as written; the env applies it."""
     bar_label: str = "auto"
-    """Whether a stamp marks a bar's ``"start"`` or ``"end"``. The env applies it."""
     on_bad_rows: str = "raise"
-    """``"drop"`` leaves bad bars out and counts them."""
     trust_pickles: bool = False
-    """Load pickles that need more than the pandas, NumPy and datetime types on the allow-list."""
     extra_columns: Sequence[str] = ()
-    """Further numeric columns to keep."""
     columns: Mapping[str, str | int] | None = dataclasses.field(default=None, hash=False)
-    """Our name for a column to the file's name for it, or to its position from 0."""
     instrument: str | None = None
-    """The name for rows that have no instrument column, in place of the one in the path."""
     dayfirst: bool | None = None
-    """Whether 01/02/2024 is 1 February."""
     decimal: str | None = None
-    """The decimal mark, ``"."`` or ``","``."""
     encoding: str | None = None
-    """The text encoding, if not UTF-8, UTF-16, GB18030, Windows-1252, Shift-JIS or Big5."""
     price_scale: float | None = None
-    """What prices were multiplied by before they were written: 10000 where 1234500 means 123.45."""
     volume_unit: float | None = None
-    """Shares per unit of the volume column: 100 where volume is in lots of 100."""
     yearfirst: bool | None = None
-    """Whether 24/03/15 is 15 March 2024."""
     bar_seconds: int | None = None
-    """Says that the rows are trades, and how long the bars that they are made into should be. Default 60."""
 
     def __post_init__(self) -> None:
         one_of("bar_label", self.bar_label, ("auto", "start", "end"))

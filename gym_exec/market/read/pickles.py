@@ -54,7 +54,7 @@ def _empty_array(kind: object, shape: object, dtype: object) -> Any:
 
 def _zone_constructor(owner: object, name: str) -> Callable[..., zoneinfo.ZoneInfo]:
     if owner is not zoneinfo.ZoneInfo or name != "_unpickle":
-        raise _RefusedError("builtins.getattr")
+        raise _RefusedError(name="builtins.getattr")
     return _named_zone
 
 
@@ -74,7 +74,7 @@ def _block(values: Any, placement: Any, ndim: int = 2) -> Any:
 
 def _block_partial(function: object, *arguments: Any) -> Any:
     if function is not _block:
-        raise _RefusedError("functools.partial")
+        raise _RefusedError(name="functools.partial")
     return functools.partial(_block)
 
 
@@ -95,12 +95,8 @@ _STAND_INS: dict[tuple[str, str], Any] = {
 }
 
 
-class _RefusedError(Exception):
+class _RefusedError(ImportError):
     """The pickle names something that is not on the list."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self.name = name
 
 
 class _Unpickler(pickle.Unpickler):
@@ -111,7 +107,7 @@ class _Unpickler(pickle.Unpickler):
         if key in _STAND_INS:
             return _STAND_INS[key]
         if key not in _HOMES:
-            raise _RefusedError(f"{module}.{name}")
+            raise _RefusedError(name=f"{module}.{name}")
         home = importlib.import_module(_HOMES[key])
         return getattr(home, "_nat_unpickle" if name == "__nat_unpickle" and not hasattr(home, name) else name)
 
@@ -125,8 +121,8 @@ def load_frame(member: Member, *, trusted: bool) -> pd.DataFrame:
         if isinstance(refused, ModuleNotFoundError):
             raise DataError(f"{member.name}: the pickle needs a package that is not installed ({refused}).") from None
         raise ReadError(
-            f"{member.name}: the pickle asks for {refused!s:.200}, which is not among the pandas, NumPy and datetime "
-            "types that are allowed. Pickles can run code: pass trust_pickles=True only if you trust its source."
+            f"{member.name}: the pickle asks for {refused.name:.200}, which is not among the pandas, NumPy and datetime"
+            " types that are allowed. Pickles can run code: pass trust_pickles=True only if you trust its source."
         ) from None
     except Exception as error:  # a damaged pickle can raise anything
         raise DataError(

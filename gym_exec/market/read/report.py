@@ -15,6 +15,11 @@ def tally_notes(tally: Counter[str]) -> list[str]:
     ]
 
 
+def first_few(cases: list[str]) -> str:
+    more = len(cases) - _CASES_NAMED
+    return ", ".join(cases[:_CASES_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+
+
 @dataclasses.dataclass
 class ReadReport:
     """Filled in as the chunks of a source are read."""
@@ -53,13 +58,7 @@ class ReadReport:
     @property
     def warnings(self) -> list[str]:
         """Sentences on what may make results wrong: one for each kind of finding, with its first cases."""
-        sentences = []
-        for (what, advice), cases in self._warnings.items():
-            named = ", ".join(list(cases)[:_CASES_NAMED])
-            if len(cases) > _CASES_NAMED:
-                named += f" and {len(cases) - _CASES_NAMED:,} more"
-            sentences.append(f"{what}: {named}. {advice}")
-        return sentences
+        return [f"{what}: {first_few(list(cases))}. {advice}" for (what, advice), cases in self._warnings.items()]
 
     def warn(self, what: str, case: str, advice: str) -> None:
         self._warnings.setdefault((what, advice), {})[case] = None
