@@ -14,23 +14,28 @@ WEEK = ["2024-01-08", "2024-01-09", "2024-01-10", "2024-01-11", "2024-01-12"]
 
 def make_bars(dates=WEEK, sessions=NEW_YORK, *, name="A", bar_s=60, label="start", price=100.0, volume=1000.0):
     """A row for every bar of sessions, which are a start and a length in minutes. The price ticks up and down."""
-    offsets = np.concatenate(
-        [pd.Timedelta(f"{start}:00").total_seconds() + np.arange(0, 60 * minutes, bar_s) for start, minutes in sessions]
-    )
-    offsets = pd.to_timedelta(offsets + bar_s * (label == "end"), unit="s")
-    stamps = np.concatenate([pd.Timestamp(date) + offsets for date in dates])
+    spans = [(pd.Timedelta(f"{start}:00").seconds, 60 * minutes) for start, minutes in sessions]
+    clock = np.concatenate([np.arange(first, first + length, bar_s) for first, length in spans])
+    clock += bar_s * (label == "end")
+    stamps = (np.array(dates, "datetime64[us]")[:, None] + clock.astype("timedelta64[s]")).ravel()
     close = price * (1 + 0.001 * (np.arange(len(stamps)) % 2))
     return pd.DataFrame({"instrument": name, "datetime": stamps, "close": close, "volume": volume})
 
 
 def at(bars, first, last=None, date=None):
     """Which rows are stamped from one time of day to another, both included."""
-    clock = bars["datetime"].dt.strftime("%H:%M")
-    return clock.between(first, last or first) & (on(bars, date) if date else True)
+    clock = bars["datetime"].dt.floor("min") - bars["datetime"].dt.normalize()
+    return clock.between(f"{first}:00", f"{last or first}:00") & (on(bars, date) if date else True)
 
 
 def on(bars, date):
     return bars["datetime"].dt.normalize() == date
+
+
+def cells(table, *columns):
+    """The rows of some columns, with stamps as text."""
+    rows = table[list(columns)].to_numpy()
+    return [[str(cell) if isinstance(cell, pd.Timestamp) else cell for cell in row] for row in rows]
 
 
 def load(bars, **options):

@@ -1,7 +1,5 @@
 """``gym-exec data``."""
 
-import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -42,9 +40,6 @@ def test_demo_check_build_and_play(run):
     assert built.startswith(described)
     assert play("store", orders="demo/orders.csv")[1] == play("demo/bars.csv", orders="demo/orders.csv")[1]
 
-
-def test_the_demos_fills_complete_its_orders(run):
-    run("demo")
     fills, orders = pd.read_csv("demo/fills.csv"), pd.read_csv("demo/orders.csv")
     assert fills.groupby("order_id")["quantity"].sum().tolist() == orders["amount"].tolist()
 
@@ -103,11 +98,10 @@ def test_check_names_the_vendor_of_bars_that_it_then_refuses(run):
     assert (status, "HistData layout" in out, "no volume" in error) == (2, True, True)
 
 
-def test_names_that_the_terminal_cannot_show(tmp_path):
-    make_bars(name="平安").to_csv(tmp_path / "bars.csv", index=False)
-    command = [sys.executable, "-c", "from gym_exec.cli import main; main()", "data", "check", tmp_path]
-    out = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
-    assert rb"\u5e73\u5b89" in out
+def test_names_that_the_terminal_cannot_show(run):
+    make_bars(name="平安").to_csv("bars.csv", index=False)
+    sys.stdout.reconfigure(encoding="ascii", errors="strict")
+    assert r"\u5e73\u5b89" in run("check bars.csv")[1]
 
 
 def test_hints_can_be_pasted_from_an_error(run):

@@ -1,5 +1,6 @@
 """Nights, weekends, stray prints, daylight saving, new hours, and calendars that end."""
 
+import functools
 import warnings
 
 import numpy as np
@@ -26,7 +27,8 @@ def day_number(date):
     return int(np.datetime64(date, "D").astype(int))
 
 
-def futures(night_minutes, dating="clock", days=DAYS, no_night=(), bar_s=900):
+@functools.cache
+def futures(night_minutes, dating="clock", days=tuple(DAYS), no_night=(), bar_s=900):
     """Trading day k trades 100 × k a bar, at prices that move on from bar to bar."""
     parts = []
     for k, (evening, day) in enumerate(zip(["2024-03-04", *days], days, strict=False), 1):
@@ -68,7 +70,7 @@ def test_one_session_through_midnight_may_be_dated_by_its_trading_day():
 
 def test_nights_around_holidays():
     days = ["2024-03-05", "2024-03-06", "2024-03-11", "2024-03-12", "2024-03-14"]
-    market = load(futures(120, days=days, no_night=["2024-03-14"], bar_s=60))
+    market = load(futures(120, days=tuple(days), no_night=("2024-03-14",), bar_s=60))
     assert dates_of(market) == days
     assert str(market.stamps(2)[0]) == "2024-03-06T21:00:00"
     assert market.days["open_bar"].tolist() == [0, 0, 0, 0, 120]
@@ -92,9 +94,9 @@ def test_hours_win_over_a_calendar_but_keep_its_short_days():
     assert market.days[["open_bar", "close_bar"]].tolist() == [(0, 450), (0, 450), (0, 240)]
 
 
-@pytest.mark.parametrize(("bar_s", "minutes"), [(3600, 23 * 60), (300, 23 * 60)])
-def test_sunday_evening_opens_monday(bar_s, minutes):
-    days = weekdays("2024-02-26", 20)
+@pytest.mark.parametrize("bar_s", [3600, 300])
+def test_sunday_evening_opens_monday(bar_s):
+    days, minutes = weekdays("2024-02-26", 20), 23 * 60
     bars = make_bars(pd.to_datetime(days) - pd.Timedelta(days=1), [("18:00", minutes)], bar_s=bar_s)
     market = load(bars.assign(datetime=bars["datetime"].dt.tz_localize("America/New_York").dt.tz_convert("UTC")))
     assert dates_of(market) == days
@@ -180,6 +182,12 @@ def test_a_calendar_serves_its_last_day_and_goes_on_past_it():
         assert scheduled_bars(past, day_number(later[0]), options) == (0, 240)
     with warnings.catch_warnings(action="ignore"):
         assert load(make_bars(weekdays(str(last + 400), 2), SHANGHAI), calendar="XSHG").n_bars == 240
+
+
+def test_a_calendar_knows_dates_of_long_ago():
+    bars = make_bars(["2001-09-10", "2001-09-17"])
+    with pytest.raises(DataError, match="shut on 2001-09-12"):
+        scheduled_bars(load(bars, calendar="XNYS"), day_number("2001-09-12"), MarketOptions("XNYS"))
 
 
 def test_a_coming_day_may_be_short_or_shut():

@@ -51,8 +51,10 @@ def minute_bars(count):
 
 
 @pytest.mark.parametrize("column", [0, 3])
-@pytest.mark.parametrize(("count", "bad"), [(50, 0), (50, 25), (50, 49), (20_000, 3), (20_000, 12_000)])
-def test_an_unclosed_quote_names_its_line_and_spoils_no_other(tmp_path, count, bad, column):
+@pytest.mark.parametrize(("count", "bad"), [(50, 0), (50, 25), (50, 49), (2000, 3), (2000, 1200)])
+def test_an_unclosed_quote_names_its_line_and_spoils_no_other(tmp_path, monkeypatch, count, bad, column):
+    monkeypatch.setattr(limits, "TEXT_BLOCK_BYTES", limits.TEXT_BLOCK_BYTES // 10)  # 2,000 lines fill three
+    monkeypatch.setattr(limits, "MAX_LINE_BYTES", limits.MAX_LINE_BYTES // 10)
     lines = minute_bars(count)
     cells = lines[bad].split(",")
     cells[column] = '"' + cells[column]

@@ -1,7 +1,6 @@
 """Trades, quotes, binary files, and headers and spellings beyond the usual."""
 
 import struct
-import zipfile
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,8 @@ from gym_exec.market.bars.options import MarketOptions
 from gym_exec.market.orders.fills import load_fills, read_fills
 from gym_exec.market.read.hints import ReadHints
 from tests.market.read.support import save
-from tests.market.support import SHANGHAI, load, make_bars
+from tests.market.support import SHANGHAI, cells, load, make_bars
+from tests.market.vendors.support import zipped
 
 TRADES = """time,price,size
 2024-03-04 10:00:01,20.0,100
@@ -24,26 +24,12 @@ TRADES = """time,price,size
 """
 
 
-def values(bars, *columns):
-    return [
-        [str(cell) if isinstance(cell, pd.Timestamp) else cell for cell in row]
-        for row in bars[list(columns)].to_numpy()
-    ]
-
-
-def zipped(path, members):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, text in members.items():
-            archive.writestr(name, text)
-
-
 @pytest.mark.parametrize(
     "text", [TRADES, TRADES.replace("price,size", "last,volume"), TRADES.replace(":01,20.3", ":01.25,20.3")]
 )
 def test_trades_become_bars(tmp_path, text):
     bars = read_bars(save(tmp_path / "A.csv", text))
-    assert values(bars, "datetime", "open", "high", "low", "close", "volume") == [
+    assert cells(bars, "datetime", "open", "high", "low", "close", "volume") == [
         ["2024-03-04 10:00:00", 20, 20.3, 19.9, 19.9, 500],
         ["2024-03-04 10:01:00", 20.5, 20.5, 20.5, 20.5, 50],
     ]
@@ -83,22 +69,11 @@ def test_snapshots_with_the_days_volume_so_far():
     assert bars["volume"].tolist() == [1200, 1200]
 
 
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        (
-            "BTCUSDT-trades-2024-03-04.csv",
-            "1,20.5,2,41,1709546400123,True,True\n2,20.7,3,62.1,1709546401456,False,True\n",
-        ),
-        (
-            "BTCUSDT-aggTrades-2024-03-04.csv",
-            "1,20.5,2,7,7,1709546400123,True,True\n2,20.7,3,8,9,1709546401456,False,True\n",
-        ),
-    ],
-)
-def test_binances_trades(tmp_path, name, text):
-    bars = read_bars(save(tmp_path / name, text))
-    assert values(bars, "instrument", "datetime", "close", "volume") == [
+@pytest.mark.parametrize(("schema", "first", "second"), [("trades", "41", "62.1"), ("aggTrades", "7,7", "8,9")])
+def test_binances_trades(tmp_path, schema, first, second):
+    text = f"1,20.5,2,{first},1709546400123,True,True\n2,20.7,3,{second},1709546401456,False,True\n"
+    bars = read_bars(save(tmp_path / f"BTCUSDT-{schema}-2024-03-04.csv", text))
+    assert cells(bars, "instrument", "datetime", "close", "volume") == [
         ["BTCUSDT", "2024-03-04 10:00:00+00:00", 20.7, 5]
     ]
 
@@ -108,8 +83,8 @@ def test_leans_quotes_give_the_spread(tmp_path):
     trades = "34200000,100000,101000,99000,100500,300\n34320000,100500,101000,99000,100600,200\n"
     quotes = "34200000,1,1,1,100400,5,1,1,1,100600,5\n34260000,1,1,1,100300,5,1,1,1,100500,5\n"
     quotes += "34320000,,,,,0,1,1,1,100700,5\n"
-    zipped(folder / "20240304_trade.zip", {"20240304_abc_minute_trade.csv": trades})
-    zipped(folder / "20240304_quote.zip", {"20240304_abc_minute_quote.csv": quotes})
+    zipped(folder / "20240304_trade.zip", "20240304_abc_minute_trade.csv", trades)
+    zipped(folder / "20240304_quote.zip", "20240304_abc_minute_quote.csv", quotes)
     bars = read_bars(tmp_path)
     np.testing.assert_array_equal(
         bars[["close", "volume", "bid", "ask"]], [[10.05, 300, 10.04, 10.06], [10.06, 200, np.nan, 10.07]]
@@ -127,9 +102,9 @@ def test_trades_take_the_last_quote_of_their_bar(tmp_path):
 @pytest.mark.parametrize("expiries", [("202403", "202406"), ("20240315", "20240621")])
 def test_leans_futures_are_one_instrument_a_contract(tmp_path, expiries):
     rows = "0,80.5,81,80.25,80.75,10\n60000,80.75,81.5,80.5,81.25,20\n", "60000,82,83,81,82,3\n"
-    members = {f"20240304_zq_minute_trade_{expiry}.csv": text for expiry, text in zip(expiries, rows, strict=True)}
-    zipped(tmp_path / "future/cme/minute/zq/20240304_trade.zip", members)
-    assert values(read_bars(tmp_path), "instrument", "datetime", "close", "volume")[1:] == [
+    for expiry, text in zip(expiries, rows, strict=True):
+        zipped(tmp_path / "future/cme/minute/zq/20240304_trade.zip", f"20240304_zq_minute_trade_{expiry}.csv", text)
+    assert cells(read_bars(tmp_path), "instrument", "datetime", "close", "volume")[1:] == [
         [f"ZQ_{expiries[0]}", "2024-03-04 00:01:00", 81.25, 20],
         [f"ZQ_{expiries[1]}", "2024-03-04 00:01:00", 82, 3],
     ]
@@ -141,7 +116,7 @@ def test_tdx(tmp_path, suffix):
         struct.pack("<2H5f2I", 20 * 2048 + 304, m, 10, 10.5, 9.9, 10.01, 10_010, 1000, 0) for m in (571, 572)
     )
     path = save(tmp_path / f"sh600000.{suffix}", records)
-    assert values(read_bars(tmp_path), "instrument", "datetime", "close", "volume") == [
+    assert cells(read_bars(tmp_path), "instrument", "datetime", "close", "volume") == [
         ["sh600000", f"2024-03-04 09:3{minute}:00", 10.01, 1000] for minute in (1, 2)
     ]
     with pytest.raises(DataError, match="cut off"):
@@ -156,7 +131,7 @@ def test_qlibs_usual_directory(tmp_path):
     for name, numbers in (fields | {"alpha.1min": [242, 7]}).items():
         save(tmp_path / f"features/sh600000/{name}.bin", np.array(numbers, "<f4").tobytes())
     bars = read_bars(tmp_path, extra_columns=["alpha"]).fillna(0)
-    assert values(bars, "instrument", "datetime", "close", "volume", "alpha") == [
+    assert cells(bars, "instrument", "datetime", "close", "volume", "alpha") == [
         ["SH600000", "2024-01-09 09:30:00", 10.5, 100, 0],
         ["SH600000", "2024-01-09 09:32:00", 11, 300, 7],
     ]
@@ -189,7 +164,7 @@ def test_qlibs_own_objects_are_refused_with_what_to_use(tmp_path, trusted):
 )
 def test_other_headers_and_spellings(tmp_path, header, row):
     bars = read_bars(save(tmp_path / "A.csv", "\n".join([header, row.format(1), row.format(2)])))
-    assert values(bars, "datetime", "close", "volume") == [[f"2024-03-04 09:0{m}:00", 71.2, 310] for m in (1, 2)]
+    assert cells(bars, "datetime", "close", "volume") == [[f"2024-03-04 09:0{m}:00", 71.2, 310] for m in (1, 2)]
 
 
 def test_one_number_too_many_is_not_guessed_at(tmp_path):

@@ -7,13 +7,14 @@ import re
 import shutil
 import subprocess
 import sys
-import zipfile
 
 import pandas as pd
 import pytest
 
 from gym_exec import read_bars
+from gym_exec.market.read import limits
 from tests.market.read.support import COLUMNS, CSV, ROWS, as_rows, save, table
+from tests.market.vendors.support import zipped
 
 HEADER, BODY = CSV.split("\n", 1)
 CHINESE = "股票代码,交易时间,开盘价,最高价,最低价,收盘价,成交量\n" + BODY
@@ -90,8 +91,9 @@ def test_one_name_shows_the_encoding(tmp_path, name, encoding):
     assert set(bars["instrument"]) == {"000001", name}
 
 
-def test_the_encoding_may_show_only_late_in_a_file(tmp_path):
-    stamps = pd.date_range("2024-01-16", periods=10_000, freq="min").astype(str)
+def test_the_encoding_may_show_only_late_in_a_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "TEXT_BLOCK_BYTES", 100_000)
+    stamps = pd.date_range("2024-01-16", periods=500, freq="min").astype(str)
     lines = ["symbol,datetime,close,volume,note", *(f"A,{stamp},10,5,{'x' * 500}" for stamp in stamps)]
     content = "\n".join([*lines, "平安银行,2024-01-16 09:30:00,10,5,"]).encode("gbk")
     assert set(read_bars(save(tmp_path / "bars.csv", content))["instrument"]) == {"A", "平安银行"}
@@ -163,9 +165,7 @@ def test_a_glob_and_a_list(tmp_path):
 def test_leans_prices_are_scaled_only_under_its_own_path(tmp_path):
     line = "34200000,1871500,1874200,1871000,1873000,250\n"
     folder = tmp_path / "equity/usa/minute/aapl"
-    folder.mkdir(parents=True)
-    with zipfile.ZipFile(folder / "20240116_trade.zip", "w") as archive:
-        archive.writestr("20240116_aapl_minute_trade.csv", line)
+    zipped(folder / "20240116_trade.zip", "20240116_aapl_minute_trade.csv", line)
     expected = [("AAPL", "2024-01-16 09:30:00", 187.15, 187.42, 187.1, 187.3, 250)]
     assert as_rows(read_bars(folder)) == expected
 
