@@ -24,6 +24,7 @@ from gym_exec.market.read.table import SAMPLE_ROWS, EmptyError, RawRows, Table, 
 Record = tuple[int, Sequence[Any] | Mapping[str, Any] | str]
 
 _BATCH_RECORDS = 1 << 15
+_MAPPINGS = (dict, Mapping)  # a dict is told much sooner
 
 
 def records_table(
@@ -33,7 +34,7 @@ def records_table(
     n_looked_at = None if isinstance(records, list) else _BATCH_RECORDS
     records = iter(records)
     head = list(itertools.islice(records, n_looked_at))
-    keys = dict.fromkeys(key for _, row in head if isinstance(row, Mapping) for key in row)
+    keys = dict.fromkeys(itertools.chain.from_iterable(row for _, row in head if isinstance(row, _MAPPINGS)))
     width = len(keys) or max((len(row) for _, row in head if not isinstance(row, str)), default=0)
     if not width:
         if head and isinstance(head[0][1], str):
@@ -43,7 +44,7 @@ def records_table(
     seen = set(keys)
 
     def as_list(line: int, row: Sequence[Any] | Mapping[str, Any] | str) -> Sequence[Any] | str:
-        if not isinstance(row, Mapping):
+        if not isinstance(row, _MAPPINGS):
             return "is a list among objects" if keys and not isinstance(row, str) else row
         if not keys:
             return "is an object among lists"
@@ -126,7 +127,7 @@ def _json_row(text: bytes) -> list[Any] | dict[str, Any] | str:
         row = json.loads(text.decode())
     except (ValueError, RecursionError):
         return "is not valid JSON"
-    return row if isinstance(row, list | dict) else "is not a JSON object"
+    return row if isinstance(row, (dict, list)) else "is not a JSON object"
 
 
 def _json_rows(document: Any) -> list[Any] | None:
