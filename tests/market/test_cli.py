@@ -1,7 +1,5 @@
 """``gym-exec data``."""
 
-import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -34,7 +32,7 @@ def test_demo_check_build_and_play(run):
     assert "3: SYN00, SYN01, SYN02" in checked
     assert "orders       57:" in checked
 
-    status, built, progress = run("build demo/bars.csv --calendar XNYS --out store")
+    status, built, progress = run("build demo/bars.csv --calendar XNYS --out store --progress")
     assert status == 0
     assert "writing: 100%" in progress
     described = run("check store")[1]
@@ -42,11 +40,16 @@ def test_demo_check_build_and_play(run):
     assert built.startswith(described)
     assert play("store", orders="demo/orders.csv")[1] == play("demo/bars.csv", orders="demo/orders.csv")[1]
 
-
-def test_the_demos_fills_complete_its_orders(run):
-    run("demo")
     fills, orders = pd.read_csv("demo/fills.csv"), pd.read_csv("demo/orders.csv")
     assert fills.groupby("order_id")["quantity"].sum().tolist() == orders["amount"].tolist()
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_a_build_shows_its_progress_only_on_a_terminal(run, monkeypatch, is_terminal):
+    make_bars().to_csv("bars.csv", index=False)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    status, _, progress = run("build bars.csv --out store")
+    assert (status, bool(progress)) == (0, is_terminal)
 
 
 def test_demo_keeps_a_users_file(run):
@@ -95,11 +98,10 @@ def test_check_names_the_vendor_of_bars_that_it_then_refuses(run):
     assert (status, "HistData layout" in out, "no volume" in error) == (2, True, True)
 
 
-def test_names_that_the_terminal_cannot_show(tmp_path):
-    make_bars(name="平安").to_csv(tmp_path / "bars.csv", index=False)
-    command = [sys.executable, "-c", "from gym_exec.cli import main; main()", "data", "check", tmp_path]
-    out = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
-    assert rb"\u5e73\u5b89" in out
+def test_names_that_the_terminal_cannot_show(run):
+    make_bars(name="平安").to_csv("bars.csv", index=False)
+    sys.stdout.reconfigure(encoding="ascii", errors="strict")
+    assert r"\u5e73\u5b89" in run("check bars.csv")[1]
 
 
 def test_hints_can_be_pasted_from_an_error(run):
