@@ -339,6 +339,14 @@ def test_progress_matches_a_hand_calculation(start):
         start(EVEN, plan=plan.assign(quantity=5, side="sell"))
 
 
+@pytest.mark.parametrize("stamp", ["2021-03-08T14:30:00Z", "20210308-14:30:00"])
+def test_a_schedule_in_utc_is_moved_to_the_exchanges_clock(start, stamp):
+    plan = pd.DataFrame({"instrument": "A", "datetime": [stamp], "quantity": 400, "side": "buy"})
+    live = start(EVEN, plan=plan, calendar="XNYS")
+    live.update(at("09:30"), 100)
+    assert live.progress.planned == 400
+
+
 def test_what_is_in_the_auction_is_firm_after_the_cut_off():
     arguments = with_auctions() | {"auction": "separate", "auction_cutoff_s": 300, "bars_per_step": 1}
     live = gym_exec.LiveExecution(jumpy_snapshot(**arguments), arguments["bars"], ORDER, bar_label="start")

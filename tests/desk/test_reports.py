@@ -119,6 +119,22 @@ def test_fills_in_utc_need_the_zone_of_the_bars():
         assert row["slippage_arrival_bps"] == desk(EVERY_MINUTE)["slippage_arrival_bps"]
 
 
+def test_fix_stamps_follow_a_hint_of_their_own_unless_their_header_says_utc():
+    zone, local = "America/New_York", EVERY_MINUTE["datetime"]
+    in_utc = local.dt.tz_localize(zone).dt.tz_convert("UTC")
+    for name, stamps in {"TransactTime": local, "Time (UTC)": in_utc}.items():
+        fills = EVERY_MINUTE.drop(columns="datetime").assign(**{name: stamps.dt.strftime("%Y%m%d-%H:%M:%S")})
+        row = desk(fills, fill_hints={"timezone": zone}, timezone=zone)
+        assert row["slippage_arrival_bps"] == desk(EVERY_MINUTE)["slippage_arrival_bps"]
+
+
+def test_an_export_in_local_time_is_not_taken_for_utc_beside_one_with_fix_stamps(tmp_path):
+    EVERY_MINUTE[:2].to_csv(tmp_path / "local.csv", index=False)
+    EVERY_MINUTE[2:].to_csv(tmp_path / "fix.csv", index=False, date_format="%Y%m%d-%H:%M:%S")
+    with pytest.raises(gym_exec.GymExecError, match="not all in one time zone"):
+        desk(tmp_path, timezone="Europe/Berlin")
+
+
 @pytest.mark.parametrize(("minutes", "words"), [(30, "0.5 h earlier"), (-30, "0.5 h later")])
 def test_fills_on_another_clock_are_told_by_their_prices(minutes, words):
     fills = EVERY_MINUTE.assign(price=EVERY_MINUTE["price"] * 1.0005)

@@ -13,7 +13,9 @@ from gym_exec.execution.envs.batch import price_fills
 from gym_exec.execution.measures import benchmark_prices, slippages
 from gym_exec.market.bars.market import Market
 from gym_exec.market.orders.fills import read_fills
+from gym_exec.market.read.dates import SECOND_US
 from gym_exec.market.read.hints import ReadHints
+from gym_exec.market.read.stamps import Stamps
 
 
 class Progress(NamedTuple):
@@ -78,7 +80,7 @@ def planned_shares(plan: Any, today: Market, order: np.void) -> Floats:
     if isinstance(source, str | os.PathLike) and Path(source).expanduser().is_dir():
         source = Path(source) / "schedule.csv"
     table = read_fills(source, ReadHints())  # a schedule has the columns of fills
-    stamps = table["datetime"].dt.tz_localize(None).to_numpy("datetime64[s]").astype(np.int64)
+    stamps = Stamps.of(table).wall_us(today.timezone) // SECOND_US
     (dates, clock), names = today.hours.on_trading_clock(stamps), table["instrument"].str.removeprefix("'")
     is_own = (dates == today.days["date"][1]) & (names == today.instruments[0]) & (table["side"] == order["side"])
     if "order_id" in table and table["order_id"][is_own].nunique() > 1:

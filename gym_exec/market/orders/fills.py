@@ -16,7 +16,7 @@ from gym_exec.market.hours import clock_text
 from gym_exec.market.orders import bookings
 from gym_exec.market.read.dates import SECOND_US
 from gym_exec.market.read.hints import ReadHints
-from gym_exec.market.read.names import AVERAGE_PRICE, FILLS, Vocabulary, normalised
+from gym_exec.market.read.names import AVERAGE_PRICE, FILLS, SAYS_UTC, Vocabulary, normalised
 from gym_exec.market.read.rows import Rows, TableReader
 from gym_exec.market.read.small_tables import Columns, Keep, read_whole, require_columns, settle_sides, sides_and_sizes
 from gym_exec.market.read.source import TableSource
@@ -37,6 +37,7 @@ _ZONE_STEP_S = 1800
 _FEWEST_BARS = 20  # that can show a wrong zone
 _FAR_BETTER = 0.3  # as a share of the miss
 _FILLS_NAMED = 3  # in a note
+_MAY_BE_LOCAL = "stamps may be local"  # only their form, which is FIX's, says that they are in UTC
 _WRONG_ZONE = (
     "Fills without bars, outside the hours or far from their bar often mean a wrong time zone. Name the exchange's "
     "calendar, and give the fills' own zone, as in --set fills.timezone=UTC."
@@ -74,8 +75,8 @@ def read_fills(source: Any, hints: ReadHints, *, keep: Keep = ()) -> pd.DataFram
     """Fills in the order given: ``instrument``, ``datetime``, ``side``, ``quantity`` and ``where``.
 
     ``price`` (NaN if unknown) and ``order_id`` (text, empty if unknown) are there if the table has them. Stamps are
-    as written, except that those with offsets are in UTC, beside ``utc_offset_s``. Each fill counts once. ``keep``
-    adds further columns, as text.
+    as written, except that FIX's are in UTC, and so are those with offsets, beside ``utc_offset_s``. Each fill counts
+    once. ``keep`` adds further columns, as text.
     """
     tables = TableSource(source, Vocabulary(FILLS, hints))
     frame = read_whole(tables, _prepare, _convert, keep)
@@ -85,7 +86,7 @@ def read_fills(source: Any, hints: ReadHints, *, keep: Keep = ()) -> pd.DataFram
         raise DataError(f"There are no fills in {tables.name}: every row is blank, bad, cancelled or for 0 shares.")
     if "order_id" in frame:
         frame["order_id"] = frame["order_id"].fillna("").astype(str)
-    frame.attrs["has_fix_stamps"] = tables.report.timezone == "UTC"
+    frame.attrs[_MAY_BE_LOCAL] = frame.pop(_MAY_BE_LOCAL).all()
     return frame
 
 
@@ -97,7 +98,7 @@ def _prepare(reader: TableReader) -> None:
         reader.columns["price"] = names.index("price")
     reader.choose_stamp_columns()
     if reader.has_fix_stamps("datetime"):
-        reader.source.report.timezone = "UTC"
+        reader.in_utc.add(reader.columns["datetime"])
     require_columns(reader, "time" if "time" in reader.columns else "datetime", "quantity")
     bookings.find_columns(reader)
 
@@ -109,6 +110,8 @@ def _convert(reader: TableReader, rows: Rows) -> Columns:
     sides, sizes = sides_and_sizes(reader, rows, "quantity", numbers["quantity"], cancel_mark=bookings.CANCEL_MARK)
     when = datetime_column(np.where(stamps.bad, 0, stamps.us), stamps.zone)
     columns: Columns = {"datetime": when, "side": sides, "quantity": sizes}
+    is_fix = reader.has_fix_stamps("datetime")
+    columns[_MAY_BE_LOCAL] = is_fix and not SAYS_UTC.search(reader.table.names[reader.columns["datetime"]])
     if stamps.offset_s is not None:
         columns["utc_offset_s"] = stamps.offset_s
     if "price" in numbers:
@@ -128,31 +131,29 @@ def load_fills(
     stamps, fills = Stamps.of(fills), fills.drop(columns="utc_offset_s", errors="ignore")
     fills = fills.assign(price=fills.get("price", np.nan), order_id=fills.get("order_id", ""))
     zone = market.timezone or options.hints.timezone
-    written = stamps.zone or hints.timezone or ("UTC" if fills.attrs["has_fix_stamps"] else None)
-    if written in ("UTC", "Etc/UTC", "GMT") and stamps.offset_s is None and not zone:
+    # Some systems write local time in FIX's form. The fills' own hint settles that, or else the hours do.
+    as_local = replace(stamps, zone=None) if fills.attrs[_MAY_BE_LOCAL] else None
+    if as_local and own_hints.get("timezone"):
+        stamps, as_local = as_local, None
+    if (stamps.zone or hints.timezone) in ("UTC", "Etc/UTC", "GMT") and stamps.offset_s is None and not zone:
         raise DataError(
             "The fills are stamped in UTC, and the bars' zone is unknown. Name it with calendar= or timezone=, which "
             "may be 'UTC'."
         )
     opens, closes = market.bar_starts[0], market.bar_starts[-1] + market.bar_seconds
 
-    def on_clock(written_zone: str | None) -> tuple[Ints, Ints]:
-        return market.hours.on_trading_clock(stamps.exchange_us(written_zone, zone) // SECOND_US)
+    def on_clock(stamps: Stamps) -> tuple[Ints, Ints, Flags]:
+        dates, clock = market.hours.on_trading_clock(stamps.exchange_us(hints.timezone, zone) // SECOND_US)
+        return dates, clock, (clock < opens - _AUCTION_SECONDS) | (clock > closes + _AUCTION_SECONDS)
 
-    def outside(clock: Ints) -> Flags:
-        return np.asarray((clock < opens - _AUCTION_SECONDS) | (clock > closes + _AUCTION_SECONDS))
-
-    dates, clock = on_clock(hints.timezone)
-    # FIX stamps are in UTC by the standard, but some systems write local time in that form.
-    if fills.attrs["has_fix_stamps"] and zone and not own_hints.get("timezone"):
-        n_outside_if_local = outside(clock).sum()
-        utc_dates, utc_clock = on_clock("UTC")
-        if outside(utc_clock).sum() <= n_outside_if_local:
-            dates, clock = utc_dates, utc_clock
-            if zone != "UTC" and not n_outside_if_local:
-                message = "The fills have FIX stamps, which were read as UTC. If not, set fills.timezone."
-                warnings.warn(message, stacklevel=2)
-    fills["date"], fills["clock"], is_outside = dates, clock, outside(clock)
+    fills["date"], fills["clock"], is_outside = on_clock(stamps)
+    if as_local:
+        dates, clock, is_outside_if_local = on_clock(as_local)
+        if is_outside_if_local.sum() < is_outside.sum():
+            fills["date"], fills["clock"], is_outside = dates, clock, is_outside_if_local
+        elif zone != "UTC" and not is_outside_if_local.any():
+            message = "The fills have FIX stamps, which were read as UTC. If not, set fills.timezone."
+            warnings.warn(message, stacklevel=2)
     if is_outside.mean() > _MOST_OUTSIDE:
         first = fills[is_outside].iloc[0]
         raise DataError(
@@ -160,7 +161,7 @@ def load_fills(
             f"outside the trading hours, {clock_text(opens)}-{clock_text(closes)}. Give each fill its time of day. If "
             "the stamps are in another zone, name the exchange's calendar, and give the fills a timezone hint."
         )
-    fills["row"] = market.find_rows(fills["instrument"], fills["date"].to_numpy())
+    fills["row"] = market.find_rows(fills["instrument"].to_numpy(), fills["date"].to_numpy())
     market.verify(fills["row"][fills["row"] >= 0].unique())
     return fills
 
@@ -243,8 +244,7 @@ def find_owners(spans: pd.DataFrame, orders: Records) -> Ints:
     That is the order with its id, or else the shortest of that day and side whose window holds it. ``spans`` has
     ``row``, ``side``, ``order_id``, and the ``earliest`` and the ``latest`` bar that filled.
     """
-    known = pd.DataFrame({name: orders[name].astype(int) for name in ("row", "side", "first_bar", "end_bar")})
-    known = known.assign(order_id=pd.Series(orders["order_id"], dtype=str), order=range(len(orders)))
+    known = _windows(orders).assign(order_id=pd.Series(orders["order_id"], dtype=str), order=range(len(orders)))
     spans = spans[["row", "side", "order_id", "earliest", "latest"]].reset_index(drop=True).reset_index(names="span")
     by_id = spans.merge(known[known["order_id"] != ""], on=["row", "side", "order_id"])
     rest = spans.drop(by_id["span"]).merge(known, on=["row", "side"], suffixes=("", "_known"))
@@ -258,6 +258,10 @@ def find_owners(spans: pd.DataFrame, orders: Records) -> Ints:
     owners = np.full(len(spans), NO_ORDER)
     owners[best["span"]] = best["order"]
     return owners
+
+
+def _windows(orders: Records) -> pd.DataFrame:
+    return pd.DataFrame({name: orders[name].astype(int) for name in ("row", "side", "first_bar", "end_bar")})
 
 
 def _is_matched_by_time(table: pd.DataFrame, orders: Records) -> Flags:
@@ -293,8 +297,7 @@ def _without_overfills(table: pd.DataFrame, orders: Records) -> Ints:
 def _fits_several(table: pd.DataFrame, orders: Records) -> Flags:
     """Whether each fill was matched by time alone, and lies in more than one order's window."""
     by_time = table[["row", "side", "bar"]].assign(at=range(len(table)))[_is_matched_by_time(table, orders)]
-    windows = pd.DataFrame({name: orders[name].astype(int) for name in ("row", "side", "first_bar", "end_bar")})
-    holders = by_time.merge(windows, on=["row", "side"]).query("first_bar <= bar < end_bar")
+    holders = by_time.merge(_windows(orders), on=["row", "side"]).query("first_bar <= bar < end_bar")
     return np.bincount(holders["at"], minlength=len(table)) > 1
 
 

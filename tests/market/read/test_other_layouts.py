@@ -225,6 +225,6 @@ def test_sides_as_brokers_write_them():
 @pytest.mark.parametrize("hour", [19, 10])
 def test_fix_stamps_are_in_utc_unless_only_local_time_fits(hour):
     fills = [{"symbol": "A", "TransactTime": f"20240110-{hour}:30:01.123", "side": 2, "LastQty": 5}]
-    assert str(read_fills(fills, ReadHints())["datetime"][0]) == f"2024-01-10 {hour}:30:01.123000"
+    assert str(read_fills(fills, ReadHints())["datetime"][0]) == f"2024-01-10 {hour}:30:01.123000+00:00"
     market = load(make_bars(), calendar="XNYS")
     assert load_fills(fills, market, MarketOptions(), {})["clock"][0] == {19: 52_201, 10: 37_801}[hour]
