@@ -167,10 +167,7 @@ class LiveFeed:
 
 def last_price(past: Book | None, instrument: str, date: int) -> float | None:
     """The last trade of the instrument's last day before ``date``."""
-    if past is None or instrument not in past.instruments:
-        return None
-    rows = np.flatnonzero((past.days["instrument"] == past.instruments.index(instrument)) & (past.days["date"] < date))
-    if not len(rows):
+    if past is None or not len(rows := past.rows_of(instrument, before=date)):
         return None
     past.verify(rows[-1:])
     day = past.days[rows[-1]]

@@ -154,6 +154,12 @@ class Book:
         parts = json.dumps(self.instruments).encode(), self.days.tobytes(), checksums.tobytes()
         return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
 
+    def rows_of(self, instrument: str, before: float = np.inf) -> Ints:
+        """Its days before a date, in order. One that is not in the book has none."""
+        code = self.instruments.index(instrument) if instrument in self.instruments else -1
+        rows = np.arange(*np.searchsorted(self.days["instrument"], [code, code + 1]))
+        return rows.compress(self.days["date"][rows] < before)
+
     def stretches_of(self, row: int) -> Records:
         found: Records = self.stretches[slice(*np.searchsorted(self.stretches["day"], [row, row + 1]))]
         return found

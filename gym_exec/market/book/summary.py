@@ -3,6 +3,7 @@
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from gym_exec.errors import counted
 from gym_exec.market.book.book import ASK, BID, MINUTE_US, Book
-from gym_exec.market.book.build import build_book_store, open_book_store
+from gym_exec.market.book.build import build_book_store
 from gym_exec.market.book.load import load_book
 from gym_exec.market.book.options import BookOptions
 from gym_exec.market.book.source import BookSource
@@ -19,7 +20,6 @@ from gym_exec.market.loading import is_synthetic, summary_page
 from gym_exec.market.orders.on_books import DEFAULT_WINDOW_S, place_orders
 from gym_exec.market.orders.tables import read_orders
 from gym_exec.market.read.dates import DAY_US
-from gym_exec.market.read.hints import ReadHints
 from gym_exec.market.read.report import tally_notes
 from gym_exec.market.store import BOOK_STORE
 
@@ -38,16 +38,14 @@ def store_book(source: str | list[str], given: dict[str, Any], out: Path, *, pro
 def check_book(source: str | list[str], given: dict[str, Any], orders: str | None, *, progress: bool) -> Iterator[str]:
     options = BookOptions.from_kwargs(**given)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        if path := BOOK_STORE.find(source):
-            book = open_book_store(path, options)
-            book.verify()
-        elif is_synthetic(source):
+        if is_synthetic(source) or BOOK_STORE.find(source):
             book = load_book(source, options)
+            book.verify()
         else:  # through a store, so that a book of any size fits in memory
             book = build_book_store(BookSource(source, options), Path(scratch) / "store", progress=progress)
         yield _describe_book(book)
         if orders is not None:
-            yield _describe_orders(book, orders, options.hints)
+            yield _describe_orders(book, orders, options)
         del book  # Windows cannot delete files that are still mapped
 
 
@@ -61,7 +59,7 @@ def _describe_book(book: Book) -> str:
         "exact queue": "possible" if book.is_by_order else "not possible: it needs order-by-order data",
     }
     lines = ["", _LINE.format("instrument", "days", "events", "shares a day", "tick", "lot", "spread", "hours")]
-    lines += [_instrument_line(book, code) for code in range(min(len(book.instruments), _SHOWN_INSTRUMENTS))]
+    lines += [_instrument_line(book, name) for name in book.instruments[:_SHOWN_INSTRUMENTS]]
     if len(book.instruments) > _SHOWN_INSTRUMENTS:
         lines.append(f"... and {len(book.instruments) - _SHOWN_INSTRUMENTS:,} more")
     notes = list(book.notes)
@@ -74,14 +72,16 @@ def _describe_book(book: Book) -> str:
     return summary_page(facts, notes, table=lines)
 
 
-def _describe_orders(book: Book, source: str, hints: ReadHints) -> str:
-    table, counts = read_orders(source, hints, zone=book.timezone), Counter[str]()
-    placed = place_orders(book, table, DEFAULT_WINDOW_S, counts, drops=hints.on_bad_rows == "drop")
+def _describe_orders(book: Book, source: str, options: BookOptions) -> str:
+    options = replace(options, calendar=options.calendar or book.calendar, hours=options.hours or book.hours)
+    table, counts = read_orders(source, options.hints, zone=book.timezone), Counter[str]()
+    hours, drops = options.schedule(book.days["date"].tolist()), options.hints.on_bad_rows == "drop"
+    placed = place_orders(book, table, DEFAULT_WINDOW_S, counts, hours=hours, drops=drops)
     return summary_page({}, tally_notes(counts), table=["", f"Orders that fit the book: {len(placed):,}."])
 
 
-def _instrument_line(book: Book, code: int) -> str:
-    rows = np.flatnonzero(book.days["instrument"] == code)
+def _instrument_line(book: Book, name: str) -> str:
+    rows = book.rows_of(name)
     days = book.days[rows]
     first, end = days["first_event"][0], days["end_event"][-1]
     starts = np.linspace(first, end, _SAMPLED_RUNS + 2).astype(np.int64)[1:-1]
@@ -96,12 +96,12 @@ def _instrument_line(book: Book, code: int) -> str:
     daily_shares = book.volumes[rows]
     hours = _hours_traded(book, rows[daily_shares.sum(axis=1).argmax()])
     counts = f"{len(rows):,}", f"{end - first:,}", f"{daily_shares.sum(dtype=float) / len(rows):,.0f}"
-    return _LINE.format(book.instruments[code], *counts, tick, f"{days['lot'][-1]:.6g}", spread, hours)
+    return _LINE.format(name, *counts, tick, f"{days['lot'][-1]:.6g}", spread, hours)
 
 
 def _hours_traded(book: Book, day: int) -> str:
     """The day's longest stretches, in order."""
-    stretches = book.stretches[book.stretches["day"] == day]
+    stretches = book.stretches_of(day)
     lengths = stretches["end"] - stretches["first_trade"]
     longest = np.argsort(-lengths)[:_SHOWN_STRETCHES]
     shown = stretches[np.sort(longest[lengths[longest] > 0])]

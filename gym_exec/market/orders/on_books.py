@@ -46,9 +46,7 @@ def places_by(keys: Ints) -> list[Ints]:
 
 def usual_volume(book: Book, instrument: str, date: int, times: Ints) -> Floats:
     """What had traded by these times of day, as a mean of earlier days."""
-    code = book.instruments.index(instrument)
-    own_rows = np.arange(*np.searchsorted(book.days["instrument"], [code, code + 1]))
-    earlier = book.volumes[own_rows[book.days["date"][own_rows] < date][-HISTORY_DAYS:]]
+    earlier = book.volumes[book.rows_of(instrument, before=date)[-HISTORY_DAYS:]]
     n_traded_days = max(earlier.any(axis=1).sum(), 1)
     mean_so_far = np.append(0, earlier.sum(axis=0, dtype=float).cumsum()) / n_traded_days
     return np.asarray(np.interp(_minutes(book, date, times), _MINUTE_MARKS, mean_so_far))
@@ -235,7 +233,7 @@ class _Day(NamedTuple):
     @classmethod
     def of(cls, book: Book, row: int) -> "_Day":
         today = book.stretches_of(row)[["start", "end"]].tolist()
-        own_rows = np.flatnonzero(book.days["instrument"] == book.days["instrument"][row])
+        own_rows = book.rows_of(book.instruments[book.days["instrument"][row]])
         if len(own_rows) < _DAYS_THAT_SHOW_THE_CLOSE:
             return cls(today, [], [NEVER])
         stretches = book.stretches[slice(*np.searchsorted(book.stretches["day"], [own_rows[0], own_rows[-1] + 1]))]

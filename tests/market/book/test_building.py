@@ -16,6 +16,7 @@ from gym_exec import read_book
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.evaluation.trained_with import TrainedWith
 from gym_exec.market.book.options import BookOptions
+from gym_exec.market.book.summary import check_book
 from gym_exec.market.orders.on_books import draw_orders, place_orders, select_split, time_text
 from gym_exec.market.orders.tables import read_orders
 from gym_exec.market.read import limits
@@ -252,6 +253,14 @@ def test_an_order_that_does_not_fit_is_refused(change, message):
     order = {"instrument": "X", "date": "2024-03-04", "side": "buy", "amount": 100, "start": "10:01:30"}
     with pytest.raises(DataError, match=message):
         place_orders(built(steady(range(0, 900, 10))), read_orders([order | change], ReadHints()), 600, Counter())
+
+
+def test_the_check_holds_orders_to_the_hours_as_the_env_does(tmp_path):
+    pd.DataFrame(steady(range(0, 1800, 10))).to_csv(book := tmp_path / "book.csv", index=False)
+    pd.DataFrame([order(100, start=60), order(100, start=1200)]).to_csv(orders := tmp_path / "orders.csv", index=False)
+    for given, count in (({}, 2), ({"hours": "10:00-10:15"}, 1)):
+        *_, page = check_book(str(book), given | {"on_bad_rows": "drop"}, str(orders), progress=False)
+        assert f"Orders that fit the book: {count}." in page
 
 
 @pytest.mark.parametrize(("name", "least", "most"), [("synthetic", 0.3, 1), ("synthetic:no_signal", -0.05, 0.05)])
