@@ -10,7 +10,8 @@ import pandas as pd
 from gym_exec._arguments import as_list
 from gym_exec._arrays import Floats, Ints
 from gym_exec._atomic import free_folder, new_folder
-from gym_exec.desk.planning import Folder, policy_and_settings
+from gym_exec.desk.live.policy import Folder
+from gym_exec.desk.planning import policy_and_settings
 from gym_exec.desk.sharing import SharedProblem, play_together, totals
 from gym_exec.desk.slippage import Measured, chosen_labels, measured_sections, measured_verdict
 from gym_exec.evaluation.baselines import Baselines, describe

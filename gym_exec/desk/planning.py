@@ -1,6 +1,5 @@
 """Before the trade: ``plan``, and its result as tables, words and files."""
 
-import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +10,7 @@ import pandas as pd
 
 from gym_exec._arguments import as_list, whole_number
 from gym_exec._atomic import free_folder, new_folder
+from gym_exec.desk.live.policy import Folder
 from gym_exec.desk.replay import RANGE, REPLAYED_DAYS, OrderPlan, Replay
 from gym_exec.errors import ArgumentError
 from gym_exec.evaluation.baselines import BEST_RULE
@@ -27,7 +27,6 @@ from gym_exec.order_env.settings import Role
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Folder = str | os.PathLike[str] | None
 _ORDERS_PRINTED, _ORDERS_LISTED, _ORDERS_DRAWN = 20, 200, 6
 _FEWEST_FOR_A_LINE = 9  # a schedule of fewer bars gets a dot for each
 

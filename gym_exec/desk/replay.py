@@ -10,9 +10,10 @@ from scipy.special import stdtrit
 
 from gym_exec._arrays import Floats, Ints, Records
 from gym_exec.desk.live.open_day import OpenDay
+from gym_exec.desk.live.policy import fitted_on
 from gym_exec.desk.sharing import SharedProblem, fill_together, price_together
 from gym_exec.errors import DataError, counted
-from gym_exec.evaluation.baselines import BEST_RULE, Baselines
+from gym_exec.evaluation.baselines import BEST_RULE
 from gym_exec.evaluation.opening import AGENT, OpenedPolicy
 from gym_exec.execution.baselines import TAILORED
 from gym_exec.execution.envs.batch import between
@@ -89,8 +90,7 @@ class Replay:
     def _baseline(self, name: str, drawn: Records) -> tuple[str, Player]:
         mix = "mixed" if name == TAILORED else None
         orders = self.problem.parent_orders(with_drawn_terms(self.problem.market, drawn, mix))
-        trained_on, chosen_on = np.split(orders, [len(self.problem.select("train"))])
-        baselines = Baselines(self.problem, trained_on, chosen_on if len(chosen_on) else trained_on)
+        baselines = fitted_on(self.problem, orders)
         return baselines.best_rule if name == BEST_RULE else name, baselines[name]
 
     def _coming_orders(self, market: Market, settings: Settings, days: int) -> list[_Coming]:

@@ -26,6 +26,8 @@ class LiveOrder(ABC, Generic[Answer]):
     """A real order. Its filled shares and those in flight never pass its amount."""
 
     _env_id: ClassVar[str]
+    _hints: ReadHints
+    _zone: str | None  # the exchange's
 
     def __init__(self, amount: float, max_child: float | None) -> None:
         self._ledger, self._is_paused = Ledger(amount), False
@@ -199,6 +201,15 @@ class LiveOrder(ABC, Generic[Answer]):
         order = self.order
         return {name: value for name, value in order.items() if not (name == "start" and "on_close" in order)}
 
+    def _parsed(self, order: Mapping[str, Any]) -> Json:
+        """What a table of orders would pass over with a warning, such as an unknown column, a real order must not."""
+        with warnings.catch_warnings(record=True) as remarks:
+            warnings.simplefilter("always")
+            parsed = parse_order(order, self._hints, zone=self._zone)
+        if unused := [remark.message for remark in remarks if remark.category is UserWarning]:
+            raise ArgumentError(f"A live order must obey all that it is given. Correct or leave out: {unused[0]}")
+        return parsed
+
     def _add_price(self, shares: float, price: float | None) -> None:
         if price is not None:
             self._priced, self._paid = self._priced + shares, self._paid + shares * price
@@ -212,9 +223,6 @@ class LiveOrder(ABC, Generic[Answer]):
 
     def _note(self, call: str, /, **arguments: Any) -> None:
         """For an order that is restored by making its calls again."""
-
-    @abstractmethod
-    def _parsed(self, order: Mapping[str, Any]) -> Json: ...
 
     @abstractmethod
     def _set_terms(self, parsed: Json, max_child: float | None) -> None:
@@ -237,14 +245,3 @@ class LiveOrder(ABC, Generic[Answer]):
     @abstractmethod
     def _load(self, saved: Json) -> str | None:
         """Returns what is otherwise than when it was saved, if anything is."""
-
-
-def parse_live_order(order: Mapping[str, Any], hints: ReadHints, zone: str | None) -> Json:
-    """What a table of orders would pass over with a warning, such as a stop price, a real order must not."""
-    with warnings.catch_warnings(record=True) as remarks:
-        warnings.simplefilter("always")
-        parsed = parse_order(order, hints, zone=zone)
-    for remark in remarks:
-        if remark.category is UserWarning:
-            raise ArgumentError(f"A live order must obey all that it is given. Correct or leave out: {remark.message}")
-    return parsed

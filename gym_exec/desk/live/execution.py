@@ -16,7 +16,7 @@ from gym_exec._arrays import Records
 from gym_exec._json import Json
 from gym_exec.desk.live.bar_children import BarChildren
 from gym_exec.desk.live.bar_feed import ClosedBar, FeedStamps, FeedValues, Place, longest_gap
-from gym_exec.desk.live.base import NOT_GIVEN, LiveOrder, parse_live_order
+from gym_exec.desk.live.base import NOT_GIVEN, LiveOrder
 from gym_exec.desk.live.feed_checks import in_zone
 from gym_exec.desk.live.ledger import Child, Instruction
 from gym_exec.desk.live.open_day import OpenDay
@@ -194,9 +194,6 @@ class LiveExecution(LiveOrder[float]):
         if sent or not was_in_use:
             self._note("send")
         return sent
-
-    def _parsed(self, order: Mapping[str, Any]) -> Json:
-        return parse_live_order(order, self._hints, self._zone)
 
     def _set_terms(self, parsed: Json, max_child: float | None) -> None:
         with self._changing() as work:

@@ -1,6 +1,5 @@
 """What is believed of a live feed, of bars or of a book: its instrument, its stamps and its prices."""
 
-import math
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -100,6 +99,4 @@ class PriceWatch:
 
 
 def _is_near(prices: list[float], others: list[float], ratio: float) -> bool:
-    return all(
-        abs(math.log(one) - math.log(other)) <= math.log(ratio) for one, other in zip(prices, others, strict=True)
-    )
+    return all(other / ratio <= one <= other * ratio for one, other in zip(prices, others, strict=True))

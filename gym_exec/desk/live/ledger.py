@@ -116,7 +116,8 @@ class Ledger:
                 "have filled. If a fill may be reported twice, pass its fill_id."
             )
         child.reported += quantity
-        child.fill_ids += [] if fill_id is None else [fill_id]
+        if fill_id is not None:
+            child.fill_ids.append(fill_id)
         return self._count(child, child.reported)
 
     def confirm(self, child: Child, open_quantity: float, filled: float | None) -> float:
@@ -148,8 +149,9 @@ class Ledger:
 
     def repeat_cancels(self) -> None:
         """Those without an answer may be lost. A caller that has never confirmed one would get them for ever."""
-        for child in self.children if self._has_confirms else ():
-            child.is_cancel_sent &= child.is_in_doubt
+        for child in self.children:
+            if self._has_confirms and not child.is_in_doubt:
+                child.is_cancel_sent = False
 
     def unsent_cancels(self) -> Iterator[Child]:
         return (child for child in self.children if not child.is_cancel_sent and child.awaits_cancel)

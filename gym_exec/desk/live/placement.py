@@ -17,11 +17,11 @@ from gym_exec.book.envs.user_events import UserFunctions
 from gym_exec.book.kernel.records import ACTION_WIDTH
 from gym_exec.book.problem import ExecBookProblem, action_space
 from gym_exec.book.schedules import EVEN, VOLUME, Planned, due_shares, step_times
-from gym_exec.desk.live.base import LiveOrder, parse_live_order
+from gym_exec.desk.live.base import LiveOrder
 from gym_exec.desk.live.book_feed import LiveFeed, last_price
 from gym_exec.desk.live.ledger import Child, Instruction
 from gym_exec.desk.live.policy import Folder, LivePolicy, Policy
-from gym_exec.desk.live.working_placement import WorkingPlacement
+from gym_exec.desk.live.working_placement import WorkingPlacement, as_stamp
 from gym_exec.errors import ArgumentError, DataError, UsageError
 from gym_exec.evaluation.players import Predictor
 from gym_exec.market.book.book import MINUTE_US
@@ -93,10 +93,8 @@ class LivePlacement(LiveOrder[None]):
         window = self._parent[0]
         self._largest_trade = window["expected_volume"] * DAY_US / (window["end"] - window["start"])
         self._tick = float(self._settings.by_instrument("tick_size", [self._instrument])[0])
-        self._shows_own, self._grace_s = (
-            flag("book_shows_own_orders", book_shows_own_orders),
-            seconds("grace_s", grace_s),
-        )
+        self._shows_own = flag("book_shows_own_orders", book_shows_own_orders)
+        self._grace_s = seconds("grace_s", grace_s)
 
         self._decider = opened.decider(self._past_problem, self._date)
         self._rules = self._settings.kernel_rules()[0]
@@ -124,7 +122,7 @@ class LivePlacement(LiveOrder[None]):
         parent, window = self._parent[0], {}
         for edge in ("start", "end"):
             is_in_its_day = parent[edge] - self._day_begins < (self._date + 1) * DAY_US
-            window[edge] = time_text(parent[edge]) if is_in_its_day else str(pd.Timestamp(parent[edge], unit="us"))
+            window[edge] = time_text(parent[edge]) if is_in_its_day else str(as_stamp(int(parent[edge])))
         return terms_of(self._instrument, self._date, parent, window)
 
     @property
@@ -135,7 +133,7 @@ class LivePlacement(LiveOrder[None]):
     @property
     def next_time(self) -> pd.Timestamp | None:
         """When ``advance`` must next be called, in exchange time. None once done."""
-        return None if (due := self._work.due) is None else pd.Timestamp(np.datetime64(due, "us"))
+        return None if (due := self._work.due) is None else as_stamp(due)
 
     def update(self, event: Mapping[str, Any]) -> list[Instruction]:
         """Take an event in the layout of ``read_book``. What was due before its time is decided first, without it.
@@ -212,9 +210,6 @@ class LivePlacement(LiveOrder[None]):
             self._seen.append((observation, mask))
         return answer
 
-    def _parsed(self, order: Mapping[str, Any]) -> Json:
-        return parse_live_order(order, self._hints, self._zone)
-
     def _placed(self, parsed: Json) -> tuple[int, Records]:
         """Its trading date, and the order."""
 
@@ -230,7 +225,7 @@ class LivePlacement(LiveOrder[None]):
         past, name, parent = self._past, self._instrument, self._parent
         lot = float(self._settings.by_instrument("lot_size", [name])[0])
         if past is not None and name in past.instruments:
-            days = past.days[past.days["instrument"] == past.instruments.index(name)]
+            days = past.days[past.rows_of(name)]
             lot = lot or float(days["lot"][max(np.searchsorted(days["date"], self._date) - 1, 0)])
             if volume is None:
                 volume = float(expected_volume(past, name, self._date, parent["start"], parent["end"])[0]) or None
@@ -280,9 +275,8 @@ class LivePlacement(LiveOrder[None]):
         old, (_, parent) = self._parent[0], self._placed(parsed)
         if parent["end"][0] <= self._work.now:
             raise ArgumentError("The new end has passed already. To stop now, call pause().")
-        parent["expected_volume"] = (
-            old["expected_volume"] * (parent["end"] - old["start"]) / (old["end"] - old["start"])
-        )
+        length, old_length = parent["end"] - old["start"], old["end"] - old["start"]
+        parent["expected_volume"] = old["expected_volume"] * length / old_length
         self._use(parent, max_child)
         self._work.obey_new_terms()
 
@@ -297,11 +291,8 @@ class LivePlacement(LiveOrder[None]):
 
     def _settled(self) -> Json:
         """The settings that a restore must not change."""
-        names = ("step_s", "action", "band", "latency_ms")
-        return {name: getattr(self._settings, name) for name in names} | {
-            "lot_size": self._lot,
-            "tick_size": self._tick,
-        }
+        named = {name: getattr(self._settings, name) for name in ("step_s", "action", "band", "latency_ms")}
+        return named | {"lot_size": self._lot, "tick_size": self._tick}
 
     def _state(self) -> Json:
         options = {"expected_volume": self._parent["expected_volume"][0], "lot_size": self._lot}

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from gym_exec._arguments import as_list
+from gym_exec._arrays import Records
 from gym_exec.errors import ArgumentError, DataError
 from gym_exec.evaluation.baselines import BEST_RULE, Baselines, parse_baseline
 from gym_exec.evaluation.opening import warn_of_unused
@@ -106,5 +107,10 @@ def _fitted_before(problem: Problem, date: int) -> Baselines:
     orders = problem.select("all")
     if not len(orders := orders[problem.dates(orders) < date]):
         raise DataError("This baseline is fitted on past_days, which hold too few days before the order. Give more.")
+    return fitted_on(problem, orders)
+
+
+def fitted_on(problem: Problem, orders: Records) -> Baselines:
+    """They learn from the earlier dates of these orders, and are chosen on the rest."""
     is_training = split_by_date(problem.dates(orders)) == 0
     return Baselines(problem, orders[is_training], orders if is_training.all() else orders[~is_training])

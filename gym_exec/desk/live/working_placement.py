@@ -179,7 +179,7 @@ class WorkingPlacement:
         sent: list[Instruction] = []
         while self.has_begun and self._ledger.remaining and not self.is_at_its_end and self._episodes_due <= self.now:
             sent += self._go_on()
-        sent += self._ledger.send_cancels(_stamp(self.now))
+        sent += self._ledger.send_cancels(as_stamp(self.now))
         # Cancels that leave now get the chance of an answer, so that the rest goes in one order.
         if self.is_at_its_end and not sent and self._episode["due"] <= self.now:
             while size := self._size_of_last_order():
@@ -197,7 +197,7 @@ class WorkingPlacement:
         self._book.reach(due)
         self._follow_the_ledger()
         if awaits == CANCELS_TO_ARRIVE:
-            return self._ledger.send_cancels(_stamp(due)) + self._send_orders(due)
+            return self._ledger.send_cancels(as_stamp(due)) + self._send_orders(due)
         if awaits == DECISION:
             self._decide()
         elif awaits == STEP_TO_END:
@@ -206,7 +206,7 @@ class WorkingPlacement:
             _advance(self._feed, self._rules, self._slot, due)
         if self._episode["awaits"] in (CANCELS_TO_ARRIVE, NOTHING) and self._episode["due"] > due:
             self._episode["due"] = self.now + self._rules["latency_us"]  # cancels leave now, however late this call is
-        return self._ledger.send_cancels(_stamp(due))
+        return self._ledger.send_cancels(as_stamp(due))
 
     def _follow_the_ledger(self) -> None:
         episode, ledger = self._episode, self._ledger
@@ -270,7 +270,7 @@ class WorkingPlacement:
         if not size:
             return []
         price = math.nan if kind == "market" else float(in_units(abs(signed_price), self._book.price_unit))
-        return self._ledger.send(_stamp(time), kind, price, self._shares(size), self.step)
+        return self._ledger.send(as_stamp(time), kind, price, self._shares(size), self.step)
 
     def _size(self, shares: float) -> float:
         return round(shares / self._book.size_unit, _DECIMALS)
@@ -290,5 +290,5 @@ class WorkingPlacement:
             self._begin()
 
 
-def _stamp(time: int) -> pd.Timestamp:
+def as_stamp(time: int) -> pd.Timestamp:
     return pd.Timestamp(np.datetime64(time, "us"))
