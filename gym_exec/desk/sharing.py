@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from gym_exec._arrays import Floats, Ints, Records
+from gym_exec._arrays import Flags, Floats, Ints, Records
 from gym_exec._fading import faded_sums
 from gym_exec.evaluation.baselines import play
 from gym_exec.execution import measures
@@ -46,14 +46,18 @@ def play_together(player: Player, problem: SharedProblem, orders: Records) -> Pl
 
 
 def n_sharing(days: Ints) -> int:
-    return int(pd.Series(days).duplicated(keep=False).sum())
+    return int(_is_shared(days).sum())
+
+
+def _is_shared(days: Ints) -> Flags:
+    return np.asarray(np.bincount(days)[days] > 1)
 
 
 def whole_days(days: Ints, *, only_shared: bool = False) -> list[Ints]:
     """The orders' places, in chunks that part no day."""
     places = np.argsort(days, kind="stable")
     if only_shared:
-        places = places[pd.Series(days[places]).duplicated(keep=False)]
+        places = places[_is_shared(days)[places]]
     firsts = np.searchsorted(days[places], days[places][::_ORDERS_AT_ONCE])
     return np.split(places, np.unique(firsts))[1:]
 
@@ -94,6 +98,8 @@ def _tables_as_one(scenario: Scenario, orders: Records, days: Ints) -> Tables:
 
 def fill_together(player: Player, problem: ExecOrderProblem, orders: Records, days: Ints) -> Floats:
     """By order and bar. Orders that differ only in size are worked as one, so to split an order changes nothing."""
+    if not n_sharing(days):
+        return play(player, problem, orders).fills
     own_caps = np.where(orders["max_participation"] > 0, np.arange(len(orders)), -1)
     blocks = _alike(orders, SHARED_FIELDS - {"amount"}, days, own_caps)
     firsts = np.unique(blocks, return_index=True)[1]

@@ -41,17 +41,15 @@ def as_traded(orders: Records, fills: DeskFills, market: Market, *, are_rebuilt:
         if len(own) < _FEWEST_GAPS and not are_rebuilt:  # the wait for the first report is an interval too
             stamps = np.append(market.bar_starts[order["first_bar"]], stamps)
         length = _bars_to_a_report(stamps, shares[own], volume[bars[own]], market)
-        passed_over = np.setdiff1d(np.arange(bars[own][0], bars[own][-1]), bars[own])
-        if length < 2 or order["on_close"] or (len(own) > 1 and not volume[passed_over].any()):
+        if length < 2 or order["on_close"] or _are_in_every_bar(bars[own], volume):
             continue
         window = order["first_bar"], order["end_bar"]
         if are_rebuilt:
             day, reach = market.days[order["row"]], int(np.median(np.diff(after[own]))) if len(own) > 1 else 0
             window = max(window[0] - reach, day["open_bar"]), min(window[1] + reach, day["close_bar"])
         blocks = bars[own], bars[own] + 1  # each report is one trade after all
-        spans = _best_fit(
-            [*_readings(after[own], length, window), blocks], shares[own], prices[own], market, order["row"]
-        )
+        readings = [*_readings(after[own], length, window), blocks]
+        spans = _best_fit(readings, shares[own], prices[own], market, order["row"])
         if spans is not blocks:
             first[own], end[own] = spans
             order["first_bar"] = min(order["first_bar"], first[own].min())
@@ -79,6 +77,11 @@ def _bars_to_a_report(clock: Ints, shares: Floats, volume: Floats, market: Marke
             if is_on_time.mean() >= _ON_TIME and interval <= _LONGEST_INTERVAL_S and length > 1:
                 return int(length)
     return market.n_bars if shares[(volume > 0) & (shares > volume)].sum() > shares.sum() / 2 else 1
+
+
+def _are_in_every_bar(bars: Ints, volume: Floats) -> bool:
+    """Whether several reports pass over no bar that traded."""
+    return len(bars) > 1 and not volume[np.setdiff1d(np.arange(bars[0], bars[-1]), bars)].any()
 
 
 def _readings(bars: Ints, length: int, window: tuple[int, int]) -> Iterator[Spans]:
