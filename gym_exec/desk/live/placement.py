@@ -225,8 +225,8 @@ class LivePlacement(LiveOrder[None]):
         past, name, parent = self._past, self._instrument, self._parent
         lot = float(self._settings.by_instrument("lot_size", [name])[0])
         if past is not None and name in past.instruments:
-            days = past.days[past.rows_of(name)]
-            lot = lot or float(days["lot"][max(np.searchsorted(days["date"], self._date) - 1, 0)])
+            earlier = past.rows_of(name, before=self._date)
+            lot = lot or float(past.days["lot"][earlier[-1] if len(earlier) else past.rows_of(name)[0]])
             if volume is None:
                 volume = float(expected_volume(past, name, self._date, parent["start"], parent["end"])[0]) or None
         if volume is None or not lot:
