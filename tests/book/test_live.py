@@ -48,6 +48,10 @@ def at(second):
     return OPEN + pd.Timedelta(seconds=second)
 
 
+def placement(policy, **arguments):
+    return gym_exec.LivePlacement(policy, None, order(100), expected_volume=1000, **arguments)
+
+
 def start(policy="peg", parent=None, **arguments):
     """100 shares in 40 s, on a feed that does not show them. The band lets 40 rest in the first step."""
     arguments = {"expected_volume": 1000, "book_shows_own_orders": False, **RULES} | arguments
@@ -109,19 +113,19 @@ def test_fed_a_recorded_day_it_repeats_the_env(tmp_path, action):
     assert types == {"limit", "ioc", "market", "cancel"}
 
 
-@pytest.mark.parametrize("name", [*BASELINES, "best_rule"])
-def test_a_runs_baseline_sends_what_it_sent_in_the_run(name):
+def test_a_runs_baselines_send_what_they_sent_in_the_run():
     run = Path(__file__).parents[1] / "released/0.2.0/book"
     config = RunFolder(run).config()
     problem = problem_of(config)
     training, validation, test = map(problem.select, (config.splits.train, config.splits.valid, config.splits.test))
-    (history,) = Baselines(problem, training, validation)[name](problem, test[:1]).fills
-    parent = problem.spell_out(test[0])
-    live = gym_exec.LivePlacement(name, "synthetic", parent, run=run, book_shows_own_orders=False)
+    baselines, parent = Baselines(problem, training, validation), problem.spell_out(test[0])
     events = gym_exec.read_book("synthetic").query(f"instrument == 'BOOK_A' and '{parent['date']}' < datetime")
-    sent, remaining = with_a_prompt_broker(live, events[:2500], problem.fills_table(test[0], history))
-    pd.testing.assert_frame_equal(sent, problem.child_orders(test[0], history), check_dtype=False)
-    assert remaining == 0
+    for name in (*BASELINES, "best_rule"):
+        (history,) = baselines[name](problem, test[:1]).fills
+        live = gym_exec.LivePlacement(name, "synthetic", parent, run=run, book_shows_own_orders=False)
+        sent, remaining = with_a_prompt_broker(live, events[:2500], problem.fills_table(test[0], history))
+        pd.testing.assert_frame_equal(sent, problem.child_orders(test[0], history), check_dtype=False, obj=name)
+        assert remaining == 0, name
 
 
 @pytest.mark.filterwarnings("error:An event of")
@@ -265,7 +269,7 @@ def test_amending_pausing_and_resuming():
     ("stamp", "message"), [(at(35), "after advance\\(\\) was due"), (at(-86_400), "of a day before the order's")]
 )
 def test_a_wild_stamp_neither_moves_the_clock_nor_blinds_the_order(stamp, message):
-    live = gym_exec.LivePlacement("peg", None, order(100), expected_volume=1000, **RULES)
+    live = placement("peg", **RULES)
     with pytest.raises(ArgumentError, match=message):
         live.update(quote(0, {90: 5}, {91: 5}) | {"datetime": stamp})
     for second, bids in ((-50, {90: 5}), (-5, {95: 5}), (-49, BIDS)):  # one that is a little late does no harm either
@@ -274,7 +278,7 @@ def test_a_wild_stamp_neither_moves_the_clock_nor_blinds_the_order(stamp, messag
 
 
 def test_a_stamp_alone_neither_starts_the_order_after_a_silence_nor_ends_it_short():
-    live = gym_exec.LivePlacement("market_twap", None, order(100), expected_volume=1000, **RULES)
+    live = placement("market_twap", **RULES)
     live.update(quote(-1800, BIDS, ASKS))
     for second, clock in ((1, 37), (43, 40)):
         with pytest.raises(ArgumentError, match="with your own clock"):
@@ -286,7 +290,7 @@ def test_a_stamp_alone_neither_starts_the_order_after_a_silence_nor_ends_it_shor
 def test_an_event_with_more_levels_than_the_first_is_seen_whole():
     seen = {}
     for name, first in (("shallow", ({100: 10}, {101: 5})), ("deep", (BIDS, ASKS))):
-        live = gym_exec.LivePlacement("peg", None, order(100), expected_volume=1000, **RULES)
+        live = placement("peg", **RULES)
         event = quote(-1, *first)
         live.update({key: value for key, value in event.items() if value or name == "deep"})
         live.advance(at(0))
@@ -315,7 +319,7 @@ def test_a_false_print_does_not_lift_the_cap(trade):
 
 @pytest.mark.parametrize(("first_quote_s", "sent"), [(29, [("market", 50), ("limit", 50)]), (99, [])])
 def test_the_clock_goes_on_while_there_is_no_book(first_quote_s, sent):
-    live = gym_exec.LivePlacement("peg", None, order(100), expected_volume=1000, **RULES)
+    live = placement("peg", **RULES)
     while not live.done and live.next_time < at(first_quote_s):
         assert live.advance(live.next_time) == []
     live.update(quote(first_quote_s, BIDS, ASKS))
@@ -335,7 +339,7 @@ def test_a_restore_needs_the_same_schedule_and_latency(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:An event of X is far")
 def test_a_jump_that_lasts_is_believed_also_after_an_absurd_first_quote():
-    live = gym_exec.LivePlacement("peg", None, order(100), expected_volume=1000, **RULES)
+    live = placement("peg", **RULES)
     live.update(quote(-1, {0.01: 5}, {0.02: 5}))
     live.advance(at(0))
     for second in (1, 2, 3):
@@ -347,7 +351,7 @@ def test_a_jump_that_lasts_is_believed_also_after_an_absurd_first_quote():
 
 @pytest.mark.parametrize("hours", [1, 8, 24])
 def test_a_stamp_of_another_day_or_zone_does_not_send_the_order_at_market(pegging, hours):
-    live = gym_exec.LivePlacement(pegging, None, order(100), expected_volume=1000)
+    live = placement(pegging)
     live.update(quote(-1, BIDS, ASKS))
     with pytest.raises(ArgumentError, match="hours after the order's deadline"):
         live.update(quote(hours * 3600, BIDS, ASKS))
@@ -357,7 +361,7 @@ def test_a_stamp_of_another_day_or_zone_does_not_send_the_order_at_market(peggin
 
 
 def test_a_late_call_does_not_send_the_missed_steps_orders(pegging):
-    live = gym_exec.LivePlacement(pegging, None, order(100), expected_volume=1000)
+    live = placement(pegging)
     live.update(quote(-1, BIDS, ASKS))
     assert [(one.type, one.quantity) for one in live.advance(at(30))] == [("market", 50), ("limit", 50)]
     live.fill(1, 50)
@@ -398,7 +402,7 @@ def test_a_stamp_may_have_a_zone_or_be_an_epoch(pegging, written):
     def stamp(second):
         return written(at(second).tz_localize("America/New_York"))
 
-    live = gym_exec.LivePlacement(pegging, None, order(100), expected_volume=1000, latency_ms=500, calendar="XNYS")
+    live = placement(pegging, latency_ms=500, calendar="XNYS")
     live.update(quote(-1, BIDS, ASKS) | {"datetime": stamp(-1)})
     assert not live.advance(stamp(-0.001))
     assert [one.type for one in live.advance(stamp(0))] == ["limit"]
@@ -409,7 +413,7 @@ def test_a_stamp_may_have_a_zone_or_be_an_epoch(pegging, written):
 
 @pytest.mark.parametrize("number", [36000.5, 20240304, 202403041000, 20240304100000, np.nan, np.inf, True])
 def test_a_number_that_is_no_epoch_does_not_move_the_clock(pegging, number):
-    live = gym_exec.LivePlacement(pegging, None, order(100), expected_volume=1000, calendar="XNYS")
+    live = placement(pegging, calendar="XNYS")
     live.update(quote(-1, BIDS, ASKS))
     with pytest.raises(ArgumentError, match="is not a time"):
         live.advance(number)
@@ -436,7 +440,7 @@ def test_only_wrappers_that_leave_observations_and_actions_alone_are_taken():
     def start(wrap, **more):
         env = wrap(gym.make("ExecBook-v0", book=random_orders(0), orders=[order(9)], **RULES))
         snapshot = make_snapshot(PPO("MlpPolicy", env))
-        return gym_exec.LivePlacement(snapshot, None, order(100), expected_volume=1000, **more)
+        return placement(snapshot, **more)
 
     assert start(Unknown, reward_wrappers=["Unknown"]).remaining == 100
     assert start(gym.wrappers.NormalizeReward).remaining == 100
@@ -449,14 +453,14 @@ def test_only_wrappers_that_leave_observations_and_actions_alone_are_taken():
 def test_it_sees_as_many_levels_as_in_training():
     model = PPO("MlpPolicy", gym.make("ExecBook-v0", book=random_orders(0), orders=[order(9)], levels=1, **RULES))
     model.policy.action_net.bias.data[DEEPER] = 100
-    live = gym_exec.LivePlacement(make_snapshot(model), None, order(100), expected_volume=1000)
+    live = placement(make_snapshot(model))
     live.update(quote(-1, {100: 10, 95: 20}, ASKS))
     assert [one.price for one in live.advance(at(0))] == [99]  # a tick behind, for want of a second level
 
 
 @pytest.mark.parametrize(("told", "prices"), [({}, [100, 99]), ({"book_shows_own_orders": False}, [100])])
 def test_its_own_order_in_the_feed_is_not_taken_for_the_market(pegging, told, prices):
-    live = gym_exec.LivePlacement(pegging, None, order(100), expected_volume=1000, **told)
+    live = placement(pegging, **told)
     live.update(quote(-1, BIDS, ASKS))
     (first,) = live.advance(at(0))
     live.update(quote(1, {100: first.quantity, 99: 20}, ASKS))
@@ -468,7 +472,7 @@ def test_its_own_order_in_the_feed_is_not_taken_for_the_market(pegging, told, pr
 @pytest.mark.parametrize("depth", [1, 3])
 def test_it_does_not_outbid_itself(tmp_path, depth):
     policy = snapshot_of(tmp_path, "discrete", always=INSIDE)
-    live = gym_exec.LivePlacement(policy, None, order(100), expected_volume=1000, tick_size=1, band=None)
+    live = placement(policy, tick_size=1, band=None)
     live.update(quote(-1, {100: 10}, {110: 5}, depth=depth))
     assert said(live.advance(at(0))) == [(1, "limit", 101, 100)]
     for second in range(1, 39):
@@ -479,8 +483,8 @@ def test_bad_calls_are_refused_and_change_nothing(pegging):
     with pytest.raises(DataError, match="expected_volume="):
         gym_exec.LivePlacement(pegging, None, order(100))
     with pytest.raises(ArgumentError, match="trained with step_s=4"):
-        gym_exec.LivePlacement(pegging, None, order(100), expected_volume=1000, step_s=5)
-    live = gym_exec.LivePlacement(pegging, None, order(100), expected_volume=1000)
+        placement(pegging, step_s=5)
+    live = placement(pegging)
     live.update(quote(-1, BIDS, ASKS))
     for change, message in [
         ({"bid_size_1": -1}, "bid_size_1 must be 0 or more"),

@@ -23,7 +23,10 @@ def jumpy_snapshot(algorithm=PPO, **arguments):
 
 
 def fills_in_the_env(snapshot, order, **arguments):
-    env = make(**arguments)
+    return fills_in(make(**arguments), snapshot, order)
+
+
+def fills_in(env, snapshot, order):
     (observation, _), state, done = env.reset(options={"order": order}), None, False
     while not done:
         masks = env.action_masks() if snapshot.takes_masks else None

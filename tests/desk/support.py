@@ -4,9 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.signal import lfilter
 
 import gym_exec
 from gym_exec.market.orders.terms import AIMS
+
+FILL_COLUMNS = ["instrument", "datetime", "side", "quantity", "price"]
 
 
 def orders_with_lasting_impact(market, coef, *, seed, count, exponent=0.5, spread_bps=4.0):
@@ -27,10 +30,10 @@ def orders_under_the_propagator(market, coef, temporary_coef, *, seed, count, sp
     """The same orders. The bars' prices hold the lasting move, and the fills pay the temporary part on top."""
 
     def impact(row, shares, rate):
-        volatility, standing, push = market.days["volatility"][row], 0.0, np.zeros(len(shares))
-        for bar, size in enumerate(shares / market.days["trailing_volume"][row]):
-            push[bar] = 2 / 3 * ((standing + size) ** 1.5 - standing**1.5) / size if size else standing**0.5
-            standing = (standing + size) * 0.5 ** (market.bar_seconds / 3600)
+        volatility, sizes = market.days["volatility"][row], shares / market.days["trailing_volume"][row]
+        decay = 0.5 ** (market.bar_seconds / 3600)
+        standing = lfilter([0, decay], [1, -decay], sizes)  # before each bar
+        push = np.divide(2 / 3 * ((standing + sizes) ** 1.5 - standing**1.5), sizes, where=sizes > 0, out=standing**0.5)
         return coef * volatility * push, temporary_coef * volatility * rate**0.5
 
     return _with_orders(market, impact, seed, count, spread_bps)
@@ -48,10 +51,11 @@ def _with_orders(market, impact, seed, count, spread_bps):
         push, markup = impact(row, np.bincount(bars, shares, market.n_bars), rate)
         for name, matrix in prices.items():
             matrix[row] *= 1 + side * (np.append(0, push[:-1]) if name == "open" else push)
-        columns = {"datetime": market.stamps(row)[bars] + np.timedelta64(30, "s"), "side": side, "quantity": shares}
-        columns["price"] = prices["close"][row, bars] * (1 + side * (spread_bps / 2e4 + markup))
-        parts.append(pd.DataFrame({"instrument": market.instruments[days["instrument"][row]], **columns}))
-    return replace(market, columns=dict(market.columns) | prices, reopen=None), pd.concat(parts, ignore_index=True)
+        instrument, stamps = market.instruments[days["instrument"][row]], market.stamps(row)[bars]
+        paid = prices["close"][row, bars] * (1 + side * (spread_bps / 2e4 + markup))
+        parts.append(np.broadcast_arrays(instrument, stamps + np.timedelta64(30, "s"), side, shares, paid))
+    fills = pd.DataFrame(dict(zip(FILL_COLUMNS, map(np.concatenate, zip(*parts, strict=True)), strict=True)))
+    return replace(market, columns=dict(market.columns) | prices, reopen=None), fills
 
 
 def range_holds(market, split, days, policy="on_schedule", order_terms=None, **rules):

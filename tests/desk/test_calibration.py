@@ -12,7 +12,7 @@ import gym_exec
 from gym_exec.cli import app
 from gym_exec.desk.calibration import calibrate
 from gym_exec.market.bars.synthetic import synthetic_market
-from tests.desk.support import orders_under_the_propagator, orders_with_lasting_impact
+from tests.desk.support import FILL_COLUMNS, orders_under_the_propagator, orders_with_lasting_impact
 from tests.execution.support import hours_of, make, rough
 
 
@@ -20,15 +20,16 @@ def fills_from_the_env(**arguments):
     """A row for each bar that filled, at the price that the env reports."""
     env, rows = make(**arguments | {"bars_per_step": 1}, sampling="sequential", impact_coef=0.8, spread_bps=6), []
     for _ in range(env.n_orders):
-        (_, before), done = env.reset(), False
+        (_, before), done, paid = env.reset(), False, []
         while not done:
             _, _, done, _, info = env.step(0.0)
             if (quantity := info["filled"] - before["filled"]) > 1e-6:
                 price = (info["avg_price"] * info["filled"] - before["avg_price"] * before["filled"]) / quantity
-                stamp = env.fills()["datetime"].iloc[-1] + pd.Timedelta("20s")
-                rows.append((env.order["instrument"], stamp, env.order["side"], quantity, price))
+                paid.append((quantity, price))
             before = info
-    return pd.DataFrame(rows, columns=["instrument", "datetime", "side", "quantity", "price"])
+        order, stamps = env.order, env.fills().query("quantity > 1e-6")["datetime"] + pd.Timedelta("20s")
+        rows += [(order["instrument"], stamp, order["side"], *fill) for stamp, fill in zip(stamps, paid, strict=True)]
+    return pd.DataFrame(rows, columns=FILL_COLUMNS)
 
 
 @pytest.fixture(scope="module")
@@ -56,12 +57,16 @@ def test_recovers_the_spread_that_the_env_charged(market, rules, tolerance):
     assert found.spread_bps.value == pytest.approx(6, rel=tolerance)
 
 
-@pytest.mark.parametrize("exponent", [0.5, 0.7])
-def test_without_noise_the_coefficient_is_exact(exponent):
+@pytest.fixture(scope="module")
+def flat():
     market = synthetic_market("synthetic")
-    flat = np.full_like(market.columns["close"], 100.0)
-    market = replace(market, columns=dict(market.columns) | {"open": flat, "close": flat})
-    bars, fills = orders_with_lasting_impact(market, 0.8, seed=0, count=40, exponent=exponent)
+    prices = np.full_like(market.columns["close"], 100.0)
+    return replace(market, columns=dict(market.columns) | {"open": prices, "close": prices})
+
+
+@pytest.mark.parametrize("exponent", [0.5, 0.7])
+def test_without_noise_the_coefficient_is_exact(flat, exponent):
+    bars, fills = orders_with_lasting_impact(flat, 0.8, seed=0, count=40, exponent=exponent)
     found = calibrate(fills, {}, bars=bars, impact="power", impact_exponent=exponent)
     assert (found.impact_coef.value, found.spread_bps.value) == pytest.approx((0.8, 4), rel=2e-3)
     assert re.search(r"Use: --set impact_coef=0.(8|799) --set spread_bps=4 --set impact=power", str(found))
@@ -78,12 +83,9 @@ def test_the_interval_holds_a_lasting_impact_under_noise():
 
 
 @pytest.mark.parametrize("bars_hold_the_move", [True, False])
-def test_without_noise_both_parts_of_the_propagator_are_exact(bars_hold_the_move):
-    market = synthetic_market("synthetic")
-    flat = np.full_like(market.columns["close"], 100.0)
-    market = replace(market, columns=dict(market.columns) | {"open": flat, "close": flat})
-    bars, fills = orders_under_the_propagator(market, 0.8, 0.2, seed=0, count=40)
-    found = calibrate(fills, {}, bars=bars if bars_hold_the_move else market)
+def test_without_noise_both_parts_of_the_propagator_are_exact(flat, bars_hold_the_move):
+    bars, fills = orders_under_the_propagator(flat, 0.8, 0.2, seed=0, count=40)
+    found = calibrate(fills, {}, bars=bars if bars_hold_the_move else flat)
     values = found.impact_coef.value, found.temporary_coef.value, found.spread_bps.value
     assert values == pytest.approx((0.8, 0.2, 4), rel=0.01)
 

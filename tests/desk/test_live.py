@@ -22,6 +22,7 @@ from tests.desk.live_support import (
     ORDER,
     Router,
     assert_same_fills,
+    fills_in,
     fills_in_the_env,
     jumpy_snapshot,
     todays,
@@ -35,7 +36,7 @@ EVERYTHING = {"observations": ["volume", "market", "clock", "volatility", "recen
 
 
 def fills_live(live, bars, instrument, fill):
-    by_start, fills = dict(list(bars.groupby("datetime"))), {}
+    by_start, fills = dict(list(bars[bars["datetime"] >= ORDER["date"]].groupby("datetime"))), {}
     while not live.done:
         rows = by_start.get(live.next_bar, bars[:0]).set_index("instrument")
         bar = rows.loc[instrument] if instrument in rows.index else None
@@ -49,7 +50,6 @@ def under_the_cap(live, volume, cap=0.25, lot=None):
 
 
 @pytest.mark.filterwarnings("ignore:filled=.* whole volume")
-@pytest.mark.parametrize("window", [{}, {"start": "09:37", "end": "09:50"}])
 @pytest.mark.parametrize(
     ("algorithm", "rules"),
     [
@@ -61,15 +61,16 @@ def under_the_cap(live, volume, cap=0.25, lot=None):
         (PPO, RULE_SETS["linear, even, no cap"]),
     ],
 )
-def test_live_fills_are_the_envs(algorithm, rules, window):
-    arguments, order = rough(3) | rules, ORDER | window
+def test_live_fills_are_the_envs(algorithm, rules):
+    arguments = rough(3) | rules
     bars = arguments["bars"] = arguments["bars"].sample(frac=0.9, random_state=0)
     bars["alpha"] = np.random.default_rng(0).choice([np.nan, -1, 2], len(bars))
     snapshot = jumpy_snapshot(algorithm, **arguments)
-    live = gym_exec.LiveExecution(snapshot, bars[bars["datetime"] < order["date"]], order, bar_label="start")
     cap, lot = rules.get("participation_cap", 0.25) or 1e9, rules.get("lot_size")
-    fills = fills_live(live, bars, "B", partial(under_the_cap, cap=cap, lot=lot))
-    assert_same_fills(fills, fills_in_the_env(snapshot, order, **arguments))
+    for order in (ORDER, ORDER | {"start": "09:37", "end": "09:50"}):
+        live = gym_exec.LiveExecution(snapshot, bars[bars["datetime"] < order["date"]], order, bar_label="start")
+        fills = fills_live(live, bars, "B", partial(under_the_cap, cap=cap, lot=lot))
+        assert_same_fills(fills, fills_in_the_env(snapshot, order, **arguments))
 
 
 @pytest.mark.parametrize("split_day", [6, 9])
@@ -131,15 +132,12 @@ def test_under_a_desks_rules(rules, terms):
     assert live.order.get("order_id") == terms.get("order_id")
 
 
-@pytest.mark.parametrize(
-    "terms", [{}, {"amount": 6000}, {"start": "09:35", "end": "09:50"}, {"on_close": True}], ids=str
-)
-def test_under_the_defaults_a_router_that_follows_rates_gets_the_envs_fills(terms):
-    arguments, order = with_auctions(label="end"), ORDER | terms
-    snapshot = jumpy_snapshot(**arguments)
-    live = gym_exec.LiveExecution(snapshot, arguments["bars"], order, bar_label="end", slicing="participation")
-    fills = work(live, todays(arguments["bars"]), Router(lot=1), label="end")
-    assert_same_fills(fills, fills_in_the_env(snapshot, order, **arguments))
+def test_under_the_defaults_a_router_that_follows_rates_gets_the_envs_fills():
+    arguments = with_auctions(label="end")
+    snapshot, env, bars = jumpy_snapshot(**arguments), make(**arguments), arguments["bars"]
+    for terms in ({}, {"amount": 6000}, {"start": "09:35", "end": "09:50"}, {"on_close": True}):
+        live = gym_exec.LiveExecution(snapshot, bars, ORDER | terms, bar_label="end", slicing="participation")
+        assert_same_fills(work(live, todays(bars), Router(lot=1), label="end"), fills_in(env, snapshot, ORDER | terms))
 
 
 def work_with_a_prompt_broker(live, rows):
@@ -283,39 +281,37 @@ def test_only_wrappers_that_leave_observations_and_actions_alone_are_taken():
 
 
 @pytest.mark.filterwarnings("ignore:The bar stamped")
-@pytest.mark.parametrize("date", ["2020-12-24", "2020-12-29"], ids=["half day", "full day"])
-def test_on_a_real_raw_feed(real_data, date):
+def test_on_a_real_raw_feed_of_a_half_day_and_a_full_day(real_data):
     arguments = {"bars": real_data / "panels/us_av_2020.parquet", "calendar": "XNYS", "observations": ["market"]}
     arguments |= SHARES_FIXED
-    order, snapshot = {"instrument": "AAPL", "date": date, "side": "buy", "amount": 4e6}, jumpy_snapshot(**arguments)
-    bars = pd.read_parquet(arguments["bars"])
-    live, fills = gym_exec.LiveExecution(snapshot, bars[bars["datetime"] < date], order), {}
-    for stamp, rows in bars[bars["datetime"].dt.normalize() == date].set_index("instrument").groupby("datetime"):
-        if "AAPL" in rows.index:
-            is_due = live.next_bar == stamp - pd.Timedelta("1min")
-            filled = fills[stamp - pd.Timedelta("1min")] = is_due and under_the_cap(live, rows["volume"]["AAPL"])
-            live.update(rows.loc["AAPL"], filled, market=rows["volume"])
-    assert live.done
-    assert_same_fills(pd.Series(fills, dtype=float), fills_in_the_env(snapshot, order, **arguments))
+    snapshot, bars, env = jumpy_snapshot(**arguments), pd.read_parquet(arguments["bars"]), make(**arguments)
+    for date in ("2020-12-24", "2020-12-29"):
+        order = {"instrument": "AAPL", "date": date, "side": "buy", "amount": 4e6}
+        live, fills = gym_exec.LiveExecution(snapshot, bars[bars["datetime"] < date], order), {}
+        today = bars[bars["datetime"].dt.normalize() == date]
+        volumes = today.set_index("instrument").groupby("datetime")["volume"]
+        for bar in today[today["instrument"] == "AAPL"].to_dict("records"):
+            start = bar["datetime"] - pd.Timedelta("1min")
+            filled = fills[start] = live.next_bar == start and under_the_cap(live, bar["volume"])
+            live.update(bar, filled, market=volumes.get_group(bar["datetime"]))
+        assert live.done
+        assert_same_fills(pd.Series(fills, dtype=float), fills_in(env, snapshot, order))
 
 
-@pytest.mark.parametrize(
-    ("bar", "filled", "message"),
-    [
+def test_a_refused_update_changes_nothing():
+    arguments = rough(3)
+    live = gym_exec.LiveExecution(jumpy_snapshot(**arguments), arguments["bars"], ORDER, bar_label="start")
+    before = live.next_bar, live.quantity, live.remaining
+    for bar, filled, message in [
         ({"close": 50}, 0, "a close and a volume"),
         ({"close": np.nan, "volume": 5}, 0, "close must be"),
         ({"close": 50, "volume": -5}, 0, "volume must be"),
         ({"close": 50, "volume": 5}, 2201, "only 2200 shares are open"),
         ({"close": 50, "volume": 5}, None, "filled must be"),
-    ],
-)
-def test_a_refused_update_changes_nothing(bar, filled, message):
-    arguments = rough(3)
-    live = gym_exec.LiveExecution(jumpy_snapshot(**arguments), arguments["bars"], ORDER, bar_label="start")
-    before = live.next_bar, live.quantity, live.remaining
-    with pytest.raises(gym_exec.GymExecError, match=message):
-        live.update(bar, filled)
-    assert (live.next_bar, live.quantity, live.remaining) == before
+    ]:
+        with pytest.raises(gym_exec.GymExecError, match=message):
+            live.update(bar, filled)
+        assert (live.next_bar, live.quantity, live.remaining) == before
 
 
 def test_an_order_without_history_and_another_envs_policy_are_refused():

@@ -73,11 +73,11 @@ def test_stamps_of_other_days_and_hours_do_not_move_the_clock(start):
     assert f"{live.next_bar:%H:%M}" == "09:30"
 
 
-@pytest.mark.parametrize("stamp", ["2021-03-08T14:30:00Z", 1615213800, 1615213800000, "2021-03-08 09:30", "09:30"])
-def test_a_stamp_may_have_a_zone_or_be_an_epoch(start, stamp):
+def test_a_stamp_may_have_a_zone_or_be_an_epoch(start):
     live = start(EVEN, calendar="XNYS")
-    live.update({"close": "100", "volume": 10_000}, 100, stamp=stamp)
-    assert f"{live.next_bar:%H:%M}" == "09:31"
+    for minute, stamp in enumerate(["2021-03-08T14:30:00Z", 1615213860, 1615213920000, "2021-03-08 09:33", "09:34"]):
+        live.update({"close": "100", "volume": 10_000}, 100, stamp=stamp)
+        assert f"{live.next_bar:%H:%M}" == f"09:3{minute + 1}"
 
 
 def test_an_order_that_is_done_ignores_the_days_other_bars_unless_they_bring_a_fill(start):
@@ -342,7 +342,7 @@ def test_progress_matches_a_hand_calculation(start):
 @pytest.mark.parametrize("stamp", ["2021-03-08T14:30:00Z", "20210308-14:30:00"])
 def test_a_schedule_in_utc_is_moved_to_the_exchanges_clock(start, stamp):
     plan = pd.DataFrame({"instrument": "A", "datetime": [stamp], "quantity": 400, "side": "buy"})
-    live = start(EVEN, plan=plan, calendar="XNYS")
+    live = start(EVEN, plan=plan, timezone="America/New_York")
     live.update(at("09:30"), 100)
     assert live.progress.planned == 400
 
@@ -419,10 +419,12 @@ def test_no_bit_of_a_save_can_flip_unnoticed(tmp_path):
     whole, path = FIXTURE.with_name("live_order_v2.json").read_bytes(), tmp_path / "order.json"
     path.write_bytes(whole)
     meant = read_state(path, "ExecOrder-v0")
-    for place, bit in itertools.product(range(len(whole)), range(8)):
-        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << bit]) + whole[place + 1 :])
-        with contextlib.suppress(gym_exec.GymExecError):
-            assert read_state(path, "ExecOrder-v0") == meant  # as a float's last digit may leave it
+    with path.open("r+b", buffering=0) as file:
+        for place, bit in itertools.product(range(len(whole)), range(8)):
+            file.seek(0)
+            file.write(whole[:place] + bytes([whole[place] ^ 1 << bit]) + whole[place + 1 :])
+            with contextlib.suppress(gym_exec.GymExecError):
+                assert read_state(path, "ExecOrder-v0") == meant  # as a float's last digit may leave it
 
 
 @pytest.mark.parametrize(

@@ -36,10 +36,10 @@ GIVEN = [ORDER | {"amount": EVERY_MINUTE["quantity"].sum(), "start": "10:00", "e
 
 
 @pytest.mark.parametrize("orders", [None, GIVEN], ids=["rebuilt", "given"])
-@pytest.mark.parametrize(("minutes", "stamp_s"), [(5, 300), (5, 299), (5, 240), (5, 0), (2, 120), (15, 903)])
-def test_how_often_a_broker_reports_does_not_change_its_cost(minutes, stamp_s, orders):
-    coarse, fine = (desk(fills, orders=orders) for fills in (summed(EVERY_MINUTE, minutes, stamp_s), EVERY_MINUTE))
-    assert coarse["cost_bps"] == pytest.approx(fine["cost_bps"], rel=2e-3)
+def test_how_often_a_broker_reports_does_not_change_its_cost(orders):
+    ways = [(5, 300), (5, 299), (5, 240), (5, 0), (2, 120), (15, 903)]  # the minutes, and the stamp's second in them
+    costs = {way: desk(summed(EVERY_MINUTE, *way), orders=orders)["cost_bps"] for way in ways}
+    assert costs == pytest.approx(dict.fromkeys(ways, desk(EVERY_MINUTE, orders=orders)["cost_bps"]), rel=2e-3)
 
 
 def test_two_reports_and_reports_of_several_rows_are_sums_too():
