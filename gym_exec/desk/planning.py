@@ -40,7 +40,8 @@ class Plan:
 
     Attributes:
         orders: A row for each order: ``cost_bps``, its 80% range ``cost_low_bps`` to ``cost_high_bps``, and more.
-        schedule: The ``quantity`` that each order is expected to fill in each bar.
+        schedule: The ``quantity`` that each order is expected to fill in each bar. Under ``auction="merged"``, the
+            last bar's includes the closing auction's.
         windows: The figures of ``orders`` for other deadlines, with a row for each order and ``end``.
         policy: The name of the baseline that was replayed, or ``"agent"``.
         warnings: A sentence for each order that may well not finish.

@@ -133,6 +133,7 @@ class LiveOrder(ABC, Generic[Answer]):
         """Change the order. On bars it returns the new ``quantity``. A call that is refused changes nothing.
 
         ``amount`` is the new total, with what has filled. ``None`` lifts a term, or gives the ``end`` its default.
+        ``max_child`` also limits the order for an auction, and what it holds back is sent later.
         """
         refuse_unknown("amend()", terms, [name for name in TERMS if name not in _FIXED_TERMS])
         given = {"amount": amount, "end": end, "limit_price": limit_price, "max_participation": max_participation}

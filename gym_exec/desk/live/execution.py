@@ -55,7 +55,8 @@ class LiveExecution(LiveOrder[float]):
         order: ``instrument``, ``date``, ``side``, ``amount``, and any other column of a table of orders.
         run: A run's folder. A baseline then has its settings, and is fitted and chosen as for its verdict.
         max_child: The most shares in one child order.
-        plan: What ``progress`` compares with: a result of ``gym_exec.plan``, or its folder. By default the forecast.
+        plan: What ``progress`` compares with: a result of ``gym_exec.plan``, or its folder, which amendments leave as
+            it is. By default, the volume forecast on the order's present terms.
         reward_wrappers: The names of wrappers of your own, used in training, that changed only the reward.
         **settings: Arguments of ExecOrder-v0 that differ from training, your own observation functions, and hints for
             reading ``past_days``. ``slicing="participation"`` says that your router can follow a ``rate``.

@@ -53,8 +53,9 @@ def read_book(path: Any, **hints: Any) -> pd.DataFrame:
 
     The columns are ``instrument``, ``datetime`` (exchange time), the trade's ``price`` and ``size`` (NaN where nothing
     traded), and ``bid_price_1``, ``bid_size_1``, ``ask_price_1``, ``ask_size_1`` and so on for each level. An empty
-    level holds zeros. If the source says who took each trade, a last column ``side`` does too. Order-by-order data is
-    rebuilt into levels. Crossed and empty books are left as they are, except in a store, which holds cleaned ones.
+    level holds zeros. If the source says who took each trade, a last column ``side`` has ``buy``, ``sell`` or
+    ``off-book``. Order-by-order data is rebuilt into levels. Crossed and empty books are left as they are, except in a
+    store, which holds cleaned ones.
 
     Args:
         path: A file, folder, glob, store or DataFrame, or ``"synthetic"`` for the built-in book.
