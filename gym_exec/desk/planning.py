@@ -1,6 +1,5 @@
 """Before the trade: ``plan``, and its result as tables, words and files."""
 
-import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +10,7 @@ import pandas as pd
 
 from gym_exec._arguments import as_list, whole_number
 from gym_exec._atomic import free_folder, new_folder
+from gym_exec.desk.live.policy import Folder
 from gym_exec.desk.replay import RANGE, REPLAYED_DAYS, OrderPlan, Replay
 from gym_exec.errors import ArgumentError
 from gym_exec.evaluation.baselines import BEST_RULE
@@ -27,7 +27,6 @@ from gym_exec.order_env.settings import Role
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Folder = str | os.PathLike[str] | None
 _ORDERS_PRINTED, _ORDERS_LISTED, _ORDERS_DRAWN = 20, 200, 6
 _FEWEST_FOR_A_LINE = 9  # a schedule of fewer bars gets a dot for each
 
@@ -41,7 +40,8 @@ class Plan:
 
     Attributes:
         orders: A row for each order: ``cost_bps``, its 80% range ``cost_low_bps`` to ``cost_high_bps``, and more.
-        schedule: The ``quantity`` that each order is expected to fill in each bar.
+        schedule: The ``quantity`` that each order is expected to fill in each bar. Under ``auction="merged"``, the
+            last bar's includes the closing auction's.
         windows: The figures of ``orders`` for other deadlines, with a row for each order and ``end``.
         policy: The name of the baseline that was replayed, or ``"agent"``.
         warnings: A sentence for each order that may well not finish.

@@ -36,10 +36,10 @@ GIVEN = [ORDER | {"amount": EVERY_MINUTE["quantity"].sum(), "start": "10:00", "e
 
 
 @pytest.mark.parametrize("orders", [None, GIVEN], ids=["rebuilt", "given"])
-@pytest.mark.parametrize(("minutes", "stamp_s"), [(5, 300), (5, 299), (5, 240), (5, 0), (2, 120), (15, 903)])
-def test_how_often_a_broker_reports_does_not_change_its_cost(minutes, stamp_s, orders):
-    coarse, fine = (desk(fills, orders=orders) for fills in (summed(EVERY_MINUTE, minutes, stamp_s), EVERY_MINUTE))
-    assert coarse["cost_bps"] == pytest.approx(fine["cost_bps"], rel=2e-3)
+def test_how_often_a_broker_reports_does_not_change_its_cost(orders):
+    ways = [(5, 300), (5, 299), (5, 240), (5, 0), (2, 120), (15, 903)]  # the minutes, and the stamp's second in them
+    costs = {way: desk(summed(EVERY_MINUTE, *way), orders=orders)["cost_bps"] for way in ways}
+    assert costs == pytest.approx(dict.fromkeys(ways, desk(EVERY_MINUTE, orders=orders)["cost_bps"]), rel=2e-3)
 
 
 def test_two_reports_and_reports_of_several_rows_are_sums_too():
@@ -117,6 +117,22 @@ def test_fills_in_utc_need_the_zone_of_the_bars():
             desk(fills, fill_hints=hints)
         row = desk(fills, fill_hints=hints, timezone="America/New_York")
         assert row["slippage_arrival_bps"] == desk(EVERY_MINUTE)["slippage_arrival_bps"]
+
+
+def test_fix_stamps_follow_a_hint_of_their_own_unless_their_header_says_utc():
+    zone, local = "America/New_York", EVERY_MINUTE["datetime"]
+    in_utc = local.dt.tz_localize(zone).dt.tz_convert("UTC")
+    for name, stamps in {"TransactTime": local, "Time (UTC)": in_utc}.items():
+        fills = EVERY_MINUTE.drop(columns="datetime").assign(**{name: stamps.dt.strftime("%Y%m%d-%H:%M:%S")})
+        row = desk(fills, fill_hints={"timezone": zone}, timezone=zone)
+        assert row["slippage_arrival_bps"] == desk(EVERY_MINUTE)["slippage_arrival_bps"]
+
+
+def test_an_export_in_local_time_is_not_taken_for_utc_beside_one_with_fix_stamps(tmp_path):
+    EVERY_MINUTE[:2].to_csv(tmp_path / "local.csv", index=False)
+    EVERY_MINUTE[2:].to_csv(tmp_path / "fix.csv", index=False, date_format="%Y%m%d-%H:%M:%S")
+    with pytest.raises(gym_exec.GymExecError, match="not all in one time zone"):
+        desk(tmp_path, timezone="Europe/Berlin")
 
 
 @pytest.mark.parametrize(("minutes", "words"), [(30, "0.5 h earlier"), (-30, "0.5 h later")])

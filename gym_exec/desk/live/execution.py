@@ -16,7 +16,7 @@ from gym_exec._arrays import Records
 from gym_exec._json import Json
 from gym_exec.desk.live.bar_children import BarChildren
 from gym_exec.desk.live.bar_feed import ClosedBar, FeedStamps, FeedValues, Place, longest_gap
-from gym_exec.desk.live.base import NOT_GIVEN, LiveOrder, parse_live_order
+from gym_exec.desk.live.base import NOT_GIVEN, LiveOrder
 from gym_exec.desk.live.feed_checks import in_zone
 from gym_exec.desk.live.ledger import Child, Instruction
 from gym_exec.desk.live.open_day import OpenDay
@@ -55,7 +55,8 @@ class LiveExecution(LiveOrder[float]):
         order: ``instrument``, ``date``, ``side``, ``amount``, and any other column of a table of orders.
         run: A run's folder. A baseline then has its settings, and is fitted and chosen as for its verdict.
         max_child: The most shares in one child order.
-        plan: What ``progress`` compares with: a result of ``gym_exec.plan``, or its folder. By default the forecast.
+        plan: What ``progress`` compares with: a result of ``gym_exec.plan``, or its folder, which amendments leave as
+            it is. By default, the volume forecast on the order's present terms.
         reward_wrappers: The names of wrappers of your own, used in training, that changed only the reward.
         **settings: Arguments of ExecOrder-v0 that differ from training, your own observation functions, and hints for
             reading ``past_days``. ``slicing="participation"`` says that your router can follow a ``rate``.
@@ -194,9 +195,6 @@ class LiveExecution(LiveOrder[float]):
         if sent or not was_in_use:
             self._note("send")
         return sent
-
-    def _parsed(self, order: Mapping[str, Any]) -> Json:
-        return parse_live_order(order, self._hints, self._zone)
 
     def _set_terms(self, parsed: Json, max_child: float | None) -> None:
         with self._changing() as work:
