@@ -50,8 +50,10 @@ nav:
   - Home: README.md
   - Tutorials:
       - docs/tutorials/bars.md
-      - docs/tutorials/order-book.md
+      - docs/tutorials/sb3-script.md
       - docs/tutorials/own-agent.md
+      - docs/tutorials/simulator.md
+      - docs/tutorials/order-book.md
       - docs/glossary.md
   - Working orders:
       - docs/exec-order.md

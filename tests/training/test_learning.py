@@ -73,8 +73,8 @@ def test_opd_ships_the_student_and_never_the_teacher(tmp_path):
     rough_bars(days=8, bars=60).to_csv(tmp_path / "bars.csv", index=False)
     folder = tmp_path / "run"
     run("train", "--algo", "opd", "--bars", tmp_path / "bars.csv", *QUICK, "--set", "snapshots=1", "--out", folder)
-    untuned = ("--set", "tuned=false", "--set", "snapshots=1", "--out", tmp_path / "untuned")
-    run("train", "--algo", "opd", "--bars", tmp_path / "bars.csv", *QUICK, *untuned)
+    untuned = ("--set", "tuned=false", "--set", "algorithm.n_steps=64", "--steps", 64, "--out", tmp_path / "untuned")
+    run("train", "--algo", "opd", "--bars", tmp_path / "bars.csv", "--set", "snapshots=1", *untuned)
     assert record(tmp_path / "untuned/teacher")["status"] == "done"
     assert record(folder / "teacher")["status"] == "done"
     assert gym_exec.load_snapshot(folder / "snapshots").observation_space.shape == (12 + 90,)

@@ -98,6 +98,8 @@ class BarReader:
             return
         positions = list(range(len(table.names)))
         columns |= extra_columns(table, self._hints, PRICES, positions, are_optional=not has_trades)
+        if file.vendor is NO_VENDOR:
+            self._spare_labels |= {table.names[at]: None for at in spare_labels(table, columns.values())}
         self._describe(ticks.reader, file)
         self._add_facts(ticks.reader, file)
         for batch in ticks.batches():

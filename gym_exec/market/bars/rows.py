@@ -13,6 +13,7 @@ from gym_exec.errors import DataError, ReadError
 from gym_exec.market.bars.units import undo_running_total
 from gym_exec.market.read.dates import DAY_US, SECOND_US
 from gym_exec.market.read.hints import RESERVED_NAMES
+from gym_exec.market.read.names import VENUE, normalised
 from gym_exec.market.read.report import ReadReport
 from gym_exec.market.read.source import TableSource
 from gym_exec.market.read.stamps import Stamps, datetime_column
@@ -20,6 +21,8 @@ from gym_exec.market.read.stamps import Stamps, datetime_column
 _REPEAT = "an exact repeat of another row"
 _ROUNDING = 1e-12  # text may round a number's last bit
 _MOST_WORTH_DROPPING, _FEW_BARS = 0.45, 5  # a share of the rows; and no second instrument has so few
+_LEAST_LEAP, _LEAST_TICKS_OF_A_LEAP = 0.02, 20  # a bounce between bid and ask is seldom both
+_FEW_LEAPS, _SHARE_OF_LEAPS = 20, 0.05  # fewer may be nights, news or bad prints
 
 
 class BarFacts(NamedTuple):
@@ -94,6 +97,7 @@ def tidy(rows: BarRows, source: TableSource, spare_labels: list[str]) -> BarRows
         rows, quotes = rows.take(~is_quote), rows.take(is_quote)
     if (seconds := rows.facts.trade_seconds) and len(rows):
         rows = _without_repeated_files(_of_the_fullest_tables(rows, source.report), source.report)
+        _require_one_price(rows, [name for name in spare_labels if normalised(name) not in VENUE.split()])
         rows = _trades_as_bars(rows, seconds, source.report)
         quotes = None if quotes is None else _stamped_as_bars(quotes, seconds)
     else:
@@ -201,6 +205,20 @@ def _without_repeated_files(trades: BarRows, report: ReadReport) -> BarRows:
     is_repeat = table[keys].assign(nth=nth).duplicated().to_numpy()
     report.drop(_REPEAT, int(is_repeat.sum()))
     return trades.take(~is_repeat)
+
+
+def _require_one_price(trades: BarRows, spare_labels: list[str]) -> None:
+    """Trades share no stamps that would give several instruments away, but the price leaps to and fro between them."""
+    for name, part in trades.by_instrument().items() if spare_labels else ():
+        prices = np.log(trades.columns["close"][part])
+        moves, tick = np.abs(np.diff(prices)), np.diff(np.sort(pd.unique(prices))).min(initial=np.inf)
+        n_leaps = np.count_nonzero(moves > max(_LEAST_LEAP, _LEAST_TICKS_OF_A_LEAP * tick))
+        if n_leaps > max(_FEW_LEAPS, _SHARE_OF_LEAPS * len(moves)):
+            raise ReadError(
+                f"The price of {name} leaps by over {_LEAST_LEAP:.0%} between {n_leaps:,} pairs of trades, as if they "
+                f"were of several instruments. If {spare_labels[0]!r} tells those apart, pass "
+                f"columns={{'instrument': {spare_labels[0]!r}}}. If they are of one, remove {', '.join(spare_labels)}."
+            )
 
 
 def _trades_as_bars(trades: BarRows, seconds: int, report: ReadReport) -> BarRows:

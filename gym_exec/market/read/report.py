@@ -27,8 +27,6 @@ class ReadReport:
     columns: dict[str, str] = dataclasses.field(default_factory=dict)
     """Our name for each column to the file's."""
     vendor: str | None = None
-    timezone: str | None = None
-    """The zone of the stamps, where the way in which they are written implies one."""
     rows: int = 0
     """Rows handed out in chunks."""
     dropped: Counter[str] = dataclasses.field(default_factory=Counter)

@@ -39,6 +39,21 @@ def test_trades_become_bars(tmp_path, text):
     assert read_bars(tmp_path)["volume"].tolist() == [500, 50]
 
 
+@pytest.mark.parametrize("order", ["time", "thing"])
+@pytest.mark.parametrize("more", [{}, {"bid": 1.0, "ask": 200.0}])
+def test_the_trades_of_two_instruments_under_an_unknown_name_are_not_merged(order, more):
+    times = pd.Timestamp("2024-03-04 09:30") + pd.to_timedelta(np.random.default_rng(0).random(200).cumsum(), "s")
+    cents = [number // 2 % 3 / 100 for number in range(200)]
+    trades = pd.DataFrame({"time": times, "thing": ["AAA", "BBB"] * 100, "price": [150, 160] * 100, "size": 10, **more})
+    trades = trades.assign(price=trades["price"] + cents)
+    trades = trades.sort_values(order, kind="stable")
+    with pytest.raises(DataError, match=r"several instruments.*columns=\{'instrument': 'thing'\}"):
+        read_bars(trades)
+    bars = read_bars(trades, columns={"instrument": "thing"})
+    assert bars.groupby("instrument")["volume"].sum().to_dict() == {"AAA": 1000, "BBB": 1000}
+    assert read_bars(trades.assign(price=150 + trades["price"] % 1))["volume"].sum() == 2000  # the label is a condition
+
+
 def test_a_thin_stocks_trades_and_a_name_typed_in_two_ways():
     stamps = [f"2024-03-04 10:00:{second:02}" for second in (1, 9, 12, 40, 41)]
     with pytest.warns(UserWarning, match="differ only in how they are typed: 'AB' and 'ab'"):
