@@ -5,6 +5,7 @@
 
 Each checkout runs in a process of its own, and the two take turns. Rates are steps for each second of CPU, on one
 thread, with resets included and the env's caches warm. Actions are as a young PPO policy's are.
+The demo and the first step on an empty cache are timed as whole processes.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -31,6 +33,9 @@ CASES = {
     "1,024 envs, the earlier defaults, reward='objective'": (BATCH, SHARES_FIXED | {"reward": "objective"}),
 }
 OWN_REWARD = "1,024 envs, a reward of the user's"
+
+DEMO = "import sys, gym_exec.cli; sys.argv[1:] = 'train --preset desk --out run'.split(); gym_exec.cli.main()"
+FIRST_STEP = "import gymnasium as gym; env = gym.make('gym_exec:ExecOrder-v0'); env.reset(); env.step([0.0])"
 
 
 def minus_cost(before, after):
@@ -93,16 +98,30 @@ def report(label, pairs):
     print(f"{label}: {ours:,.0f} against {theirs:,.0f} steps/s, {ratio:.2f}×", flush=True)
 
 
+def cpu_seconds(checkout, program):
+    with tempfile.TemporaryDirectory() as folder:
+        environ = os.environ | {"PYTHONPATH": str(checkout), "OMP_NUM_THREADS": "1"}
+        environ |= {"NUMBA_CACHE_DIR": folder} if program == FIRST_STEP else {}
+        before = os.times()
+        subprocess.run([sys.executable, "-c", program], cwd=folder, env=environ, check=True, capture_output=True)
+        after = os.times()
+    return after.children_user + after.children_system - before.children_user - before.children_system
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("other", type=Path, help="the checkout to compare with")
-    other = parser.parse_args().other.absolute()
+    own, other = Path(__file__).absolute().parents[1], parser.parse_args().other.absolute()
     with ExitStack() as stack:
-        ours, theirs = start(Path(__file__).absolute().parents[1], stack), start(other, stack)
+        ours, theirs = start(own, stack), start(other, stack)
         for case in CASES:
             report(case, [(ours(case), theirs(case)) for _ in range(ROUNDS)])
         default = next(iter(CASES))
         report(f"{OWN_REWARD}, against the default reward", [(ours(OWN_REWARD), ours(default)) for _ in range(ROUNDS)])
+    for label, program in (("The first step on an empty cache", FIRST_STEP), ("train --preset desk", DEMO)):
+        times = [(cpu_seconds(own, program), cpu_seconds(other, program)) for _ in range(2)]  # the first may compile
+        ours, theirs = map(min, zip(*times, strict=True))
+        print(f"{label}: {ours:.1f} against {theirs:.1f} CPU seconds, {theirs / ours:.2f}× as fast", flush=True)
 
 
 if __name__ == "__main__":

@@ -57,10 +57,11 @@ def single(env_id, actions, **rules):
     return timed(stretch)
 
 
-def batched(threads, **rules):
-    env, actions = gym.make_vec("ExecOrder-v0", BATCH, threads=threads, **rules), itertools.cycle(PACES)
+def batched(size=BATCH, **arguments):
+    env = gym.make_vec("ExecOrder-v0", size, **arguments)
+    actions = itertools.cycle(PACES.repeat(size // BATCH, axis=1))
     env.reset(seed=0)
-    return timed(lambda: sum(BATCH - env.step(next(actions))[2].sum() for _ in range(14)))
+    return timed(lambda: sum(size - env.step(next(actions))[2].sum() for _ in range(14)))
 
 
 def in_qlib(python, stack):
@@ -108,10 +109,11 @@ def main():
         contenders = {
             "CartPole-v1": single("CartPole-v1", np.random.default_rng(0).integers(2, size=BATCH).tolist()),
             "single": single("ExecOrder-v0", list(PACES[0])),
-            "batched, 1 thread": batched(1),
-            "batched, 2 threads": batched(2),
+            "batched": batched(),
+            "4,096, 1 thread": batched(4 * BATCH),
+            "4,096, 2 threads": batched(4 * BATCH, threads=2),
             "single, 30 bars": single("ExecOrder-v0", list(PACES[0]), bars_per_step=QLIB_STEP),
-            "batched, 30 bars": batched(1, bars_per_step=QLIB_STEP),
+            "batched, 30 bars": batched(bars_per_step=QLIB_STEP),
         }
         if qlib_python:
             contenders["qlib.rl"] = in_qlib(qlib_python, stack)
@@ -120,7 +122,7 @@ def main():
     for name, rate in rates.items():
         print(f"{name:20}{rate:12,.0f} steps/s")
     pairs = [("single", "CartPole-v1"), ("single, 30 bars", "qlib.rl"), ("batched, 30 bars", "qlib.rl")]
-    for ours, other in [*pairs, ("batched, 2 threads", "batched, 1 thread")]:
+    for ours, other in [*pairs, ("4,096, 2 threads", "4,096, 1 thread")]:
         print(f"{ours} against {other}: " + (f"{rates[ours] / rates[other]:,.2f}×" if other in rates else "skipped"))
     print(f"The env's share of PPO's time: {share_of_ppo():.1%}")
 

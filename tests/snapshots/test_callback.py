@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import gymnasium
@@ -197,6 +198,7 @@ def test_a_full_disk_is_reported_spoils_nothing_and_does_not_end_training(tmp_pa
     assert timesteps(tmp_path) == [40]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows lets nobody delete the folder, since its lock is open")
 def test_a_folder_deleted_midway_comes_back(tmp_path):
     folder = tmp_path / "run"
     make_model().learn(32, [At({20: lambda: shutil.rmtree(folder)}), SnapshotCallback(folder, every_steps=8)])
