@@ -84,6 +84,12 @@ def spare_labels(table: Table, used: Container[int]) -> list[int]:
     return [at for at in spare if table.may_hold_text(at) and holds_labels(at)]
 
 
+def spare_codes(table: Table, used: Container[int]) -> list[int]:
+    """The columns that are not read, and that hold whole numbers which recur, as a security's id does."""
+    samples = {at: table.sample(at) for at, name in enumerate(table.names) if name and at not in used}
+    return [at for at, cells in samples.items() if all(map(str.isdecimal, cells)) and len(set(cells)) < len(cells) / 2]
+
+
 def telling_column(batch: RawRows, stamps: Stamps, close: int, labels: list[int]) -> int | None:
     """The column of labels that tells instruments apart: rows share their stamps, but not within one label."""
     if len(np.unique(stamps.us)) > _MOSTLY_ONE_A_STAMP * len(stamps.us):

@@ -8,7 +8,7 @@ import numpy as np
 
 from gym_exec._arrays import Array, Floats
 from gym_exec.errors import DataError
-from gym_exec.market.bars.columns import bar_columns, extra_columns, spare_labels, telling_column
+from gym_exec.market.bars.columns import bar_columns, extra_columns, spare_codes, spare_labels, telling_column
 from gym_exec.market.bars.market import OF_THE_BAR_ALONE
 from gym_exec.market.bars.rows import BarFacts, BarRows, as_codes
 from gym_exec.market.bars.ticks import as_bar_rows
@@ -37,7 +37,7 @@ _NAMED_CLOSE = re.compile("^c$|clos|收|終")
 class BarReader:
     """One pass over a source. It holds what has to agree between its tables: instrument codes, zone and units."""
 
-    def __init__(self, source: VendorSource, spare_labels: dict[str, None]) -> None:
+    def __init__(self, source: VendorSource, spare_labels: dict[str, bool]) -> None:
         self._ticks, self._spare_labels = TickReader(source, UNNAMED_INSTRUMENT), spare_labels
         self._source, self._hints, self._report = source, source.hints, source.report
         self._codes: dict[str, int] = {}
@@ -99,7 +99,7 @@ class BarReader:
         positions = list(range(len(table.names)))
         columns |= extra_columns(table, self._hints, PRICES, positions, are_optional=not has_trades)
         if file.vendor is NO_VENDOR:
-            self._spare_labels |= {table.names[at]: None for at in spare_labels(table, columns.values())}
+            self._note_labels(table, list(columns.values()))
         self._describe(ticks.reader, file)
         self._add_facts(ticks.reader, file)
         for batch in ticks.batches():
@@ -124,8 +124,7 @@ class BarReader:
         self._add_facts(views[0][1], file)
         instrument = self._hints.instrument or file.layout.instrument
         used = [at for _, reader in views for at in reader.columns.values()]
-        labels = spare_labels(table, used) if len(views) == 1 else []
-        self._spare_labels |= {table.names[at]: None for at in labels}
+        labels = self._note_labels(table, used) if len(views) == 1 else []
         if instrument or views[0][0] or "instrument" in views[0][1].columns:
             labels = []
         for number, batch in enumerate(self._source.batches(table, used + labels)):
@@ -145,6 +144,13 @@ class BarReader:
                     self._convert_units(bars, reader)
                     self._look_for_trades(bars, reader)
                     yield bars
+
+    def _note_labels(self, table: Table, used: list[int]) -> list[int]:
+        """Returns those that hold names."""
+        labels = spare_labels(table, used)
+        codes = [] if "instrument" in map(self._source.vocabulary.role, table.names) else spare_codes(table, used)
+        self._spare_labels |= {table.names[at]: at in labels for at in (*labels, *codes)}
+        return labels
 
     def _look_for_instruments(self, reader: TableReader, batch: RawRows, labels: list[int]) -> None:
         """A venue is no instrument."""

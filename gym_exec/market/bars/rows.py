@@ -22,7 +22,7 @@ _REPEAT = "an exact repeat of another row"
 _ROUNDING = 1e-12  # text may round a number's last bit
 _MOST_WORTH_DROPPING, _FEW_BARS = 0.45, 5  # a share of the rows; and no second instrument has so few
 _LEAST_LEAP, _LEAST_TICKS_OF_A_LEAP = 0.02, 20  # a bounce between bid and ask is seldom both
-_FEW_LEAPS, _SHARE_OF_LEAPS = 20, 0.05  # fewer may be nights, news or bad prints
+_FEW_LEAPS, _SHARE_OF_LEAPS = 20, 0.01  # fewer may be nights, news or bad prints
 
 
 class BarFacts(NamedTuple):
@@ -90,18 +90,21 @@ def as_codes(numbers: Array, n_instruments: int) -> Array:
     return numbers.astype(np.min_scalar_type(-n_instruments - 1))
 
 
-def tidy(rows: BarRows, source: TableSource, spare_labels: list[str]) -> BarRows:
-    """All rows of some instruments, as one row for each bar, by instrument and time."""
+def tidy(rows: BarRows, source: TableSource, spare: Mapping[str, bool]) -> BarRows:
+    """All rows of some instruments, as one row for each bar, by instrument and time.
+
+    ``spare`` has the unread columns that might tell instruments apart, and whether each holds names or only numbers.
+    """
     rows, quotes = _in_order(rows), None
     if "bid" in rows.columns and (is_quote := np.isnan(rows.columns["close"])).any():
         rows, quotes = rows.take(~is_quote), rows.take(is_quote)
     if (seconds := rows.facts.trade_seconds) and len(rows):
         rows = _without_repeated_files(_of_the_fullest_tables(rows, source.report), source.report)
-        _require_one_price(rows, [name for name in spare_labels if normalised(name) not in VENUE.split()])
+        _require_one_price(rows, [name for name in spare if normalised(name) not in VENUE.split()])
         rows = _trades_as_bars(rows, seconds, source.report)
         quotes = None if quotes is None else _stamped_as_bars(quotes, seconds)
     else:
-        rows = _without_repeats(rows, source, spare_labels)
+        rows = _without_repeats(rows, source, [name for name, holds_names in spare.items() if holds_names])
     return rows if quotes is None else _with_quotes(rows, quotes, source.report)
 
 
@@ -217,7 +220,8 @@ def _require_one_price(trades: BarRows, spare_labels: list[str]) -> None:
             raise ReadError(
                 f"The price of {name} leaps by over {_LEAST_LEAP:.0%} between {n_leaps:,} pairs of trades, as if they "
                 f"were of several instruments. If {spare_labels[0]!r} tells those apart, pass "
-                f"columns={{'instrument': {spare_labels[0]!r}}}. If they are of one, remove {', '.join(spare_labels)}."
+                f"columns={{'instrument': {spare_labels[0]!r}}}. If they are of one, leave out the prints that are "
+                f"off the market, or remove {', '.join(spare_labels)}."
             )
 
 

@@ -59,7 +59,7 @@ class BarSource(VendorSource):
         if isinstance(source, str | os.PathLike) and (qlib := qlib_folders(source)) and qlib.backtest:
             source = qlib.backtest
         super().__init__(source, Vocabulary(BARS, hints), for_bars=True)
-        self.spare_labels: dict[str, None] = {}
+        self.spare_labels: dict[str, bool] = {}
         """The columns of text that were not read, any of which might tell instruments apart."""
 
     @property
@@ -100,7 +100,7 @@ class BarSource(VendorSource):
         """All rows of some instruments, as one row for each bar, by instrument and time."""
         if self.left_out:
             rows = rows.take(~np.isin(rows.instruments, list(self.left_out))[rows.codes])
-        return tidy(rows, self, list(self.spare_labels))
+        return tidy(rows, self, self.spare_labels)
 
     def describe(self) -> dict[str, str]:
         """What has been read so far, for people."""

@@ -41,16 +41,17 @@ def test_trades_become_bars(tmp_path, text):
 
 @pytest.mark.parametrize("order", ["time", "thing"])
 @pytest.mark.parametrize("more", [{}, {"bid": 1.0, "ask": 200.0}])
-def test_the_trades_of_two_instruments_under_an_unknown_name_are_not_merged(order, more):
+@pytest.mark.parametrize("names", [("AAA", "BBB"), ("10107", "14593")])
+def test_the_trades_of_two_instruments_under_an_unknown_name_are_not_merged(order, more, names):
     times = pd.Timestamp("2024-03-04 09:30") + pd.to_timedelta(np.random.default_rng(0).random(200).cumsum(), "s")
     cents = [number // 2 % 3 / 100 for number in range(200)]
-    trades = pd.DataFrame({"time": times, "thing": ["AAA", "BBB"] * 100, "price": [150, 160] * 100, "size": 10, **more})
+    trades = pd.DataFrame({"time": times, "thing": names * 100, "price": [150, 160] * 100, "size": 10, **more})
     trades = trades.assign(price=trades["price"] + cents)
     trades = trades.sort_values(order, kind="stable")
     with pytest.raises(DataError, match=r"several instruments.*columns=\{'instrument': 'thing'\}"):
         read_bars(trades)
     bars = read_bars(trades, columns={"instrument": "thing"})
-    assert bars.groupby("instrument")["volume"].sum().to_dict() == {"AAA": 1000, "BBB": 1000}
+    assert bars.groupby("instrument")["volume"].sum().to_dict() == dict.fromkeys(names, 1000)
     assert read_bars(trades.assign(price=150 + trades["price"] % 1))["volume"].sum() == 2000  # the label is a condition
 
 
