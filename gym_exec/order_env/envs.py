@@ -23,6 +23,7 @@ from gym_exec.order_env.interface import Problem
 
 Observation = NDArray[np.float32]
 _ONLY_SLOT = np.zeros(1, dtype=np.int64)
+_INTEGERS = (int, np.integer)
 
 
 class _OnProblem:
@@ -82,7 +83,7 @@ class OrderEnv(_OnProblem, gym.Env[Observation, Any]):
         is_plain = self._takes_a_number and type(action) is np.ndarray and action.size == 1 and action.dtype.kind == "f"
         if is_plain and math.isfinite(value := action.item()):
             self._action[0] = value
-        elif isinstance(action, int | np.integer) and 0 <= action < self._n_choices:
+        elif isinstance(action, _INTEGERS) and 0 <= int(action) < self._n_choices:
             self._action[0] = action
         else:
             self._action = checked_actions(action, 1, self.action_space)
@@ -92,7 +93,7 @@ class OrderEnv(_OnProblem, gym.Env[Observation, Any]):
         return batch.observations[0].copy(), batch.rewards.item(), not self._is_running, False, self._info()
 
     def _info(self) -> dict[str, Any]:
-        info = dict(zip(self.problem.info_keys, self._batch.infos[:, 0].tolist(), strict=False))
+        info = dict(zip(self.problem.info_keys, self._batch.infos[:, 0].tolist()))  # noqa: B905  # a keyword slows zip
         if self._episodes.has_masks:
             info["action_mask"] = self._batch.action_masks()[0].view(np.int8)  # as Discrete.sample takes it
         return info

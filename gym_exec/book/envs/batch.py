@@ -235,7 +235,7 @@ class BookBatch(EpisodeBatch):
 
     def step(self, actions: Floats) -> None:
         actions = np.ascontiguousarray(actions, np.float64).reshape(self.size, -1)
-        running = np.flatnonzero(~self.done) if self._users else None
+        running = (~self.slots.done).nonzero()[0] if self._users else None
         self._threads.run(self._step_episodes, self._venue.feed, self._rules, self.slots, actions)
         if self._users and running is not None:
             self._add_own_columns(self._users, running)

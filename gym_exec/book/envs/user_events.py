@@ -74,9 +74,9 @@ class UserObservations:
 
     def at(self, rows: Ints, events: Ints, sides: Floats) -> NDArray[np.float32]:
         """By episode and column."""
-        for row in np.unique(rows[~self._is_known[rows]]).tolist():
+        for row in dict.fromkeys(rows[~self._is_known[rows]].tolist()):
             self._work_out(row)
-        return np.asarray(self._values[(sides < 0).astype(int), events])
+        return np.asarray(self._values[(sides < 0).view(np.int8), events])
 
     def _day(self, row: int) -> tuple[pd.DataFrame, str]:
         day = self._book.days[row]
