@@ -72,6 +72,7 @@ def play_all(
 
     runs, tables, env_notes = {}, [], [*problem.notes(orders), *problem.warnings()]
     described = problem.describe(orders)
+    by_best_rule: Played | None = None
     has_seeds = any(isinstance(given, list) and len(given) > 1 for given in players.values())
     for name, given in players.items():
         given = baselines[given] if isinstance(given, str) else given
@@ -79,7 +80,10 @@ def play_all(
         runs[name] = seeds = list[Run]()
         for seed, seat in enumerate(seats):
             _refuse_the_future(seat.problem)
-            played = play(*seat)
+            if best_rule is not None and seat.player is baselines[best_rule] and seat.problem is problem:
+                played = by_best_rule = by_best_rule or play(*seat)  # it has two names
+            else:
+                played = play(*seat)
             columns = _measure(seat, played, is_stressed=name in stressed)
             seeds.append(Run(*seat, _in_less_memory(played)))
             labels = pd.DataFrame({"policy": [name] * len(orders)})

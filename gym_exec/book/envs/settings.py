@@ -55,7 +55,7 @@ def _two_dates(name: str, given: Any) -> list[str]:
 
 @dataclass(frozen=True, kw_only=True)
 class BookSettings(OrderSettings):
-    """``ExecBookEnv`` documents each of these."""
+    """``docs/exec-book.md`` describes each of these."""
 
     env_id: ClassVar[str] = EXEC_BOOK
     reading_options: ClassVar[frozenset[str]] = frozenset(BookOptions.names())

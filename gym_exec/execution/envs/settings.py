@@ -53,7 +53,7 @@ def _exponent(name: str, given: Any) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(OrderSettings):
-    """``ExecOrderEnv`` documents each of these."""
+    """``docs/exec-order.md`` describes each of these."""
 
     env_id = EXEC_ORDER
     reading_options = frozenset(MarketOptions.names())
