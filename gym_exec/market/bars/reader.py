@@ -99,7 +99,7 @@ class BarReader:
         positions = list(range(len(table.names)))
         columns |= extra_columns(table, self._hints, PRICES, positions, are_optional=not has_trades)
         if file.vendor is NO_VENDOR:
-            self._note_labels(table, list(columns.values()))
+            self._note_labels(table, list(columns.values()), may_be_trades=True)
         self._describe(ticks.reader, file)
         self._add_facts(ticks.reader, file)
         for batch in ticks.batches():
@@ -124,7 +124,8 @@ class BarReader:
         self._add_facts(views[0][1], file)
         instrument = self._hints.instrument or file.layout.instrument
         used = [at for _, reader in views for at in reader.columns.values()]
-        labels = self._note_labels(table, used) if len(views) == 1 else []
+        may_be_trades = not _shows_a_range(views[0][1])
+        labels = self._note_labels(table, used, may_be_trades=may_be_trades) if len(views) == 1 else []
         if instrument or views[0][0] or "instrument" in views[0][1].columns:
             labels = []
         for number, batch in enumerate(self._source.batches(table, used + labels)):
@@ -145,10 +146,11 @@ class BarReader:
                     self._look_for_trades(bars, reader)
                     yield bars
 
-    def _note_labels(self, table: Table, used: list[int]) -> list[int]:
-        """Returns those that hold names."""
+    def _note_labels(self, table: Table, used: list[int], *, may_be_trades: bool) -> list[int]:
+        """Returns those that hold names. Only the check of trades asks for those that hold numbers."""
         labels = spare_labels(table, used)
-        codes = [] if "instrument" in map(self._source.vocabulary.role, table.names) else spare_codes(table, used)
+        names_instruments = "instrument" in map(self._source.vocabulary.role, table.names)
+        codes = spare_codes(table, used) if may_be_trades and not names_instruments else []
         self._spare_labels |= {table.names[at]: at in labels for at in (*labels, *codes)}
         return labels
 
@@ -206,7 +208,7 @@ class BarReader:
 
     def _look_for_trades(self, bars: Arrays, reader: TableReader) -> None:
         table, columns = reader.table, reader.columns
-        if not columns.keys().isdisjoint(("open", "high", "low")):
+        if _shows_a_range(reader):
             self._table_of_bars = table
         elif "close" in columns and "volume" in columns and not self._has_trades:
             price_name = normalised(table.names[columns["close"]])
@@ -362,3 +364,8 @@ def _check(rows: Rows, bars: dict[str, Floats]) -> None:
             "high is below low",
             lambda row: f"high ({rows.text('high', row)}) is below low ({rows.text('low', row)})",
         )
+
+
+def _shows_a_range(reader: TableReader) -> bool:
+    """Such a table holds bars, and never trades."""
+    return not reader.columns.keys().isdisjoint(("open", "high", "low"))
